@@ -1,0 +1,1 @@
+"""An ahead-of-time compiler from neural networks to OpenCL."""

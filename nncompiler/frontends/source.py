@@ -1,0 +1,21 @@
+"""What every frontend hands to the compiler."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from ..ir import Graph, Port, Shape
+
+
+class Source(Protocol):
+    """A model that has been read but not yet given its input shapes."""
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The inputs that a caller feeds, in the model's order, as declared."""
+
+    @property
+    def output_shapes(self) -> Mapping[str, tuple[int | str | None, ...]]:
+        """The declared shape of each output that has one."""
+
+    def build(self, shapes: Mapping[str, Shape]) -> Graph:
+        """The graph for one shape of each input. It is called several times, so weights are read once and shared."""

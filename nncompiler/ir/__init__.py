@@ -1,0 +1,21 @@
+"""The intermediate representation. It imports nothing else of ours."""
+
+from .errors import CompileError, blame, require
+from .graph import Graph, Node, Op
+from .scalar import Monoid
+from .types import Array, DType, Port, Shape, TensorType
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "DType",
+    "Graph",
+    "Monoid",
+    "Node",
+    "Op",
+    "Port",
+    "Shape",
+    "TensorType",
+    "blame",
+    "require",
+]

@@ -1,0 +1,204 @@
+"""The shared builder: NumPy-like functions that frontends and passes use to make nodes.
+
+Axes may be negative, operands broadcast, Python numbers take the type of the tensor beside them, and an op on
+constants gives a constant. Layers such as convolution, pooling and normalisation are in `nn`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import ops
+from .errors import require
+from .graph import Graph, Layers, Node, Op, postorder
+from .interpreter import evaluate
+from .ops.pointwise import broadcast_shape
+from .scalar import Monoid
+from .types import TensorType, format_shape
+
+
+class GraphBuilder:
+    """Collects a graph's inputs, and remembers which source layer made each node."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Node] = {}
+        self._layers: dict[Node, Layers] = {}
+        self._names: dict[str, int] = {}
+
+    def input(self, name: str, type: TensorType) -> Node:
+        require(name not in self._inputs, f"two inputs are named {name!r}")
+        node = self._inputs[name] = ops.Input(name, type)()
+        return node
+
+    def label(self, layer: str, results: Iterable[Node]) -> None:
+        """Attribute to `layer` every node behind `results` that no earlier layer made. Repeated names get a number."""
+        count = self._names[layer] = self._names.get(layer, 0) + 1
+        name = layer if count == 1 else f"{layer}#{count}"
+        for node in postorder(results, known=self._layers):
+            self._layers[node] = (name,) if node.inputs else ()
+
+    def finish(self, outputs: Mapping[str, Node]) -> Graph:
+        nodes = postorder(outputs.values())
+        return Graph(self._inputs, dict(outputs), {node: self._layers.get(node, ()) for node in nodes})
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
+    with np.errstate(over="ignore"):
+        return ops.Constant(np.asarray(value, dtype))()
+
+
+def apply(op: Op, *inputs: Node) -> Node:
+    """A node for `op`, folded if its inputs are constants.
+
+    A broadcast is never folded here: it may stretch a constant along the batch, and must then follow the batch size.
+    """
+    node = op(*inputs)
+    values = [x.op.value for x in inputs if isinstance(x.op, ops.Constant)]
+    if len(values) < len(inputs) or isinstance(op, ops.Broadcast):
+        return node
+    return constant(evaluate(node, values))
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
+
+
+# Pointwise
+
+
+def _as_nodes(values: Sequence[Node | float]) -> list[Node]:
+    dtype = next(value.dtype for value in values if isinstance(value, Node))
+    return [value if isinstance(value, Node) else constant(value, dtype) for value in values]
+
+
+def _align(nodes: Sequence[Node]) -> list[Node]:
+    rank = max(node.rank for node in nodes)
+    return [reshape(node, (1,) * (rank - node.rank) + node.shape) for node in nodes]
+
+
+def elementwise(function: str, *operands: Node | float) -> Node:
+    """Apply one of `scalar.FUNCTIONS`."""
+    return apply(ops.Elementwise(function), *_align(_as_nodes(operands)))
+
+
+def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
+    return apply(ops.Select(), *_align([condition, *_as_nodes([chosen, otherwise])]))
+
+
+def cast(x: Node, dtype: DTypeLike) -> Node:
+    return x if x.dtype == dtype else apply(ops.Cast(np.dtype(dtype)), x)
+
+
+# Views
+
+
+def reshape(x: Node, shape: Iterable[int]) -> Node:
+    """One extent may be -1, for whatever is left."""
+    target = tuple(map(int, shape))
+    if target.count(-1) == 1 and (known := -prod(target)) > 0 and x.size % known == 0:
+        target = tuple(x.size // known if extent == -1 else extent for extent in target)
+    return x if target == x.shape else apply(ops.Reshape(target), x)
+
+
+def squeeze(x: Node, axes: Iterable[int]) -> Node:
+    dropped = normalize_axes(axes, x.rank)
+    require(all(x.shape[axis] == 1 for axis in dropped), f"cannot squeeze axes {dropped} of {format_shape(x.shape)}")
+    return reshape(x, (extent for axis, extent in enumerate(x.shape) if axis not in dropped))
+
+
+def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
+    """`axes` are positions in the result."""
+    shape = list(x.shape)
+    added = normalize_axes(axes, x.rank + len(axes))
+    require(len(added) == len(axes), f"axes {list(axes)} repeat")
+    for axis in added:
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def transpose(x: Node, order: Iterable[int]) -> Node:
+    axes = tuple(normalize_axis(axis, x.rank) for axis in order)
+    return x if axes == tuple(range(x.rank)) else apply(ops.Transpose(axes), x)
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = list(range(x.rank))
+    order.insert(normalize_axis(destination, x.rank), order.pop(normalize_axis(source, x.rank)))
+    return transpose(x, order)
+
+
+def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
+    """x[start:stop:step] along one axis, by Python's rules."""
+    axis = normalize_axis(axis, x.rank)
+    require(step != 0, "a slice step must not be zero")
+    taken = range(x.shape[axis])[start:stop:step]
+    if taken == range(x.shape[axis]):
+        return x
+    return apply(ops.Slice(axis, taken.start if taken else 0, taken.step if len(taken) > 1 else 1, len(taken)), x)
+
+
+def broadcast(x: Node, shape: Iterable[int]) -> Node:
+    """Stretch `x` and `shape` to their common shape."""
+    target = tuple(map(int, shape))
+    x = reshape(x, (1,) * (len(target) - x.rank) + x.shape)
+    target = broadcast_shape([x.shape, (1,) * (x.rank - len(target)) + target])
+    return x if target == x.shape else apply(ops.Broadcast(target), x)
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    require(parts, "there is nothing to concatenate")
+    return parts[0] if len(parts) == 1 else apply(ops.Concat(normalize_axis(axis, parts[0].rank)), *parts)
+
+
+def gather(x: Node, indices: Node, axis: int) -> Node:
+    axis = normalize_axis(axis, x.rank)
+    if isinstance(indices.op, ops.Constant) and indices.size:
+        extent, values = x.shape[axis], indices.op.value
+        require(-extent <= int(values.min()) and int(values.max()) < extent, f"an index is outside an axis of {extent}")
+    return apply(ops.Gather(axis), x, indices)
+
+
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+
+def pad(x: Node, pads: Sequence[tuple[int, int]], mode: PadMode = "constant", fill: Node | float = 0) -> Node:
+    """Pad as NumPy does, with a (before, after) pair for each axis. Negative amounts crop, before any padding."""
+    require(len(pads) == x.rank, f"padding for {len(pads)} axes does not fit a tensor of rank {x.rank}")
+    for axis, (before, after) in enumerate(pads):
+        require(x.shape[axis] + min(before, 0) + min(after, 0) >= 0, "padding crops more than there is")
+        x = slice_axis(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+    grown = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
+    if mode == "constant":
+        return apply(ops.Pad(grown), x, reshape(_as_nodes([x, fill])[1], ())) if any(map(any, grown)) else x
+    for axis, pair in enumerate(grown):
+        if any(pair):
+            require(x.shape[axis], f"an empty axis cannot be padded in {mode} mode")
+            x = gather(x, constant(np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)), axis)
+    return x
+
+
+# Reductions
+
+
+def reduce(monoid: Monoid, x: Node, axes: Iterable[int], *, keepdims: bool = True) -> Node:
+    reduced = normalize_axes(axes, x.rank)
+    result = apply(ops.Reduce(monoid, reduced), x) if reduced else x
+    return result if keepdims else squeeze(result, reduced)
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's matmul, vectors included."""
+    require(a.rank and b.rank, "cannot multiply a scalar as a matrix")
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
+    return apply(ops.MatMul(), *_align([a, b]))

@@ -1,0 +1,41 @@
+"""The primitive operations. Each is defined once: type rule, NumPy meaning and plain lowering together."""
+
+from ..graph import Op
+from .contractions import Contraction, Conv, Convolution, ConvTranspose, MatMul
+from .leaves import Constant, Input
+from .pointwise import Cast, Elementwise, Pointwise, Select
+from .reductions import Reduce, Window
+from .sliding import Sliding
+from .views import Broadcast, Concat, Gather, Pad, Rearrangement, Reshape, Slice, Transpose, View
+
+PRIMITIVES: tuple[type[Op], ...] = (
+    *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, MatMul),
+    *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather),
+)
+
+__all__ = [
+    "PRIMITIVES",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Constant",
+    "Contraction",
+    "Conv",
+    "ConvTranspose",
+    "Convolution",
+    "Elementwise",
+    "Gather",
+    "Input",
+    "MatMul",
+    "Pad",
+    "Pointwise",
+    "Rearrangement",
+    "Reduce",
+    "Reshape",
+    "Select",
+    "Slice",
+    "Sliding",
+    "Transpose",
+    "View",
+    "Window",
+]

@@ -1,0 +1,214 @@
+"""Ops that move elements without changing them. In a kernel each is an index expression, not a copy."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from ..errors import require
+from ..expr import Expr, both, call, convert, literal, select
+from ..graph import Node, Op, Operand
+from ..index import ZERO, Index, clamp, ravel, unravel
+from ..types import INT32, Array, Shape, TensorType, format_shape
+from .pointwise import broadcast_index, broadcast_shape, common_dtype
+
+
+@dataclass(frozen=True)
+class View(Op):
+    pass
+
+
+@dataclass(frozen=True)
+class Rearrangement(View):
+    """A view that keeps every element exactly once, so that a producer can apply it while storing."""
+
+    def destination(self, index: Index, x: TensorType) -> Index:
+        """Where the input's element at `index` lands in the result."""
+        raise NotImplementedError
+
+
+def _regroup(index: Index, source: Shape, target: Shape) -> Index:
+    """Reshape an index, one run of axes at a time, so that untouched axes keep their plain positions."""
+    result: list[Index] = []
+    start = done = 0
+    for end in range(1, len(source) + 1):
+        size = prod(source[start:end])
+        stop = next((stop for stop in range(done, len(target) + 1) if prod(target[done:stop]) == size), None)
+        if stop is not None:
+            result.append(unravel(ravel(index[start:end], source[start:end]), target[done:stop]))
+            start, done = end, stop
+    return sum(result, ()) + (ZERO,) * (len(target) - done)
+
+
+@dataclass(frozen=True)
+class Reshape(Rearrangement):
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(prod(self.shape) == x.size, f"cannot reshape {format_shape(x.shape)} to {format_shape(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        return x(_regroup(index, self.shape, x.shape))
+
+    def destination(self, index: Index, x: TensorType) -> Index:
+        return _regroup(index, x.shape, self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(Rearrangement):
+    """Result axis i is input axis `order[i]`."""
+
+    order: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} does not permute {x.rank} axes")
+        return x.with_shape(x.shape[axis] for axis in self.order)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.order)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        return x(index[self.order.index(axis)] for axis in range(len(index)))
+
+    def destination(self, index: Index, x: TensorType) -> Index:
+        return tuple(index[axis] for axis in self.order)
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return self.order.index(axis)
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """Take `count` positions along one axis, `step` apart, from `start`."""
+
+    axis: int
+    start: int
+    step: int
+    count: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(0 <= self.axis < x.rank and self.step != 0, "a slice needs a valid axis and a step")
+        ends = (self.start, self.start + self.step * (self.count - 1))
+        require(self.count == 0 or all(0 <= end < x.shape[self.axis] for end in ends), "a slice is out of range")
+        return x.with_shape(_replace(x.shape, self.axis, self.count))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.moveaxis(np.moveaxis(x, self.axis, 0)[self.start :: self.step][: self.count], 0, self.axis)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        return x((*index[: self.axis], index[self.axis] * self.step + self.start, *index[self.axis + 1 :]))
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None if axis == self.axis else axis
+
+
+@dataclass(frozen=True)
+class Broadcast(View):
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = broadcast_shape([x.shape, self.shape]) == self.shape
+        require(fits, f"cannot broadcast {format_shape(x.shape)} to {format_shape(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        return x(broadcast_index(index, x.shape))
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return axis if node.inputs[0].shape[axis] == self.shape[axis] else None
+
+
+@dataclass(frozen=True)
+class Pad(View):
+    """Surround the first input with the second, a scalar. `pads` has a (before, after) pair for each axis."""
+
+    pads: tuple[tuple[int, int], ...]
+
+    def infer(self, x: TensorType, fill: TensorType) -> TensorType:
+        require(len(self.pads) == x.rank and all(min(pair) >= 0 for pair in self.pads), "invalid padding")
+        require(fill.rank == 0, "the padding value must be a scalar")
+        shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, self.pads, strict=True))
+        return TensorType(common_dtype(x, fill), shape)
+
+    def evaluate(self, x: Array, fill: Array) -> Array:
+        return np.pad(x, self.pads, constant_values=fill) if self.pads else x
+
+    def element(self, index: Index, x: Operand, fill: Operand) -> Expr:
+        source = [position - before for position, (before, _) in zip(index, self.pads, strict=True)]
+        inside = both(*(source[axis].within(x.shape[axis]) for axis, pair in enumerate(self.pads) if any(pair)))
+        return select(inside, x(source, when=inside), fill(()))
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None if any(self.pads[axis]) else axis
+
+
+@dataclass(frozen=True)
+class Concat(View):
+    axis: int
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        require(parts and all(0 <= self.axis < part.rank for part in parts), "concatenation needs a valid axis")
+        agree = len({_replace(part.shape, self.axis, 0) for part in parts}) == 1
+        require(agree, f"cannot join {', '.join(format_shape(part.shape) for part in parts)} along axis {self.axis}")
+        extent = sum(part.shape[self.axis] for part in parts)
+        return TensorType(common_dtype(*parts), _replace(parts[0].shape, self.axis, extent))
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def element(self, index: Index, *parts: Operand) -> Expr:
+        value: Expr | None = None
+        start = sum(part.shape[self.axis] for part in parts)
+        for part in reversed(parts):
+            extent = part.shape[self.axis]
+            start -= extent
+            position = index[self.axis] - start
+            read = part((*index[: self.axis], position, *index[self.axis + 1 :]), when=position.within(extent))
+            value = read if value is None else select(position < extent, read, value)
+        assert value is not None
+        return value
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None if axis == self.axis else axis
+
+
+@dataclass(frozen=True)
+class Gather(View):
+    """Replace `axis` with the axes of an index tensor.
+
+    A negative index counts from the end. One that is still out of range takes the nearest end.
+    """
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require(0 <= self.axis < x.rank and indices.dtype.kind == "i", "gathering needs an axis and signed indices")
+        require(x.shape[self.axis] or not indices.size, "cannot gather from an empty axis")
+        return x.with_shape(x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        wide = indices.astype(np.int64)
+        return np.take(x, np.where(wide < 0, wide + x.shape[self.axis], wide), self.axis, mode="clip")
+
+    def element(self, index: Index, x: Operand, indices: Operand) -> Expr:
+        end, extent = self.axis + indices.type.rank, x.shape[self.axis]
+        given = convert(indices(index[self.axis : end]), np.promote_types(indices.dtype, INT32))
+        is_negative = call("lt", given, literal(0, given.dtype))
+        position = select(is_negative, call("add", given, literal(extent, given.dtype)), given)
+        return x((*index[: self.axis], clamp(position, extent), *index[end:]))
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        if position == 1:
+            return self.axis + axis
+        return axis if axis < self.axis else None if axis == self.axis else axis + node.inputs[1].rank - 1
+
+
+def _replace(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -1,0 +1,29 @@
+"""Graphs as text, for people."""
+
+from dataclasses import fields
+
+from .graph import Graph, Op
+from .ops import Constant, Input
+
+_SHOWN_ELEMENTS = 8
+
+
+def _attributes(op: Op) -> list[str]:
+    match op:
+        case Input(name):
+            return [repr(name)]
+        case Constant(value):
+            return [str(value.ravel().tolist()) if value.size <= _SHOWN_ELEMENTS else "..."]
+    return [f"{field.name}={getattr(op, field.name)}" for field in fields(op)]
+
+
+def format_graph(graph: Graph) -> str:
+    """One line for each node, with its source layers as a comment."""
+    names = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
+    lines = []
+    for node in graph.nodes:
+        arguments = ", ".join([*(names[operand] for operand in node.inputs), *_attributes(node.op)])
+        layers = ", ".join(map(repr, graph.layers_of([node])))
+        lines.append(f"{names[node]}: {node.type} = {type(node.op).__name__}({arguments}){layers and '  # '}{layers}")
+    lines.append(f"return {', '.join(f'{name!r}: {names[node]}' for name, node in graph.outputs.items())}")
+    return "\n".join(lines)
