@@ -11,7 +11,7 @@ from ..index import Index, atoms, variable, variables
 from ..scalar import Monoid
 from ..types import Array, Shape, TensorType, arithmetic_dtype, format_shape
 from .pointwise import broadcast_index, broadcast_shape, common_dtype
-from .sliding import Sliding, slide_array, slide_index, slide_shape, tap_slices
+from .sliding import Sliding, slide_array, slide_index, slide_shape, tap_slices, trailing
 
 
 def _widen(x: Array) -> Array:
@@ -64,7 +64,7 @@ class Conv(Convolution):
     def evaluate(self, x: Array, w: Array) -> Array:
         filters = _widen(w).reshape(self.groups, w.shape[0] // self.groups, *w.shape[1:])
         total = sum(
-            np.ascontiguousarray(filters[(..., *taps)]) @ view.reshape(len(x), self.groups, w.shape[1], -1)
+            np.ascontiguousarray(filters[trailing(taps)]) @ view.reshape(len(x), self.groups, w.shape[1], -1)
             for taps, view in slide_array(self.window, _widen(x), 0)
         )
         return np.reshape(total, (len(x), len(w), *slide_shape(self.window, x.shape[2:])))
@@ -100,10 +100,10 @@ class ConvTranspose(Convolution):
         full = [(extent - 1) * axis.stride + axis.span for axis, extent in zip(self.window, spatial, strict=True)]
         total = np.zeros((samples, w.shape[1] * self.groups, *full), columns.dtype)
         for taps, slices in tap_slices(self.window, spatial):
-            total[(..., *slices)] += (filters[(..., *taps)] @ columns).reshape(samples, -1, *spatial)
+            total[trailing(slices)] += (filters[trailing(taps)] @ columns).reshape(samples, -1, *spatial)
         total = np.pad(total, [(0, 0), (0, 0), *((max(-a.before, 0), max(-a.after, 0)) for a in self.window)])
         starts = (max(axis.before, 0) for axis in self.window)
-        return total[(..., *(slice(at, at + n) for at, n in zip(starts, self._extents(spatial), strict=True)))]
+        return total[trailing(slice(at, at + n) for at, n in zip(starts, self._extents(spatial), strict=True))]
 
     def element(self, index: Index, x: Operand, w: Operand) -> Expr:
         sample, channel, *outputs = index

@@ -1,8 +1,9 @@
 """The geometry that convolution and pooling share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,11 @@ class Sliding:
         return output * self.stride + tap * self.dilation - self.before
 
 
+def trailing(positions: Iterable[int | slice]) -> Any:
+    """A NumPy subscript for the last axes of an array."""
+    return (..., *positions)
+
+
 def slide_shape(window: Sequence[Sliding], shape: Shape) -> Shape:
     return tuple(axis.count(extent) for axis, extent in zip(window, shape, strict=True))
 
@@ -68,4 +74,4 @@ def slide_array(window: Sequence[Sliding], x: Array, fill: float) -> Iterator[tu
     pads = [(0, 0)] * leading + [(axis.before, axis.after) for axis in window]
     padded = np.pad(x, pads, constant_values=np.array(fill, x.dtype))
     for taps, slices in tap_slices(window, slide_shape(window, x.shape[leading:])):
-        yield taps, padded[(..., *slices)]
+        yield taps, padded[trailing(slices)]
