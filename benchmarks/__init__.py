@@ -1,0 +1,1 @@
+"""Times compiled networks beside the usual runtime of each kind of device. Run `python -m benchmarks --help`."""
