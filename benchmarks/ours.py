@@ -1,0 +1,58 @@
+"""nncompiler as a contender, through its public interface alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+import nncompiler
+
+from .contenders import Bind, HostInference, Network
+from .layers import Floats, Layers
+
+
+class DeviceInference:
+    """An inference whose input and output stay on the device."""
+
+    def __init__(self, model: Any, x: Floats) -> None:
+        self._model, self._x = model, cl_array.to_device(model.queue, x)
+
+    def run(self) -> None:
+        self._y = self._model(self._x)
+        self._model.queue.finish()
+
+    def output(self) -> Floats:
+        y: Floats = self._y.get()
+        return y
+
+
+@dataclass(frozen=True)
+class Ours:
+    """The settings with which networks are compiled."""
+
+    device: str | None = None
+    conv: str = "auto"
+
+    def load(self, network: Network, batches: Sequence[int], resident: bool) -> Bind:
+        return partial(DeviceInference if resident else HostInference, self._compile(network.path, batches))
+
+    def find_device(self) -> cl.Device:
+        """The device that these settings select, as a one-layer model reports it."""
+        nn = Layers("probe")
+        model = nn.finish(nn.relu(nn.flatten(nn.input("x", 1, 1, 1))), "y")
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "probe.onnx")
+            onnx.save(model, path)
+            device: cl.Device = self._compile(path, [1]).queue.device
+        return device
+
+    def _compile(self, path: Path, batches: Sequence[int]) -> Any:
+        bundle = path.with_suffix("")
+        nncompiler.compile(path, bundle, fuse=True, batch=list(batches), conv=self.conv, device=self.device)
+        return nncompiler.load(bundle, device=self.device)
