@@ -1,0 +1,36 @@
+# Each target installs what it needs into $(VENV). Pass options on with ARGS: make test ARGS="-k conv"
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark clean
+.NOTPARALLEL:
+
+demo: $(VENV)/.with-cpu
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# The test extra too, because mypy reads the types of the packages that the examples and benchmarks import.
+lint: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.with-test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+# A change to pyproject.toml starts the environment afresh, so that a dropped dependency does not linger.
+$(VENV)/.created: pyproject.toml
+	$(PYTHON) -m venv --clear $(VENV)
+	touch $@
+
+$(VENV)/.with-%: $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[cpu,$*]'
+	touch $@
