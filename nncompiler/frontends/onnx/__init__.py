@@ -1,0 +1,5 @@
+"""The ONNX frontend."""
+
+from .reader import open_model, recognizes
+
+__all__ = ["open_model", "recognizes"]

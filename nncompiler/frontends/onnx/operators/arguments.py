@@ -1,0 +1,56 @@
+"""Read the arguments of a lowering that must be known at compile time, be they attributes or inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from ....ir import Array, CompileError, Node, require
+from ....ir.build import normalize_axis
+from ....ir.interpreter import static_value
+
+Lowering: TypeAlias = Callable[..., Node | Sequence[Node]]
+Table: TypeAlias = dict[str, Lowering | Mapping[int, Lowering]]
+Ints: TypeAlias = Node | Sequence[int] | None
+Floats: TypeAlias = Node | Sequence[float] | None
+
+T = TypeVar("T")
+
+
+def known(value: Node | Sequence[float] | None, name: str) -> Array:
+    """The elements of an argument as a vector, which is empty if the argument is left out."""
+    array = static_value(value) if isinstance(value, Node) else np.array(value or ())
+    if array is None:
+        raise CompileError(f"its {name!r} must be known at compile time, but depends on the values of an input")
+    return array.ravel()
+
+
+def ints(value: Ints, name: str) -> list[int]:
+    return list(map(int, known(value, name)))
+
+
+def scalar(value: Node, name: str) -> Array:
+    require(value.size == 1, f"its {name!r} must be a single value, not {value.size}")
+    return known(value, name).reshape(())
+
+
+def distinct_axes(axes: Ints, rank: int) -> list[int]:
+    """The given axes, counted from the front and in their given order."""
+    given = ints(axes, "axes")
+    normalized = [normalize_axis(axis, rank) for axis in given]
+    require(len(set(normalized)) == len(given), f"axes {given} repeat")
+    return normalized
+
+
+def axes_from(axis: int, rank: int) -> range:
+    return range(normalize_axis(axis, rank), rank)
+
+
+def counted(values: Sequence[T], count: int, name: str) -> Sequence[T]:
+    require(len(values) == count, f"its {name!r} must have {count} value(s), not {len(values)}")
+    return values
+
+
+def choose(name: str, value: str, choices: Mapping[str, T]) -> T:
+    require(value in choices, f"{name} {value!r} is not one of {', '.join(map(repr, choices))}")
+    return choices[value]

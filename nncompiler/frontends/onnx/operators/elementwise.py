@@ -1,0 +1,129 @@
+"""Arithmetic, comparisons, logic, casts and activations."""
+
+from functools import reduce
+from math import inf
+
+import numpy as np
+
+from ....ir import Node, build, nn, require
+from ....ir.build import cast, elementwise, where
+from ....ir.types import BOOL, FLOAT64
+from ..tensors import element_type
+from .arguments import Lowering, Table, choose, scalar
+
+_FUNCTIONS = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Ceil", "Floor", "Sqrt", "Erf", "Exp", "Expm1", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
+    **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Not", "And", "Or")},
+    "BitwiseAnd": "bitand",
+    "BitwiseOr": "bitor",
+    "BitwiseXor": "bitxor",
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Round": "rint",
+    "Xor": "ne",
+}
+
+
+def _function(name: str) -> Lowering:
+    return lambda *operands: elementwise(name, *operands)
+
+
+def _combine(function: str, *operands: Node) -> Node:
+    return reduce(lambda a, b: elementwise(function, a, b), operands)
+
+
+def mean(*operands: Node) -> Node:
+    return cast(_combine("add", *map(nn.widen, operands)) / len(operands), operands[0].dtype)
+
+
+def power(base: Node, exponent: Node) -> Node:
+    """The exponent may be of another type. The result has the type of the base."""
+    wide = cast(base, FLOAT64) if base.dtype.kind != "f" and exponent.dtype.kind == "f" else nn.widen(base)
+    return cast(elementwise("pow", wide, cast(exponent, wide.dtype)), base.dtype)
+
+
+def mod(a: Node, b: Node, *, fmod: int) -> Node:
+    """The result takes the sign of the dividend with `fmod`, and else that of the divisor."""
+    remainder = elementwise("rem", a, b)
+    if fmod or a.dtype.kind == "u":
+        return remainder
+    is_negative = elementwise("lt", b, 0)
+    signs_differ = elementwise("ne", elementwise("lt", remainder, 0), is_negative)
+    zero = where(is_negative, build.constant(-0.0, a.dtype), 0) if a.dtype.kind == "f" else remainder
+    return where(elementwise("eq", remainder, 0), zero, where(signs_differ, remainder + b, remainder))
+
+
+def is_inf(x: Node, *, detect_negative: int, detect_positive: int) -> Node:
+    if detect_negative and detect_positive:
+        return elementwise("eq", elementwise("abs", x), inf)
+    if detect_negative or detect_positive:
+        return elementwise("eq", x, inf if detect_positive else -inf)
+    return build.broadcast(build.constant(False), x.shape)
+
+
+def clip(x: Node, min: Node | float | None = None, max: Node | float | None = None) -> Node:
+    """A bound that is left out is the type's largest finite value, so an infinity is always clipped."""
+    low, high = (build.reshape(bound, ()) if isinstance(bound, Node) else bound for bound in (min, max))
+    if x.dtype.kind != "f":
+        return nn.clip(x, low, high)
+    largest = float(np.finfo(x.dtype).max)
+    return nn.clip(x, -largest if low is None else low, largest if high is None else high)
+
+
+def gelu(x: Node, *, approximate: str) -> Node:
+    return choose("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
+
+
+def dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0) -> list[Node]:
+    """Nothing is dropped at inference, so the mask is all true and `seed` has no effect."""
+    if training is not None and scalar(training, "training_mode"):
+        require(isinstance(ratio, Node) and scalar(ratio, "ratio") == 0, "training mode is not supported")
+    return [x, build.broadcast(build.constant(True, BOOL), x.shape)]
+
+
+def dropout_with_float_mask(x: Node, *, ratio: float) -> list[Node]:
+    return [x, build.broadcast(build.constant(1, x.dtype), x.shape)]
+
+
+OPERATORS: Table = {
+    **{name: _function(function) for name, function in _FUNCTIONS.items()},
+    "BitwiseNot": lambda x: elementwise("bitxor", x, build.constant(~np.zeros((), x.dtype))),
+    # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+    "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),
+    "CastLike": lambda x, like, saturate=1, round_mode="up": cast(x, like.dtype),
+    "Celu": nn.celu,
+    "Clip": clip,
+    "Dropout": {7: dropout_with_float_mask, 10: dropout},
+    "Elu": nn.elu,
+    "Gelu": gelu,
+    "Greater": lambda a, b: elementwise("lt", b, a),
+    "GreaterOrEqual": lambda a, b: elementwise("le", b, a),
+    "HardSigmoid": nn.hard_sigmoid,
+    "HardSwish": nn.hard_swish,
+    "Identity": lambda x: x,
+    "IsInf": is_inf,
+    "IsNaN": nn.is_nan,
+    "LeakyRelu": nn.leaky_relu,
+    "Max": lambda *operands: _combine("max", *operands),
+    "Mean": mean,
+    "Min": lambda *operands: _combine("min", *operands),
+    "Mish": nn.mish,
+    "Mod": mod,
+    "Pow": power,
+    "PRelu": nn.prelu,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": nn.relu,
+    "Selu": nn.selu,
+    "Shrink": lambda x, lambd, bias: nn.shrink(x, lambd, bias),
+    "Sigmoid": nn.sigmoid,
+    "Sign": nn.sign,
+    "Softplus": nn.softplus,
+    "Softsign": nn.softsign,
+    "Sum": lambda *operands: _combine("add", *operands),
+    "Swish": nn.swish,
+    "ThresholdedRelu": nn.thresholded_relu,
+    "Where": where,
+}

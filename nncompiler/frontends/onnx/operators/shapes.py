@@ -1,0 +1,136 @@
+"""Constants, shapes and views."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ....ir import Array, Node, build, nn, require
+from ....ir.types import FLOAT32, INT64, ceil_div, format_shape
+from ..tensors import element_type
+from .arguments import Ints, Table, choose, counted, distinct_axes, ints, scalar
+
+_IS_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
+_PAD_MODES: dict[str, build.PadMode] = {"constant": "constant", "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
+_LONGEST_RANGE = 2**31
+
+
+def constant(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Node:
+    given = [
+        *(build.constant(tensor) for tensor in (value, sparse_value) if tensor is not None),
+        *(build.constant(numbers, FLOAT32) for numbers in (value_float, value_floats) if numbers is not None),
+        *(build.constant(numbers, INT64) for numbers in (value_int, value_ints) if numbers is not None),
+    ]
+    require(len(given) == 1, f"it must have one value attribute, not {len(given)}")
+    return given[0]
+
+
+def constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
+    fill = build.constant(0, FLOAT32) if value is None else build.reshape(build.constant(value), ())
+    return build.broadcast(fill, ints(shape, "shape"))
+
+
+def range_(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
+    """Each element is computed in 64 bits and rounded once, which is at least as precise as `stash_type` asks."""
+    require(element_type(stash_type).kind == "f", "stash_type must be a floating-point type")
+    first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
+    is_finite = (
+        step != 0 and math.isfinite(step) and (end - first) / step < _LONGEST_RANGE and math.isfinite(first - end)
+    )
+    require(is_finite, f"the range from {first} to {end} in steps of {step} is too long")
+    count = math.ceil((end - first) / step) if start.dtype.kind == "f" else ceil_div(end - first, step)
+    return build.constant(first + np.arange(max(count, 0)) * step, start.dtype)
+
+
+def reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
+    """Unless `allowzero`, a zero keeps the input's extent."""
+    target = ints(shape, "shape")
+    if not allowzero:
+        require(all(target[x.rank :]), f"shape {target} keeps an axis that {format_shape(x.shape)} does not have")
+        target = [extent or x.shape[axis] for axis, extent in enumerate(target)]
+    return build.reshape(x, target)
+
+
+def flatten(x: Node, *, axis: int) -> Node:
+    require(abs(axis) <= x.rank, f"axis {axis} is out of range for a tensor of rank {x.rank}")
+    return build.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def squeeze(x: Node, axes: Ints = None) -> Node:
+    return build.squeeze(x, ints(axes, "axes") or [axis for axis, extent in enumerate(x.shape) if extent == 1])
+
+
+def slice_(x: Node, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = None) -> Node:
+    begins = ints(starts, "starts")
+    count = len(begins)
+    for axis, start, end, step in zip(
+        counted(distinct_axes(range(count) if axes is None else axes, x.rank), count, "axes"),
+        begins,
+        counted(ints(ends, "ends"), count, "ends"),
+        counted(ints(steps, "steps") or [1] * count, count, "steps"),
+        strict=True,
+    ):
+        # Unlike Python, ONNX moves a start before the first element onto that element, even going backwards.
+        x = build.slice_axis(x, axis, max(start, -x.shape[axis]), end, step)
+    return x
+
+
+def split_(x: Node, split: Ints = None, *, outputs: int, axis: int, num_outputs: int | None = None) -> list[Node]:
+    extent, sizes = x.shape[build.normalize_axis(axis, x.rank)], ints(split, "split")
+    if num_outputs is not None:
+        require(not sizes, "it cannot have both 'split' and 'num_outputs'")
+        require(num_outputs == outputs, f"'num_outputs' is {num_outputs}, but it has {outputs} output(s)")
+        size = ceil_div(extent, outputs)
+        sizes = [*[size] * (outputs - 1), extent - size * (outputs - 1)]
+    sizes = sizes or [extent // outputs] * outputs
+    require(sum(sizes) == extent and min(sizes) >= 0, f"an axis of {extent} does not split into {sizes}")
+    bounds = accumulate(counted(sizes, outputs, "split"), initial=0)
+    return [build.slice_axis(x, axis, start, stop) for start, stop in pairwise(bounds)]
+
+
+def pad(x: Node, pads: Ints, value: Node | float | None = None, axes: Ints = None, *, mode: str) -> Node:
+    padded = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
+    amounts = counted(ints(pads, "pads"), 2 * len(padded), "pads")
+    pairs = {axis: (amounts[number], amounts[number + len(padded)]) for number, axis in enumerate(padded)}
+    fill = 0 if value is None else value
+    return build.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], choose("mode", mode, _PAD_MODES), fill)
+
+
+def depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    return nn.depth_to_space(x, blocksize, channel_major=choose("mode", mode, _IS_CHANNEL_MAJOR))
+
+
+def space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    return nn.space_to_depth(x, blocksize, channel_major=choose("mode", mode, _IS_CHANNEL_MAJOR))
+
+
+OPERATORS: Table = {
+    "Concat": lambda *parts, axis: build.concat(parts, axis),
+    "Constant": constant,
+    "ConstantOfShape": constant_of_shape,
+    "DepthToSpace": depth_to_space,
+    "Expand": lambda x, shape: build.broadcast(x, ints(shape, "shape")),
+    "Flatten": flatten,
+    "Gather": build.gather,
+    "Pad": pad,
+    "Range": range_,
+    "Reshape": reshape,
+    "Shape": lambda x, start=0, end=None: build.constant(x.shape[start:end], INT64),
+    "Size": lambda x: build.constant(x.size, INT64),
+    "Slice": slice_,
+    "SpaceToDepth": space_to_depth,
+    "Split": split_,
+    "Squeeze": squeeze,
+    "Tile": lambda x, repeats: nn.tile(x, ints(repeats, "repeats")),
+    "Transpose": lambda x, perm=(): build.transpose(x, perm or reversed(range(x.rank))),
+    "Unsqueeze": lambda x, axes: build.unsqueeze(x, ints(axes, "axes")),
+}

@@ -1,0 +1,37 @@
+"""Convolution layers. Tensors are [batch, channels, *spatial], and a window has one entry for each spatial axis."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .. import ops
+from ..build import apply
+from ..graph import Node
+from ..ops import Sliding
+from ..types import ceil_div
+from .operands import per_channel
+
+
+def split_padding(axis: Sliding, amount: int, *, odd_first: bool = False) -> Sliding:
+    """`axis` with `amount` of padding shared between its two ends. An odd cell goes last, unless `odd_first`."""
+    before = ceil_div(amount, 2) if odd_first else amount // 2
+    return replace(axis, before=before, after=amount - before)
+
+
+def same_padding(axis: Sliding, extent: int, *, odd_first: bool = False) -> Sliding:
+    """`axis` padded so that it gives ceil(extent / stride) outputs."""
+    reach = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span
+    return split_padding(axis, max(reach - extent, 0), odd_first=odd_first)
+
+
+def _add_bias(y: Node, bias: Node | None) -> Node:
+    return y if bias is None else y + per_channel(bias, y)
+
+
+def conv(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], groups: int = 1) -> Node:
+    """Weights are [out channels, in channels per group, *kernel]."""
+    return _add_bias(apply(ops.Conv(tuple(window), groups), x, weights), bias)
+
+
+def conv_transpose(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], groups: int = 1) -> Node:
+    """Weights are [in channels, out channels per group, *kernel]. Output padding is a smaller, or negative, `after`."""
+    return _add_bias(apply(ops.ConvTranspose(tuple(window), groups), x, weights), bias)
