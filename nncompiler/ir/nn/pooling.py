@@ -42,11 +42,14 @@ def _taps(axis: Sliding, extent: int) -> Array:
     return np.add.outer(np.arange(axis.count(extent)) * axis.stride, np.arange(axis.size) * axis.dilation - axis.before)
 
 
+def _is_global(axis: Sliding, extent: int) -> bool:
+    return axis.size == axis.span == extent and axis.before == axis.after == 0
+
+
 def pool(monoid: Monoid, x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False) -> Node:
     """Combine the elements under each window. Padding takes no part."""
     axes, window = _axes(x, window), _rounded(x, window, ceil_mode)
-    pairs = zip(window, axes, strict=True)
-    if all(replace(sliding, stride=1) == Sliding(max(x.shape[axis], 1)) and x.size for sliding, axis in pairs):
+    if all(map(_is_global, window, x.shape[axes.start :])):
         return reduce(monoid, x, axes)
     return apply(ops.Window(monoid, (*[Sliding()] * axes.start, *window)), x)
 

@@ -1,7 +1,7 @@
 """Resize and Upsample.
 
-Sizes and positions are worked out in float32, the type of `scales`. A scale such as 0.7 is not exact, and in float64
-its error would survive to move a size or a nearest pixel by one.
+Sizes and positions are rounded to float32, the type of `scales`, as onnxruntime rounds them. A scale such as 0.7 is
+not exact, and in float64 its error would survive to move a size or a nearest pixel by one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ def _half_pixel(axis: Stretch) -> Array:
 
 def _half_pixel_symmetric(axis: Stretch) -> Array:
     offset = axis.extent / 2 * (1 - np.float32(axis.size) / (np.float32(axis.scale) * axis.extent))
-    return np.asarray(offset + (axis.outputs + 0.5) / axis.scale - 0.5)
+    return np.asarray(offset + (np.arange(axis.size) + 0.5) / np.float32(axis.scale) - 0.5, FLOAT32)
 
 
 def _crop(axis: Stretch) -> Array:
@@ -66,11 +66,13 @@ _TRANSFORMS: dict[str, Transform] = {
     "tf_half_pixel_for_nn": lambda axis: (axis.outputs + 0.5) / axis.scale,
 }
 
+_HALF = np.float64(0.5 + 1e-6)  # A little more, so that a tie is still one after the rounding errors of a scale.
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
     "floor": np.floor,
-    "round_prefer_ceil": lambda positions: np.floor(positions + 0.5),
-    "round_prefer_floor": lambda positions: np.ceil(positions - 0.5),
+    "round_prefer_ceil": lambda positions: np.floor(positions + _HALF),
+    "round_prefer_floor": lambda positions: np.ceil(positions - _HALF),
 }
 
 _COMMON_SCALES: dict[str, Callable[[list[float]], float] | None] = {

@@ -43,10 +43,8 @@ def range_(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Nod
     """Each element is computed in 64 bits and rounded once, which is at least as precise as `stash_type` asks."""
     require(element_type(stash_type).kind == "f", "stash_type must be a floating-point type")
     first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
-    is_finite = (
-        step != 0 and math.isfinite(step) and (end - first) / step < _LONGEST_RANGE and math.isfinite(first - end)
-    )
-    require(is_finite, f"the range from {first} to {end} in steps of {step} is too long")
+    is_bounded = step != 0 and abs((end - first) / step) < _LONGEST_RANGE
+    require(is_bounded, f"the range from {first} to {end} in steps of {step} is too long")
     count = math.ceil((end - first) / step) if start.dtype.kind == "f" else ceil_div(end - first, step)
     return build.constant(first + np.arange(max(count, 0)) * step, start.dtype)
 
