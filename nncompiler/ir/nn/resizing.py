@@ -12,7 +12,6 @@ from operator import add
 import numpy as np
 
 from ..build import constant, gather
-from ..errors import require
 from ..graph import Node
 from ..types import INT32, Array
 from .operands import real_valued
@@ -47,7 +46,6 @@ def cubic(a: float) -> Filter:
 
 def sample(x: Node, axis: int, indices: Array) -> Node:
     """The slices of `x` at whole-numbered `indices`. One that is out of range takes the nearest end."""
-    require(x.shape[axis] or not indices.size, "an empty axis cannot be resized")
     return gather(x, constant(indices.clip(0, x.shape[axis] - 1), INT32), axis)
 
 

@@ -16,6 +16,8 @@ Floats: TypeAlias = Node | Sequence[float] | None
 
 T = TypeVar("T")
 
+EXTENT_LIMIT = 2**31  # Positions along an axis are int32.
+
 
 def known(value: Node | Sequence[float] | None, name: str) -> Array:
     """The elements of an argument as a vector, which is empty if the argument is left out."""

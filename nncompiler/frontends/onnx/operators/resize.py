@@ -12,7 +12,7 @@ import numpy as np
 
 from ....ir import Array, Node, build, nn, require
 from ....ir.types import BOOL, FLOAT32
-from .arguments import Floats, Table, choose, counted, distinct_axes, ints, known
+from .arguments import EXTENT_LIMIT, Floats, Table, choose, counted, distinct_axes, ints, known
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,13 @@ class Stretch:
     scale: float
     region: tuple[float, float] = (0, 1)
 
+    def __post_init__(self) -> None:
+        fits = 0 < self.size < EXTENT_LIMIT if self.extent else self.size == 0
+        require(fits, f"an axis of {self.extent} cannot be resized to {self.size}")
+
     @property
     def is_identity(self) -> bool:
-        return self == Stretch(self.extent, self.extent, 1)
+        return self.extent == 0 or self == Stretch(self.extent, self.extent, 1)
 
     @property
     def outputs(self) -> Array:
@@ -83,15 +87,13 @@ _COMMON_SCALES: dict[str, Callable[[list[float]], float] | None] = {
 
 
 def _by_scales(extents: Sequence[int], scales: Sequence[float]) -> list[Stretch]:
-    require(all(0 < scale < 2**31 for scale in scales), f"scales {list(scales)} are out of range")
+    require(all(0 < scale < EXTENT_LIMIT for scale in scales), f"scales {list(scales)} are out of range")
     pairs = zip(extents, counted(scales, len(extents), "scales"), strict=True)
     return [Stretch(n, n if scale == 1 else int(np.float32(scale) * n), scale) for n, scale in pairs]
 
 
 def _by_sizes(extents: Sequence[int], sizes: Sequence[int], policy: str) -> list[Stretch]:
-    pairs = list(zip(extents, counted(sizes, len(extents), "sizes"), strict=True))
-    fits = all(min(extent, size) > 0 or extent == size for extent, size in pairs)
-    require(fits, f"extents {list(extents)} cannot be resized to {list(sizes)}")
+    pairs = zip(extents, counted(sizes, len(extents), "sizes"), strict=True)
     scales = [size / extent if extent else 1 for extent, size in pairs]
     if common := choose("keep_aspect_ratio_policy", policy, _COMMON_SCALES):
         scale = common(scales)

@@ -9,11 +9,10 @@ import numpy as np
 from ....ir import Array, Node, build, nn, require
 from ....ir.types import FLOAT32, INT64, ceil_div, format_shape
 from ..tensors import element_type
-from .arguments import Ints, Table, choose, counted, distinct_axes, ints, scalar
+from .arguments import EXTENT_LIMIT, Ints, Table, choose, counted, distinct_axes, ints, scalar
 
 _IS_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 _PAD_MODES: dict[str, build.PadMode] = {"constant": "constant", "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
-_LONGEST_RANGE = 2**31
 
 
 def constant(
@@ -43,7 +42,7 @@ def range_(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Nod
     """Each element is computed in 64 bits and rounded once, which is at least as precise as `stash_type` asks."""
     require(element_type(stash_type).kind == "f", "stash_type must be a floating-point type")
     first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
-    is_bounded = step != 0 and abs((end - first) / step) < _LONGEST_RANGE
+    is_bounded = step != 0 and abs((end - first) / step) < EXTENT_LIMIT
     require(is_bounded, f"the range from {first} to {end} in steps of {step} is too long")
     count = math.ceil((end - first) / step) if start.dtype.kind == "f" else ceil_div(end - first, step)
     return build.constant(first + np.arange(max(count, 0)) * step, start.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.ops import Sliding
 from ....ir.types import INT64, format_shape
-from .arguments import Table, choose, counted
+from .arguments import EXTENT_LIMIT, Table, choose, counted
 
 # Whether each kind of padding keeps the extent the same, but for the stride. Some exporters write NOTSET as "".
 _IS_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
@@ -24,6 +24,7 @@ def _stated_window(
     dilations = counted(dilations or [1] * rank, rank, "dilations")
     pads = counted(pads or [0] * 2 * rank, 2 * rank, "pads")
     require(min(pads) >= 0, f"pads {list(pads)} must not be negative")
+    require(max(*kernel, *strides, *dilations, *pads) < EXTENT_LIMIT, "its window is too large")
     return list(map(Sliding, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
