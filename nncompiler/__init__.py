@@ -1,1 +1,86 @@
-"""An ahead-of-time compiler from neural networks to OpenCL."""
+"""An ahead-of-time compiler from neural networks to OpenCL.
+
+The names in `__all__` are the public interface. Every submodule is internal and may change.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .ir import CompileError
+from .version import __version__
+
+if TYPE_CHECKING:
+    import pyopencl
+
+    from templates.python.errors import BundleError, DeviceError, InputError, RunnerError
+    from templates.python.model import Model
+
+__all__ = [
+    "BundleError",
+    "CompileError",
+    "DeviceError",
+    "InputError",
+    "RunnerError",
+    "__version__",
+    "compile",
+    "load",
+]
+
+
+def compile(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    fuse: bool = True,
+    batch: int | Iterable[int] | None = None,
+    shape: Mapping[str, Sequence[int]] | None = None,
+    dim: Mapping[str, int | Iterable[int]] | None = None,
+    precision: str = "fp32",
+    conv: str = "auto",
+    target: str | os.PathLike[str] = "auto",
+    device: str | None = None,
+    outputs: Sequence[str] | None = None,
+    emit: str = "bundle",
+    check: bool = False,
+) -> None:
+    """Compile the file or folder `model` into the folder `output`. The keywords are the flags of `nncompile`.
+
+    Raises CompileError if the model or an option is refused, or if `check` fails, and DeviceError if `device` is not
+    there.
+    """
+    from .compiler import compile_model
+    from .options import Options, sizes
+
+    options = Options(
+        fuse=fuse,
+        batch=() if batch is None else sizes("batch", batch),
+        shape={name: sizes(f"the shape of {name!r}", extents, least=0) for name, extents in (shape or {}).items()},
+        dim={name: sizes(f"dimension {name!r}", values) for name, values in (dim or {}).items()},
+        precision=precision,
+        conv=conv,
+        target=os.fspath(target),
+        device=device,
+        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        emit=emit,
+        check=check,
+    )
+    compile_model(Path(model), Path(output), options)
+
+
+def load(
+    bundle: str | os.PathLike[str], device: str | None = None, *, queue: "pyopencl.CommandQueue | None" = None
+) -> "Model":
+    """Open a bundle with the runner that bundles carry. None of the bundle's own Python is executed."""
+    from .runtime import model
+
+    return model.Model(device, queue=queue, bundle=bundle)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        from .runtime import errors
+
+        return getattr(errors, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

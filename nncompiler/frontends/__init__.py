@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ir import CompileError, blame, require
-from . import onnx
+from . import onnx, saved
 from .files import reading, require_content
 from .source import Source
 
@@ -18,7 +18,10 @@ class Format(NamedTuple):
     open: Callable[[Path, Sequence[str] | None], Source]
 
 
-FORMATS = (Format("ONNX", onnx.recognizes, onnx.open_model),)
+FORMATS = (
+    Format("saved IR", saved.recognizes, saved.open_model),
+    Format("ONNX", onnx.recognizes, onnx.open_model),
+)
 
 
 def open_model(path: Path, *, outputs: Sequence[str] | None = None) -> Source:

@@ -103,7 +103,8 @@ class ConvTranspose(Convolution):
             total[trailing(slices)] += (filters[trailing(taps)] @ columns).reshape(samples, -1, *spatial)
         total = np.pad(total, [(0, 0), (0, 0), *((max(-a.before, 0), max(-a.after, 0)) for a in self.window)])
         starts = (max(axis.before, 0) for axis in self.window)
-        return total[trailing(slice(at, at + n) for at, n in zip(starts, self._extents(spatial), strict=True))]
+        kept = (slice(start, start + count) for start, count in zip(starts, self._extents(spatial), strict=True))
+        return np.asarray(total[trailing(kept)])
 
     def element(self, index: Index, x: Operand, w: Operand) -> Expr:
         sample, channel, *outputs = index

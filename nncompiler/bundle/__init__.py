@@ -1,0 +1,5 @@
+"""Write plans out as a bundle: the manifest, the weights, the kernels and the runner."""
+
+from .writer import BundleWriter
+
+__all__ = ["BundleWriter"]

@@ -1,0 +1,32 @@
+"""kernels/*.cl: each distinct kernel once, headed by the layers that it computes."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from ..codegen.kernel import KERNEL_NAME, Kernel, environment
+
+_MOST_LAYERS = 40
+
+
+def as_comment(name: str) -> str:
+    """A user's name as quoted ASCII that cannot end a comment, continue a line or form a trigraph."""
+    return ascii(name).replace("??", r"?\x3f").replace("*/", r"*\x2f").replace("/*", r"/\x2a")
+
+
+class KernelFiles:
+    def __init__(self) -> None:
+        self._names: dict[Kernel, str] = {}
+        self._layers: dict[Kernel, dict[str, None]] = {}
+
+    def name(self, kernel: Kernel, layers: Iterable[str]) -> str:
+        self._layers.setdefault(kernel, {}).update(dict.fromkeys(layers))
+        return self._names.setdefault(kernel, f"k{len(self._names):03d}_{kernel.stem}")
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        template = environment().get_template("kernels/file.cl.j2")
+        for kernel, name in self._names.items():
+            layers = [as_comment(layer) for layer in self._layers[kernel]]
+            more = [f"and {len(layers) - _MOST_LAYERS} more"] if len(layers) > _MOST_LAYERS else []
+            lines = textwrap.wrap(", ".join(layers[:_MOST_LAYERS] + more) or "none (a copy)", 100)
+            source = kernel.source.replace(KERNEL_NAME, name)
+            yield f"kernels/{name}.cl", template.render(layers=lines, how=kernel.how, stem=kernel.stem, source=source)

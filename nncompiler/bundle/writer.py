@@ -1,0 +1,90 @@
+"""manifest.json, and the files that it refers to. docs/bundle.md describes the format."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from ..codegen.plan import Plan
+from ..codegen.storage import Buffer, Space
+from ..ir import Node, Port
+from ..targets import Target
+from ..version import __version__
+from .kernels import KernelFiles
+from .python import runner_files
+from .weights import WeightFile
+
+FORMAT_VERSION = 1
+
+
+class BundleWriter:
+    def __init__(self, directory: Path, target: Target) -> None:
+        self._directory, self._target = directory, target
+        self._stream = (directory / "weights.bin").open("wb")
+        self._weights = WeightFile(self._stream, target.max_allocation)
+        self._kernels = KernelFiles()
+        self._plans: list[dict[str, Any]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._stream.close()
+
+    def add(self, plan: Plan, batched_inputs: Collection[str], batched_outputs: Collection[str]) -> None:
+        """The named inputs and outputs have independent rows, so the runner may split and pad them."""
+
+        def ports(nodes: Mapping[str, Node], batched: Collection[str]) -> list[dict[str, Any]]:
+            return [{"shape": node.shape, "batched": name in batched} for name, node in nodes.items()]
+
+        launches = [
+            {
+                "kernel": self._kernels.name(launch.kernel, step.layers),
+                "global_size": launch.grid.size,
+                "local_size": launch.grid.work_group or None,
+                "tensors": [self._argument(buffer, plan) for buffer in launch.buffers],
+                "scalars": list(launch.scalars.values()),
+                "algorithm": step.algorithm,
+                "layers": step.layers,
+            }
+            for step in plan.steps
+            for launch in step.launches
+        ]
+        self._plans.append(
+            {
+                "inputs": ports(plan.graph.inputs, batched_inputs),
+                "outputs": ports(plan.graph.outputs, batched_outputs),
+                "arenas": plan.arenas,
+                "peak_bytes": plan.peak_bytes,
+                "launches": launches,
+            }
+        )
+
+    def _argument(self, buffer: Buffer, plan: Plan) -> dict[str, Any]:
+        if buffer.constant:
+            index, offset = self._weights.place(buffer.constant)
+        else:
+            index, offset = plan.places[buffer] if buffer.space is Space.ARENA else (buffer.port, 0)
+        return {"space": buffer.space.value, "index": index, "offset": offset // buffer.type.dtype.itemsize}
+
+    def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any]:
+        """Write everything but the weights, which are already out, and return the manifest."""
+
+        def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
+            return [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in declared]
+
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "compiler": f"nncompiler {__version__}",
+            "target": self._target.to_json(),
+            "inputs": ports(inputs),
+            "outputs": ports(outputs),
+            "weights": self._weights.describe(),
+            "plans": self._plans,
+        }
+        (self._directory / "kernels").mkdir()
+        files = [*self._kernels.files(), *runner_files(), ("manifest.json", json.dumps(manifest, indent=1) + "\n")]
+        for name, text in files:
+            (self._directory / name).write_text(text, encoding="utf-8", newline="\n")
+        return manifest

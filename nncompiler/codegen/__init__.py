@@ -1,0 +1,1 @@
+"""From a partitioned graph to kernels, launches and memory."""

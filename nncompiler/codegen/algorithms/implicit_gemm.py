@@ -1,0 +1,32 @@
+"""Any contraction as one matrix product, with the left matrix gathered on the fly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from ...ir import Node
+from ...ir.ops import Convolution
+from ...targets import Target
+from ..multiplies import Multiply, multiplies
+from ..opencl import VECTOR_DTYPES
+from ..site import Site
+from .algorithm import Algorithm
+from .loaders import loader_for
+
+
+@dataclass(frozen=True)
+class ImplicitGemm(Algorithm):
+    name = "gemm"
+    multiply: Multiply
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if node.dtype in VECTOR_DTYPES:
+            yield from (cls(node, multiply) for multiply in multiplies(loader_for(node).gemm, target))
+
+    def seconds(self, target: Target) -> float:
+        return self.multiply.seconds(target)
+
+    def emit(self, site: Site) -> None:
+        edges = loader_for(self.node).edges(site, self.multiply.panel_width)
+        self.multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -1,0 +1,178 @@
+"""Each contraction seen as a matrix product: where the elements of the three matrices are."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from ...ir import Node, Shape, build
+from ...ir.expr import TRUE, Expr, both
+from ...ir.index import ZERO, Affine, Index, unravel
+from ...ir.ops import Conv, ConvTranspose
+from ...ir.ops.pointwise import broadcast_index
+from ...ir.ops.sliding import slide_index
+from ...ir.types import ceil_div
+from ..multiplies import Edges, Gemm, pack
+from ..site import Site
+from ..storage import Store
+
+
+@dataclass(frozen=True)
+class Loader(ABC):
+    node: Node
+
+    @property
+    @abstractmethod
+    def gemm(self) -> Gemm: ...
+
+    @abstractmethod
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        """A position in the first input, and whether it exists."""
+
+    @abstractmethod
+    def right(self, weights: Node) -> Node:
+        """The second input as [batch, k, n]."""
+
+    @abstractmethod
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        """A position in the result, and whether it exists."""
+
+    def edges(self, site: Site, panel_width: int) -> Edges:
+        x, weights = self.node.inputs
+
+        def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
+            index, inside = self.left(g, m, tap, channel)
+            return site.read(x, index, when & inside), when & inside
+
+        def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
+            index, inside = self.result(g, m, n)
+            return site.finish(index, value).when(inside)
+
+        return Edges(self.gemm, locate, site.packed(weights, lambda w: pack(self.right(w), panel_width)), finish)
+
+
+@dataclass(frozen=True)
+class ConvLoader(Loader):
+    """Rows are output pixels and each group is a product. With a 1x1 kernel the indices simplify to a plain matrix."""
+
+    op: Conv
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        (x, w), (samples, channels, *pixels) = self.node.inputs, self.node.shape
+        m, taps = samples * prod(pixels), prod(self.op.kernel)
+        return Gemm(self.op.groups, m, channels // self.op.groups, taps, w.shape[1], min(x.size, m * taps * x.shape[1]))
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        (sample, _, *pixel), _ = self.result(g, m, ZERO)
+        taps = unravel(tap, self.op.kernel)
+        source, inside = slide_index(self.op.window, tuple(pixel), taps, self.node.inputs[0].shape[2:])
+        return (sample, g * self.gemm.depth + channel, *source), inside
+
+    def right(self, weights: Node) -> Node:
+        gemm = self.gemm
+        grouped = build.reshape(weights, (gemm.batch, gemm.n, gemm.depth, gemm.taps))
+        return build.reshape(build.transpose(grouped, (0, 3, 2, 1)), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        sample, *pixel = unravel(m, (self.node.shape[0], *self.node.shape[2:]))
+        return (sample, g * self.gemm.n + n, *pixel), TRUE
+
+
+@dataclass(frozen=True)
+class ConvTransposeLoader(Loader):
+    """Outputs that are a stride apart meet the same taps, so each such phase is a product with no wasted zeros.
+
+    A dilated axis has one phase, and its taps are tested for landing on an input.
+    """
+
+    op: ConvTranspose
+
+    @cached_property
+    def phases(self) -> Shape:
+        return tuple(axis.stride if axis.dilation == 1 else 1 for axis in self.op.window)
+
+    @cached_property
+    def taps(self) -> Shape:
+        return tuple(map(ceil_div, self.op.kernel, self.phases))
+
+    @cached_property
+    def cells(self) -> Shape:
+        """Along each axis, how many runs of phases the result touches."""
+        axes = zip(self.op.window, self.phases, self.node.shape[2:], strict=True)
+        return tuple(ceil_div(axis.before % phases + extent, phases) for axis, phases, extent in axes)
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        (x, w), groups = self.node.inputs, self.op.groups
+        m = x.shape[0] * prod(self.cells)
+        return Gemm(groups * prod(self.phases), m, w.shape[1], prod(self.taps), w.shape[0] // groups, x.size)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        group, *phase = unravel(g, (self.op.groups, *self.phases))
+        sample, *cell = unravel(m, (self.node.shape[0], *self.cells))
+        source, checks = [], []
+        for number, (axis, step) in enumerate(zip(self.op.window, unravel(tap, self.taps), strict=True)):
+            phases = self.phases[number]
+            position = cell[number] + axis.before // phases - step * axis.dilation
+            source.append(position // (axis.stride // phases))
+            checks += [
+                position % (axis.stride // phases) < 1,
+                source[-1].within(self.node.inputs[0].shape[2 + number]),
+                step * phases + phase[number] < axis.size,
+            ]
+        return (sample, group * self.gemm.depth + channel, *source), both(*checks)
+
+    def right(self, weights: Node) -> Node:
+        gemm, rank = self.gemm, len(self.phases)
+        pads = [(0, -size % phases) for size, phases in zip(self.op.kernel, self.phases, strict=True)]
+        split = [extent for pair in zip(self.taps, self.phases, strict=True) for extent in pair]
+        cut = build.reshape(build.pad(weights, [(0, 0), (0, 0), *pads]), (-1, gemm.depth, gemm.n, *split))
+        order = (0, *range(4, 4 + 2 * rank, 2), *range(3, 3 + 2 * rank, 2), 1, 2)
+        return build.reshape(build.transpose(cut, order), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        group, *phase = unravel(g, (self.op.groups, *self.phases))
+        sample, *cell = unravel(m, (self.node.shape[0], *self.cells))
+        axes = zip(self.op.window, self.phases, cell, phase, strict=True)
+        pixel = [at * phases + offset - axis.before % phases for axis, phases, at, offset in axes]
+        inside = both(*map(Affine.within, pixel, self.node.shape[2:]))
+        return (sample, group * self.gemm.n + n, *pixel), inside
+
+
+@dataclass(frozen=True)
+class MatMulLoader(Loader):
+    """Batch axes along which the right matrix does not change join the rows."""
+
+    @cached_property
+    def matrices(self) -> Shape:
+        return self.node.inputs[1].shape[:-2]
+
+    @cached_property
+    def rows(self) -> Shape:
+        pairs = zip(self.node.shape[:-1], (*self.matrices, 1), strict=True)
+        return tuple(extent // own for extent, own in pairs)
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        a = self.node.inputs[0]
+        return Gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, a.shape[-1], a.size)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        return broadcast_index(self.result(g, m, channel)[0], self.node.inputs[0].shape), TRUE
+
+    def right(self, weights: Node) -> Node:
+        return build.reshape(weights, (self.gemm.batch, self.gemm.k, self.gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        pairs = zip(unravel(g, (*self.matrices, 1)), unravel(m, self.rows), strict=True)
+        return (*(matrix + row for matrix, row in pairs), n), TRUE
+
+
+def loader_for(node: Node) -> Loader:
+    match node.op:
+        case Conv():
+            return ConvLoader(node, node.op)
+        case ConvTranspose():
+            return ConvTransposeLoader(node, node.op)
+    return MatMulLoader(node)

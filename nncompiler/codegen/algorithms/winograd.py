@@ -1,0 +1,158 @@
+"""Winograd's minimal filtering: transform tiles, multiply them as a batch of matrices, and transform back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+from math import gcd, prod
+from typing import Self
+
+import numpy as np
+
+from ...ir import Array, Node, build
+from ...ir.expr import Expr, call, literal, select
+from ...ir.index import Affine
+from ...ir.ops import Constant, Conv
+from ...ir.types import FLOAT32, ceil_div
+from ...targets import Target
+from .. import cost
+from ..kernel import Jobs
+from ..multiplies import Edges, Gemm, Multiply, multiplies, pack, plain
+from ..site import Site
+from .algorithm import Algorithm
+from .loaders import ConvLoader
+
+_POINTS = (0, 1, -1, 2, -2)
+_OUTPUTS = {3: (2, 4), 5: (2,)}  # By kernel size. Larger tiles would need points that cost too much accuracy.
+_FEWEST_TILES = 192  # In a chunk, so that reading the weights again for each chunk stays cheap.
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """output @ ((filter @ g) * (input @ d)) is the correlation of d with g."""
+
+    input: Array
+    filter: Array
+    output: Array
+
+
+@cache
+def transforms(outputs: int, kernel: int) -> Transforms:
+    """The Toom-Cook construction, over the first few of `_POINTS` and infinity."""
+    size = outputs + kernel - 1
+    points = np.array(_POINTS[: size - 1], float)
+    others = [np.delete(points, number) for number in range(size - 1)]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    scales = np.array([*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1.0])
+    roots = [*(np.append(np.poly(rest)[::-1], 0.0) for rest in others), np.poly(points)[::-1]]
+    return Transforms(np.array(roots), powers(kernel) / scales[:, None], powers(outputs).T)
+
+
+def combine(coefficients: Sequence[float], values: Sequence[Expr]) -> Expr:
+    """A linear combination that spends nothing on zeros and ones."""
+
+    def accumulate(total: Expr, term: tuple[float, Expr]) -> Expr:
+        return call("add" if term[0] > 0 else "sub", total, scaled(abs(term[0]), term[1]))
+
+    def scaled(factor: float, value: Expr) -> Expr:
+        return value if factor == 1 else call("mul", value, literal(factor, FLOAT32))
+
+    first, *rest = sorted(((c, x) for c, x in zip(coefficients, values, strict=True) if c), key=lambda t: t[0] != 1)
+    return reduce(accumulate, rest, scaled(*first))
+
+
+@dataclass(frozen=True)
+class Winograd(Algorithm):
+    """Each tile yields `outputs` x `outputs` pixels. Tiles go through in chunks, which bounds the scratch space."""
+
+    name = "winograd"
+    op: Conv
+    outputs: int
+    multiply: Multiply
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        op, (x, w) = node.op, node.inputs
+        if not (isinstance(op, Conv) and isinstance(w.op, Constant) and node.dtype == FLOAT32 and op.groups == 1):
+            return
+        if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
+            return
+        for outputs in _OUTPUTS.get(op.kernel[0], ()):
+            points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
+            budget = target.shared_cache // 4 if target.runs_loops else 8 * target.shared_cache
+            most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
+            chunk = ceil_div(tiles, ceil_div(tiles, most))
+            gemm = Gemm(points, chunk, node.shape[1], 1, x.shape[1], points * chunk * x.shape[1])
+            yield from (cls(node, op, outputs, multiply) for multiply in multiplies(gemm, target))
+
+    @property
+    def size(self) -> int:
+        return self.outputs + self.op.kernel[0] - 1
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        return _tile_grid(self.node, self.outputs)
+
+    def seconds(self, target: Target) -> float:
+        gemm = self.multiply.gemm
+        chunks = ceil_div(prod(self.grid), gemm.m)
+        moves = (
+            cost.activation_seconds(tensor.size / chunks, target)
+            + cost.activation_seconds(scratch, target)
+            + cost.fma_seconds(scratch * (2 * self.size + 4), target)
+            for tensor, scratch in ((self.node.inputs[0], gemm.a_size), (self.node, gemm.c_size))
+        )
+        return chunks * (sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target))
+
+    def _transform_weights(self, w: Node) -> Node:
+        matrix = transforms(self.outputs, self.op.kernel[0]).filter
+        taps = build.reshape(build.transpose(w, (2, 3, 1, 0)), (prod(self.op.kernel), -1))
+        points = build.matmul(build.constant(np.kron(matrix, matrix), FLOAT32), taps)
+        return pack(build.reshape(points, (-1, w.shape[1], w.shape[0])), self.multiply.panel_width)
+
+    def emit(self, site: Site) -> None:
+        gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
+        spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
+
+        def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
+            row, column = row - window[0].before, column - window[1].before
+            inside = row.within(x.shape[2]) & column.within(x.shape[3])
+            return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
+
+        def transform(direction: str, channels: int, **context: object) -> None:
+            width = gcd(channels, site.target.vector_width if site.target.runs_loops else 2)
+            jobs = Jobs.deal([gemm.m, channels // width], site.target)
+            site.launch(
+                f"winograd_{direction}",
+                jobs.grid,
+                f"winograd_{direction}",
+                f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
+                scalars={"first": 0},
+                tile=self,
+                tiles=prod(self.grid),
+                jobs=jobs,
+                extents=(gemm.m, channels // width),
+                width=width,
+                matrix=getattr(transforms(self.outputs, window[0].size), direction).tolist(),
+                combine=combine,
+                **context,
+            )
+
+        transform("input", gemm.k, source=source, spread=spread)
+        panels = site.packed(self.node.inputs[1], self._transform_weights)
+        edges = Edges(gemm, plain(spread), panels, lambda g, m, n, value: products.store((g, m, n), value))
+        self.multiply.emit(site, edges, "winograd_gemm")
+        exact = ConvLoader(self.node, self.op).edges(site, self.multiply.panel_width)
+        transform("output", gemm.n, products=products, exact=exact, finish=site.finish)
+
+        site.launches = [
+            replace(launch, scalars=dict.fromkeys(launch.scalars, first))
+            for first in range(0, prod(self.grid), gemm.m)
+            for launch in site.launches
+        ]
+
+
+def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:
+    return node.shape[0], ceil_div(node.shape[2], outputs), ceil_div(node.shape[3], outputs)

@@ -1,0 +1,146 @@
+"""Render a template into a kernel, and describe its launch."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from math import prod
+from typing import Any
+
+import jinja2
+
+from .. import templates
+from ..ir import expr, index, require
+from ..ir.types import FLOAT32, FLOAT64, round_up
+from ..targets import Target
+from .opencl import Printer, lanes, memory_type, swizzle, value_type
+from .storage import Buffer, Symbol
+
+KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have been merged and numbered.
+_LONGEST_RUN = 64
+
+
+@dataclass(frozen=True)
+class Kernel:
+    stem: str
+    how: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A one-dimensional range of work-items. A `work_group` of zero leaves the choice to the driver."""
+
+    items: int
+    work_group: int
+
+    @property
+    def size(self) -> int:
+        return round_up(self.items, self.work_group or 1)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """Independent jobs, dealt out `run` in a row to each work-item. Templates visit them with the macro `each`."""
+
+    count: int
+    run: int
+    grid: Grid
+
+    @classmethod
+    def deal(cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN) -> "Jobs":
+        """One job for each point of `extents`. A run covers innermost axes, so that outer indices stay fixed in it."""
+        count, run = prod(extents), 1
+        if target.runs_loops:
+            most = max(min(longest_run, count // (8 * target.compute_units)), 1)
+            for extent in reversed(extents):
+                factor = max(n for n in range(1, min(most // run, extent) + 1) if extent % n == 0)
+                run *= factor
+                if factor < extent or run > 1:
+                    break
+        return cls(count, run, Grid(count // run, target.work_group))
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: Grid
+    buffers: tuple[Buffer, ...]
+    scalars: dict[str, int] = field(default_factory=dict)
+
+
+def _finalize(value: Any) -> Any:
+    """An index or a condition that a template prints becomes C text."""
+    return Printer().inline(value) if isinstance(value, expr.Expr) else value
+
+
+def _symbol(name: str, width: int = 1) -> Symbol:
+    return Symbol(name, FLOAT32, lanes(width))
+
+
+@cache
+def environment() -> jinja2.Environment:
+    found = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates.ROOT),
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    found.globals.update(
+        variable=index.variable,
+        variables=index.variables,
+        position=index.affine,
+        clamp=index.clamp,
+        unravel=index.unravel,
+        both=expr.both,
+        lanes=lanes,
+        vector=lambda width: value_type(FLOAT32, width),
+        symbol=_symbol,
+        symbols=lambda pattern, count, width: [_symbol(pattern % number, width) for number in range(count)],
+        swizzle=swizzle,
+    )
+    return found
+
+
+def render(
+    template: str,
+    target: Target,
+    grid: Grid,
+    stem: str,
+    how: str,
+    scalars: dict[str, int] | None = None,
+    **context: Any,
+) -> Launch:
+    """`template` holds the body. It reaches memory only through `assign`, `store` and `pointer`."""
+    printer, scalars = Printer(), scalars or {}
+    hooks = {"assign": printer.assign, "store": printer.store, "pointer": printer.buffer}
+    body = environment().get_template(f"kernels/{template}.cl.j2").render(target=target, **hooks, **context)
+    needs_double = FLOAT64 in printer.dtypes
+    require(target.has_double or not needs_double, f"it computes in float64, which target {target.name!r} lacks")
+    source = (
+        environment()
+        .get_template("kernels/kernel.cl.j2")
+        .render(
+            name=KERNEL_NAME,
+            body=body,
+            work_group=grid.work_group,
+            parameters=[
+                (memory_type(buffer.type.dtype), parameter) for buffer, parameter in printer.parameters.items()
+            ],
+            scalars=list(scalars),
+            helpers=sorted(printer.helpers),
+            needs_double=needs_double,
+        )
+    )
+    return Launch(Kernel(stem, how, _indent(source)), grid, tuple(printer.parameters), scalars)
+
+
+def _indent(source: str) -> str:
+    """Indent by nesting, so that neither templates nor the printer have to."""
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, source.splitlines())):
+        depth -= line[0] in "})"
+        lines.append("    " * depth + line)
+        depth += line[-1] in "{("
+    return "\n".join(lines) + "\n"

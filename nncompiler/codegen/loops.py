@@ -1,0 +1,216 @@
+"""The loop generator: one kernel for any store whose value is built from loads, calls and folds.
+
+The store is written in one variable for each axis. Scheduling it is substituting those variables: by a work-item's
+row, by loop counters, and by the lane of a vector.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+
+from ..ir.expr import Expr, Fold, call, literal, substitute, walk
+from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
+from ..ir.types import ceil_div
+from ..targets import Target
+from .kernel import Grid, Jobs, Launch, render
+from .opencl import VECTOR_DTYPES, lane_of, lanes, value_type
+from .storage import Load, Store, Symbol
+
+_LARGEST_GROUP = 512
+_ADJACENT_ROWS = 8  # Work-items side by side, when rows are what is adjacent in memory.
+_ITEMS_TO_FILL_UNIT = 1024
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    extent: int
+    unroll: int = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One fold: `term` is combined into `total` over `loops`. Lanes that lie along the fold are then combined too."""
+
+    fold: Fold
+    loops: list[Loop]
+    term: Expr
+    total: Symbol
+    result: Symbol
+
+    @property
+    def width(self) -> int:
+        return self.total.lane.high + 1
+
+    @property
+    def result_width(self) -> int:
+        return self.result.lane.high + 1
+
+    @property
+    def type(self) -> str:
+        return value_type(self.fold.dtype, self.width)
+
+    @property
+    def result_type(self) -> str:
+        return value_type(self.fold.dtype, self.result_width)
+
+    @property
+    def identity(self) -> Expr:
+        return literal(self.fold.monoid.identity(self.fold.dtype), self.fold.dtype)
+
+    @property
+    def across_lanes(self) -> Expr:
+        values = [self.total.rebuild(affine(lane)) for lane in range(self.width)]
+        while len(values) > 1:
+            values = [self.combine(*values[at : at + 2]) for at in range(0, len(values), 2)]
+        return values[0]
+
+    def combine(self, *values: Expr) -> Expr:
+        return call(self.fold.monoid.value, *values)
+
+    def like(self, name: str) -> Symbol:
+        return Symbol(name, self.fold.dtype, self.result.lane)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A store for every value of `rows`, outermost first. It may also vary along the variables that its folds sweep."""
+
+    rows: tuple[Atom, ...]
+    store: Store
+    target: Target
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [expr for expr in walk(self.store) if isinstance(expr, Fold)]
+
+    @cached_property
+    def addresses(self) -> list[Affine]:
+        """Those of the innermost loop."""
+        scope = self.folds[0] if self.folds else self.store
+        return [expr.offset for expr in walk(scope) if isinstance(expr, Load | Store)]
+
+    @cached_property
+    def sweep(self) -> tuple[Atom, ...]:
+        """The variables that the folds share, with the one that is nearest in memory last."""
+        over = [atom for atom in (self.folds[0].over if self.folds else ()) if isinstance(atom, Atom)]
+        return tuple(sorted(over, key=lambda atom: -abs(self.addresses[0].stride(atom) or 0) if self.addresses else 0))
+
+    @cached_property
+    def lanes_sweep(self) -> bool:
+        """Whether lanes and neighbouring work-items lie along the folds, and not along the rows."""
+
+        def scattered(atom: Atom) -> int:
+            return sum(address.stride(atom) not in (0, 1) for address in self.addresses)
+
+        return bool(self.sweep) and (not self.rows or scattered(self.sweep[-1]) < scattered(self.rows[-1]))
+
+    @cached_property
+    def width(self) -> int:
+        dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
+        axes = self.sweep if self.lanes_sweep else self.rows
+        if not axes or any(dtype not in VECTOR_DTYPES for dtype in dtypes):
+            return 1
+        widest = gcd(prod(atom.extent for atom in axes), self.target.vector_width)
+        if axes[-1].extent % widest:  # Lanes may still run on into the next axis, if memory does.
+            lane = lanes(widest)
+            trial = _bind(axes, variable("flat", prod(atom.extent for atom in axes) // widest) * widest + lane)
+            if not self.folds and self._is_dense(trial, lane):
+                return widest
+        return gcd(axes[-1].extent, widest)
+
+    def _is_dense(self, binding: dict[Expr, Expr], lane: Affine) -> bool:
+        return all(substitute(address, binding).stride(atoms([lane])[0]) in (0, 1) for address in self.addresses)
+
+    @cached_property
+    def row_extents(self) -> list[int]:
+        extents = [atom.extent for atom in self.rows]
+        if self.lanes_sweep or not extents:
+            return extents
+        if extents[-1] % self.width:
+            return [prod(extents) // self.width]
+        return [*extents[:-1], extents[-1] // self.width]
+
+    @cached_property
+    def steps(self) -> int:
+        return prod(atom.extent for atom in self.sweep) // (self.width if self.lanes_sweep else 1)
+
+    @cached_property
+    def largest_group(self) -> int:
+        fits = self.target.local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
+        return _power_of_two_below(min(_LARGEST_GROUP, self.target.max_work_group, fits))
+
+    @cached_property
+    def team(self) -> int:
+        """How many work-items share a row."""
+        spare = self.target.compute_units * _ITEMS_TO_FILL_UNIT // prod(self.row_extents)
+        if self.lanes_sweep:
+            return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
+        is_short = self.steps < 32
+        return 1 if is_short else _power_of_two_below(min(self.largest_group // _ADJACENT_ROWS, self.steps // 4, spare))
+
+    def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:
+        width = self.width if self.lanes_sweep else 1
+        if self.team > 1:
+            unroll = 8 if self.steps >= 16 * self.team else 0
+            return [Loop("r", self.steps, unroll)], _bind(self.sweep, variable("r", self.steps) * width + lanes(width))
+        loops: list[Loop] = []
+        binding: dict[Expr, Expr] = {}
+        for number, atom in enumerate(self.sweep):
+            step = width if atom is self.sweep[-1] else 1
+            extent = atom.extent // step
+            loops.append(Loop(f"r{number}", extent, extent if self.steps <= 9 else 0))
+            binding[atom] = variable(f"r{number}", extent) * step + lanes(step)
+        return loops, binding
+
+    def bind(self, row: Affine) -> tuple[list[Stage], Store]:
+        loops, binding = self._sweep_loops()
+        binding |= _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
+        stages = []
+        for number, fold in enumerate(self.folds):
+            term = substitute(fold.body, binding)
+            is_vector = self.lanes_sweep or lane_of(term)
+            total = result = Symbol(f"total{number}", fold.dtype, lanes(self.width) if is_vector else ZERO)
+            if self.lanes_sweep and self.width > 1:
+                result = Symbol(f"result{number}", fold.dtype)
+            stages.append(Stage(fold, loops, term, total, result))
+            binding[fold] = result
+        return stages, substitute(self.store, binding)
+
+    def launch(self, stem: str) -> Launch:
+        jobs = Jobs.deal(self.row_extents, self.target)
+        grid, rows_per_group = jobs.grid, 1
+        if self.team > 1:
+            least = 1 if self.lanes_sweep else _ADJACENT_ROWS
+            rows_per_group = max(least, min(self.target.work_group, self.largest_group) // self.team)
+            group = rows_per_group * self.team
+            grid = Grid(ceil_div(jobs.count, rows_per_group) * group, group)
+        how = f"{jobs.count} rows in vectors of {self.width}"
+        how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
+        has_columns = not self.store.variables.isdisjoint(self.sweep)
+        return render(
+            "loops",
+            self.target,
+            grid,
+            stem,
+            how,
+            jobs=jobs,
+            bind=self.bind,
+            columns=self._sweep_loops()[0] if has_columns else [],
+            team=self.team,
+            rows_per_group=rows_per_group,
+            member_stride=1 if self.lanes_sweep else rows_per_group,
+        )
+
+
+def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:
+    return dict(zip(axes, unravel(flat, [atom.extent for atom in axes]), strict=True))
+
+
+def _power_of_two_below(limit: int) -> int:
+    return 1 << max(limit.bit_length() - 1, 0)
+
+
+def loop_launch(stem: str, rows: Index, store: Store, target: Target) -> Launch:
+    return Nest(atoms(rows), store, target).launch(stem)

@@ -1,0 +1,271 @@
+"""Print expressions as OpenCL C 1.2.
+
+An expression that depends on the variable "lane" is a vector, with one element for each value of that variable.
+Floats and conditions stay in vectors, and so do loads and stores whose lanes the simplifier proves adjacent.
+Everything else is spelled out lane by lane, so any expression can be printed at any width.
+"""
+
+import math
+import tomllib
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from .. import templates
+from ..ir import DType
+from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
+from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, variable
+from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32
+from .storage import Buffer, Load, Space, Store, Symbol
+
+_SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/functions.toml").read_text())
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_FLOATS = {2: "half", 4: "float", 8: "double"}
+VECTOR_DTYPES = (FLOAT32, FLOAT16)
+
+
+def lanes(width: int) -> Affine:
+    return variable("lane", width)
+
+
+def lane_of(expr: Expr) -> Variable | None:
+    return next((v for v in expr.variables if isinstance(v, Variable) and v.name == "lane"), None)
+
+
+def memory_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return _FLOATS[dtype.itemsize]
+    return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize]
+
+
+def value_type(dtype: DType, width: int = 1) -> str:
+    """Half is computed as float. A condition is an int: 1 for true, or -1 in a vector."""
+    scalar = "int" if dtype == BOOL else "float" if dtype == FLOAT16 else memory_type(dtype)
+    return f"{scalar}{width}" if width > 1 else scalar
+
+
+def swizzle(start: int, count: int, width: int) -> str:
+    """The suffix that takes `count` lanes from `start` out of a vector of `width`."""
+    return "" if count == width else ".s" + "".join(f"{lane:x}" for lane in range(start, start + count))
+
+
+def format_literal(value: Any, dtype: DType) -> str:
+    if dtype.kind == "f":
+        if not math.isfinite(value):
+            special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
+            return special if dtype.itemsize < 8 else f"((double){special})"
+        text = repr(value) if dtype.itemsize == 8 else f"{np.float32(value)!s}f"
+    elif dtype.kind == "i" and value == np.iinfo(dtype).min and dtype.itemsize >= 4:
+        text = f"{format_literal(value + 1, dtype)} - 1"
+        return f"({text})"
+    elif dtype != BOOL and dtype.itemsize < 4:
+        return f"(({memory_type(dtype)}){value})"
+    else:
+        text = f"{int(value)}{'U' if dtype.kind == 'u' else ''}{'L' if dtype.itemsize == 8 else ''}"
+    return f"({text})" if text.startswith("-") else text
+
+
+@dataclass
+class Parameter:
+    name: str
+    is_written: bool = False
+
+
+@dataclass
+class Printer:
+    """Prints the expressions of one kernel, and collects the buffers and helper functions that they need."""
+
+    parameters: dict[Buffer, Parameter] = field(default_factory=dict)
+    helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
+    dtypes: set[DType] = field(default_factory=set)
+    temporaries: "count[int]" = field(default_factory=count)
+
+    def inline(self, expr: Expr) -> str:
+        """One C expression, for indices and conditions."""
+        return _Block(self, inline=True).value(expr)
+
+    def assign(self, destination: str, expr: Expr, width: int = 1) -> str:
+        block = _Block(self)
+        return block.finish(f"{destination} = {block.widened(expr, width)};")
+
+    def store(self, store: Store) -> str:
+        if store.guard is FALSE:
+            return ""
+        if store.guard is not TRUE:
+            assert lane_of(store.guard) is None
+            return f"if ({self.inline(store.guard)}) {{\n{_Block(self).store(store)}\n}}"
+        return _Block(self).store(store)
+
+    def buffer(self, buffer: Buffer, is_written: bool = False) -> str:
+        if buffer not in self.parameters:
+            stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
+            number = sum(parameter.name[0] == stem for parameter in self.parameters.values())
+            self.parameters[buffer] = Parameter(f"{stem}{number}")
+            self.dtypes.add(buffer.type.dtype)
+        self.parameters[buffer].is_written |= is_written
+        return self.parameters[buffer].name
+
+
+class _Block:
+    """A run of statements within which each subexpression is computed once."""
+
+    def __init__(self, printer: Printer, inline: bool = False) -> None:
+        self.printer, self.is_inline = printer, inline
+        self.names: dict[Expr, str] = {}
+        self.lines: list[str] = []
+
+    def finish(self, *statements: str) -> str:
+        return "\n".join([*self.lines, *statements])
+
+    def value(self, expr: Expr) -> str:
+        """C text for `expr` that is safe as an operand, and cheap to repeat."""
+        if expr not in self.names:
+            lane = lane_of(expr)
+            text, is_simple = (self._vector(expr, lane), isinstance(expr, Symbol)) if lane else self._scalar(expr)
+            if not is_simple and self.is_inline:
+                text = f"({text})"
+            elif not is_simple:
+                name = f"t{next(self.printer.temporaries)}"
+                self.lines.append(f"const {value_type(expr.dtype, lane.extent if lane else 1)} {name} = {text};")
+                text = name
+            self.names[expr] = text
+        return self.names[expr]
+
+    def widened(self, expr: Expr, width: int) -> str:
+        if width == 1 or lane_of(expr):
+            return self.value(expr)
+        return f"({value_type(expr.dtype, width)})({'-' if expr.dtype == BOOL else ''}{self.value(expr)})"
+
+    def store(self, store: Store) -> str:
+        name, dtype = self.printer.buffer(store.buffer, is_written=True), store.buffer.type.dtype
+        lane = lane_of(store)
+        if lane is None:
+            return self.finish(self._write(name, dtype, store.offset, self.value(store.value), 1))
+        if dtype not in VECTOR_DTYPES:
+            values = [self.value(value) for value in _each_lane(store.value, lane)]
+        else:
+            vector = self.widened(store.value, lane.extent)
+            if store.offset.stride(lane) == 1:
+                return self.finish(
+                    self._write(name, dtype, substitute(store.offset, {lane: ZERO}), vector, lane.extent)
+                )
+            values = [f"({vector}).s{number:x}" for number in range(lane.extent)]
+        places = zip(_each_lane(store.offset, lane), values, strict=True)
+        return self.finish(*[self._write(name, dtype, offset, value, 1) for offset, value in places])
+
+    def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
+        at, suffix = self._sum(offset), width if width > 1 else ""
+        if dtype == FLOAT16:
+            return f"vstore_half{suffix}({value}, 0, {name} + ({at}));"
+        if width == 1:
+            return f"{name}[{at}] = {value};"
+        if offset.alignment % width == 0:
+            return f"*(global {value_type(dtype, width)}*)({name} + ({at})) = {value};"
+        return f"vstore{width}({value}, 0, {name} + ({at}));"
+
+    def _read(self, load: Load, lane: Variable | None) -> str:
+        """A guarded load clamps its address too: some drivers evaluate both sides of a conditional."""
+        name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
+        offset = substitute(load.offset, {lane: ZERO}) if lane else load.offset
+        at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
+        if load.dtype == FLOAT16:
+            return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
+        if lane is None:
+            return f"{name}[{at}]" + (" != 0" if load.dtype == BOOL else "")
+        if offset.alignment % width == 0:
+            return f"*(global const {value_type(load.dtype, width)}*)({name} + ({at}))"
+        return f"vload{width}(0, {name} + ({at}))"
+
+    def _scalar(self, expr: Expr) -> tuple[str, bool]:
+        """The text, and whether it is too simple to deserve a name."""
+        match expr:
+            case Literal():
+                self.printer.dtypes.add(expr.dtype)
+                return format_literal(expr.value, expr.dtype), True
+            case Variable(name) | Symbol(name):
+                return name, True
+            case Affine():
+                is_simple = not expr.terms or (expr.atom is not None and expr.offset == 0)
+                return self._sum(expr), is_simple and expr.offset >= 0
+            case Below(index, bound):
+                is_negated = index.terms[0][1] < 0
+                return (
+                    f"({self._sum(index * -1)} > {-bound})" if is_negated else f"({self._sum(index)} < {bound})",
+                    True,
+                )
+            case Division(numerator, divisor):
+                return _divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
+            case Clamped(value, extent):
+                low, high = format_literal(0, value.dtype), format_literal(extent - 1, value.dtype)
+                return f"{'' if value.dtype == INT32 else '(int)'}clamp({self.value(value)}, {low}, {high})", False
+            case Load():
+                return self._read(expr, None), False
+            case Call():
+                return self._call(expr, None), False
+        raise AssertionError(f"cannot print {type(expr).__name__}")
+
+    def _vector(self, expr: Expr, lane: Variable) -> str:
+        match expr:
+            case Symbol(name):
+                return name
+            case Load() if _is_vector_load(expr, lane):
+                return self._read(expr, lane)
+            case Call(function, arguments) if all(x.dtype in (*VECTOR_DTYPES, BOOL) for x in arguments):
+                if function != "cast" or arguments[0].dtype == FLOAT16 != expr.dtype == FLOAT32:
+                    return self._call(expr, lane)
+        elements = ", ".join(self.value(element) for element in _each_lane(expr, lane))
+        return f"{'-' if expr.dtype == BOOL else ''}({value_type(expr.dtype, lane.extent)})({elements})"
+
+    def _call(self, call: Call, lane: Variable | None) -> str:
+        width, function, source = lane.extent if lane else 1, call.function, call.arguments[0].dtype
+        self.printer.dtypes.add(call.dtype)
+        match call:
+            case Call("select", (condition, chosen, otherwise)):
+                is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
+                if isinstance(chosen, Load) and is_guarded and (lane is None or _is_vector_load(chosen, lane)):
+                    first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
+                else:
+                    first = self.widened(chosen, width)
+                return f"{self.value(condition)} ? {first} : {self.widened(otherwise, width)}"
+            case Call("and", conditions):
+                return " && ".join(self.widened(condition, width) for condition in conditions)
+            case Call("cast", (x,)) if source == FLOAT16 and call.dtype == FLOAT32:
+                return self.value(x)
+            case Call("cast"):
+                function = {BOOL: "to_bool", FLOAT16: "to_half"}.get(call.dtype, function)
+            case Call("max" | "min", (_, Literal(dtype=dtype) as bound)) if (
+                dtype.kind == "f" and bound.value == bound.value
+            ):
+                function += "_of_number"
+        spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
+        if spelling.startswith("nn_"):
+            self.printer.helpers.add((function, value_type(source)))
+        arguments = [self.widened(argument, width) for argument in call.arguments]
+        return spelling.format(*arguments, source=value_type(source), result=value_type(call.dtype))
+
+    def _sum(self, index: Affine) -> str:
+        def term(atom: Atom, scale: int) -> str:
+            return self.value(atom) + (f" * {abs(scale)}" if abs(scale) > 1 else "")
+
+        parts = [(scale, term(atom, scale)) for atom, scale in index.terms]
+        parts += [(index.offset, str(abs(index.offset)))] if index.offset or not parts else []
+        text = "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in parts)
+        return text[3:] if parts[0][0] >= 0 else f"-{text[3:]}"
+
+
+def _each_lane(expr: Any, lane: Variable) -> list[Any]:
+    return [substitute(expr, {lane: affine(number)}) for number in range(lane.extent)]
+
+
+def _is_vector_load(load: Load, lane: Variable) -> bool:
+    is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
+    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.type.size >= lane.extent
+
+
+def _divide(numerator: str, divisor: int, wants_quotient: bool) -> str:
+    """The numerator is never negative, which lets the driver use its cheapest instructions."""
+    if divisor & (divisor - 1) == 0:
+        return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
+    return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {divisor}u)"

@@ -1,0 +1,152 @@
+"""Tensors in device memory, and the expressions that read and write them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+
+from ..ir import Array, DType, Node, Shape, TensorType, require
+from ..ir.expr import FALSE, TRUE, Expr, literal
+from ..ir.graph import Graph
+from ..ir.index import ZERO, Affine, dot, row_major_strides
+from ..ir.interpreter import interpret
+from ..ir.ops import Input
+
+ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
+_MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
+
+Packing = Callable[[Node], Node]
+
+
+@dataclass(frozen=True, eq=False)
+class PackedConstant:
+    """A constant rearranged for a kernel. The work is put off until the weights are written, and then done once."""
+
+    value: Array
+    packing: Packing
+
+    @cached_property
+    def recipe(self) -> Graph:
+        source = Input("", TensorType(self.value.dtype, self.value.shape))()
+        return Graph({"": source}, {"": self.packing(source)})
+
+    @property
+    def type(self) -> TensorType:
+        return self.recipe.outputs[""].type
+
+    def evaluate(self) -> Array:
+        return interpret(self.recipe, {"": self.value})[""]
+
+
+class Space(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    WEIGHTS = "weights"
+    ARENA = "arena"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A run of elements that is placed as a whole."""
+
+    space: Space
+    type: TensorType
+    port: int = 0  # Which input or output.
+    constant: PackedConstant | None = None
+
+    def __post_init__(self) -> None:
+        require(self.type.size <= _MOST_ELEMENTS, f"a tensor of {self.type} is too large for 32-bit indices")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def over(cls, buffer: Buffer, order: Sequence[int] | None = None) -> "Tensor":
+        """The whole of a buffer, with its axes in `order` from the outermost to the innermost."""
+        shape = buffer.type.shape
+        axes = list(range(len(shape)) if order is None else order)
+        strides = row_major_strides([shape[axis] for axis in axes])
+        return cls(buffer, shape, tuple(strides[axes.index(axis)] for axis in range(len(shape))))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+
+    def part(self, axis: int, start: int, shape: Shape) -> "Tensor":
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def address(self, index: Iterable[Affine]) -> Affine:
+        return dot(index, self.strides) + self.offset
+
+    def load(self, index: Iterable[Affine], when: Expr = TRUE) -> Expr:
+        return load(self.buffer, self.address(index), when)
+
+    def store(self, index: Iterable[Affine], value: Expr, when: Expr = TRUE) -> "Store":
+        return Store(self.buffer, self.address(index), value, when)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """Where `guard` is false, nothing outside the buffer is touched and the value is arbitrary."""
+
+    buffer: Buffer
+    offset: Affine
+    guard: Expr
+
+    @cached_property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.buffer.type.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.offset, self.guard
+
+    def rebuild(self, offset: Affine, guard: Expr) -> Expr:
+        return load(self.buffer, offset, guard)
+
+
+def load(buffer: Buffer, offset: Affine, guard: Expr) -> Expr:
+    return literal(0, buffer.type.dtype) if guard is FALSE else Load(buffer, offset, guard)
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Expr):
+    """Where `guard` is false, `value` is not even computed."""
+
+    buffer: Buffer
+    offset: Affine
+    value: Expr
+    guard: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.offset, self.value, self.guard
+
+    def rebuild(self, offset: Affine, value: Expr, guard: Expr) -> Expr:
+        return Store(self.buffer, offset, value, guard)
+
+    def when(self, condition: Expr) -> "Store":
+        return Store(self.buffer, self.offset, self.value, self.guard & condition)
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol(Expr):
+    """A value that a template holds in a variable: a vector, if `lane` is the lane variable."""
+
+    name: str
+    dtype: DType
+    lane: Affine = ZERO
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.lane,)
+
+    def rebuild(self, lane: Affine) -> Expr:
+        return (
+            Symbol(self.name, self.dtype, lane) if lane.terms else Symbol(f"{self.name}.s{lane.offset:x}", self.dtype)
+        )

@@ -1,0 +1,65 @@
+"""One compile, from a model file to a folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import pipeline
+from .bundle import BundleWriter
+from .bundle.directory import staged
+from .codegen.plan import Plan
+from .frontends import open_model
+from .frontends.source import Source
+from .ir import require
+from .ir.saving import save_graph
+from .options import Options
+from .shapes import families
+from .specialise import Variant, declared_ports, specialise
+from .targets import Target, find_target
+
+
+@dataclass
+class Outcome:
+    """What a compile produced, for the summary."""
+
+    variants: list[Variant]
+    target: Target | None = None
+    plans: list[Plan] = field(default_factory=list)
+    weight_bytes: int = 0
+    checked_on: str | None = None
+    largest_error: float = 0.0
+
+
+def compile_model(model: Path, directory: Path, options: Options) -> Outcome:
+    source = open_model(model, outputs=options.outputs)
+    variants = [v for family in families(source.inputs, options) for v in specialise(source, family, options)]
+    if options.emit == "ir":
+        return _write_ir(variants, directory)
+    outcome = _write_bundle(source, variants, directory, options)
+    if options.check:
+        from .check import check_bundle  # Loads OpenCL.
+
+        imported = [variant.imported for variant in variants if variant.imported]
+        outcome.checked_on, outcome.largest_error = check_bundle(directory, outcome.plans, imported, options.device)
+    return outcome
+
+
+def _write_ir(variants: list[Variant], directory: Path) -> Outcome:
+    """One graph stands for every batch size that it can be re-batched to."""
+
+    def without_batch(variant: Variant) -> tuple[object, ...]:
+        return tuple(node.shape[name in variant.batched_inputs :] for name, node in variant.graph.inputs.items())
+
+    require(len(set(map(without_batch, variants))) == 1, "--emit ir writes one graph: give --batch and --dim one size")
+    with staged(directory) as staging:
+        save_graph(variants[0].graph, staging)
+    return Outcome(variants[:1])
+
+
+def _write_bundle(source: Source, variants: list[Variant], directory: Path, options: Options) -> Outcome:
+    target = find_target(options.target, options.device)
+    plans = [pipeline.lower(variant.graph, target, options) for variant in variants]
+    with staged(directory) as staging, BundleWriter(staging, target) as writer:
+        for plan, variant in zip(plans, variants, strict=True):
+            writer.add(plan, variant.batched_inputs, variant.batched_outputs)
+        manifest = writer.finish(*declared_ports(source, variants))
+    return Outcome(variants, target, plans, sum(manifest["weights"]["segments"]))

@@ -1,0 +1,42 @@
+"""The choices that a user makes for one compile."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from .ir import Shape, require
+
+CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
+EMITS = ("bundle", "ir")
+PRECISIONS = ("fp32",)
+
+
+def sizes(what: str, given: int | Iterable[int], least: int = 1) -> tuple[int, ...]:
+    values = tuple(given) if isinstance(given, Iterable) else (given,)
+    is_valid = all(isinstance(value, Integral) and not isinstance(value, bool) and value >= least for value in values)
+    require(is_valid, f"{what} must be whole numbers of at least {least}, not {given!r}")
+    return tuple(map(int, values))
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `nncompile`, under their own names."""
+
+    fuse: bool = True
+    batch: Sequence[int] = ()
+    shape: Mapping[str, Shape] = field(default_factory=dict)
+    dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    precision: str = "fp32"
+    conv: str = "auto"
+    target: str = "auto"
+    device: str | None = None
+    outputs: Sequence[str] | None = None
+    emit: str = "bundle"
+    check: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
+            value = getattr(self, name)
+            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        require(all(self.dim.values()), "each dimension needs at least one size")
+        require(not (self.check and self.emit == "ir"), "there is no bundle to check when emitting IR")

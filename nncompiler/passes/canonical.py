@@ -1,0 +1,79 @@
+"""Rules that bring a graph to canonical form without merging layers: no empty tensors, no constant work."""
+
+import numpy as np
+
+from ..ir import Graph, Node, build
+from ..ir.interpreter import evaluate, static_value
+from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad
+from .rewrite import Rule, Uses, rewrite, transform, with_inputs
+
+
+def is_constant(node: Node) -> bool:
+    return isinstance(node.op, Constant)
+
+
+def remove_empty(node: Node, uses: Uses) -> Node | None:
+    """OpenCL has no empty buffers or launches, and nothing needs them: an empty tensor carries no data."""
+    if isinstance(node.op, Input | Constant):
+        return None
+    if node.size == 0:
+        return build.constant(np.zeros(node.shape, node.dtype))
+    if all(operand.size for operand in node.inputs):
+        return None
+    match node.op:
+        case Concat(axis):
+            return build.concat([part for part in node.inputs if part.size], axis)
+        case Pad():
+            return build.broadcast(node.inputs[1], node.shape)
+    return build.constant(evaluate(node, [np.zeros(operand.shape, operand.dtype) for operand in node.inputs]))
+
+
+def fold_constant_operands(node: Node, uses: Uses) -> Node | None:
+    if node.inputs and all(map(is_constant, node.inputs)) and not isinstance(node.op, Broadcast):
+        return build.apply(node.op, *node.inputs)
+    return None
+
+
+def move_constant_right(node: Node, uses: Uses) -> Node | None:
+    """c + x == x + c, and x - c == x + -c."""
+    match node:
+        case Node(Elementwise("add" | "mul" | "max" | "min"), (c, x)) if is_constant(c) and not is_constant(x):
+            return node.op(x, c)
+        case Node(Elementwise("sub"), (x, c)) if is_constant(c) and c.dtype.kind == "f":
+            return x + build.elementwise("neg", c)
+    return None
+
+
+def square_by_multiplying(node: Node, uses: Uses) -> Node | None:
+    """pow(x, 2) == x * x, which is many times cheaper."""
+    match node:
+        case Node(Elementwise("pow"), (x, Node(Constant(power)))) if power.size == 1 and power.item() == 2:
+            return x * x
+    return None
+
+
+RULES: list[Rule] = [remove_empty, fold_constant_operands, move_constant_right, square_by_multiplying]
+
+
+def canonicalise(graph: Graph) -> Graph:
+    return rewrite(graph, RULES)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Fold what depends on broadcast constants too, now that the batch size is settled.
+
+    A broadcast itself stays a view, so that it takes no room among the weights.
+    """
+
+    def is_static(node: Node) -> bool:
+        return is_constant(node.inputs[0] if isinstance(node.op, Broadcast) else node)
+
+    def fold(old: Node, inputs: list[Node]) -> Node:
+        node = with_inputs(old, inputs)
+        if not inputs or is_static(node) or not all(map(is_static, inputs)):
+            return node
+        value = static_value(node)
+        assert value is not None
+        return build.constant(value)
+
+    return transform(graph, fold)

@@ -1,0 +1,83 @@
+"""Reshape what no single kernel does well: very long reductions, wide joins, and results with no producer."""
+
+from dataclasses import dataclass
+from math import isqrt, prod
+
+from ..ir import Graph, Monoid, Node, build
+from ..ir.ops import Concat, Reduce, Reshape, View
+from ..ir.types import arithmetic_dtype, ceil_div
+from .rewrite import transform, with_inputs
+
+_LONGEST_REDUCTION = 4096
+_WIDEST_CONCAT = 8
+
+
+def split_reductions(graph: Graph) -> Graph:
+    """Reduce in stages, which gives every compute unit a share and keeps rounding errors from piling up."""
+
+    def split(node: Node, inputs: list[Node]) -> Node:
+        if isinstance(node.op, Reduce) and inputs[0].size > node.size * _LONGEST_REDUCTION:
+            wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
+            return build.cast(_reduce_in_stages(node.op.monoid, wide, node.op.axes), node.dtype)
+        return with_inputs(node, inputs)
+
+    return transform(graph, split)
+
+
+def _reduce_in_stages(monoid: Monoid, x: Node, axes: tuple[int, ...]) -> Node:
+    if prod(x.shape[axis] for axis in axes) <= _LONGEST_REDUCTION:
+        return build.reduce(monoid, x, axes)
+    axis = max(reversed(axes), key=lambda axis: x.shape[axis])
+    extent = x.shape[axis]
+    if extent <= _LONGEST_REDUCTION:
+        return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis]), axes)
+    run = min(1 << isqrt(extent).bit_length(), _LONGEST_REDUCTION)
+    pads = [(0, -extent % run if own == axis else 0) for own in range(x.rank)]
+    x = build.pad(x, pads, fill=monoid.identity(x.dtype))
+    x = build.reshape(x, (*x.shape[:axis], ceil_div(extent, run), run, *x.shape[axis + 1 :]))
+    return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis + 1], keepdims=False), axes)
+
+
+@dataclass(frozen=True)
+class Assembly(Concat):
+    """A concatenation with no kernel: each part is stored straight into its place in the result."""
+
+
+def _copy(x: Node) -> Node:
+    return Reshape(x.shape)(x)
+
+
+def assemble_in_place(graph: Graph, *, fuse: bool) -> Graph:
+    """Turn a join into an Assembly where that saves a copy, or where it has too many parts for one kernel."""
+
+    def can_move(part: Node, join: Node) -> bool:
+        """Whether `part` has a kernel of its own, and nothing else relies on where it lies."""
+        is_computed = bool(part.inputs) and (isinstance(part.op, Concat) or not isinstance(part.op, View))
+        is_claimed = any(isinstance(user.op, Concat | Reshape) for user in graph.users[part] if user is not join)
+        return is_computed and not is_claimed and part not in graph.results and join.inputs.count(part) == 1
+
+    def assemble(node: Node, inputs: list[Node]) -> Node:
+        if not isinstance(node.op, Concat):
+            return with_inputs(node, inputs)
+        movable = [fuse and can_move(part, node) for part in node.inputs]
+        if len(inputs) <= _WIDEST_CONCAT and movable.count(False) > 1:
+            return with_inputs(node, inputs)
+        runs: list[tuple[bool, list[Node]]] = []
+        for part, moves in zip(inputs, movable, strict=True):
+            if moves or not runs or runs[-1][0] or len(runs[-1][1]) == _WIDEST_CONCAT:
+                runs.append((moves, []))
+            runs[-1][1].append(part)
+        parts = [run[0] if moves else node.op(*run) for moves, run in runs]
+        return Assembly(node.op.axis)(*parts)
+
+    return transform(graph, assemble)
+
+
+def separate_outputs(graph: Graph) -> Graph:
+    """Give every output a node of its own to compute it, even one that is an input, a constant or another output."""
+    outputs: dict[str, Node] = {}
+    taken: set[Node] = set()
+    for name, node in graph.outputs.items():
+        outputs[name] = _copy(node) if node in taken or not node.inputs else node
+        taken.add(node)
+    return Graph(graph.inputs, outputs, graph.layers)

@@ -1,0 +1,105 @@
+"""Rules that merge neighbouring layers algebraically. Batch norm arrives as a multiply and an add."""
+
+import numpy as np
+
+from ..ir import Graph, Monoid, Node, build
+from ..ir.ops import (
+    Constant,
+    Contraction,
+    Conv,
+    ConvTranspose,
+    Elementwise,
+    MatMul,
+    Pad,
+    Reshape,
+    Sliding,
+    Transpose,
+    Window,
+)
+from ..ir.types import FLOAT32, FLOAT64
+from . import canonical
+from .canonical import is_constant
+from .rewrite import Rule, Uses, rewrite
+
+
+def _channel_values(value: Node, y: Node) -> Node | None:
+    """One value for each output channel of the contraction `y`, if `value` is such a constant and is finite."""
+    axis = y.rank - 1 if isinstance(y.op, MatMul) else 1
+    if isinstance(value.op, Constant) and value.size == value.shape[axis] and value.size in (1, y.shape[axis]):
+        values = value.op.value.reshape(-1)
+        if y.dtype in (FLOAT32, FLOAT64) and np.isfinite(values).all():
+            return build.constant(np.broadcast_to(values, y.shape[axis]))
+    return None
+
+
+def _scaled(y: Node, scale: Node, uses: Uses) -> Node | None:
+    """y * scale with the scale moved into the weights of the contraction `y`."""
+    if not (isinstance(y.op, Contraction) and uses.is_private(y) and is_constant(y.inputs[1])):
+        return None
+    factors = _channel_values(scale, y)
+    if factors is None:
+        return None
+    x, w = y.inputs
+    match y.op:
+        case Conv():
+            w *= build.reshape(factors, (-1,) + (1,) * (w.rank - 1))
+        case ConvTranspose(groups=groups):
+            grouped = build.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1))
+            w = build.reshape(grouped * build.reshape(factors, (groups, 1, -1, 1)), w.shape)
+        case _:
+            w *= factors
+    return y.op(x, w)
+
+
+def fold_scale_into_weights(node: Node, uses: Uses) -> Node | None:
+    """(conv(x, w) + b) * s == conv(x, w * s) + b * s when s varies only by output channel."""
+    match node:
+        case Node(Elementwise("mul"), (Node(Elementwise("add"), (y, bias)) as biased, scale)):
+            if uses.is_private(biased) and is_constant(bias) and (scaled := _scaled(y, scale, uses)):
+                return scaled + bias * scale
+        case Node(Elementwise("mul"), (y, scale)):
+            return _scaled(y, scale, uses)
+    return None
+
+
+def merge_biases(node: Node, uses: Uses) -> Node | None:
+    """(conv(x, w) + a) + b == conv(x, w) + (a + b)."""
+    match node:
+        case Node(Elementwise("add"), (Node(Elementwise("add"), (Node(Contraction()) as y, a)) as biased, b)):
+            if uses.is_private(biased) and _channel_values(a, y) and _channel_values(b, y):
+                return y + (a + b)
+    return None
+
+
+def absorb_padding(node: Node, uses: Uses) -> Node | None:
+    """Explicit padding joins a window's own, if its value is the one that the window ignores."""
+
+    def widen(window: tuple[Sliding, ...], pads: tuple[tuple[int, int], ...]) -> tuple[Sliding, ...]:
+        pairs = zip(window, pads, strict=True)
+        return tuple(Sliding(a.size, a.stride, a.dilation, a.before + pad[0], a.after + pad[1]) for a, pad in pairs)
+
+    match node:
+        case Node(Conv(window, groups), (Node(Pad(((0, 0), (0, 0), *pads)), (x, Node(Constant(fill)))), w)):
+            if fill == Monoid.SUM.identity(x.dtype):
+                return Conv(widen(window, tuple(pads)), groups)(x, w)
+        case Node(Window(monoid, window), (Node(Pad(all_pads), (x, Node(Constant(fill)))),)):
+            if fill == monoid.identity(x.dtype):
+                return Window(monoid, widen(window, all_pads))(x)
+    return None
+
+
+def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
+    """Two reshapes are one, and so are two transposes."""
+    match node:
+        case Node(Reshape(shape), (Node(Reshape(), (x,)),)):
+            return build.reshape(x, shape)
+        case Node(Transpose(second), (Node(Transpose(first), (x,)),)):
+            return build.transpose(x, (first[axis] for axis in second))
+    return None
+
+
+RULES: list[Rule] = [fold_scale_into_weights, merge_biases, absorb_padding, merge_rearrangements]
+
+
+def merge_layers(graph: Graph) -> Graph:
+    return rewrite(graph, canonical.RULES + RULES)

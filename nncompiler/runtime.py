@@ -1,0 +1,10 @@
+"""The runner that bundles carry, as the compiler's own modules import it."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from templates.python import devices, errors, model, plans, programs
+else:
+    from .templates.python import devices, errors, model, plans, programs
+
+__all__ = ["devices", "errors", "model", "plans", "programs"]

@@ -1,0 +1,111 @@
+"""Import a model once for each plan, and find out whether the rows of its batch are independent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from .frontends.source import Source
+from .ir import CompileError, Graph, Node, Port, blame, require
+from .options import Options
+from .passes.batch import Rows, same_graph
+from .pipeline import simplify
+from .shapes import Family
+
+DEFAULT_BATCHES = (1, 4, 16)
+_PROBES = (13, 1_000_003)  # Primes, so that no other extent is likely to be mistaken for the batch.
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The graph for one plan. The named inputs and outputs have independent rows."""
+
+    graph: Graph
+    layers: int  # In the source model, not counting those that fold to constants.
+    imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
+    batched_inputs: tuple[str, ...] = ()
+    batched_outputs: tuple[str, ...] = ()
+
+
+def specialise(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    if family.batched:
+        return _from_open_batch(source, family, options)
+    return _from_fixed_batch(source, family, options)
+
+
+def _from_open_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
+
+    So its rows count as independent only if re-batching a small import gives exactly the graph of a huge one.
+    """
+    try:
+        small, huge = _PROBES
+        rows = Rows.follow(source.build(family.at(small)), family.batched)
+        require(same_graph(rows.rebatch(huge), source.build(family.at(huge))), "it depends on the batch size")
+        single = _output_types(source.build(family.at(1)))  # A squeeze with no axes drops a batch of one.
+        require(single == _output_types(rows.rebatch(1)), "it treats a batch of one differently")
+        variants = _rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES, options)
+    except (CompileError, MemoryError):
+        variants = None
+    for batch in () if variants else family.batches or (1,):
+        with blame(f"at batch {batch}"):
+            yield _alone(source.build(family.at(batch)), options)
+    yield from variants or ()
+
+
+def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    graph = source.build(family.at(1))
+    leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
+    batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
+    try:
+        require(not family.is_symbolic, "its first dimension is not a batch")
+        variants = _rebatched(Rows.follow(graph, batched), batched, family.batches or leading, options)
+    except CompileError as reason:
+        require(family.batches in ((), leading), f"--batch cannot change this model's batch size: {reason}")
+        variants = [_alone(graph, options)]
+    yield from variants
+
+
+def _rebatched(rows: Rows, batched: Sequence[str], batches: Sequence[int], options: Options) -> list[Variant]:
+    """Simplifying once, before re-batching, lets the plans share their constants."""
+    simple = Rows.follow(simplify(rows.graph, options), batched)
+    require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
+    layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
+    return [Variant(simple.rebatch(n), layers, rows.rebatch(n) if options.check else None, *ports) for n in batches]
+
+
+def _alone(graph: Graph, options: Options) -> Variant:
+    return Variant(simplify(graph, options), _count_layers(graph), graph if options.check else None)
+
+
+def _count_layers(graph: Graph) -> int:
+    return len(graph.layers_of(graph.nodes))
+
+
+def _output_types(graph: Graph) -> list[object]:
+    return [node.type for node in graph.outputs.values()]
+
+
+def declared_ports(source: Source, variants: Sequence[Variant]) -> tuple[list[Port], list[Port]]:
+    """Inputs and outputs as the model declares them, corrected where the plans say otherwise."""
+    inputs = {port.name: port.shape for port in source.inputs if port.shape is not None}
+    first = variants[0]
+    return (
+        _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs),
+        _ports([variant.graph.outputs for variant in variants], source.output_shapes, first.batched_outputs),
+    )
+
+
+def _ports(
+    plans: Sequence[Mapping[str, Node]], declared: Mapping[str, tuple[int | str | None, ...]], batched: Sequence[str]
+) -> list[Port]:
+    ports = []
+    for name, node in plans[0].items():
+        is_declared = len(declared.get(name, ())) == node.rank > 0
+        shape = list(declared[name] if is_declared else node.shape)
+        for axis, extent in enumerate(shape):
+            actual = {plan[name].shape[axis : axis + 1] for plan in plans}
+            if axis == 0 and name in batched:
+                shape[axis] = extent if is_declared else None
+            elif isinstance(extent, int):
+                shape[axis] = node.shape[axis] if len(actual) == 1 else None
+        ports.append(Port(name, node.dtype, tuple(shape)))
+    return ports

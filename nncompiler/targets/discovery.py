@@ -1,0 +1,54 @@
+"""Describe an OpenCL device as a target."""
+
+from typing import Any
+
+import pyopencl as cl
+
+from .target import Target
+
+_LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
+
+
+def describe(device: cl.Device) -> Target:
+    common: dict[str, Any] = {
+        "name": device.name.strip(),
+        "description": f"{device.platform.name.strip()}, driver {device.driver_version.strip()}",
+        "max_work_group": min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        "max_allocation": min(device.max_mem_alloc_size, _LARGEST_BUFFER),
+        "max_argument_bytes": device.max_parameter_size,
+        "has_double": "cl_khr_fp64" in device.extensions.split(),
+        "compute_units": device.max_compute_units,
+    }
+    describe_kind = _cpu if device.type & cl.device_type.CPU else _gpu
+    return Target(**common, **describe_kind(device, common["max_work_group"]))
+
+
+def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
+    """Speeds are nominal: a reported clock varies from run to run, and bundles must not."""
+    width = max(choice for choice in (4, 8, 16) if choice <= max(device.native_vector_width_float, 4))
+    return {
+        "work_group": 1,
+        "vector_width": width,
+        "vector_registers": 32 if width == 16 else 16,
+        "cache": (1 << 20) if width == 16 else (512 << 10),
+        "shared_cache": max(device.global_mem_cache_size, 1 << 20),
+        "gflops": 10.0 * width * device.max_compute_units,
+        "bandwidth_gb": min(20.0 * device.max_compute_units, 100.0),
+        "launch_us": 10.0,
+    }
+
+
+def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
+    """OpenCL reports neither lanes nor bandwidth. The ratio of the two varies little, and only ratios matter."""
+    has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
+    gflops = 2 * 128 * device.max_compute_units * max(device.max_clock_frequency, 100) / 1000
+    return {
+        "local_memory": device.local_mem_size if has_local_memory else 0,
+        "work_group": min(128, max_work_group),
+        "vector_registers": 32,
+        "cache": 128 << 10,
+        "shared_cache": max(device.global_mem_cache_size, (384 << 10) * device.max_compute_units),
+        "gflops": gflops,
+        "bandwidth_gb": round(gflops / 22, 1),
+        "launch_us": 4.0,
+    }

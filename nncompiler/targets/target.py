@@ -1,0 +1,75 @@
+"""A device as the compiler sees it: limits, capabilities and rough speeds."""
+
+import json
+from dataclasses import MISSING, asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ..ir import CompileError, blame, require
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults hold on any full-profile OpenCL 1.2 device."""
+
+    name: str
+    description: str = ""
+
+    # Limits, which kernels obey.
+    max_work_group: int = 1
+    local_memory: int = 0  # Bytes that are faster than global memory. With none, kernels use no barriers.
+    max_allocation: int = 128 << 20
+    max_argument_bytes: int = 1024
+    has_double: bool = False
+
+    # The shape of the machine.
+    compute_units: int = 4
+    work_group: int = 0  # For kernels that do not care: 1 runs work-items as plain loops, 0 leaves it to the driver.
+    vector_width: int = 4  # Floats.
+    vector_registers: int = 16
+    cache: int = 256 << 10  # Bytes near one compute unit.
+    shared_cache: int = 8 << 20
+
+    # Speeds, for the cost model.
+    gflops: float = 100.0
+    bandwidth_gb: float = 20.0
+    launch_us: float = 10.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            allowed = (int, float) if field.type is float else (field.type,)
+            require(type(value) in allowed, f"{field.name} has the wrong type: {value!r}")
+            if type(value) in (int, float):
+                may_be_zero = field.name in ("local_memory", "work_group")
+                require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{field.name} is out of range: {value!r}")
+        require(self.vector_width in (1, 2, 4, 8, 16), "vector_width must be 1, 2, 4, 8 or 16")
+        require(self.work_group <= self.max_work_group, "work_group exceeds max_work_group")
+        require(self.vector_registers >= 4, "vector_registers must be at least 4")
+        require(self.max_argument_bytes >= 256, "max_argument_bytes must be at least 256")
+
+    @property
+    def runs_loops(self) -> bool:
+        """Whether a work-item is a thread's next job, and not one lane among thousands."""
+        return self.work_group == 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def read(cls, path: Path) -> "Target":
+        with blame(f"target {str(path)!r}"):
+            try:
+                data = json.loads(path.read_bytes())
+            except (OSError, ValueError) as error:
+                raise CompileError(str(error)) from None
+            require(isinstance(data, dict), "expected a JSON object")
+            version = data.pop("format_version", None)
+            require(version == FORMAT_VERSION, f"format_version is {version!r}; this release reads {FORMAT_VERSION}")
+            unknown = sorted(data.keys() - {field.name for field in fields(cls)})
+            require(not unknown, f"unknown fields {unknown}")
+            missing = [field.name for field in fields(cls) if field.default is MISSING and field.name not in data]
+            require(not missing, f"missing fields {missing}")
+            return cls(**data)

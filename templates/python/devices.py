@@ -1,0 +1,107 @@
+"""Finding and choosing an OpenCL device."""
+
+import ctypes
+import os
+import re
+import struct
+from pathlib import Path
+
+import pyopencl as cl
+
+from .errors import DeviceError
+
+POCL = "Portable Computing Language"
+_CPU_NAMES: tuple[tuple[bytes, set[str]], ...] = (
+    (b"skylake-avx512", {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
+    (b"haswell", {"avx2", "bmi2", "f16c", "fma"}),
+    (b"x86-64", set()),
+)
+
+
+def list_devices() -> dict[str, cl.Device]:
+    """Every available device, by its "platform:device" indices. Platforms that fail are skipped."""
+    _pin_pocl_threads()
+    found = {}
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return {}
+    for number, platform in enumerate(platforms):
+        try:
+            devices = platform.get_devices()
+            found.update({f"{number}:{own}": device for own, device in enumerate(devices) if device.available})
+        except cl.Error:
+            continue
+    return found
+
+
+def requested_device(spec: str | None) -> str:
+    return (spec or os.environ.get("NNCOMPILER_DEVICE", "")).strip()
+
+
+def select_device(spec: str | None = None) -> cl.Device:
+    """The strongest device that matches: "gpu", "cpu", "platform:device" indices, or part of a name."""
+    spec, devices = requested_device(spec), list_devices()
+    if not devices:
+        raise DeviceError(
+            "no OpenCL device was found: install your GPU vendor's OpenCL driver, "
+            "or run `pip install 'pyopencl[pocl]'` (nncompiler's `cpu` extra) to use the CPU"
+        )
+    kinds = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
+    if spec.lower() in kinds:
+        matches = [device for device in devices.values() if device.type & kinds[spec.lower()]]
+    elif re.fullmatch(r"\d+:\d+", spec):
+        matches = [device for indices, device in devices.items() if indices == spec]
+    else:
+        matches = [d for d in devices.values() if spec.lower() in f"{d.name}\n{d.platform.name}".lower()]
+    if not matches:
+        listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
+        raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}")
+    return max(matches, key=_strength)
+
+
+def _strength(device: cl.Device) -> tuple[bool, bool, int]:
+    is_gpu = bool(device.type & cl.device_type.GPU)
+    return is_gpu, is_gpu and not device.host_unified_memory, device.max_compute_units * device.max_clock_frequency
+
+
+def _pin_pocl_threads() -> None:
+    """PoCL runs at about half speed unless its threads are pinned.
+
+    It pins thread n to CPU n, which is safe only if the process may use every CPU.
+    """
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
+def repair_pocl(device: cl.Device) -> None:
+    """Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 5 under the PoCL that pip installs.
+
+    It calls such a CPU "generic", its compiler rejects that name, and no option overrides it. So the name is replaced
+    in the driver's record of the device, where it follows the target triple. The record is searched through
+    /proc/self/mem, which cannot fault, and is left alone unless both strings are found.
+    """
+    if device.platform.name != POCL or not re.search(r"x86_64-.*-generic$", device.version):
+        return
+    try:
+        flags = set(Path("/proc/cpuinfo").read_text().split())
+        memory = os.open("/proc/self/mem", os.O_RDONLY)
+    except OSError:
+        return
+
+    def holds(address: int, text: bytes) -> bool:
+        try:
+            return os.pread(memory, len(text), address) == text
+        except (OSError, OverflowError):
+            return False
+
+    try:
+        words = [word for (word,) in struct.iter_unpack("P", os.pread(memory, 2048, device.int_ptr))]
+        for number in range(1, len(words)):
+            if holds(words[number - 1], b"x86_64-") and holds(words[number], b"generic\0"):
+                duplicate = ctypes.CDLL(None).strdup  # The driver owns the string from here on.
+                duplicate.restype = ctypes.c_void_p
+                name = next(name for name, needs in _CPU_NAMES if needs <= flags)
+                ctypes.c_void_p.from_address(device.int_ptr + 8 * number).value = duplicate(name)
+    finally:
+        os.close(memory)

@@ -1,0 +1,147 @@
+"""Running one plan: a list of launches for one set of input shapes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+from numpy.typing import NDArray
+
+from .errors import DeviceError
+from .memory import ALIGNMENT, allocate
+from .programs import Programs, Progress
+
+AnyArray = NDArray[Any] | cl_array.Array
+
+
+class Slot:
+    """An input or output of a plan: the kernel arguments that refer to it, and a buffer of its own if it needs one."""
+
+    def __init__(self, queue: cl.CommandQueue, description: dict[str, Any], dtype: np.dtype[Any]) -> None:
+        self.queue, self.dtype = queue, dtype
+        self.shape: tuple[int, ...] = tuple(description["shape"])
+        self.is_batched: bool = description["batched"]
+        self.size = int(np.prod(self.shape, dtype=np.int64)) * dtype.itemsize
+        self.arguments: list[tuple[cl.Kernel, int]] = []
+        self._own: cl.Buffer | None = None
+        self._is_own_bound = False
+
+    def _window(self, array: AnyArray, row: int) -> tuple[int, int]:
+        """The start and the length, in bytes, of the part of `array` that this run covers."""
+        start = row * (self.size // self.shape[0]) if self.is_batched else 0
+        return start, min(self.size, array.nbytes - start)
+
+    def _point_at(self, buffer: Any, offset: int) -> None:
+        for kernel, number in self.arguments:
+            kernel.set_arg(number, buffer)
+            kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize))
+
+    def bind(self, array: AnyArray, row: int) -> bool:
+        """Point the kernels at `array` itself if they can use it in place, and say whether they can."""
+        start, length = self._window(array, row)
+        if not self.arguments:
+            return True
+        if isinstance(array, cl_array.Array) and length == self.size:
+            offset = array.offset + start
+            if offset % ALIGNMENT == 0 and offset < 1 << 31:
+                self._point_at(array.base_data, offset)
+                self._is_own_bound = False
+                return True
+        if self._own is None:
+            self._own = allocate(self.queue, self.size)
+        if not self._is_own_bound:
+            self._point_at(self._own, 0)
+            self._is_own_bound = True
+        return False
+
+    def copy(self, array: AnyArray, row: int, *, is_input: bool) -> cl.Event:
+        """Enqueue the copy between `array` and the slot's own buffer. Rows that an input lacks become zeros."""
+        start, length = self._window(array, row)
+        own = self._own
+        assert own is not None
+        if is_input and length < self.size:
+            cl.enqueue_fill_buffer(self.queue, own, np.zeros(1, np.uint8), length, self.size - length)
+        if isinstance(array, cl_array.Array):
+            data: Any = array.base_data
+            if is_input:
+                return cl.enqueue_copy(self.queue, own, data, src_offset=array.offset + start, byte_count=length)
+            return cl.enqueue_copy(self.queue, data, own, dst_offset=array.offset + start, byte_count=length)
+        host = array.reshape(-1).view(np.uint8)[start : start + length]
+        if is_input:
+            return cl.enqueue_copy(self.queue, own, host, is_blocking=False)
+        return cl.enqueue_copy(self.queue, host, own, is_blocking=False)
+
+
+class Plan:
+    """Its kernels are built, and its memory is taken, when it first runs."""
+
+    def __init__(self, queue: cl.CommandQueue, description: dict[str, Any], manifest: dict[str, Any]) -> None:
+        def slots(side: str) -> list[Slot]:
+            pairs = zip(description[side], manifest[side], strict=True)
+            return [Slot(queue, own, np.dtype(declared["dtype"])) for own, declared in pairs]
+
+        self.queue, self.description = queue, description
+        self.inputs, self.outputs = slots("inputs"), slots("outputs")
+        self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)
+        self.arenas: list[cl.Buffer] = []
+        self.launches: list[tuple[cl.Kernel, tuple[int], tuple[int] | None]] | None = None
+        self._has_run = False
+
+    def rows_of(self, shapes: Sequence[tuple[int, ...]]) -> int | None:
+        """How many rows inputs of these shapes have, if they differ from this plan's in nothing else."""
+        rows: set[int] = set()
+        for slot, shape in zip(self.inputs, shapes, strict=True):
+            if len(shape) != len(slot.shape) or shape[slot.is_batched :] != slot.shape[slot.is_batched :]:
+                return None
+            rows.update(shape[: slot.is_batched])
+        return rows.pop() if len(rows) == 1 else None
+
+    def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
+        if self.launches is not None:
+            return
+        listed, device = self.description["launches"], self.queue.device
+        kernels = programs.kernels([launch["kernel"] for launch in listed])
+        self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
+        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.outputs}
+        launches = []
+        for launch, kernel in zip(listed, kernels, strict=True):
+            group, limit = (
+                launch["local_size"],
+                kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device),
+            )
+            if group and group > limit:
+                raise DeviceError(
+                    f"kernel {launch['kernel']} needs work-groups of {group}, and {device.name.strip()} allows it "
+                    f"{limit}: compile with --target generic, or with a target whose max_work_group is {limit}"
+                )
+            for number, tensor in enumerate(launch["tensors"]):
+                if tensor["space"] in slots:
+                    slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number))
+                else:
+                    kernel.set_arg(2 * number, buffers[tensor["space"]][tensor["index"]])
+                    kernel.set_arg(2 * number + 1, np.int32(tensor["offset"]))
+            for number, value in enumerate(launch["scalars"], 2 * len(launch["tensors"])):
+                kernel.set_arg(number, np.int32(value))
+            launches.append((kernel, (launch["global_size"],), (group,) if group else None))
+        self.launches = launches
+
+    def enqueue(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], row: int) -> list[cl.Event]:
+        """Enqueue one run, on the rows from `row` on. Returns the copies, which the caller must see finish."""
+        pairs = zip(self.inputs, inputs, strict=True)
+        copies = [slot.copy(array, row, is_input=True) for slot, array in pairs if not slot.bind(array, row)]
+        staged = [(slot, array) for slot, array in zip(self.outputs, outputs, strict=True) if not slot.bind(array, row)]
+        self.launch()
+        return copies + [slot.copy(array, row, is_input=False) for slot, array in staged]
+
+    def launch(self) -> None:
+        queue, enqueue, launches = self.queue, cl.enqueue_nd_range_kernel, self.launches or []
+        if self._has_run:
+            for kernel, size, group in launches:
+                enqueue(queue, kernel, size, group)
+            return
+        progress = Progress("Preparing kernels", len(launches))  # Some drivers compile only now.
+        for kernel, size, group in launches:
+            enqueue(queue, kernel, size, group).wait()
+            progress.advance()
+        self._has_run = True
