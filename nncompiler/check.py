@@ -12,12 +12,13 @@ from .codegen.storage import Space, Tensor
 from .ir import Array, CompileError, Graph, Node
 from .ir.interpreter import interpret, trace
 from .ir.types import FLOAT16, format_shape
+from .options import Options
 from .runtime import model as runner
 
 if TYPE_CHECKING:
     from templates.python.plans import Plan as RunnerPlan
 
-_TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -50,14 +51,15 @@ def poison(plan: "RunnerPlan") -> None:
 
 
 def check_bundle(
-    directory: Path, plans: Sequence[Plan], references: Sequence[Graph], device: str | None
+    directory: Path, plans: Sequence[Plan], references: Sequence[Graph], options: Options
 ) -> tuple[str, float]:
     """The device's name and the largest error, against each plan's graph as it was imported."""
-    model = runner.Model(device, bundle=directory)
+    model = runner.Model(options.device, bundle=directory)
     largest = 0.0
     for plan, loaded, reference in zip(plans, model._plans, references, strict=True):
         feeds = seeded_inputs(reference)
-        tolerance = _HALF_TOLERANCE if any(node.dtype == FLOAT16 for node in reference.nodes) else _TOLERANCE
+        has_half = any(node.dtype == FLOAT16 for node in reference.nodes)
+        tolerance = TOLERANCES["fp16" if has_half else options.precision]
         model._prepare(loaded)
         poison(loaded)
         actual = model.run(feeds)

@@ -30,7 +30,7 @@ class Outcome:
 
 
 def compile_model(model: Path, directory: Path, options: Options) -> Outcome:
-    source = open_model(model, outputs=options.outputs)
+    source = open_model(model, outputs=options.outputs, weights=options.weights, random_weights=options.random_weights)
     variants = [v for family in families(source.inputs, options) for v in specialise(source, family, options)]
     if options.emit == "ir":
         return _write_ir(variants, directory)
@@ -39,7 +39,7 @@ def compile_model(model: Path, directory: Path, options: Options) -> Outcome:
         from .check import check_bundle  # Loads OpenCL.
 
         imported = [variant.imported for variant in variants if variant.imported]
-        outcome.checked_on, outcome.largest_error = check_bundle(directory, outcome.plans, imported, options.device)
+        outcome.checked_on, outcome.largest_error = check_bundle(directory, outcome.plans, imported, options)
     return outcome
 
 
@@ -57,8 +57,8 @@ def _write_ir(variants: list[Variant], directory: Path) -> Outcome:
 
 def _write_bundle(source: Source, variants: list[Variant], directory: Path, options: Options) -> Outcome:
     target = find_target(options.target, options.device)
-    plans = [pipeline.lower(variant.graph, target, options) for variant in variants]
-    with staged(directory) as staging, BundleWriter(staging, target) as writer:
+    plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
+    with staged(directory) as staging, BundleWriter(staging, target, options) as writer:
         for plan, variant in zip(plans, variants, strict=True):
             writer.add(plan, variant.batched_inputs, variant.batched_outputs)
         manifest = writer.finish(*declared_ports(source, variants))

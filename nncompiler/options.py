@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
+from pathlib import Path
 
 from .ir import Shape, require
 
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
-PRECISIONS = ("fp32",)
+PRECISIONS = ("fp32", "tf32", "fp16")
 
 
 def sizes(what: str, given: int | Iterable[int], least: int = 1) -> tuple[int, ...]:
@@ -28,8 +29,12 @@ class Options:
     dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
     precision: str = "fp32"
     conv: str = "auto"
+    tune: bool = False
     target: str = "auto"
     device: str | None = None
+    weights: Path | None = None
+    random_weights: bool = False
+    name: str = "model"
     outputs: Sequence[str] | None = None
     emit: str = "bundle"
     check: bool = False
@@ -38,5 +43,6 @@ class Options:
         for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
         require(all(self.dim.values()), "each dimension needs at least one size")
         require(not (self.check and self.emit == "ir"), "there is no bundle to check when emitting IR")

@@ -27,6 +27,10 @@ def simplify(graph: Graph, options: Options) -> Graph:
     return _run(graph, [merge_layers if options.fuse else canonicalise])
 
 
+def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
+    return [lower(graph, target, options) for graph in graphs]
+
+
 def lower(graph: Graph, target: Target, options: Options) -> Plan:
     """The passes for one plan."""
     graph = _run(

@@ -9,6 +9,7 @@ from typing import Any, Self
 from ..codegen.plan import Plan
 from ..codegen.storage import Buffer, Space
 from ..ir import Node, Port
+from ..options import Options
 from ..targets import Target
 from ..version import __version__
 from .kernels import KernelFiles
@@ -19,8 +20,8 @@ FORMAT_VERSION = 1
 
 
 class BundleWriter:
-    def __init__(self, directory: Path, target: Target) -> None:
-        self._directory, self._target = directory, target
+    def __init__(self, directory: Path, target: Target, options: Options) -> None:
+        self._directory, self._target, self._options = directory, target, options
         self._stream = (directory / "weights.bin").open("wb")
         self._weights = WeightFile(self._stream, target.max_allocation)
         self._kernels = KernelFiles()
@@ -47,6 +48,8 @@ class BundleWriter:
                 "scalars": list(launch.scalars.values()),
                 "algorithm": step.algorithm,
                 "layers": step.layers,
+                "flops": launch.flops,
+                "bytes": launch.bytes,
             }
             for step in plan.steps
             for launch in step.launches
@@ -78,6 +81,7 @@ class BundleWriter:
             "format_version": FORMAT_VERSION,
             "compiler": f"nncompiler {__version__}",
             "target": self._target.to_json(),
+            "precision": self._options.precision,
             "inputs": ports(inputs),
             "outputs": ports(outputs),
             "weights": self._weights.describe(),

@@ -65,6 +65,8 @@ class Launch:
     grid: Grid
     buffers: tuple[Buffer, ...]
     scalars: dict[str, int] = field(default_factory=dict)
+    flops: int = 0  # Useful operations, a multiply-add counting two.
+    bytes: int = 0  # The least traffic: each tensor once.
 
 
 def _finalize(value: Any) -> Any:
@@ -110,6 +112,7 @@ def render(
     stem: str,
     how: str,
     scalars: dict[str, int] | None = None,
+    flops: int = 0,
     **context: Any,
 ) -> Launch:
     """`template` holds the body. It reaches memory only through `assign`, `store` and `pointer`."""
@@ -133,7 +136,8 @@ def render(
             needs_double=needs_double,
         )
     )
-    return Launch(Kernel(stem, how, _indent(source)), grid, tuple(printer.parameters), scalars)
+    traffic = sum(buffer.type.nbytes for buffer in printer.parameters)
+    return Launch(Kernel(stem, how, _indent(source)), grid, tuple(printer.parameters), scalars, flops, traffic)
 
 
 def _indent(source: str) -> str:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
 
-from ..ir.expr import Expr, Fold, call, literal, substitute, walk
+from ..ir.expr import Call, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
+from ..ir.scalar import FUNCTIONS
 from ..ir.types import ceil_div
 from ..targets import Target
 from .kernel import Grid, Jobs, Launch, render
@@ -150,6 +151,13 @@ class Nest:
         is_short = self.steps < 32
         return 1 if is_short else _power_of_two_below(min(self.largest_group // _ADJACENT_ROWS, self.steps // 4, spare))
 
+    @property
+    def flops(self) -> int:
+        """Each arithmetic call counts once for every value of the variables that it depends on."""
+        calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS and e.dtype.kind == "f")
+        work = [*calls, *(fold.body for fold in self.folds)]
+        return sum(prod(atom.extent for atom in expr.variables if isinstance(atom, Atom)) for expr in work)
+
     def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:
         width = self.width if self.lanes_sweep else 1
         if self.team > 1:
@@ -195,6 +203,7 @@ class Nest:
             grid,
             stem,
             how,
+            flops=self.flops,
             jobs=jobs,
             bind=self.bind,
             columns=self._sweep_loops()[0] if has_columns else [],

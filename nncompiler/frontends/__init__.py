@@ -24,7 +24,9 @@ FORMATS = (
 )
 
 
-def open_model(path: Path, *, outputs: Sequence[str] | None = None) -> Source:
+def open_model(
+    path: Path, *, outputs: Sequence[str] | None = None, weights: Path | None = None, random_weights: bool = False
+) -> Source:
     """Read a model in whichever format it has. `outputs` names tensors to compute in place of its own outputs."""
     with blame(repr(str(path))), reading():
         require(path.exists(), "there is no such file or folder")

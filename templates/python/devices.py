@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import struct
+from functools import cache
 from pathlib import Path
 
 import pyopencl as cl
@@ -58,6 +59,12 @@ def select_device(spec: str | None = None) -> cl.Device:
         listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
         raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}")
     return max(matches, key=_strength)
+
+
+@cache
+def shared_context(device: cl.Device) -> cl.Context:
+    """Models on one device share a context: a driver may take half a second to set up its compiler for each."""
+    return cl.Context([device])
 
 
 def _strength(device: cl.Device) -> tuple[bool, bool, int]:

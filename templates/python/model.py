@@ -12,7 +12,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
-from .devices import repair_pocl, select_device
+from .devices import repair_pocl, select_device, shared_context
 from .errors import BundleError, DeviceError, InputError
 from .memory import load_weights
 from .plans import AnyArray, Plan
@@ -45,7 +45,7 @@ def _read_manifest(directory: Path) -> dict[str, Any]:
 
 def _open_queue(device: str | None, queue: cl.CommandQueue | None) -> cl.CommandQueue:
     if queue is None:
-        queue = cl.CommandQueue(cl.Context([select_device(device)]))
+        queue = cl.CommandQueue(shared_context(select_device(device)))
     elif device is not None:
         raise DeviceError("give a device or a queue, not both")
     elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:

@@ -79,6 +79,7 @@ class Depthwise(Algorithm):
             jobs.grid,
             "conv_depthwise",
             f"{self.pixels} pixels by {self.width} channels at a time",
+            flops=2 * self.node.size * prod(self.op.kernel),
             tile=self,
             jobs=jobs,
             axis=window[-1],

@@ -130,6 +130,7 @@ class Winograd(Algorithm):
                 f"winograd_{direction}",
                 f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
                 scalars={"first": 0},
+                flops=2 * self.size * gemm.batch * gemm.m * channels,
                 tile=self,
                 tiles=prod(self.grid),
                 jobs=jobs,

@@ -37,6 +37,10 @@ class Gemm:
     def c_size(self) -> int:
         return self.batch * self.m * self.n
 
+    @property
+    def flops(self) -> int:
+        return 2 * self.c_size * self.k
+
     def __str__(self) -> str:
         return f"{f'{self.batch} x ' if self.batch > 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
 

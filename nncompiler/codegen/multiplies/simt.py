@@ -140,6 +140,7 @@ class SimtMultiply(Multiply):
             Grid(self.groups * self.threads, self.threads),
             stem,
             how,
+            flops=gemm.flops,
             tile=self,
             gemm=gemm,
             edges=edges,

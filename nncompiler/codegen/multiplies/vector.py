@@ -80,6 +80,7 @@ class VectorMultiply(Multiply):
             jobs.grid,
             stem,
             f"{gemm} in register tiles of {self.rows}x{self.panel_width}",
+            flops=gemm.flops,
             tile=self,
             gemm=gemm,
             edges=edges,
