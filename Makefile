@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint conformance benchmark clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -18,6 +18,9 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+conformance: $(VENV)/.with-test
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 benchmark: $(VENV)/.with-test
 	$(BIN)/python -m benchmarks $(ARGS)
