@@ -1,11 +1,11 @@
 """Turn the groups of one graph into a plan: a flat list of launches, and the memory that they use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
-from ..ir import Graph, Node, blame
+from ..ir import Graph, Node, TensorType, blame
 from ..ir.ops import Contraction, Reduce, View
-from ..ir.types import round_up
+from ..ir.types import FLOAT16, round_up
 from ..passes.fuse import Group
 from ..passes.layout import Layout
 from ..passes.legalise import Assembly
@@ -38,9 +38,14 @@ class Plan:
 
 
 def make_plan(
-    graph: Graph, layout: Layout, groups: Sequence[Group], target: Target, choose: Callable[[Node], Algorithm]
+    graph: Graph,
+    layout: Layout,
+    groups: Sequence[Group],
+    target: Target,
+    choose: Callable[[Node], Algorithm],
+    halves: Container[Node] = (),
 ) -> Plan:
-    stored = _assign_storage(graph, layout, groups)
+    stored = assign_storage(graph, layout, groups, halves)
     position = {node: number for number, node in enumerate(graph.nodes)}
     steps = []
     for group in groups:
@@ -56,7 +61,9 @@ def make_plan(
     return Plan(graph, steps, arenas.sizes, places, peak_bytes(list(lifetimes.values())))
 
 
-def _assign_storage(graph: Graph, layout: Layout, groups: Sequence[Group]) -> dict[Node, Tensor]:
+def assign_storage(
+    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
+) -> dict[Node, Tensor]:
     """Inputs and outputs are row-major, as callers have them. The parts of an Assembly lie inside it."""
     stored: dict[Node, Tensor] = {}
     for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
@@ -67,7 +74,8 @@ def _assign_storage(graph: Graph, layout: Layout, groups: Sequence[Group]) -> di
     for node in reversed(graph.nodes):
         if node not in stored and (node in roots or isinstance(node.op, Assembly)):
             with blame(graph.describe(node)):
-                stored[node] = Tensor.over(Buffer(Space.ARENA, node.type), layout[node])
+                type = TensorType(FLOAT16, node.shape) if node in halves else node.type
+                stored[node] = Tensor.over(Buffer(Space.ARENA, type), layout[node])
         if isinstance(node.op, Assembly):
             start = 0
             for part in node.inputs:
