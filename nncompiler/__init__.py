@@ -45,7 +45,11 @@ def compile(
     weights: str | os.PathLike[str] | None = None,
     random_weights: bool = False,
     name: str = "model",
-    outputs: Sequence[str] | None = None,
+    outputs: str | Sequence[str] | None = None,
+    image: str | Sequence[str] = (),
+    mean: float | Iterable[float] = (),
+    scale: float | Iterable[float] = (),
+    argmax: str | Sequence[str] | Mapping[str, int | None] = (),
     emit: str = "bundle",
     check: bool = False,
 ) -> None:
@@ -55,7 +59,7 @@ def compile(
     there.
     """
     from .compiler import compile_model
-    from .options import Options, sizes
+    from .options import Options, names, reals, sizes
 
     options = Options(
         fuse=fuse,
@@ -70,7 +74,11 @@ def compile(
         weights=None if weights is None else Path(weights),
         random_weights=random_weights,
         name=name,
-        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        outputs=None if outputs is None else names(outputs),
+        image=names(image),
+        mean=reals("mean", mean),
+        scale=reals("scale", scale),
+        argmax=dict(argmax) if isinstance(argmax, Mapping) else dict.fromkeys(names(argmax)),
         emit=emit,
         check=check,
     )

@@ -1,5 +1,6 @@
 """One compile, from a model file to a folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,14 +15,14 @@ from .ir.saving import save_graph
 from .options import Options
 from .shapes import families
 from .specialise import Variant, declared_ports, specialise
-from .targets import Target, find_target
+from .targets import Target, find_target, shipped_targets
 
 
 @dataclass
 class Outcome:
     """What a compile produced, for the summary."""
 
-    variants: list[Variant]
+    variants: Sequence[Variant]
     target: Target | None = None
     plans: list[Plan] = field(default_factory=list)
     weight_bytes: int = 0
@@ -30,17 +31,15 @@ class Outcome:
 
 
 def compile_model(model: Path, directory: Path, options: Options) -> Outcome:
-    source = open_model(model, outputs=options.outputs, weights=options.weights, random_weights=options.random_weights)
+    source = open_source(model, options)
     variants = [v for family in families(source.inputs, options) for v in specialise(source, family, options)]
     if options.emit == "ir":
         return _write_ir(variants, directory)
-    outcome = _write_bundle(source, variants, directory, options)
-    if options.check:
-        from .check import check_bundle  # Loads OpenCL.
+    return write_bundle(source, variants, directory, options)
 
-        imported = [variant.imported for variant in variants if variant.imported]
-        outcome.checked_on, outcome.largest_error = check_bundle(directory, outcome.plans, imported, options)
-    return outcome
+
+def open_source(model: Path, options: Options) -> Source:
+    return open_model(model, outputs=options.outputs, weights=options.weights, random_weights=options.random_weights)
 
 
 def _write_ir(variants: list[Variant], directory: Path) -> Outcome:
@@ -55,11 +54,43 @@ def _write_ir(variants: list[Variant], directory: Path) -> Outcome:
     return Outcome(variants[:1])
 
 
-def _write_bundle(source: Source, variants: list[Variant], directory: Path, options: Options) -> Outcome:
+def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, options: Options) -> Outcome:
+    """A bundle that fails its check never replaces the one in `directory`."""
     target = find_target(options.target, options.device)
     plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
-    with staged(directory) as staging, BundleWriter(staging, target, options) as writer:
-        for plan, variant in zip(plans, variants, strict=True):
-            writer.add(plan, variant.batched_inputs, variant.batched_outputs)
-        manifest = writer.finish(*declared_ports(source, variants))
-    return Outcome(variants, target, plans, sum(manifest["weights"]["segments"]))
+    if limit := _largest_buffer(target, options):
+        _require_buffers_fit(plans, limit, target)
+    with staged(directory) as staging:
+        with BundleWriter(staging, target, options) as writer:
+            for plan, variant in zip(plans, variants, strict=True):
+                writer.add(plan, variant.batched_inputs, variant.batched_outputs)
+            manifest = writer.finish(*declared_ports(source, variants, options))
+        outcome = Outcome(variants, target, plans, sum(manifest["weights"]["segments"]))
+        if options.check:
+            from .check import check_bundle  # Loads OpenCL.
+
+            imported = [variant.imported for variant in variants if variant.imported]
+            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, options)
+    return outcome
+
+
+def _largest_buffer(target: Target, options: Options) -> int | None:
+    """A shipped target stands for many devices, so the runner holds each of them to its own limit instead."""
+    if target in shipped_targets().values():
+        return None
+    if options.target == "auto":
+        from .runtime import devices  # Loads OpenCL.
+
+        return devices.select_device(options.device).max_mem_alloc_size
+    return target.max_allocation
+
+
+def _require_buffers_fit(plans: Sequence[Plan], limit: int, target: Target) -> None:
+    for plan in plans:
+        for step in plan.steps:
+            size = max((buffer.type.nbytes for launch in step.launches for buffer in launch.buffers), default=0)
+            require(
+                size <= limit,
+                f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {size:,} bytes, and "
+                f"{target.name} allows {limit:,}: compile for a smaller --batch or --shape, or for another device",
+            )

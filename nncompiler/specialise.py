@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .frontends.source import Source
-from .ir import CompileError, Graph, Node, Port, blame, require
+from .ir import CompileError, Graph, Node, Port, Shape, blame, require
 from .options import Options
 from .passes.batch import Rows, same_graph
+from .passes.ends import give_argmax, take_images
 from .pipeline import simplify
 from .shapes import Family
 
@@ -31,28 +32,37 @@ def specialise(source: Source, family: Family, options: Options) -> Iterator[Var
     return _from_fixed_batch(source, family, options)
 
 
+def _import(source: Source, shapes: Mapping[str, Shape], options: Options) -> Graph:
+    graph = take_images(source.build(shapes), options.image, options.mean, options.scale)
+    return give_argmax(graph, options.argmax)
+
+
 def _from_open_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
     """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
 
     So its rows count as independent only if re-batching a small import gives exactly the graph of a huge one.
     """
+
+    def at(batch: int) -> Graph:
+        return _import(source, family.at(batch), options)
+
     try:
         small, huge = _PROBES
-        rows = Rows.follow(source.build(family.at(small)), family.batched)
-        require(same_graph(rows.rebatch(huge), source.build(family.at(huge))), "it depends on the batch size")
-        single = _output_types(source.build(family.at(1)))  # A squeeze with no axes drops a batch of one.
+        rows = Rows.follow(at(small), family.batched)
+        require(same_graph(rows.rebatch(huge), at(huge)), "it depends on the batch size")
+        single = _output_types(at(1))  # A squeeze with no axes drops a batch of one.
         require(single == _output_types(rows.rebatch(1)), "it treats a batch of one differently")
         variants = _rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES, options)
     except (CompileError, MemoryError):
         variants = None
     for batch in () if variants else family.batches or (1,):
         with blame(f"at batch {batch}"):
-            yield _alone(source.build(family.at(batch)), options)
+            yield _alone(at(batch), options)
     yield from variants or ()
 
 
 def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    graph = source.build(family.at(1))
+    graph = _import(source, family.at(1), options)
     leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
     batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
     try:
@@ -84,13 +94,21 @@ def _output_types(graph: Graph) -> list[object]:
     return [node.type for node in graph.outputs.values()]
 
 
-def declared_ports(source: Source, variants: Sequence[Variant]) -> tuple[list[Port], list[Port]]:
+def declared_ports(source: Source, variants: Sequence[Variant], options: Options) -> tuple[list[Port], list[Port]]:
     """Inputs and outputs as the model declares them, corrected where the plans say otherwise."""
     inputs = {port.name: port.shape for port in source.inputs if port.shape is not None}
+    outputs = dict(source.output_shapes)
     first = variants[0]
+    for declared, nodes, changed in (
+        (inputs, first.graph.inputs, options.image),
+        (outputs, first.graph.outputs, options.argmax),
+    ):
+        for name in declared.keys() & changed:  # Their axes have moved, and only the batch is where it was.
+            kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
+            declared[name] = (*kept, *nodes[name].shape[len(kept) :])
     return (
         _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs),
-        _ports([variant.graph.outputs for variant in variants], source.output_shapes, first.batched_outputs),
+        _ports([variant.graph.outputs for variant in variants], outputs, first.batched_outputs),
     )
 
 

@@ -1,64 +1,104 @@
-"""What the commands share: argument types, the console, and exit statuses."""
+"""What the commands share: the terminal, result files, and exit statuses."""
 
-import argparse
-import re
-from collections.abc import Callable
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ..ir import CompileError
 from ..runtime import errors
 
+_UNLIMITED_WIDTH = 10_000
+
+
+class CommandError(Exception):
+    """A file or an option that a command cannot use. The message names the cause."""
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelled out, so that a name cannot steer the terminal or pose as a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
 
 def console(*, stderr: bool = False) -> Console:
-    """Markup is off, so that a user's names are printed as the text they are."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    """Markup is off, so that a user's names are printed as the text they are. Only a terminal wraps lines."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _UNLIMITED_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def say(*lines: str, stderr: bool = False, style: str | None = None) -> None:
+    console(stderr=stderr).print("\n".join(map(printable, lines)), style=style, soft_wrap=True)
 
 
-def table(*columns: str) -> Table:
-    """A column whose title starts with ">" is aligned right."""
-    found = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column whose title starts with ">" holds numbers, which are aligned right and never broken."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for title in columns:
-        found.add_column(title.lstrip(">"), justify="right" if title.startswith(">") else "left", overflow="fold")
-    return found
+        is_number = title.startswith(">")
+        table.add_column(title.lstrip(">"), justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table)
 
 
-def size_list(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"\s*0*[1-9][0-9]*\s*(,\s*0*[1-9][0-9]*\s*)*", text):
-        raise argparse.ArgumentTypeError(f"expected positive sizes such as 1,16,64, not {text!r}")
-    return tuple(map(int, text.split(",")))
+@contextmanager
+def working(what: str, *, is_shown: bool = True) -> Iterator[None]:
+    """A spinner on a terminal's standard error."""
+    if is_shown and sys.stderr.isatty():
+        with console(stderr=True).status(Text(printable(what))):
+            yield
+    else:
+        yield
 
 
-def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    match = re.fullmatch(r"(.+)=([0-9]+(?:[x,][0-9]+)*|)", text, re.DOTALL)
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected NAME=SHAPE such as x=1x3x224x224, not {text!r}")
-    return match[1], tuple(map(int, re.findall(r"[0-9]+", match[2])))
+def require_writable(path: Path | None) -> None:
+    """Find out before the work, and not after it, that its result has nowhere to go."""
+    if path and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
+        raise CommandError(f"cannot write {str(path)!r}: name a file in a folder that exists and can be written")
 
 
-def named_sizes(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, values = text.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZES such as seq=32,128, not {text!r}")
-    return name, size_list(values)
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once it is complete. A pipe or a device is written in place."""
+    is_stream = path.exists() and not path.is_file()
+    final = path if is_stream else path.resolve()
+    partial = final if is_stream else final.with_name(f".{os.getpid()}.partial{final.suffix}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        if not is_stream:
+            partial.replace(final)
+    except OSError as error:
+        raise CommandError(f"cannot write {str(path)!r}: {error.strerror or error}") from None
+    finally:
+        if not is_stream:
+            partial.unlink(missing_ok=True)
 
 
 def run(program: str, command: Callable[[], None]) -> int:
     """The exit status: 1, after a short message, for anything that is refused."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may lie outside the terminal's encoding.
     try:
         command()
-    except (CompileError, errors.RunnerError) as error:
-        console(stderr=True).print(printable(f"{program}: {error}"))
+        sys.stdout.flush()
+    except (CommandError, CompileError, errors.RunnerError) as error:
+        say(*f"{program}: {error}".split("\n"), stderr=True)
         return 1
     except MemoryError:
-        console(stderr=True).print(f"{program}: there is not enough memory for this model")
+        say(f"{program}: there is not enough memory for this model", stderr=True)
+        return 1
+    except BrokenPipeError:  # Whatever read the output, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130

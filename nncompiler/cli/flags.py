@@ -1,0 +1,127 @@
+"""The flags that several commands take, and the grammar of their values."""
+
+import argparse
+import re
+from dataclasses import fields
+from math import isfinite
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..ir import CompileError
+from ..options import CONV_ALGORITHMS, PRECISIONS, Options
+from ..version import __version__
+from .common import printable
+
+
+class Parser(argparse.ArgumentParser):
+    """Flags cannot be abbreviated, so that adding one never breaks a script."""
+
+    def __init__(self, program: str, description: str, usage: str) -> None:
+        super().__init__(prog=program, description=description, usage=usage, allow_abbrev=False)
+        self.add_argument("--version", action="version", version=f"nncompiler {__version__}")
+        self.add_argument("--device", metavar="SPEC", help="gpu, cpu, P:D indices or part of a name")
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+class _ByName(argparse.Action):
+    """Gathers the (name, value) pairs of a repeated flag into a dict."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        (name, value), gathered = values, getattr(namespace, self.dest) or {}
+        if gathered.get(name, value) != value:
+            raise argparse.ArgumentError(self, f"{name!r} is given twice, with different values")
+        setattr(namespace, self.dest, {**gathered, name: value})
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"\s*0*[1-9][0-9]*\s*", text):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def size_list(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(positive, text.split(",")))
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"expected positive sizes such as 1,16,64, not {text!r}") from None
+
+
+def number_list(text: str) -> tuple[float, ...]:
+    """Each number may be written as a quotient, as scales usually are."""
+
+    def number(item: str) -> float:
+        dividend, slash, divisor = item.partition("/")
+        return float(dividend) / float(divisor if slash else 1)
+
+    try:
+        if all(map(isfinite, values := tuple(map(number, text.split(","))))):
+            return values
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise argparse.ArgumentTypeError(f"expected numbers such as 124,116,104 or 1/255, not {text!r}")
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(.+)=([0-9]+(?:[x,][0-9]+)*|)", text, re.DOTALL)
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected NAME=SHAPE such as x=1x3x224x224, not {text!r}")
+    return match[1], tuple(map(int, re.findall(r"[0-9]+", match[2])))
+
+
+def _named_sizes(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, values = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES such as seq=32,128, not {text!r}")
+    return name, size_list(values)
+
+
+def _named_axis(text: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"(.+)=(-?[0-9]+)", text, re.DOTALL)
+    return (match[1], int(match[2])) if match else (text, None)
+
+
+def add_normalisation(group: "argparse._ActionsContainer") -> None:
+    add = group.add_argument
+    add("--mean", metavar="M,...", type=number_list, help="subtract this from each byte: one value, or one a channel")
+    add("--scale", metavar="S,...", type=number_list, help="then multiply by this, such as 1/255")
+
+
+def add_model_flags(parser: Parser) -> None:
+    """The flags that decide what is compiled, and how. Each is None unless it is given."""
+    model = parser.add_argument_group("the model")
+    add = model.add_argument
+    add("--shape", metavar="x=1x3x224x224", type=_named_shape, action=_ByName, help="set an input's shape")
+    add("--dim", metavar="seq=32,128", type=_named_sizes, action=_ByName, help="set a named dimension")
+    add("--outputs", metavar="A,B", type=lambda text: text.split(","), help="compute these tensors instead")
+    add = model.add_mutually_exclusive_group().add_argument
+    add("--weights", metavar="FILE", type=Path, help="the weights, if not beside the model")
+    add("--random-weights", action="store_true", default=None, help="make weights up, to profile a description")
+
+    ends = parser.add_argument_group("work to fold into the bundle")
+    add = ends.add_argument
+    add("--image", metavar="INPUT", action="append", help="take this input as uint8 images, channels last")
+    add_normalisation(ends)
+    add("--argmax", metavar="OUTPUT[=AXIS]", type=_named_axis, action=_ByName, help="give this output's best class")
+
+    add = parser.add_argument_group("the kernels").add_argument
+    add("--fuse", action=argparse.BooleanOptionalAction, help="merge layers into fewer kernels (the default)")
+    add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32)")
+    add("--conv", choices=CONV_ALGORITHMS, help="force a convolution algorithm wherever it is legal")
+    add("--tune", action="store_true", default=None, help="time the most promising kernels, and keep the winners")
+    add("--target", help="auto (the chosen device), a name from nncompile --list-targets, or a JSON file")
+
+
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The fields of Options that the user has set."""
+    values = {field.name: getattr(arguments, field.name, None) for field in fields(Options)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def parse_options(parser: Parser, arguments: argparse.Namespace) -> Options:
+    """Flags that contradict one another are wrong usage, whatever the model."""
+    try:
+        return Options(**given_options(arguments))
+    except CompileError as error:
+        parser.error(str(error))

@@ -1,0 +1,101 @@
+"""The nnrun command."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from ..ir import Array
+from ..runtime import model as runner
+from .common import CommandError, console, printable, require_writable, run, say
+from .flags import Parser, add_normalisation, positive
+from .running import outputs
+from .running.batching import run_all
+from .running.images import Preparation
+from .running.inputs import find_runs
+from .running.layout import Layout
+
+_DEFAULT_TOP = 5
+
+
+def _resize(text: str) -> str | int:
+    try:
+        return text if text in ("crop", "stretch") else positive(text)
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"expected crop, stretch or a length such as 256, not {text!r}") from None
+
+
+def _parser() -> Parser:
+    parser = Parser("nnrun", "Run a bundle on arrays and images.", "%(prog)s BUNDLE INPUT... [options]")
+    add = parser.add_argument
+    add("bundle", metavar="BUNDLE", type=Path, help="a folder that nncompile wrote")
+    add("inputs", metavar="INPUT", type=Path, nargs="+", help="a .npy, .npz or image file, or a folder of them")
+    add("-o", "--output", metavar="OUT.npz", type=Path, help="save the outputs")
+    add("--top", metavar="K", type=positive, help="print the K best classes of the first output")
+    add("--labels", metavar="FILE", type=Path, help=f"the classes' names, one a line (implies --top {_DEFAULT_TOP})")
+    images = parser.add_argument_group("images")
+    add = images.add_argument
+    add("--resize", metavar="HOW", type=_resize, help="crop (default), stretch, or a shorter side to crop from")
+    add("--bgr", action="store_true", help="order the channels blue, green, red")
+    add_normalisation(images)
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    labels = outputs.read_labels(arguments.labels) if arguments.labels else None
+    require_writable(arguments.output)
+    if arguments.bundle.is_file():
+        raise CommandError(f"{str(arguments.bundle)!r} is a file, not a bundle: compile it first, with nncompile")
+    model = runner.Model(arguments.device, bundle=arguments.bundle)
+    layout = Layout.of(model, arguments.bundle)
+    runs = find_runs(arguments.inputs, layout.inlets)
+    given = {name: value for name in ("resize", "bgr", "mean", "scale") if (value := getattr(arguments, name))}
+    if given and not any(each.has_images for each in runs):
+        raise CommandError(f"--{next(iter(given))} applies only to images: arrays go to the model as they are")
+    say(f"Device: {model.queue.device.name.strip()}", stderr=True)
+
+    def report(name: str, result: Mapping[str, Array]) -> Iterable[str]:
+        if arguments.top or labels:
+            first = model.outputs[0].name
+            return outputs.rank(name, first, result[first], arguments.top or _DEFAULT_TOP, labels)
+        return () if arguments.output else outputs.describe(name, result)
+
+    results, started, preparation = [], time.perf_counter(), Preparation(**given)
+    loaded = ((each, each.read(layout.inlets, preparation)) for each in runs)
+    with _progress(is_shown=len(runs) > 1) as progress:
+        task = progress.add_task("Running", total=len(runs))
+        for each, result in run_all(model, loaded, layout.largest_batch):
+            for line in report(each.name, result):
+                print(printable(line))
+            if arguments.output:
+                results.append(result)
+            progress.advance(task)
+    if arguments.output:
+        outputs.save(arguments.output, results)
+        say(f"Wrote {arguments.output} from {len(runs)} run(s) in {time.perf_counter() - started:.1f} s", stderr=True)
+
+
+def _progress(*, is_shown: bool) -> Progress:
+    """Lines for a terminal appear above the bar. Lines for a file or a pipe must not be drawn into its stream."""
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        redirect_stderr=False,
+        disable=not (is_shown and sys.stderr.isatty()),
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_intermixed_args(argv)
+    return run(parser.prog, lambda: _run(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

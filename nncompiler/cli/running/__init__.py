@@ -1,0 +1,1 @@
+"""The parts of nnrun: files to arrays, arrays to batches, and outputs to text and files."""

@@ -1,0 +1,111 @@
+"""Group the files on the command line into runs, and read each run's arrays."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+from PIL import Image
+
+from ...ir import Array
+from ..common import CommandError
+from .images import Preparation, read_image
+from .layout import Inlet
+
+
+@dataclass(frozen=True)
+class Run:
+    """One set of inputs: a .npz file that holds them all, or a file for each."""
+
+    files: tuple[Path, ...]
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(str, self.files))
+
+    @property
+    def has_images(self) -> bool:
+        return any(_suffix(file) not in (".npy", ".npz") for file in self.files)
+
+    def read(self, inlets: Sequence[Inlet], preparation: Preparation) -> list[Array]:
+        if _suffix(self.files[0]) == ".npz":
+            with _reading(self.files[0]):
+                return _read_archive(self.files[0], inlets)
+        arrays = []
+        for file, inlet in zip(self.files, inlets, strict=True):
+            with _reading(file):
+                arrays.append(_read_array(file) if _suffix(file) == ".npy" else read_image(file, inlet, preparation))
+        return arrays
+
+
+def find_runs(paths: Sequence[Path], inlets: Sequence[Inlet]) -> list[Run]:
+    runs, pending = [], list[Path]()
+    for file in (file for path in paths for file in _files(path)):
+        if _suffix(file) == ".npz" and pending:
+            break
+        pending.append(file)
+        if _suffix(file) == ".npz" or len(pending) == len(inlets):
+            runs.append(Run(tuple(pending)))
+            pending.clear()
+    if pending:
+        raise CommandError(
+            f"the model's inputs are {[inlet.name for inlet in inlets]}: give a file for each, in that order, "
+            f"or a .npz file with those names; {Run(tuple(pending)).name} is not a full set"
+        )
+    return runs
+
+
+def _suffix(path: Path) -> str:
+    return path.suffix.lower()
+
+
+def _files(path: Path) -> list[Path]:
+    """A folder stands for the arrays and images in it, in order of name."""
+    with _reading(path):
+        if not path.is_dir():
+            path.stat()
+            return [path]
+        known = {".npy", ".npz", *(end for end, kind in Image.registered_extensions().items() if kind in Image.OPEN)}
+        found = sorted(f for f in path.iterdir() if _suffix(f) in known and f.is_file() and not f.name.startswith("."))
+        if not found:
+            raise CommandError("this folder holds no arrays or images")
+        return found
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except CommandError as error:
+        raise CommandError(f"{str(path)!r}: {error}") from None
+    except OSError as error:
+        raise CommandError(f"{str(path)!r}: {error.strerror or error}") from None
+    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise CommandError(f"{str(path)!r} is damaged, or does not hold plain NumPy arrays: {error}") from None
+
+
+def _native(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _read_array(path: Path) -> Array:
+    with path.open("rb") as file:
+        return _native(np.lib.format.read_array(file, allow_pickle=False))
+
+
+def _read_archive(path: Path, inlets: Sequence[Inlet]) -> list[Array]:
+    """Arrays are found by name, except that a lone array feeds a lone input."""
+    with zipfile.ZipFile(path) as archive:
+        held = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
+        wanted = held if len(held) == len(inlets) == 1 else [inlet.name for inlet in inlets]
+        if not set(wanted) <= set(held):
+            raise CommandError(f"it holds {held}, and the model's inputs are {wanted}")
+        arrays = []
+        for name in wanted:
+            with archive.open(f"{name}.npy") as file:
+                arrays.append(_native(np.lib.format.read_array(file, allow_pickle=False)))
+        return arrays
