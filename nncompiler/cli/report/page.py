@@ -1,0 +1,27 @@
+"""A profile as one HTML page, with no scripts and nothing to fetch."""
+
+import jinja2
+from markupsafe import Markup
+
+from ... import templates
+from ...profiling.results import Profile
+from ...version import __version__
+from ..common import printable
+from . import charts, sheets
+
+
+def _as_text(value: object) -> object:
+    return value if isinstance(value, Markup) else printable(value)
+
+
+def render_page(profile: Profile) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates.ROOT / "report"),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(charts=charts, sheets=sheets, version=__version__)
+    return environment.get_template("page.html.j2").render(profile=profile)

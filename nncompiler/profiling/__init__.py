@@ -1,0 +1,1 @@
+"""Measure what a model costs on a device, and what the device could do at best."""

@@ -1,0 +1,88 @@
+"""What there is to measure: the plans of a bundle, or a model compiled for one batch size after another."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from ..compiler import open_source, write_bundle
+from ..frontends.source import Source
+from ..ir import CompileError, Shape, require
+from ..options import Options
+from ..runtime import model as runner
+from ..shapes import families
+from ..specialise import Variant, specialise
+from .measure import Case
+
+DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Each case exists only while it is open, so that one bundle at a time is on the disk."""
+
+    precision: str
+    cases: Sequence[Callable[[], AbstractContextManager[Case]]]
+    remark: str | None = None
+
+    @classmethod
+    def of_model(cls, path: Path, options: Options) -> Self:
+        """A bundle for each batch size, whose memory and start-up time are then those of deploying that size."""
+        source, remark = open_source(path, options), None
+        variants: list[Variant] = []
+        for family in families(source.inputs, options):
+            try:
+                variants += list(
+                    specialise(source, replace(family, batches=family.batches or DEFAULT_BATCHES), options)
+                )
+            except CompileError as reason:
+                if family.batches:
+                    raise
+                variants += specialise(source, family, options)
+                remark = f"Only the model's own shapes are measured ({reason})"
+        return cls(options.precision, [partial(compiled, source, variant, options) for variant in variants], remark)
+
+    @classmethod
+    def of_bundle(cls, path: Path, batches: Sequence[int], device: str | None) -> Self:
+        """With no `batches`, the sizes that the bundle has plans for."""
+        names = [spec.name for spec in runner.Model(device, bundle=path).inputs]
+        manifest = json.loads((path / "manifest.json").read_bytes())
+        cases: dict[object, Case] = {}
+        for plan in manifest["plans"]:
+            ports = dict(zip(names, plan["inputs"], strict=True))
+            own = {name: tuple(port["shape"]) for name, port in ports.items()}
+            batched = [name for name, port in ports.items() if port["batched"]]
+            for size in sorted(batches) if batches and batched else [_batch_size(own, batched)]:
+                shapes = {**own, **{name: (size, *own[name][1:]) for name in batched}}
+                cases[tuple(shapes.values())] = Case(path, shapes, size)
+        served = sorted({case.batch for case in cases.values()})
+        missing = [size for size in batches if size not in served]
+        require(not missing, f"the bundle serves only batch sizes {served}, not {missing}: profile the model instead")
+        chosen = [case for case in cases.values() if not batches or case.batch in batches]
+        return cls(manifest["precision"], [partial(_existing, case) for case in chosen])
+
+
+def is_bundle(path: Path) -> bool:
+    return (path / "manifest.json").is_file()
+
+
+@contextmanager
+def _existing(case: Case) -> Iterator[Case]:
+    yield case
+
+
+@contextmanager
+def compiled(source: Source, variant: Variant, options: Options) -> Iterator[Case]:
+    shapes = {name: node.shape for name, node in variant.graph.inputs.items()}
+    with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
+        write_bundle(source, [variant], Path(folder), options)
+        yield Case(Path(folder), shapes, _batch_size(shapes, variant.batched_inputs))
+
+
+def _batch_size(shapes: Mapping[str, Shape], batched: Sequence[str]) -> int:
+    """Where rows are not known to be independent, the first extent of the first input that has one."""
+    return next((shapes[name][0] for name in batched or shapes if shapes[name]), 1)
