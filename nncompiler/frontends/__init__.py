@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ir import CompileError, blame, require
-from . import onnx, saved
+from . import caffe, dlprim, nnef, nnir, onnx, saved
 from .files import reading, require_content
-from .source import Source
+from .limits import LARGEST_PROTOBUF, require_size
+from .source import Request, Source
 
 __all__ = ["Source", "open_model"]
 
@@ -15,13 +16,31 @@ __all__ = ["Source", "open_model"]
 class Format(NamedTuple):
     name: str
     recognizes: Callable[[Path], bool]
-    open: Callable[[Path, Sequence[str] | None], Source]
+    open: Callable[[Path, Request], Source]
+    has_weights_file: bool = False
+    can_make_up_weights: bool = False
 
 
-FORMATS = (
-    Format("saved IR", saved.recognizes, saved.open_model),
-    Format("ONNX", onnx.recognizes, onnx.open_model),
+def _open_onnx(path: Path, request: Request) -> Source:
+    require_size("it holds", path.stat().st_size, LARGEST_PROTOBUF)
+    return onnx.open_model(path, request.outputs)
+
+
+FORMATS = (  # Saved IR is JSON too, so it is tried first.
+    Format("ONNX", onnx.recognizes, _open_onnx),
+    Format("saved IR", saved.recognizes, lambda path, request: saved.open_model(path, request.outputs)),
+    Format("NNEF", nnef.recognizes, nnef.open_model, can_make_up_weights=True),
+    Format("NNIR", nnir.recognizes, nnir.open_model, can_make_up_weights=True),
+    Format("DLPrimitives JSON", dlprim.recognizes, dlprim.open_model, has_weights_file=True, can_make_up_weights=True),
+    Format("Caffe", caffe.recognizes, caffe.open_model, has_weights_file=True, can_make_up_weights=True),
 )
+
+
+def _format_of(path: Path) -> Format:
+    for format in FORMATS:
+        if format.recognizes(path):
+            return format
+    raise CompileError(f"this is not a model in a known format ({', '.join(format.name for format in FORMATS)})")
 
 
 def open_model(
@@ -32,7 +51,9 @@ def open_model(
         require(path.exists(), "there is no such file or folder")
         if not path.is_dir():
             require_content(path)
-        for format in FORMATS:
-            if format.recognizes(path):
-                return format.open(path, outputs)
-        raise CompileError(f"this is not a model in a known format ({', '.join(format.name for format in FORMATS)})")
+        format = _format_of(path)
+        does_not_apply = f"does not apply to {format.name}, which has its weights with it"
+        require(format.has_weights_file or weights is None, f"--weights {does_not_apply}")
+        require(format.can_make_up_weights or not random_weights, f"--random-weights {does_not_apply}")
+        require(outputs is None or outputs, "the graph has no outputs")
+        return format.open(path, Request(outputs, weights, random_weights))

@@ -1,6 +1,7 @@
 """Checks on the files that a model is made of, whatever its format."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +31,19 @@ def require_content(path: Path) -> None:
     require(not is_pointer, "this is a Git LFS pointer; fetch the real file with `git lfs pull`")
     is_page = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html"))
     require(not is_page, "this is an HTML page; download the raw file, not the page that shows it")
+
+
+def find_file(folder: Path, stem: str, suffixes: Sequence[str]) -> Path | None:
+    """The file called `stem` with the first of `suffixes` that exists, in lower or upper case."""
+    paths = (folder / (stem + spelled) for suffix in suffixes for spelled in (suffix, suffix.upper()))
+    return next((path for path in paths if os.path.lexists(path)), None)
+
+
+def graph_file(path: Path, suffix: str) -> Path | None:
+    """For formats that are a folder with a file called graph: that file, given it or its folder."""
+    if path.is_dir():
+        return find_file(path, "graph", [suffix]) or find_file(path, "GRAPH", [suffix])
+    return path if path.suffix.lower() == suffix else None
 
 
 def companion(model: Path, name: str) -> Path:

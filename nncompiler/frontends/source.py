@@ -1,6 +1,8 @@
 """What every frontend hands to the compiler."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from ..ir import Graph, Port, Shape
@@ -19,3 +21,12 @@ class Source(Protocol):
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         """The graph for one shape of each input. It is called several times, so weights are read once and shared."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of a frontend, besides the model."""
+
+    outputs: Sequence[str] | None = None  # Tensors to compute in place of the model's own outputs.
+    weights: Path | None = None
+    random_weights: bool = False

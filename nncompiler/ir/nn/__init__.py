@@ -13,17 +13,19 @@ from .activations import (
     mish,
     prelu,
     relu,
+    scaled,
     selu,
     shrink,
     sigmoid,
     sign,
     softplus,
     softsign,
+    step,
     swish,
     thresholded_relu,
 )
 from .blocks import depth_to_space, space_to_depth, tile
-from .convolution import conv, conv_transpose, same_padding, split_padding
+from .convolution import conv, conv_transpose, linear, same_padding, split_padding
 from .normalization import (
     Moments,
     batch_norm,
@@ -34,28 +36,46 @@ from .normalization import (
     lp_normalize,
     moments,
     rms_norm,
+    within_channel_norm,
 )
 from .operands import affine, per_channel, real_valued, spatial_axes, stretched, widen
-from .pooling import average_pool, lp_pool, max_pool, max_pool_positions, pool
-from .resizing import LINEAR, Filter, cubic, interpolate, sample
-from .statistics import along, arg_extreme, hardmax, log_softmax, log_sum_exp, lp_norm, mean, positions, softmax, total
+from .pooling import average_pool, lp_pool, max_pool, max_pool_positions, pool, with_empty_windows
+from .resizing import LINEAR, Filter, cubic, interpolate, repeat, sample
+from .shapes import align_left, crop, flatten, reshape_axes, split, with_rank
+from .statistics import (
+    along,
+    arg_extreme,
+    attains,
+    hardmax,
+    log_softmax,
+    log_sum_exp,
+    lp_norm,
+    mean,
+    positions,
+    softmax,
+    total,
+)
 
 __all__ = [
     "LINEAR",
     "Filter",
     "Moments",
     "affine",
+    "align_left",
     "along",
     "arg_extreme",
+    "attains",
     "average_pool",
     "batch_norm",
     "celu",
     "clip",
     "conv",
     "conv_transpose",
+    "crop",
     "cubic",
     "depth_to_space",
     "elu",
+    "flatten",
     "gelu",
     "gelu_tanh",
     "group_norm",
@@ -67,6 +87,7 @@ __all__ = [
     "is_nan",
     "layer_norm",
     "leaky_relu",
+    "linear",
     "local_response_norm",
     "log_softmax",
     "log_sum_exp",
@@ -84,9 +105,12 @@ __all__ = [
     "prelu",
     "real_valued",
     "relu",
+    "repeat",
+    "reshape_axes",
     "rms_norm",
     "same_padding",
     "sample",
+    "scaled",
     "selu",
     "shrink",
     "sigmoid",
@@ -96,11 +120,16 @@ __all__ = [
     "softsign",
     "space_to_depth",
     "spatial_axes",
+    "split",
     "split_padding",
+    "step",
     "stretched",
     "swish",
     "thresholded_relu",
     "tile",
     "total",
     "widen",
+    "with_empty_windows",
+    "with_rank",
+    "within_channel_norm",
 ]

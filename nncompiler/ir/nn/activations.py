@@ -2,7 +2,8 @@
 
 import math
 
-from ..build import elementwise, where
+from ..build import cast, elementwise, where
+from ..errors import require
 from ..graph import Node
 from .operands import real_valued, stretched
 
@@ -13,6 +14,19 @@ def is_nan(x: Node) -> Node:
 
 def _is_negative(x: Node) -> Node:
     return elementwise("lt", x, 0)
+
+
+def scaled(x: Node, factor: float, shift: float = 0) -> Node:
+    """x * factor + shift, without the steps that change nothing."""
+    require(x.dtype.kind == "f" or (factor, shift) == (1, 0), f"the input must be floating point, not {x.dtype}")
+    x = x if factor == 1 else x * factor
+    return x if shift == 0 else x + shift
+
+
+@real_valued
+def step(x: Node, threshold: float) -> Node:
+    """One where `x` is above the threshold, and zero elsewhere, NaN included."""
+    return cast(elementwise("lt", threshold, x), x.dtype)
 
 
 def relu(x: Node) -> Node:

@@ -1,10 +1,10 @@
-"""Convolution layers. Tensors are [batch, channels, *spatial], and a window has one entry for each spatial axis."""
+"""Layers with a filter. Images are [batch, channels, *spatial], and a window has one entry for each spatial axis."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import ops
-from ..build import apply
+from ..build import apply, matmul, transpose
 from ..graph import Node
 from ..ops import Sliding
 from ..types import ceil_div
@@ -35,3 +35,9 @@ def conv(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], g
 def conv_transpose(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], groups: int = 1) -> Node:
     """Weights are [in channels, out channels per group, *kernel]. Output padding is a smaller, or negative, `after`."""
     return _add_bias(apply(ops.ConvTranspose(tuple(window), groups), x, weights), bias)
+
+
+def linear(x: Node, weights: Node, bias: Node | None = None) -> Node:
+    """A fully connected layer over the last axis. Weights are [outputs, inputs]."""
+    y = matmul(x, transpose(weights, (1, 0)))
+    return y if bias is None else y + bias

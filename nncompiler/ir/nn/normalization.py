@@ -80,3 +80,10 @@ def local_response_norm(x: Node, size: int, alpha: float, beta: float, bias: flo
     """Normalise over `size` neighbouring channels. An even window reaches one channel further up than down."""
     window = [Sliding(size, before=(size - 1) // 2, after=size // 2), *(Sliding() for _ in spatial_axes(x))]
     return x * elementwise("pow", pool(Monoid.SUM, x * x, window) * (alpha / size) + bias, -beta)
+
+
+@real_valued
+def within_channel_norm(x: Node, size: int, alpha: float, beta: float, bias: float) -> Node:
+    """Normalise over a square of `size` neighbouring positions in the same channel."""
+    window = [Sliding(size, before=(size - 1) // 2, after=size // 2) for _ in spatial_axes(x)]
+    return x * elementwise("pow", pool(Monoid.SUM, x * x, window) * (alpha / size ** len(window)) + bias, -beta)

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from .. import ops
-from ..build import apply, constant, gather, reduce, unsqueeze, where
+from ..build import apply, constant, gather, pad, reduce, unsqueeze, where
 from ..errors import require
 from ..graph import Node
 from ..ops import Sliding
@@ -73,6 +73,15 @@ def average_pool(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False,
         counts.append(count[:1] if np.all(count == count[0]) else count)
     divisor = np.maximum(fold(np.multiply.outer, counts, np.ones((), np.int64)), 1)
     return pool(Monoid.SUM, x, window, ceil_mode=ceil_mode) / constant(divisor, x.dtype)
+
+
+def with_empty_windows(pooled: Node, x: Node, window: Sequence[Sliding], fill: float) -> Node:
+    """Give `fill` to the windows that `ceil_mode` dropped from `pooled` because they start beyond `x`."""
+    pads = [(0, 0)] * x.rank
+    for axis, sliding in zip(_axes(x, window), window, strict=True):
+        count = ceil_div(x.shape[axis] + sliding.before + sliding.after - sliding.span, sliding.stride) + 1
+        pads[axis] = (0, count - pooled.shape[axis])
+    return pad(pooled, pads, fill=fill)
 
 
 def max_pool_positions(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False) -> Node:

@@ -3,7 +3,7 @@
 A caller says where in the input each output lies, as a fractional position, and picks a filter.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce as fold
 from math import ceil
@@ -47,6 +47,13 @@ def cubic(a: float) -> Filter:
 def sample(x: Node, axis: int, indices: Array) -> Node:
     """The slices of `x` at whole-numbered `indices`. One that is out of range takes the nearest end."""
     return gather(x, constant(indices.clip(0, x.shape[axis] - 1), INT32), axis)
+
+
+def repeat(x: Node, factors: Sequence[int]) -> Node:
+    """Repeat each element along the last axes, which enlarges an image by nearest neighbours."""
+    for axis, factor in enumerate(factors, x.rank - len(factors)):
+        x = x if factor == 1 else sample(x, axis, np.arange(x.shape[axis] * factor) // factor)
+    return x
 
 
 @real_valued

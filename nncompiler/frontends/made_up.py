@@ -1,0 +1,95 @@
+"""Weights for a model that has none, so that it can be compiled and profiled.
+
+No formula for drawing weights suits every network: one that holds a plain stack steady makes a residual one overflow,
+and denormals distort timings. So every weight starts near one, which suits a scale, a variance or a bias alike. Then
+the network is run once, and each filter is centred and scaled to give results of unit size.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+
+from ..ir import Array, Graph, Node, Shape, TensorType, build
+from ..ir.interpreter import evaluate
+from ..ir.ops import Constant, Contraction, Input
+
+_LARGEST_TRIAL_IMAGE = 256
+
+
+def draw(name: str, type: TensorType) -> Array:
+    """The name is the seed, so a weight does not depend on the rest of the model. Integers may be indices: all zero."""
+    if type.dtype.kind != "f":
+        return np.zeros(type.shape, type.dtype)
+    values = np.random.default_rng(zlib.crc32(ascii(name).encode())).random(type.size, np.float32)
+    values *= 0.5
+    values += 0.75
+    return values.reshape(type.shape).astype(type.dtype, copy=False)
+
+
+def smaller_shapes(shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
+    """Input shapes that would make the trial run quicker, best first."""
+    single = {name: (1, *shape[1:]) if shape else shape for name, shape in shapes.items()}
+    small = {name: (*s[:2], *(min(extent, _LARGEST_TRIAL_IMAGE) for extent in s[2:])) for name, s in single.items()}
+    if small != single:
+        yield small
+    if single != shapes:
+        yield single
+
+
+def _filters(graph: Graph) -> dict[Node, int]:
+    """Each contraction with a constant operand, and that operand's position."""
+    operands = ((node, enumerate(node.inputs)) for node in graph.nodes if isinstance(node.op, Contraction))
+    return {node: position for node, inputs in operands for position, x in inputs if isinstance(x.op, Constant)}
+
+
+def _filter_types(graph: Graph) -> list[TensorType]:
+    return [node.inputs[position].type for node, position in _filters(graph).items()]
+
+
+def _balanced(node: Node, arrays: list[Array], position: int) -> tuple[Array, Array]:
+    """A contraction's new filter, and its result with that filter."""
+    filter = arrays[position]
+    if filter.min() < filter.max():
+        filter = arrays[position] = filter - filter.dtype.type(filter.mean(dtype=np.float64))
+        result = evaluate(node, arrays)
+        size = float(np.sqrt(np.square(result, dtype=np.float64).mean()))
+        if 0 < size < np.inf:
+            filter /= size
+            return filter, result / size
+    return filter, evaluate(node, arrays)
+
+
+def _trial_run(graph: Graph) -> Iterator[Array]:
+    """The balanced filters, in the order of the graph."""
+    random, filters = np.random.default_rng(0), _filters(graph)
+    values: dict[Node, Array] = {}
+    for node in graph.nodes:
+        arrays = [values[x] for x in node.inputs]
+        if isinstance(node.op, Input):
+            noise = random.standard_normal(node.shape) if node.dtype.kind == "f" else np.zeros(node.shape)
+            values[node] = np.asarray(noise, node.dtype)
+        elif node in filters:
+            filter, values[node] = _balanced(node, arrays, filters[node])
+            yield filter
+        else:
+            values[node] = evaluate(node, arrays)
+        for x in set(node.inputs):
+            if graph.users[x][-1] is node:
+                del values[x]
+
+
+def balance(graph: Graph, miniatures: Iterable[Graph]) -> Graph:
+    """`graph` with balanced filters. The trial uses the first of `miniatures` that has the same ones, if any."""
+    trial = next(other for other in chain(miniatures, [graph]) if _filter_types(other) == _filter_types(graph))
+    positions = _filters(graph)
+    filters = dict(zip(positions, _trial_run(trial), strict=True))
+    new: dict[Node, Node] = {}
+    for node in graph.nodes:
+        inputs = [new[x] for x in node.inputs]
+        if node in filters:
+            inputs[positions[node]] = build.constant(filters[node])
+        new[node] = node.op(*inputs) if inputs else node
+    layers = {new[node]: names for node, names in graph.layers.items()}
+    return Graph(graph.inputs, {name: new[node] for name, node in graph.outputs.items()}, layers)

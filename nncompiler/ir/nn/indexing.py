@@ -1,0 +1,145 @@
+"""Reading and writing at positions that are themselves tensors.
+
+A negative index counts from the end. A constant one that is still out of range is refused. One from run-time data
+reads the nearest end, and writes nothing.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ..build import (
+    broadcast,
+    cast,
+    constant,
+    elementwise,
+    gather,
+    normalize_axis,
+    pad,
+    require_indices,
+    reshape,
+    scan,
+    scatter,
+    slice_axis,
+    take_along,
+    unsqueeze,
+    where,
+)
+from ..errors import require
+from ..graph import Node
+from ..scalar import Monoid
+from ..types import INT32, INT64, Shape, format_shape
+from .activations import clip
+from .statistics import along, positions
+
+
+def is_within(index: Node, extent: int) -> Node:
+    return elementwise("and", elementwise("le", 0, index), elementwise("lt", index, extent))
+
+
+def from_front(index: Node, extent: int) -> Node:
+    return where(elementwise("lt", index, 0), index + extent, index)
+
+
+def _nearest(index: Node, extent: int) -> Node:
+    require_indices(index, extent)
+    return cast(clip(from_front(index, extent), 0, extent - 1), INT32)
+
+
+def _or_dropped(index: Node, extent: int) -> Node:
+    """The int32 position, or else -1."""
+    require_indices(index, extent)
+    position = from_front(index, extent)
+    return cast(where(is_within(position, extent), position, -1), INT32)
+
+
+def _components(tuples: Node, shape: Shape) -> list[tuple[Node, int]]:
+    """Each component of the index tuples along the last axis, with the extent that it addresses."""
+    fits = tuples.rank and tuples.shape[-1] <= len(shape)
+    require(fits, f"indices {format_shape(tuples.shape)} do not fit {format_shape(shape)}")
+    require(prod(shape[: tuples.shape[-1]]) < 2**31, f"{format_shape(shape)} is too large for 32-bit indices")
+    parts = (slice_axis(tuples, -1, at, at + 1) for at in range(tuples.shape[-1]))
+    return [(reshape(part, tuples.shape[:-1]), extent) for part, extent in zip(parts, shape, strict=False)]
+
+
+def _check_elements(x: Node, indices: Node, axis: int) -> None:
+    fits = x.rank == indices.rank and all(indices.shape[own] <= x.shape[own] for own in range(x.rank) if own != axis)
+    require(fits, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
+
+
+def gather_elements(x: Node, indices: Node, axis: int) -> Node:
+    """The result has the shape of `indices`, which may cover only a corner of the other axes."""
+    axis = normalize_axis(axis, x.rank)
+    _check_elements(x, indices, axis)
+    for own, extent in enumerate(indices.shape):
+        x = x if own == axis else slice_axis(x, own, 0, extent)
+    return take_along(x, indices, axis)
+
+
+def gather_slices(x: Node, tuples: Node, shared: int = 0) -> Node:
+    """The slice of `x` that each index tuple names. The first `shared` axes of the two pair up."""
+    fits = 0 <= shared < min(x.rank, tuples.rank) and x.shape[:shared] == tuples.shape[:shared] and tuples.shape[-1]
+    require(fits, f"indices {format_shape(tuples.shape)} do not fit {format_shape(x.shape)} with {shared} batch axes")
+    (first, size), *others = _components(tuples, x.shape[shared:])
+    flat = _nearest(first, size)
+    for index, extent in others:
+        flat, size = flat * extent + _nearest(index, extent), size * extent
+    return gather(reshape(x, (*x.shape[:shared], size, *x.shape[shared + tuples.shape[-1] :])), flat, shared, shared)
+
+
+def scatter_elements(x: Node, indices: Node, updates: Node, axis: int, monoid: Monoid | None = None) -> Node:
+    """The counterpart of `gather_elements`."""
+    axis = normalize_axis(axis, x.rank)
+    _check_elements(x, indices, axis)
+    fits = indices.shape == updates.shape
+    require(fits, f"updates {format_shape(updates.shape)} do not fit indices {format_shape(indices.shape)}")
+    pads = [(0, 0 if own == axis else x.shape[own] - indices.shape[own]) for own in range(x.rank)]
+    return scatter(x, pad(_or_dropped(indices, x.shape[axis]), pads, fill=-1), pad(updates, pads), axis, monoid)
+
+
+def scatter_slices(x: Node, tuples: Node, updates: Node, monoid: Monoid | None = None) -> Node:
+    """The counterpart of `gather_slices`."""
+    components = _components(tuples, x.shape)
+    outer, inner = x.shape[: len(components)], x.shape[len(components) :]
+    fits = updates.shape == tuples.shape[:-1] + inner
+    require(fits, f"updates {format_shape(updates.shape)} do not fit indices {format_shape(tuples.shape)}")
+    flat = broadcast(constant(0, INT32), tuples.shape[:-1])
+    for index, extent in components:
+        position = _or_dropped(index, extent)
+        flat = where(elementwise("lt", elementwise("min", flat, position), 0), -1, flat * extent + position)
+    rows, targets = reshape(x, (prod(outer), *inner)), reshape(flat, (flat.size, *(1 for _ in inner)))
+    return reshape(scatter(rows, targets, reshape(updates, (flat.size, *inner)), 0, monoid), x.shape)
+
+
+def one_hot(indices: Node, depth: int, axis: int) -> Node:
+    """Whether each position along a new axis is the one that `indices` has there."""
+    axis = normalize_axis(axis, indices.rank + 1)
+    return elementwise("eq", unsqueeze(indices, [axis]), along(np.arange(depth), axis, indices.rank + 1, indices.dtype))
+
+
+def diagonals(shape: Sequence[int]) -> Node:
+    """For each element of a matrix, how far above the main diagonal it lies."""
+    rows, columns = shape
+    return along(np.arange(columns), 1, 2, INT64) - along(np.arange(rows), 0, 2, INT64)
+
+
+def cumulative(monoid: Monoid, x: Node, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Node:
+    axis, step = normalize_axis(axis, x.rank), -1 if reverse else 1
+    x = slice_axis(x, axis, None, None, step)
+    if exclusive and x.size:
+        x = pad(x, [(1, -1) if own == axis else (0, 0) for own in range(x.rank)], fill=monoid.identity(x.dtype))
+    return slice_axis(scan(monoid, x, axis), axis, None, None, step)
+
+
+def per_sample(values: Node, x: Node, axis: int) -> Node:
+    """A vector with one value for each position along `axis`, shaped to broadcast against `x`."""
+    fits = values.shape == (x.shape[axis],)
+    require(fits, f"shape {format_shape(values.shape)} does not have one value for each of {x.shape[axis]} samples")
+    return reshape(values, (extent if own == axis else 1 for own, extent in enumerate(x.shape)))
+
+
+def reverse_prefixes(x: Node, lengths: Node, axis: int) -> Node:
+    """Reverse the first `lengths` elements along `axis`. A length that is out of range takes the nearest end."""
+    here, end = positions(x, axis), cast(clip(lengths, 0, x.shape[axis]), INT32)
+    return take_along(x, where(elementwise("lt", here, end), end - 1 - here, here), axis)
