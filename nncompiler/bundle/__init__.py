@@ -1,4 +1,4 @@
-"""Write plans out as a bundle: the manifest, the weights, the kernels and the runner."""
+"""Write plans out as a bundle: the manifest, the weights, the kernels and the runners."""
 
 from .writer import BundleWriter
 

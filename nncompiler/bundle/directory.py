@@ -1,39 +1,88 @@
-"""Replace the files of an output folder only once all the new ones are complete."""
+"""Replace the contents of an output folder in one step, whatever stops the compile and whenever.
 
+The new files are written to a draft folder inside the output folder. One rename makes the draft "pending", and that is
+the moment of replacement: runners prefer a pending file to the one in its place. The files then move into place one by
+one. The next compile removes a draft that it finds, and completes a move that was cut short.
+
+The output folder itself stays where it is, since it may be a mount point or hold the user's own files.
+"""
+
+import contextlib
 import os
-import re
-import tempfile
+import secrets
+import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from ..ir import CompileError
+from ..ir.saving import GRAPH_FILE
+from .ownership import MANIFEST_FILE, obsolete_files, refuse_foreign_files
 
-_OUR_KERNEL = re.compile(r"k\d{3,}_[a-z_]+\.cl")
+PENDING = ".nncompile-pending"  # The runners know this name.
+_DRAFT = ".nncompile-draft-"
 
 
-@contextmanager
+@contextlib.contextmanager
 def staged(directory: Path) -> Iterator[Path]:
     """Yield an empty folder whose files move into `directory` if nothing goes wrong. Other files there stay."""
-    is_new = not directory.exists()
+    created = [folder for folder in (directory, *directory.parents) if not os.path.lexists(folder)]
+    draft = directory / f"{_DRAFT}{secrets.token_hex(4)}"
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".nncompile-", dir=directory) as name:
-            yield Path(name)
-            _publish(Path(name), directory)
+        with _exclusive(directory):
+            _recover(directory)
+            draft.mkdir()
+            yield draft
+            refuse_foreign_files(directory, draft, _files(draft))
+            draft.rename(directory / PENDING)
+            _move_into_place(directory)
     except OSError as error:
         raise CompileError(f"cannot write to {str(directory)!r}: {error.strerror or error}") from None
     finally:
-        if is_new and directory.is_dir() and not any(directory.iterdir()):
-            directory.rmdir()
+        shutil.rmtree(draft, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for folder in created:
+                folder.rmdir()  # Only if it is still empty.
 
 
-def _publish(staging: Path, directory: Path) -> None:
-    files = [path.relative_to(staging) for path in staging.rglob("*") if path.is_file()]
-    for file in sorted(files, key=lambda file: file.suffix == ".json"):  # What describes the rest goes last.
-        (directory / file).parent.mkdir(exist_ok=True)
-        os.replace(staging / file, directory / file)
-    if Path("manifest.json") in files:
-        for old in set(directory.glob("kernels/*.cl")) - {directory / file for file in files}:
-            if _OUR_KERNEL.fullmatch(old.name):
-                old.unlink()
+@contextlib.contextmanager
+def _exclusive(directory: Path) -> Iterator[None]:
+    """Compiles into one folder take turns, where the system can lock it. The lock dies with its process."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                descriptor = os.open(directory, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _recover(directory: Path) -> None:
+    for draft in directory.glob(f"{_DRAFT}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+    if (directory / PENDING).is_dir():
+        _move_into_place(directory)
+
+
+def _files(folder: Path) -> list[str]:
+    """The file that describes the others comes last."""
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    return sorted(names, key=lambda name: (name in (MANIFEST_FILE, GRAPH_FILE), name))
+
+
+def _move_into_place(directory: Path) -> None:
+    """This can be stopped between any two steps, and started again."""
+    pending = directory / PENDING
+    names = _files(pending)
+    if MANIFEST_FILE in names:
+        for name in obsolete_files(directory, pending):
+            (directory / name).unlink()
+    if GRAPH_FILE in names:  # Saved IR has no checksums, so the old graph must never be found beside the new weights.
+        (directory / GRAPH_FILE).unlink(missing_ok=True)
+    for name in names:
+        (directory / name).parent.mkdir(exist_ok=True)
+        os.replace(pending / name, directory / name)
+    shutil.rmtree(pending)

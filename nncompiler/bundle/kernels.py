@@ -1,11 +1,13 @@
 """kernels/*.cl: each distinct kernel once, headed by the layers that it computes."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
 from ..codegen.kernel import KERNEL_NAME, Kernel, environment
 
 _MOST_LAYERS = 40
+_EXTENSION = re.compile(r"#pragma OPENCL EXTENSION (\w+) *: *enable")
 
 
 def as_comment(name: str) -> str:
@@ -22,11 +24,15 @@ class KernelFiles:
         self._layers.setdefault(kernel, {}).update(dict.fromkeys(layers))
         return self._names.setdefault(kernel, f"k{len(self._names):03d}_{kernel.stem}")
 
-    def files(self) -> Iterator[tuple[str, str]]:
+    def extensions(self) -> list[str]:
+        """The OpenCL extensions that the kernels enable."""
+        return sorted({name for kernel in self._names for name in _EXTENSION.findall(kernel.source)})
+
+    def sources(self) -> Iterator[tuple[str, str]]:
         template = environment().get_template("kernels/file.cl.j2")
         for kernel, name in self._names.items():
             layers = [as_comment(layer) for layer in self._layers[kernel]]
             more = [f"and {len(layers) - _MOST_LAYERS} more"] if len(layers) > _MOST_LAYERS else []
             lines = textwrap.wrap(", ".join(layers[:_MOST_LAYERS] + more) or "none (a copy)", 100)
             source = kernel.source.replace(KERNEL_NAME, name)
-            yield f"kernels/{name}.cl", template.render(layers=lines, how=kernel.how, stem=kernel.stem, source=source)
+            yield name, template.render(layers=lines, how=kernel.how, stem=kernel.stem, source=source)

@@ -12,8 +12,9 @@ from ..ir import Node, Port
 from ..options import Options
 from ..targets import Target
 from ..version import __version__
+from . import c, python
 from .kernels import KernelFiles
-from .python import runner_files
+from .ownership import MANIFEST_FILE, text_checksum
 from .weights import WeightFile
 
 FORMAT_VERSION = 1
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 
 class BundleWriter:
     def __init__(self, directory: Path, target: Target, options: Options) -> None:
+        c.check_name(options.name)
         self._directory, self._target, self._options = directory, target, options
         self._stream = (directory / "weights.bin").open("wb")
         self._weights = WeightFile(self._stream, target.max_allocation)
@@ -77,18 +79,42 @@ class BundleWriter:
         def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
             return [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in declared]
 
+        def checksums(texts: Mapping[str, str]) -> dict[str, int]:
+            return {name: text_checksum(text.encode()) for name, text in texts.items()}
+
+        kernels = dict(self._kernels.sources())
+        runners = dict([*python.runner_files(), *c.runner_files(self._options.name)])
         manifest = {
             "format_version": FORMAT_VERSION,
             "compiler": f"nncompiler {__version__}",
             "target": self._target.to_json(),
+            "requires": self._requirements(),
             "precision": self._options.precision,
             "inputs": ports(inputs),
             "outputs": ports(outputs),
             "weights": self._weights.describe(),
+            "kernels": checksums(kernels),
+            "runners": checksums(runners),
             "plans": self._plans,
         }
         (self._directory / "kernels").mkdir()
-        files = [*self._kernels.files(), *runner_files(), ("manifest.json", json.dumps(manifest, indent=1) + "\n")]
-        for name, text in files:
+        files = {f"kernels/{name}.cl": source for name, source in kernels.items()} | runners
+        for name, text in (files | {MANIFEST_FILE: _sealed(manifest)}).items():
             (self._directory / name).write_text(text, encoding="utf-8", newline="\n")
         return manifest
+
+    def _requirements(self) -> dict[str, Any]:
+        """What a device must offer, so that a runner can refuse it before building anything."""
+        groups = [launch["local_size"] or 1 for plan in self._plans for launch in plan["launches"]]
+        buffers = [*self._weights.describe()["segments"], *(size for plan in self._plans for size in plan["arenas"])]
+        return {
+            "work_group": max(groups, default=1),
+            "allocation": max(buffers, default=0),
+            "extensions": self._kernels.extensions(),
+        }
+
+
+def _sealed(manifest: dict[str, Any]) -> str:
+    """The text of a manifest. Its last member is the checksum of all the text before that member's name."""
+    head = json.dumps(manifest, indent=1).removesuffix("\n}") + ",\n "
+    return f'{head}"checksum": {text_checksum(head.encode())}\n}}\n'

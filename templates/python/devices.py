@@ -6,6 +6,7 @@ import re
 import struct
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pyopencl as cl
 
@@ -19,8 +20,24 @@ _CPU_NAMES: tuple[tuple[bytes, set[str]], ...] = (
 )
 
 
+def claim_process() -> int:
+    """The process that first used OpenCL. It is noted on pyopencl, where the runners of all bundles see it."""
+    process: int = vars(cl).setdefault("_nncompiler_process", os.getpid())
+    return process
+
+
+def refuse_fork() -> None:
+    """A driver's threads do not survive a fork, so a child that used it would hang."""
+    if claim_process() != os.getpid():
+        raise DeviceError(
+            "this process was forked from one that had used OpenCL, which does not survive a fork: "
+            'start workers with multiprocessing.get_context("spawn"), or fork before loading or compiling any model'
+        )
+
+
 def list_devices() -> dict[str, cl.Device]:
     """Every available device, by its "platform:device" indices. Platforms that fail are skipped."""
+    claim_process()
     _pin_pocl_threads()
     found = {}
     try:
@@ -65,6 +82,25 @@ def select_device(spec: str | None = None) -> cl.Device:
 def shared_context(device: cl.Device) -> cl.Context:
     """Models on one device share a context: a driver may take half a second to set up its compiler for each."""
     return cl.Context([device])
+
+
+def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
+    """What counts is what the kernels use, which may be much less than their target offers."""
+    needs = manifest["requires"]
+    if (limit := min(device.max_work_group_size, device.max_work_item_sizes[0])) < needs["work_group"]:
+        raise unfit(device, manifest, f"it needs work-groups of {needs['work_group']}, and the limit is {limit}")
+    if (limit := device.max_mem_alloc_size) < needs["allocation"]:
+        raise unfit(device, manifest, f"it needs a buffer of {needs['allocation']} bytes, and the limit is {limit}")
+    for extension in needs["extensions"]:
+        if extension not in device.extensions.split():
+            raise unfit(device, manifest, f"it needs {extension}")
+
+
+def unfit(device: cl.Device, manifest: dict[str, Any], reason: object) -> DeviceError:
+    return DeviceError(
+        f"{device.name.strip()} cannot run this bundle, which was compiled for target {manifest['target']['name']!r} "
+        f"(compile it on this machine, or with --target generic): {reason}"
+    )
 
 
 def _strength(device: cl.Device) -> tuple[bool, bool, int]:

@@ -1,8 +1,15 @@
 """Errors."""
 
+from typing import Any
+
+from .pickling import Reference
+
 
 class RunnerError(Exception):
     """A model cannot be loaded or run. The message says what to do."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reference(type(self)), self.args, vars(self)
 
 
 class BundleError(RunnerError):

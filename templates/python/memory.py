@@ -1,5 +1,6 @@
 """Device memory, and the weights in it."""
 
+import os
 import zlib
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from .bundle import damaged, open_file
 from .errors import BundleError, DeviceError
 
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
@@ -24,10 +26,7 @@ def _host_memory(size: int) -> NDArray[np.uint8]:
 def allocate(queue: cl.CommandQueue, size: int, contents: NDArray[np.uint8] | None = None) -> cl.Buffer:
     device, flags = queue.device, cl.mem_flags
     if size > device.max_mem_alloc_size:
-        raise DeviceError(
-            f"the model needs a buffer of {size:,} bytes, and {device.name.strip()} allows "
-            f"{device.max_mem_alloc_size:,}: compile it for this device, or for a smaller --batch"
-        )
+        raise DeviceError(f"it needs a buffer of {size} bytes, and the limit is {device.max_mem_alloc_size}")
     if device.type & cl.device_type.CPU:
         return cl.Buffer(
             queue.context, flags.USE_HOST_PTR, hostbuf=_host_memory(size) if contents is None else contents
@@ -37,13 +36,14 @@ def allocate(queue: cl.CommandQueue, size: int, contents: NDArray[np.uint8] | No
     return cl.Buffer(queue.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=contents)
 
 
-def load_weights(queue: cl.CommandQueue, path: Path, description: dict[str, Any]) -> list[cl.Buffer]:
+def load_weights(queue: cl.CommandQueue, directory: Path, description: dict[str, Any]) -> list[cl.Buffer]:
     """One buffer for each segment of the file."""
+    path = directory / "weights.bin"
     buffers, checksum, expected = [], 0, sum(description["segments"])
     try:
-        if (size := path.stat().st_size) != expected:
-            raise BundleError(f"{path} has {size:,} bytes and should have {expected:,}: copy or compile it again")
-        with path.open("rb") as file:
+        with open_file(directory, path.name) as file:
+            if (size := os.fstat(file.fileno()).st_size) != expected:
+                raise BundleError(f"{path} has {size} bytes and should have {expected}: copy or compile it again")
             for size in description["segments"]:
                 segment = _host_memory(size)
                 file.readinto(segment.data)
@@ -52,5 +52,5 @@ def load_weights(queue: cl.CommandQueue, path: Path, description: dict[str, Any]
     except OSError as error:
         raise BundleError(f"cannot read {path}: {error.strerror}") from None
     if checksum != description["crc32"]:
-        raise BundleError(f"{path} is damaged, or belongs to another bundle: copy or compile it again")
+        raise damaged(path)
     return buffers

@@ -1,24 +1,25 @@
 """The model: checks inputs, and deals their rows out over the plans."""
 
-import json
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
-from .devices import repair_pocl, select_device, shared_context
-from .errors import BundleError, DeviceError, InputError
+from .bundle import read_kernels, read_manifest
+from .devices import check_requirements, claim_process, refuse_fork, repair_pocl, select_device, shared_context, unfit
+from .errors import DeviceError, InputError, RunnerError
 from .memory import load_weights
+from .pickling import Reference
 from .plans import AnyArray, Plan
 from .programs import Programs
 
-FORMAT_VERSION = 1
+_Model = TypeVar("_Model", bound="Model")
 
 
 class TensorSpec(NamedTuple):
@@ -27,20 +28,6 @@ class TensorSpec(NamedTuple):
     name: str
     shape: tuple[int | str | None, ...]
     dtype: np.dtype[Any]
-
-
-def _read_manifest(directory: Path) -> dict[str, Any]:
-    path = directory / "manifest.json"
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        version = manifest["format_version"]
-    except OSError as error:
-        raise BundleError(f"{directory} is not a bundle: cannot read {path.name}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError):
-        raise BundleError(f"{path} is damaged: copy or compile the bundle again") from None
-    if version != FORMAT_VERSION:
-        raise BundleError(f"{path} has format version {version!r}, and this runner reads {FORMAT_VERSION}")
-    return manifest
 
 
 def _open_queue(device: str | None, queue: cl.CommandQueue | None) -> cl.CommandQueue:
@@ -63,7 +50,11 @@ class Model:
 
     `device` is "gpu", "cpu", "platform:device" indices or part of a name. Its default is $NNCOMPILER_DEVICE, or else
     the strongest GPU, or else a CPU. Give `queue` instead to run on a command queue of your own.
+
+    Any number of threads may call one model. A pickle holds only the bundle's path and the choice of device.
     """
+
+    _is_open = False
 
     def __init__(
         self,
@@ -72,19 +63,73 @@ class Model:
         queue: cl.CommandQueue | None = None,
         bundle: str | os.PathLike[str] | None = None,
     ) -> None:
-        directory = (Path(__file__).parent if bundle is None else Path(bundle)).absolute()
-        manifest = _read_manifest(directory)
+        self._read(Path(__file__).parent if bundle is None else Path(bundle))
+        self._open(device, queue)
+
+    def _read(self, directory: Path) -> None:
+        self._directory = directory.resolve()
+        self._manifest = manifest = read_manifest(self._directory)
         self.inputs, self.outputs = (
             tuple(TensorSpec(port["name"], tuple(port["shape"]), np.dtype(port["dtype"])) for port in manifest[side])
             for side in ("inputs", "outputs")
         )
-        self.queue = _open_queue(device, queue)
-        self._weights = load_weights(self.queue, directory / "weights.bin", manifest["weights"])
-        self._programs = Programs(self.queue, directory / "kernels")
+
+    def _open(self, device: str | None, queue: cl.CommandQueue | None) -> None:
+        refuse_fork()
+        manifest, sources = self._manifest, read_kernels(self._directory, self._manifest)
+        try:
+            self.queue = _open_queue(device, queue)
+            check_requirements(self.queue.device, manifest)
+            self._weights = load_weights(self.queue, self._directory, manifest["weights"])
+        except cl.Error as error:
+            raise DeviceError(f"the device failed to load the model: {error}") from error
+        self._device_spec = device if queue is None else queue.device.name.strip()
+        self._programs = Programs(self.queue, sources)
         self._plans = [Plan(self.queue, description, manifest) for description in manifest["plans"]]
         self._exact = {tuple(slot.shape for slot in plan.inputs): plan for plan in self._plans}
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self.queue))
         self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._is_open = True
+
+    def close(self) -> None:
+        """Wait for the work that is queued, and release the model's memory. Outputs stay valid."""
+        if not self._is_open or self._process != os.getpid():
+            return
+        with self._lock:
+            if self._is_open:
+                self._is_open = False
+                self.queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
+                self._plans, self._exact, self._weights = [], {}, []
+                self._pool.stop_holding()
+                del self._programs
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __enter__(self: _Model) -> _Model:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (Reference(type(self)),), self.__getstate__()
+
+    def __copy__(self: _Model) -> _Model:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __getstate__(self) -> tuple[str, str | None]:
+        return str(self._directory), self._device_spec
+
+    def __setstate__(self, state: tuple[str, str | None]) -> None:
+        """In a forked worker the error waits for the first call: a pool hangs if its workers fail to unpickle."""
+        directory, self._device_spec = state
+        self._read(Path(directory))
+        if claim_process() == os.getpid():
+            self._open(self._device_spec, None)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Outputs by name, for inputs by name.
@@ -108,32 +153,38 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run(self, given: Sequence[Any]) -> list[AnyArray]:
+        self._check_open()
         inputs = [self._checked(spec, value) for spec, value in zip(self.inputs, given, strict=True)]
-        plans, rows = self._plans_for(tuple(array.shape for array in inputs))
-        is_on_device = any(isinstance(array, cl_array.Array) for array in inputs)
+        pool = self._pool if any(isinstance(array, cl_array.Array) for array in inputs) else None
         try:
             with self._lock:
-                outputs: list[AnyArray] = []
-                for slot in plans[0].outputs:
-                    shape = (rows, *slot.shape[1:]) if slot.is_batched else slot.shape
-                    if is_on_device:
-                        outputs.append(cl_array.Array(self.queue, shape, slot.dtype, allocator=self._pool))
-                    else:
-                        outputs.append(np.empty(shape, slot.dtype))
+                self._check_open()
+                plans, rows = self._plans_for(tuple([array.shape for array in inputs]))
+                outputs = [slot.result(rows, pool) for slot in plans[0].outputs]
                 copies = []
                 for plan, row in self._deal(plans, rows):
                     self._prepare(plan)
                     copies += plan.enqueue(inputs, outputs, row)
-            if is_on_device:
+            if pool is not None:
                 self.queue.flush()
             elif copies:
                 cl.wait_for_events(copies)
         except cl.Error as error:
-            raise DeviceError(f"{self.queue.device.name.strip()} failed to run the model: {error}") from error
+            device, target = self.queue.device.name.strip(), self._manifest["target"]["name"]
+            raise DeviceError(f"{device} failed to run this bundle, compiled for target {target!r}: {error}") from error
         return outputs
 
+    def _check_open(self) -> None:
+        if not self._is_open or self._process != os.getpid():
+            refuse_fork()
+            raise RunnerError("the model has been closed")
+
     def _prepare(self, plan: Plan) -> None:
-        plan.prepare(self._programs, self._weights)
+        if plan.launches is None:
+            try:
+                plan.prepare(self._programs, self._weights)
+            except DeviceError as reason:
+                raise unfit(self.queue.device, self._manifest, reason) from None
 
     def _checked(self, spec: TensorSpec, value: Any) -> AnyArray:
         array: AnyArray = value if isinstance(value, cl_array.Array) else np.asarray(value, order="C")
@@ -145,6 +196,8 @@ class Model:
                 raise InputError(f"input {spec.name!r} is not on the model's queue: create it on model.queue")
             if not array.flags.c_contiguous:
                 raise InputError(f"input {spec.name!r} is not contiguous in C order: pass a contiguous copy")
+            if elsewhere := [event for event in array.events if event.command_queue != self.queue]:
+                cl.enqueue_barrier(self.queue, wait_for=elsewhere)
         return array
 
     def _plans_for(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[Plan], int]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
+import pyopencl.tools as cl_tools
 from numpy.typing import NDArray
 
 from .errors import DeviceError
@@ -26,6 +27,19 @@ class Slot:
         self.arguments: list[tuple[cl.Kernel, int]] = []
         self._own: cl.Buffer | None = None
         self._is_own_bound = False
+        self._offset: int | None = None
+        self._specimen: cl_array.Array | None = None
+        self._is_on_cpu = bool(queue.device.type & cl.device_type.CPU)
+
+    def result(self, rows: int, pool: cl_tools.MemoryPool | None) -> AnyArray:
+        """A new array for this output: on the host, or on the device if there is a pool to take it from."""
+        shape = (rows, *self.shape[1:]) if self.is_batched else self.shape
+        if pool is None:
+            return np.empty(shape, self.dtype)
+        if self._specimen is None or self._specimen.shape != shape:
+            self._specimen = cl_array.Array(self.queue, shape, self.dtype, allocator=pool)
+        result: cl_array.Array = cl_array.empty_like(self._specimen)  # Several times faster than the constructor.
+        return result
 
     def _window(self, array: AnyArray, row: int) -> tuple[int, int]:
         """The start and the length, in bytes, of the part of `array` that this run covers."""
@@ -35,7 +49,14 @@ class Slot:
     def _point_at(self, buffer: Any, offset: int) -> None:
         for kernel, number in self.arguments:
             kernel.set_arg(number, buffer)
-            kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize))
+        if offset != self._offset:
+            for kernel, number in self.arguments:
+                kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize))
+            self._offset = offset
+
+    def _may_be_unaligned(self, buffer: Any) -> bool:
+        """A CPU works directly in the memory that a caller lends to a buffer."""
+        return self._is_on_cpu and bool(buffer.flags & cl.mem_flags.USE_HOST_PTR)
 
     def bind(self, array: AnyArray, row: int) -> bool:
         """Point the kernels at `array` itself if they can use it in place, and say whether they can."""
@@ -44,9 +65,9 @@ class Slot:
             return True
         if isinstance(array, cl_array.Array) and length == self.size:
             offset = array.offset + start
-            if offset % ALIGNMENT == 0 and offset < 1 << 31:
-                self._point_at(array.base_data, offset)
+            if offset % ALIGNMENT == 0 and offset < 1 << 31 and not self._may_be_unaligned(array.base_data):
                 self._is_own_bound = False
+                self._point_at(array.base_data, offset)
                 return True
         if self._own is None:
             self._own = allocate(self.queue, self.size)
@@ -67,7 +88,7 @@ class Slot:
             if is_input:
                 return cl.enqueue_copy(self.queue, own, data, src_offset=array.offset + start, byte_count=length)
             return cl.enqueue_copy(self.queue, data, own, dst_offset=array.offset + start, byte_count=length)
-        host = array.reshape(-1).view(np.uint8)[start : start + length]
+        host = array if length == array.nbytes else array.reshape(-1).view(np.uint8)[start : start + length]
         if is_input:
             return cl.enqueue_copy(self.queue, own, host, is_blocking=False)
         return cl.enqueue_copy(self.queue, host, own, is_blocking=False)
@@ -98,23 +119,16 @@ class Plan:
         return rows.pop() if len(rows) == 1 else None
 
     def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
-        if self.launches is not None:
-            return
         listed, device = self.description["launches"], self.queue.device
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
         buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.outputs}
         launches = []
         for launch, kernel in zip(listed, kernels, strict=True):
-            group, limit = (
-                launch["local_size"],
-                kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device),
-            )
+            group = launch["local_size"]
+            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
             if group and group > limit:
-                raise DeviceError(
-                    f"kernel {launch['kernel']} needs work-groups of {group}, and {device.name.strip()} allows it "
-                    f"{limit}: compile with --target generic, or with a target whose max_work_group is {limit}"
-                )
+                raise DeviceError(f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}")
             for number, tensor in enumerate(launch["tensors"]):
                 if tensor["space"] in slots:
                     slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number))

@@ -6,13 +6,14 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyopencl as cl
 
 from .devices import POCL
-from .errors import BundleError, DeviceError
+from .errors import DeviceError
 
 _KERNELS_PER_PROGRAM = 12  # A program has a fixed cost, but a driver reports no progress within one.
 _QUIET_SECONDS = 2.0
@@ -45,14 +46,16 @@ def caches_programs_itself(device: cl.Device) -> bool:
 
 
 class Programs:
-    """The kernels of one bundle on one device. Each is built at most once."""
+    """Kernels on one device, from their sources by name or from a folder of them. Each is built at most once."""
 
-    def __init__(self, queue: cl.CommandQueue, folder: Path) -> None:
-        self._context, self._device, self._folder = queue.context, queue.device, folder
+    def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str] | Path) -> None:
+        if isinstance(sources, Path):
+            sources = {path.stem: path.read_text(encoding="utf-8") for path in sources.glob("*.cl")}
+        self._context, self._device, self._sources = queue.context, queue.device, sources
         self._built: dict[str, cl.Program] = {}
-        self._options = ["-w"]
+        self._options = "-w"
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
 
     def kernels(self, names: Sequence[str]) -> list[cl.Kernel]:
         """A kernel object of its own for each name, so that each can keep its arguments."""
@@ -65,42 +68,48 @@ class Programs:
         return [cl.Kernel(self._built[name], name) for name in names]
 
     def _program(self, names: Sequence[str]) -> cl.Program:
+        source = "\n".join(self._sources[name] for name in names)
         try:
-            source = "\n".join((self._folder / f"{name}.cl").read_text(encoding="utf-8") for name in names)
-        except (OSError, ValueError) as error:
-            raise BundleError(f"a kernel cannot be read ({error}): compile the model again") from None
-        try:
-            return self._cached(source, lambda: self._build(source))
+            return self._build(source) if caches_programs_itself(self._device) else self._cached(source)
         except cl.Error as error:
             if len(names) > 1:
                 for name in names:
                     self._program([name])  # Raises for the kernel at fault.
-            raise DeviceError(f"{self._device.name.strip()} cannot build {', '.join(names)}:\n{error}") from None
+            raise DeviceError(f"the driver cannot build {', '.join(names)}:\n{error}") from None
 
-    def _build(self, source: str) -> cl.Program:
-        program = cl.Program(self._context, source)
-        program.build(self._options, [self._device], cache_dir=False)  # type: ignore[arg-type]
-        return program
+    def _build(self, *contents: Any) -> cl.Program:
+        """From a source, or from devices and binaries.
 
-    def _cached(self, source: str, build: Callable[[], cl.Program]) -> cl.Program:
-        """An entry is a checksum and a binary. The cache is only ever a short cut: any fault in it means a build."""
+        pyopencl's own `build` adds options, from the environment too, so its programs would not be the C runner's.
+        """
+        program: Any = cl._cl._Program(self._context, *contents)
+        program.build(self._options.encode(), [self._device])
+        return cl.Program(program)
+
+    def _cached(self, source: str) -> cl.Program:
+        """An entry is a digest of its key and its binary, then the binary. Any fault in the cache means a build."""
         device = self._device
-        if caches_programs_itself(device):
-            return build()
         identity = (device.platform.name, device.platform.version, device.name, device.driver_version)
-        key = hashlib.sha256("\0".join([*identity, *self._options, source]).encode()).hexdigest()
-        path = cache_directory() / f"{key}.bin"
+        key = hashlib.sha256("\0".join([*identity, self._options, source]).encode()).digest()
+        path = cache_directory() / f"{key.hex()}.bin"
         with contextlib.suppress(OSError, cl.Error):
             entry = path.read_bytes()
-            if entry[:32] == hashlib.sha256(entry[32:]).digest():
-                program = cl.Program(self._context, [device], [entry[32:]])
-                program.build(self._options, [device])
-                return program
-        program = build()
+            if entry[:32] == hashlib.sha256(key + entry[32:]).digest():
+                return self._build([device], [entry[32:]])
+        program = self._build(source)
         with contextlib.suppress(OSError, cl.Error):
-            binary = bytes(program.binaries[program.devices.index(device)])
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(binary).digest() + binary)
-            os.replace(file.name, path)
+            if binary := bytes(program.binaries[program.devices.index(device)]):
+                _write_whole(path, hashlib.sha256(key + binary).digest() + binary)
         return program
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    """Other processes see all of the file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,105 @@
+/* Runs an nncompiler bundle. It needs a C99 compiler and POSIX, and loads the OpenCL library at run time.
+ *
+ *     nn_runner *runner;
+ *     if (nn_create(&runner, "path/to/bundle", NULL)) { puts(nn_error_message()); return 1; }
+ *     nn_tensor x = *nn_input(runner, 0), y;
+ *     x.shape[0] = rows;  x.data = pixels;  x.size = pixel_bytes;
+ *     nn_describe_outputs(runner, &x, &y);
+ *     y.data = malloc(y.size);
+ *     nn_run(runner, &x, &y);
+ *     nn_destroy(runner);
+ *
+ * Nothing here prints or exits. Any number of threads may use one runner, until one of them destroys it.
+ */
+#ifndef NN_RUNNER_INCLUDED
+#define NN_RUNNER_INCLUDED
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* OpenCL's cl_command_queue and cl_mem are pointers to these. */
+struct _cl_command_queue;
+struct _cl_mem;
+
+typedef struct nn_runner nn_runner;
+
+typedef enum nn_status {
+    NN_NO_ERROR = 0,
+    NN_BUNDLE_ERROR = 1, /* The bundle's files are missing, damaged or too new. */
+    NN_DEVICE_ERROR = 2, /* There is no such device, or it cannot run the bundle. */
+    NN_INPUT_ERROR = 3,  /* An argument does not have the type, shape or size that the model takes. */
+    NN_MEMORY_ERROR = 4  /* The host is out of memory. */
+} nn_status;
+
+typedef enum nn_dtype {
+    NN_BOOL = 1, /* One byte, 0 or 1. */
+    NN_INT8,
+    NN_INT16,
+    NN_INT32,
+    NN_INT64,
+    NN_UINT8,
+    NN_UINT16,
+    NN_UINT32,
+    NN_UINT64,
+    NN_FLOAT16,
+    NN_FLOAT32,
+    NN_FLOAT64
+} nn_dtype;
+
+#define NN_MAX_RANK 64
+
+/* An input or output. Its elements are dense and in row-major order. */
+typedef struct nn_tensor {
+    const char *name; /* UTF-8. It is only ever reported: tensors are passed by position. */
+    nn_dtype dtype;
+    size_t rank;
+    int64_t shape[NN_MAX_RANK];
+    size_t size;            /* In bytes. */
+    void *data;             /* For nn_run: host memory of at least `size` bytes. */
+    struct _cl_mem *buffer; /* For nn_enqueue: device memory, */
+    size_t offset;          /* and where in it the tensor starts, in bytes. */
+} nn_tensor;
+
+/* Load the bundle in the folder `bundle`. `device` is "gpu", "cpu", "platform:device" indices or part of a name. NULL
+ * means $NNCOMPILER_DEVICE, or else the strongest GPU, or else a CPU. On failure, *runner is NULL. */
+nn_status nn_create(nn_runner **runner, const char *bundle, const char *device);
+
+/* The same, on an in-order command queue of your own, and so in its context. The runner retains the queue. */
+nn_status nn_create_on_queue(nn_runner **runner, const char *bundle, struct _cl_command_queue *queue);
+
+/* Wait for the work that is queued, and release everything. `runner` may be NULL. */
+void nn_destroy(nn_runner *runner);
+
+/* The inputs and outputs as the source model declares them, or NULL past the last. An open extent is -1, and makes
+ * `size` 0. These pointers, and the two below, are valid until the runner is destroyed. */
+size_t nn_input_count(const nn_runner *runner);
+size_t nn_output_count(const nn_runner *runner);
+const nn_tensor *nn_input(const nn_runner *runner, size_t index);
+const nn_tensor *nn_output(const nn_runner *runner, size_t index);
+
+const char *nn_device_name(const nn_runner *runner);
+struct _cl_command_queue *nn_queue(const nn_runner *runner);
+
+/* Overwrite each of `outputs` with the name, type, shape and size that it has for inputs of these types and shapes.
+ * Here and below, `inputs` and `outputs` are arrays with one element for each of the model's. */
+nn_status nn_describe_outputs(const nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
+
+/* Run on host memory, and wait. Of each output, only `data` and `size` are read. No output may overlap a tensor. */
+nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs);
+
+/* Enqueue a run on buffers of the queue's context, and do not wait. Of each output, only `buffer` and `offset` are
+ * read. A tensor whose offset is a multiple of 256 is used in place; any other is copied on the device. */
+nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs);
+
+/* Why the latest call that failed on this thread did so, and what to do about it. */
+const char *nn_error_message(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,167 @@
+/* ---- Reading a bundle's files, and refusing any that the manifest does not vouch for. ---- */
+
+enum { FORMAT_VERSION = 1 };
+
+static const struct {
+    const char *name;
+    size_t size;
+} DTYPES[] = {
+    [0] = {"an unknown type", 1},  [NN_BOOL] = {"bool", 1},       [NN_INT8] = {"int8", 1},
+    [NN_UINT8] = {"uint8", 1},     [NN_INT16] = {"int16", 2},     [NN_UINT16] = {"uint16", 2},
+    [NN_INT32] = {"int32", 4},     [NN_UINT32] = {"uint32", 4},   [NN_INT64] = {"int64", 8},
+    [NN_UINT64] = {"uint64", 8},   [NN_FLOAT16] = {"float16", 2}, [NN_FLOAT32] = {"float32", 4},
+    [NN_FLOAT64] = {"float64", 8},
+};
+
+typedef struct {
+    const char *name, *text;
+} Source;
+
+typedef struct {
+    const char *directory;
+    const Json *manifest;
+    Source *sources; /* They are built later, by when the folder may hold another bundle or be gone. */
+    size_t source_count, input_count, output_count;
+} Bundle;
+
+static bool damaged(const Bundle *bundle, const char *name) {
+    fail(NN_BUNDLE_ERROR, "%s/%s is damaged, or belongs to another bundle", bundle->directory, name);
+    return explain(": copy or compile the bundle again");
+}
+
+/* A compile moves its finished files into place one by one. Until it has, they override the old ones. */
+static FILE *open_file(Pool *pool, const Bundle *bundle, const char *name) {
+    const char *pending = compose(pool, "%s/.nncompile-pending/%s", bundle->directory, name);
+    const char *path = compose(pool, "%s/%s", bundle->directory, name);
+    if (!pending || !path) return NULL;
+    FILE *file = fopen(pending, "rb");
+    if (!file && !(file = fopen(path, "rb"))) cannot_read(path);
+    return file;
+}
+
+/* Carriage returns are dropped, because version control may add them. */
+static char *read_text(Pool *pool, const Bundle *bundle, const char *name) {
+    size_t size = 0, kept = 0;
+    FILE *file = open_file(pool, bundle, name);
+    char *text = file ? read_all(pool, file, name, &size) : NULL;
+    if (!text) return NULL;
+    for (size_t n = 0; n < size; ++n) {
+        if (text[n] != '\r') text[kept++] = text[n];
+    }
+    text[kept] = '\0';
+    return strlen(text) == kept || damaged(bundle, name) ? text : NULL;
+}
+
+/* Of everything before the name of the last member, which holds the result. */
+static uint32_t manifest_checksum(const char *text) {
+    const char *end = text;
+    for (const char *at = text; (at = strstr(at, "\"checksum\"")); ++at) end = at;
+    return extend_crc(0, text, (size_t)(end - text));
+}
+
+static nn_dtype dtype_named(const char *name) {
+    size_t dtype = COUNT(DTYPES) - 1;
+    while (dtype && !equals(DTYPES[dtype].name, name)) --dtype;
+    return (nn_dtype)dtype;
+}
+
+static size_t source_number(const Bundle *bundle, const char *name) {
+    size_t number = 0;
+    while (number < bundle->source_count && !equals(bundle->sources[number].name, name)) ++number;
+    return number;
+}
+
+/* The checksum stands for the numbers. This makes sure that following the manifest stays inside our own arrays. */
+static bool is_consistent(const Bundle *bundle) {
+    static const char *const sides[] = {"inputs", "outputs"};
+    const Json *manifest = bundle->manifest, *plans = member(manifest, "plans");
+    bool is_sound = plans->count > 0;
+    for (size_t side = 0; side < COUNT(sides); ++side) {
+        const Json *ports = member(manifest, sides[side]);
+        EACH(port, ports) {
+            is_sound &= dtype_named(member(port, "dtype")->text) && member(port, "shape")->count <= NN_MAX_RANK;
+        }
+        EACH(plan, plans) {
+            is_sound &= member(plan, sides[side])->count == ports->count;
+            EACH(port, member(plan, sides[side])) {
+                const Json *shape = member(port, "shape");
+                is_sound &= shape->count <= NN_MAX_RANK;
+                is_sound &= !member(port, "batched")->integer || element(shape, 0)->integer > 0;
+            }
+        }
+    }
+    EACH(plan, plans) {
+        EACH(launch, member(plan, "launches")) {
+            is_sound &= source_number(bundle, member(launch, "kernel")->text) < bundle->source_count;
+            EACH(tensor, member(launch, "tensors")) {
+                const char *space = member(tensor, "space")->text;
+                size_t count = equals(space, "input")     ? bundle->input_count
+                               : equals(space, "output")  ? bundle->output_count
+                               : equals(space, "arena")   ? member(plan, "arenas")->count
+                               : equals(space, "weights") ? member(member(manifest, "weights"), "segments")->count
+                                                          : 0;
+                is_sound &= (uint64_t)member(tensor, "index")->integer < count;
+            }
+        }
+    }
+    return is_sound;
+}
+
+static bool read_manifest(Pool *pool, Bundle *bundle) {
+    char *text = read_text(pool, bundle, "manifest.json");
+    if (!text) return false;
+    uint32_t checksum = manifest_checksum(text);
+    Parser parser = {pool, text, false};
+    const Json *manifest = bundle->manifest = parse_value(&parser, 0);
+    if (parser.is_out_of_memory) return false;
+    const Json *version = manifest ? member(manifest, "format_version") : &JSON_ABSENT;
+    if (version->kind != JSON_INTEGER || parser.at[strspn(parser.at, " \t\n")]) return damaged(bundle, "manifest.json");
+    if (version->integer != FORMAT_VERSION) {
+        fail(NN_BUNDLE_ERROR, "%s/manifest.json has format version %" PRId64, bundle->directory, version->integer);
+        explain(", and this runner reads %d", FORMAT_VERSION);
+        return explain(": use the runner that came with the bundle, or compile it again");
+    }
+    bundle->input_count = member(manifest, "inputs")->count;
+    bundle->output_count = member(manifest, "outputs")->count;
+    return member(manifest, "checksum")->integer == checksum || damaged(bundle, "manifest.json");
+}
+
+static bool read_sources(Pool *pool, Bundle *bundle) {
+    const Json *kernels = member(bundle->manifest, "kernels");
+    if (!(bundle->sources = take(pool, kernels->count, sizeof *bundle->sources))) return false;
+    EACH(kernel, kernels) {
+        const char *name = compose(pool, "kernels/%s.cl", kernel->key);
+        const char *text = name ? read_text(pool, bundle, name) : NULL;
+        if (!text) return false;
+        if (extend_crc(0, text, strlen(text)) != kernel->integer) return damaged(bundle, name);
+        bundle->sources[bundle->source_count++] = (Source){kernel->key, text};
+    }
+    return true;
+}
+
+static bool read_bundle(Pool *pool, Bundle *bundle, const char *directory) {
+    bundle->directory = compose(pool, "%s", directory);
+    if (!bundle->directory || !read_manifest(pool, bundle) || !read_sources(pool, bundle)) return false;
+    return is_consistent(bundle) || damaged(bundle, "manifest.json");
+}
+
+/* The bytes in a tensor of this type and shape, or false if an extent is open or the product overflows. */
+static bool measure(const nn_tensor *tensor, size_t *size) {
+    *size = DTYPES[tensor->dtype].size;
+    for (size_t axis = 0; axis < tensor->rank; ++axis) {
+        if (tensor->shape[axis] < 0 || (*size && (uint64_t)tensor->shape[axis] > SIZE_MAX / 2 / *size)) {
+            *size = 0;
+            return false;
+        }
+        *size *= (size_t)tensor->shape[axis];
+    }
+    return true;
+}
+
+/* An input or output of the manifest, with its own shape or with a plan's. */
+static nn_tensor describe_port(const Json *port, const Json *shape) {
+    nn_tensor tensor = {.name = member(port, "name")->text, .dtype = dtype_named(member(port, "dtype")->text)};
+    EACH(extent, shape) tensor.shape[tensor.rank++] = extent->kind == JSON_INTEGER ? extent->integer : -1;
+    measure(&tensor, &tensor.size);
+    return tensor;
+}

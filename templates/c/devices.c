@@ -1,0 +1,242 @@
+/* ---- Finding and choosing an OpenCL device. ---- */
+
+static const char POCL[] = "Portable Computing Language";
+
+typedef struct Device {
+    DeviceId id;
+    PlatformId platform;
+    char indices[24];  /* "platform:device" */
+    const char *label; /* The name, without padding. */
+    const char *name, *version, *driver_version, *extensions;
+    const char *platform_name, *platform_version;
+    uint64_t type, largest_buffer, fp_config;
+    size_t largest_group;
+    uint64_t strength; /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
+    Context context;
+    Queue queue;
+    struct Device *next;
+} Device;
+
+/* A query that fails gives an empty string, as it gives zero for a number. */
+static const char *query_text(Pool *pool, const Device *device, uint32_t what) {
+    bool is_platform = what == PLATFORM_NAME || what == PLATFORM_VERSION;
+    size_t size = 0;
+    if (is_platform) cl.GetPlatformInfo(device->platform, what, 0, NULL, &size);
+    else cl.GetDeviceInfo(device->id, what, 0, NULL, &size);
+    char *text = take(pool, size + 1, 1);
+    if (!text || !size) return text;
+    if (is_platform) cl.GetPlatformInfo(device->platform, what, size, text, NULL);
+    else cl.GetDeviceInfo(device->id, what, size, text, NULL);
+    return text;
+}
+
+#define QUERY_INTO(variable, id, what) cl.GetDeviceInfo(id, what, sizeof(variable), &(variable), NULL)
+
+static Device *describe_device(Pool *pool, DeviceId id) {
+    uint32_t units = 0, megahertz = 0, is_unified = 0;
+    size_t item_sizes[16] = {SIZE_MAX};
+    Device *device = take(pool, 1, sizeof *device);
+    if (!device) return NULL;
+    device->id = id;
+    QUERY_INTO(device->platform, id, DEVICE_PLATFORM);
+    QUERY_INTO(device->type, id, DEVICE_TYPE);
+    QUERY_INTO(device->largest_buffer, id, DEVICE_MAX_MEM_ALLOC_SIZE);
+    QUERY_INTO(device->fp_config, id, DEVICE_SINGLE_FP_CONFIG);
+    QUERY_INTO(device->largest_group, id, DEVICE_MAX_WORK_GROUP_SIZE);
+    QUERY_INTO(item_sizes, id, DEVICE_MAX_WORK_ITEM_SIZES);
+    QUERY_INTO(units, id, DEVICE_MAX_COMPUTE_UNITS);
+    QUERY_INTO(megahertz, id, DEVICE_MAX_CLOCK_FREQUENCY);
+    QUERY_INTO(is_unified, id, DEVICE_HOST_UNIFIED_MEMORY);
+    if (item_sizes[0] < device->largest_group) device->largest_group = item_sizes[0];
+    uint64_t rank = device->type & TYPE_GPU ? (is_unified ? 1 : 2) : 0;
+    device->strength = rank << 62 | (uint64_t)units * megahertz;
+    bool is_complete = (device->name = query_text(pool, device, DEVICE_LABEL)) &&
+                       (device->label = trimmed(pool, device->name)) &&
+                       (device->version = query_text(pool, device, DEVICE_VERSION)) &&
+                       (device->driver_version = query_text(pool, device, DEVICE_DRIVER_VERSION)) &&
+                       (device->extensions = query_text(pool, device, DEVICE_EXTENSIONS)) &&
+                       (device->platform_name = query_text(pool, device, PLATFORM_NAME)) &&
+                       (device->platform_version = query_text(pool, device, PLATFORM_VERSION));
+    return is_complete ? device : NULL;
+}
+
+/* Every available device. Platforms that fail are skipped. */
+static bool list_devices(Pool *pool, Device **link) {
+    uint32_t platform_count = 0;
+    if (cl.GetPlatformIDs(0, NULL, &platform_count) != 0 || !platform_count) return true;
+    PlatformId *platforms = take(pool, platform_count, sizeof *platforms);
+    if (!platforms) return false;
+    if (cl.GetPlatformIDs(platform_count, platforms, NULL) != 0) return true;
+    for (unsigned number = 0; number < platform_count; ++number) {
+        uint32_t count = 0;
+        if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, 0, NULL, &count) != 0) continue;
+        DeviceId *ids = take(pool, count, sizeof *ids);
+        if (!ids) return false;
+        if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, count, ids, NULL) != 0) continue;
+        for (unsigned own = 0; own < count; ++own) {
+            uint32_t is_available = 0;
+            QUERY_INTO(is_available, ids[own], DEVICE_AVAILABLE);
+            if (!is_available) continue;
+            if (!(*link = describe_device(pool, ids[own]))) return false;
+            snprintf((*link)->indices, sizeof(*link)->indices, "%u:%u", number, own);
+            link = &(*link)->next;
+        }
+    }
+    return true;
+}
+
+static bool matches(const Device *device, const char *spec) {
+    int length = 0;
+    if (strcasecmp(spec, "gpu") == 0) return device->type & TYPE_GPU;
+    if (strcasecmp(spec, "cpu") == 0) return device->type & TYPE_CPU;
+    sscanf(spec, "%*[0-9]:%*[0-9]%n", &length);
+    if (length && !spec[length]) return equals(spec, device->indices);
+    return strcasestr(device->name, spec) || strcasestr(device->platform_name, spec);
+}
+
+/* The strongest device that matches. */
+static Device *select_device(Pool *pool, const char *spec) {
+    Device *devices = NULL, *best = NULL;
+    if (!spec || !*spec) spec = setting("NNCOMPILER_DEVICE");
+    if (!(spec = trimmed(pool, spec ? spec : "")) || !list_devices(pool, &devices)) return NULL;
+    for (Device *device = devices; device; device = device->next) {
+        if (matches(device, spec) && (!best || device->strength > best->strength)) best = device;
+    }
+    if (!devices) {
+        fail(NN_DEVICE_ERROR, "no OpenCL device was found: install your GPU vendor's OpenCL driver");
+        explain(", or set NNCOMPILER_OPENCL to the PoCL that `pip install 'pyopencl[pocl]'` brings to use the CPU");
+    } else if (!best) {
+        fail(NN_DEVICE_ERROR, "no OpenCL device matches '%s': choose one of ", spec);
+        for (Device *device = devices; device; device = device->next) {
+            explain("%s %s%s", device->indices, device->label, device->next ? "; " : "");
+        }
+    }
+    return best;
+}
+
+#if defined(__linux__) && defined(__x86_64__)
+static const char *nearest_cpu_name(void) {
+#define HAS __builtin_cpu_supports
+    if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl")) {
+        return "skylake-avx512";
+    }
+    return HAS("avx2") && HAS("bmi2") && HAS("fma") ? "haswell" : "x86-64";
+}
+
+static bool holds(int memory, uintptr_t address, const char *text, size_t size) {
+    char found[16];
+    return pread(memory, found, size, (off_t)address) == (ssize_t)size && memcmp(found, text, size) == 0;
+}
+
+/* Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 5 under the PoCL that pip installs.
+ *
+ * It calls such a CPU "generic", its compiler rejects that name, and no option overrides it. So the name is replaced
+ * in the driver's record of the device, where it follows the target triple. The record is searched through
+ * /proc/self/mem, which cannot fault, and is left alone unless both strings are found. */
+static void repair_pocl(const Device *device) {
+    uintptr_t words[256];
+    const char *triple = strstr(device->version, "x86_64-");
+    if (!equals(device->platform_name, POCL) || !triple || !equals(strrchr(triple, '-'), "-generic")) return;
+    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    if (memory < 0) return;
+    ssize_t size = pread(memory, words, sizeof words, (off_t)(uintptr_t)device->id);
+    for (ssize_t n = 1; n < size / (ssize_t)sizeof *words; ++n) {
+        if (holds(memory, words[n - 1], "x86_64-", 7) && holds(memory, words[n], "generic", 8)) {
+            char *name = strdup(nearest_cpu_name()); /* The driver owns the string from here on. */
+            if (name) ((char **)device->id)[n] = name;
+        }
+    }
+    close(memory);
+}
+#else
+static void repair_pocl(const Device *device) { (void)device; }
+#endif
+
+/* Runners on one device share a context, for good: a driver may take half a second to set up its compiler for each. */
+static Context shared_context(const Device *device) {
+    static Pool pool;
+    static struct Shared {
+        DeviceId id;
+        Context context;
+        struct Shared *next;
+    } *all;
+    struct Shared *shared = all;
+    while (shared && shared->id != device->id) shared = shared->next;
+    if (!shared) {
+        if (!(shared = take(&pool, 1, sizeof *shared))) return NULL;
+        *shared = (struct Shared){device->id, NULL, all};
+        all = shared;
+    }
+    if (!shared->context) {
+        const intptr_t properties[] = {CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
+        int32_t code;
+        shared->context = cl.CreateContext(properties, 1, &device->id, NULL, NULL, &code);
+        succeeded(code, "create a context");
+    }
+    return shared->context;
+}
+
+static Device *chosen_device(Pool *pool, const char *spec) {
+    int32_t code;
+    Device *device = select_device(pool, spec);
+    if (!device || !(device->context = shared_context(device))) return NULL;
+    device->queue = cl.CreateCommandQueue(device->context, device->id, 0, &code);
+    return succeeded(code, "create a queue") ? device : NULL;
+}
+
+static Device *borrowed_device(Pool *pool, Queue queue) {
+    DeviceId id = NULL;
+    uint64_t properties = 0;
+    if (!succeeded(cl.GetCommandQueueInfo(queue, QUEUE_DEVICE, sizeof id, &id, NULL), "describe the queue"))
+        return NULL;
+    cl.GetCommandQueueInfo(queue, QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
+    if (properties & QUEUE_OUT_OF_ORDER) {
+        fail(NN_DEVICE_ERROR, "the queue must be in-order: each kernel depends on those before it");
+        return NULL;
+    }
+    Device *device = describe_device(pool, id);
+    if (!device) return NULL;
+    cl.GetCommandQueueInfo(queue, QUEUE_CONTEXT, sizeof device->context, &device->context, NULL);
+    cl.RetainCommandQueue(device->queue = queue);
+    return device;
+}
+
+/* The device of `queue`, or else the one that `spec` asks for. The caller must release its queue. */
+static Device *open_device(Pool *pool, const char *spec, Queue queue) {
+    if (!refuse_fork()) return NULL;
+    pthread_mutex_lock(&opencl_lock);
+    Device *device = !load_opencl() ? NULL : queue ? borrowed_device(pool, queue) : chosen_device(pool, spec);
+    if (device) repair_pocl(device);
+    pthread_mutex_unlock(&opencl_lock);
+    return device;
+}
+
+/* What counts is what the kernels use, which may be much less than their target offers. */
+static bool check_requirements(const Device *device, const Json *manifest) {
+    const Json *needs = member(manifest, "requires");
+    uint64_t group = (uint64_t)member(needs, "work_group")->integer;
+    uint64_t size = (uint64_t)member(needs, "allocation")->integer;
+    if (group > device->largest_group) {
+        fail(NN_DEVICE_ERROR, "it needs work-groups of %" PRIu64, group);
+        return explain(", and the limit is %zu", device->largest_group);
+    }
+    if (size > device->largest_buffer) {
+        fail(NN_DEVICE_ERROR, "it needs a buffer of %" PRIu64 " bytes", size);
+        return explain(", and the limit is %" PRIu64, device->largest_buffer);
+    }
+    EACH(extension, member(needs, "extensions")) {
+        if (!has_word(device->extensions, extension->text))
+            return fail(NN_DEVICE_ERROR, "it needs %s", extension->text);
+    }
+    return true;
+}
+
+/* Give the latest failure, if it is the device's, as the reason why it cannot run the bundle. */
+static bool unfit(const Device *device, const Json *manifest) {
+    char reason[sizeof failure.message];
+    if (failure.status != NN_DEVICE_ERROR) return false;
+    memcpy(reason, failure.message, sizeof reason);
+    fail(NN_DEVICE_ERROR, "%s cannot run this bundle, which was compiled for target ", device->label);
+    explain("'%s'", member(member(manifest, "target"), "name")->text);
+    return explain(" (compile it on this machine, or with --target generic): %s", reason);
+}

@@ -1,0 +1,81 @@
+/* ---- Device memory, and the weights in it. ---- */
+
+enum {
+    ALIGNMENT = 256, /* Kernels count on every tensor starting at a multiple of this many bytes. */
+    HUGE_PAGE = 2 << 20
+};
+
+/* On a CPU, the device works directly in `host`. */
+typedef struct {
+    Memory memory;
+    void *host;
+} Buffer;
+
+/* Huge pages spare a CPU most of its address translation. */
+static bool allocate_host(Buffer *buffer, size_t size) {
+    if (posix_memalign(&buffer->host, size >= HUGE_PAGE ? HUGE_PAGE : 4096, size) != 0) {
+        buffer->host = NULL;
+        return fail(NN_MEMORY_ERROR, "there is not enough memory for a buffer of %zu bytes", size);
+    }
+#ifdef MADV_HUGEPAGE
+    if (size >= HUGE_PAGE) madvise(buffer->host, size, MADV_HUGEPAGE);
+#endif
+    return true;
+}
+
+/* If `buffer` has host memory already, that is its contents, and kernels only read them. */
+static bool allocate(Buffer *buffer, const Device *device, size_t size) {
+    int32_t code;
+    bool is_cpu = device->type & TYPE_CPU;
+    if (size > device->largest_buffer) {
+        fail(NN_DEVICE_ERROR, "it needs a buffer of %zu bytes", size);
+        return explain(", and the limit is %" PRIu64, device->largest_buffer);
+    }
+    if (is_cpu && !buffer->host && !allocate_host(buffer, size)) return false;
+    uint64_t flags = is_cpu ? USE_HOST_POINTER : buffer->host ? READ_ONLY | COPY_HOST_POINTER : READ_WRITE;
+    buffer->memory = cl.CreateBuffer(device->context, flags, size, buffer->host, &code);
+    if (!is_cpu) {
+        free(buffer->host);
+        buffer->host = NULL;
+    }
+    return succeeded(code, "allocate memory");
+}
+
+/* Nothing that uses them may still be queued. */
+static void release_buffers(Buffer *buffers, size_t count) {
+    for (size_t n = 0; buffers && n < count; ++n) {
+        if (buffers[n].memory) cl.ReleaseMemObject(buffers[n].memory);
+        free(buffers[n].host);
+        buffers[n] = (Buffer){NULL, NULL};
+    }
+}
+
+static bool read_weights(FILE *file, const Bundle *bundle, const Device *device, Buffer *buffer) {
+    const Json *description = member(bundle->manifest, "weights"), *segments = member(description, "segments");
+    struct stat facts;
+    uint64_t expected = 0;
+    uint32_t checksum = 0;
+    EACH(segment, segments) expected += (uint64_t)segment->integer;
+    if (fstat(fileno(file), &facts) != 0) return cannot_read("weights.bin");
+    if ((uint64_t)facts.st_size != expected) {
+        fail(NN_BUNDLE_ERROR, "%s/weights.bin has %" PRIu64 " bytes", bundle->directory, (uint64_t)facts.st_size);
+        return explain(" and should have %" PRIu64 ": copy or compile it again", expected);
+    }
+    EACH(segment, segments) {
+        size_t size = (size_t)segment->integer;
+        if (!allocate_host(buffer, size)) return false;
+        if (fread(buffer->host, 1, size, file) != size) return damaged(bundle, "weights.bin");
+        checksum = extend_crc(checksum, buffer->host, size);
+        if (!allocate(buffer++, device, size)) return false;
+    }
+    return checksum == member(description, "crc32")->integer || damaged(bundle, "weights.bin");
+}
+
+/* Fill one of `buffers` from each segment of the file. */
+static bool load_weights(Pool *pool, const Bundle *bundle, const Device *device, Buffer *buffers) {
+    FILE *file = open_file(pool, bundle, "weights.bin");
+    if (!file) return false;
+    bool is_loaded = read_weights(file, bundle, device, buffers);
+    fclose(file);
+    return is_loaded;
+}

@@ -1,0 +1,191 @@
+/* ---- The part of OpenCL 1.2 that the runner uses, loaded at run time so that building needs no SDK. ---- */
+
+typedef struct _cl_platform_id *PlatformId;
+typedef struct _cl_device_id *DeviceId;
+typedef struct _cl_context *Context;
+typedef struct _cl_command_queue *Queue;
+typedef struct _cl_mem *Memory;
+typedef struct _cl_program *Program;
+typedef struct _cl_kernel *Kernel;
+
+enum {
+    PLATFORM_VERSION = 0x0901,
+    PLATFORM_NAME = 0x0902,
+    DEVICE_TYPE = 0x1000,
+    DEVICE_MAX_COMPUTE_UNITS = 0x1002,
+    DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
+    DEVICE_MAX_WORK_ITEM_SIZES = 0x1005,
+    DEVICE_MAX_CLOCK_FREQUENCY = 0x100c,
+    DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
+    DEVICE_SINGLE_FP_CONFIG = 0x101b,
+    DEVICE_AVAILABLE = 0x1027,
+    DEVICE_LABEL = 0x102b,
+    DEVICE_DRIVER_VERSION = 0x102d,
+    DEVICE_VERSION = 0x102f,
+    DEVICE_EXTENSIONS = 0x1030,
+    DEVICE_PLATFORM = 0x1031,
+    DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
+    CONTEXT_PLATFORM = 0x1084,
+    QUEUE_CONTEXT = 0x1090,
+    QUEUE_DEVICE = 0x1091,
+    QUEUE_PROPERTIES = 0x1093,
+    MEMORY_FLAGS = 0x1101,
+    MEMORY_SIZE = 0x1102,
+    MEMORY_CONTEXT = 0x1106,
+    PROGRAM_DEVICES = 0x1163,
+    PROGRAM_BINARY_SIZES = 0x1165,
+    PROGRAM_BINARIES = 0x1166,
+    PROGRAM_BUILD_LOG = 0x1183,
+    KERNEL_WORK_GROUP_SIZE = 0x11b0
+};
+
+enum { TYPE_CPU = 1 << 1, TYPE_GPU = 1 << 2 };
+enum { QUEUE_OUT_OF_ORDER = 1 << 0 };
+enum { FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7 };
+enum { READ_WRITE = 1 << 0, READ_ONLY = 1 << 2, USE_HOST_POINTER = 1 << 3, COPY_HOST_POINTER = 1 << 5 };
+#define TYPE_ANY 0xffffffffu
+
+#define QUERY uint32_t, size_t, void *, size_t *
+#define EVENTS uint32_t, const void *, void *
+
+/* Each function's place in a driver's dispatch table, its result, its name and its parameters. */
+#define OPENCL_FUNCTIONS(X)                                                                                        \
+    X(0, int32_t, GetPlatformIDs, uint32_t, PlatformId *, uint32_t *)                                              \
+    X(1, int32_t, GetPlatformInfo, PlatformId, QUERY)                                                              \
+    X(2, int32_t, GetDeviceIDs, PlatformId, uint64_t, uint32_t, DeviceId *, uint32_t *)                            \
+    X(3, int32_t, GetDeviceInfo, DeviceId, QUERY)                                                                  \
+    X(4, Context, CreateContext, const intptr_t *, uint32_t, const DeviceId *, void *, void *, int32_t *)          \
+    X(9, Queue, CreateCommandQueue, Context, DeviceId, uint64_t, int32_t *)                                        \
+    X(10, int32_t, RetainCommandQueue, Queue)                                                                      \
+    X(11, int32_t, ReleaseCommandQueue, Queue)                                                                     \
+    X(12, int32_t, GetCommandQueueInfo, Queue, QUERY)                                                              \
+    X(14, Memory, CreateBuffer, Context, uint64_t, size_t, void *, int32_t *)                                      \
+    X(18, int32_t, ReleaseMemObject, Memory)                                                                       \
+    X(20, int32_t, GetMemObjectInfo, Memory, QUERY)                                                                \
+    X(26, Program, CreateProgramWithSource, Context, uint32_t, const char **, const size_t *, int32_t *)           \
+    X(27, Program, CreateProgramWithBinary, Context, uint32_t, const DeviceId *, const size_t *, const uint8_t **, \
+      int32_t *, int32_t *)                                                                                        \
+    X(28, int32_t, RetainProgram, Program)                                                                         \
+    X(29, int32_t, ReleaseProgram, Program)                                                                        \
+    X(30, int32_t, BuildProgram, Program, uint32_t, const DeviceId *, const char *, void *, void *)                \
+    X(32, int32_t, GetProgramInfo, Program, QUERY)                                                                 \
+    X(33, int32_t, GetProgramBuildInfo, Program, DeviceId, QUERY)                                                  \
+    X(34, Kernel, CreateKernel, Program, const char *, int32_t *)                                                  \
+    X(37, int32_t, ReleaseKernel, Kernel)                                                                          \
+    X(38, int32_t, SetKernelArg, Kernel, uint32_t, size_t, const void *)                                           \
+    X(40, int32_t, GetKernelWorkGroupInfo, Kernel, DeviceId, QUERY)                                                \
+    X(46, int32_t, Flush, Queue)                                                                                   \
+    X(47, int32_t, Finish, Queue)                                                                                  \
+    X(48, int32_t, EnqueueReadBuffer, Queue, Memory, uint32_t, size_t, size_t, void *, EVENTS)                     \
+    X(49, int32_t, EnqueueWriteBuffer, Queue, Memory, uint32_t, size_t, size_t, const void *, EVENTS)              \
+    X(50, int32_t, EnqueueCopyBuffer, Queue, Memory, Memory, size_t, size_t, size_t, EVENTS)                       \
+    X(59, int32_t, EnqueueNDRangeKernel, Queue, Kernel, uint32_t, const size_t *, const size_t *, const size_t *,  \
+      EVENTS)                                                                                                      \
+    X(102, int32_t, EnqueueFillBuffer, Queue, Memory, const void *, size_t, size_t, size_t, EVENTS)
+
+#define NO_EVENTS 0, NULL, NULL
+
+#define DECLARE(place, result, name, ...) result (*name)(__VA_ARGS__);
+static struct {
+    OPENCL_FUNCTIONS(DECLARE)
+} cl;
+
+/* Check the code that an OpenCL function gave. */
+static bool succeeded(int32_t code, const char *action) {
+    bool is_exhausted = code <= -4 && code >= -6;
+    const char *cause = is_exhausted ? ", out of memory or resources" : "";
+    return code == 0 || fail(NN_DEVICE_ERROR, "the device failed to %s (OpenCL error %d%s)", action, (int)code, cause);
+}
+
+/* PoCL runs at about half speed unless its threads are pinned. It pins thread n to CPU n, which is safe only if the
+ * process may use every CPU. */
+static void pin_pocl_threads(void) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) == sysconf(_SC_NPROCESSORS_ONLN)) {
+        setenv("POCL_AFFINITY", "1", 0);
+    }
+#endif
+}
+
+/* The loader that comes with pyopencl finds the PoCL beside it only if it is told where that package is. It then asks
+ * for PoCL by its bare name, which works outside Python only if it is loaded already. */
+static void assist_pyopencl_loader(const char *library) {
+    Pool pool = {NULL};
+    glob_t found;
+    const char *folder = strstr(library, "pyopencl/.libs/libOpenCL");
+    const char *home = folder ? compose(&pool, "%.*spyopencl", (int)(folder - library), library) : NULL;
+    const char *pattern = home ? compose(&pool, "%s/.libs/libpocl*.so", home) : NULL;
+    if (pattern && glob(pattern, 0, NULL, &found) == 0) {
+        if (dlopen(found.gl_pathv[0], RTLD_LAZY)) setenv("PYOPENCL_HOME", home, 0);
+        globfree(&found);
+    }
+    drain(&pool);
+}
+
+static void *open_library(void) {
+    static const char *const usual[] = {"libOpenCL.so.1", "libOpenCL.so",
+                                        "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
+    const char *chosen = setting("NNCOMPILER_OPENCL");
+    void *library = NULL;
+    pin_pocl_threads();
+    if (chosen) {
+        assist_pyopencl_loader(chosen);
+        library = dlopen(chosen, RTLD_NOW);
+        if (!library) fail(NN_DEVICE_ERROR, "cannot load the library that NNCOMPILER_OPENCL names: %s", dlerror());
+        return library;
+    }
+    for (size_t n = 0; n < COUNT(usual) && !library; ++n) library = dlopen(usual[n], RTLD_NOW);
+    if (!library) {
+        fail(NN_DEVICE_ERROR, "no OpenCL library was found: install your GPU vendor's OpenCL driver");
+        explain(", or set NNCOMPILER_OPENCL to the path of a library");
+    }
+    return library;
+}
+
+/* ISO C has no cast from a symbol to a function. */
+static bool assign(void *function, void *symbol) {
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+/* A driver that is meant for a loader exports almost nothing. Its platform starts with a table of its functions. */
+static void **driver_table(void *library) {
+    void *(*find)(const char *);
+    PlatformId platform = NULL;
+    bool is_driver = assign(&find, dlsym(library, "clGetExtensionFunctionAddress")) &&
+                     assign(&cl.GetPlatformIDs, find("clIcdGetPlatformIDsKHR"));
+    return is_driver && cl.GetPlatformIDs(1, &platform, NULL) == 0 && platform ? *(void ***)platform : NULL;
+}
+
+static bool bind_functions(void *library) {
+    void **table = dlsym(library, "clCreateKernel") ? NULL : driver_table(library);
+#define BIND(place, result, name, ...)                                                                    \
+    if (!(table && place == 0) && !assign(&cl.name, table ? table[place] : dlsym(library, "cl" #name))) { \
+        return fail(NN_DEVICE_ERROR, "the library lacks cl" #name ", so it is not OpenCL 1.2");           \
+    }
+    OPENCL_FUNCTIONS(BIND)
+    return true;
+}
+
+/* Guards what all runners share: the library, the discovery of devices, and their contexts. */
+static pthread_mutex_t opencl_lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t opencl_process;
+
+static bool is_forked(void) { return opencl_process && opencl_process != getpid(); }
+
+/* A driver's threads do not survive a fork, so a child that used it would hang. */
+static bool refuse_fork(void) {
+    if (!is_forked()) return true;
+    fail(NN_DEVICE_ERROR, "this process was forked from one that had used OpenCL, which does not survive a fork");
+    return explain(": fork before creating any runner, or exec");
+}
+
+/* Called with the lock held. The library is never unloaded: drivers do not expect it. */
+static bool load_opencl(void) {
+    if (opencl_process) return true;
+    void *library = open_library();
+    if (!library || !bind_functions(library)) return false;
+    opencl_process = getpid();
+    return true;
+}

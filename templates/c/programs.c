@@ -1,0 +1,173 @@
+/* ---- Building kernels, with a cache of built programs that any number of processes, of either runner, share. ---- */
+
+enum { KERNELS_PER_PROGRAM = 12 }; /* As in the Python runner, so that both make the same programs. */
+
+/* The kernels of one bundle on one device. Each is built at most once. */
+typedef struct {
+    const Device *device;
+    const Bundle *bundle;
+    Program *built; /* For each of the bundle's sources, a reference to the program that holds it, or NULL. */
+} Programs;
+
+/* PoCL does, and asking it for a binary makes it compile every kernel two more times. */
+static bool caches_programs_itself(const Device *device) { return equals(device->platform_name, POCL); }
+
+static const char *build_options(const Device *device) {
+    return device->fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+}
+
+/* An entry of the cache is a digest of its key and its binary, then the binary. Any fault in it means a build. */
+typedef struct {
+    uint8_t key[DIGEST_BYTES];
+    char *path;
+} Entry;
+
+static const char *cache_directory(Pool *pool) {
+    const char *chosen = setting("NNCOMPILER_CACHE"), *caches = setting("XDG_CACHE_HOME"), *home = setting("HOME");
+    if (chosen) return chosen;
+    if (caches) return compose(pool, "%s/nncompiler", caches);
+    return home ? compose(pool, "%s/.cache/nncompiler", home) : NULL;
+}
+
+static bool locate_entry(Pool *pool, Entry *entry, const Device *device, const char *source) {
+    const char *identity[] = {device->platform_name, device->platform_version, device->name, device->driver_version,
+                              build_options(device)};
+    char hex[2 * DIGEST_BYTES + 1];
+    Sha256 hash = SHA256_START;
+    for (size_t n = 0; n < COUNT(identity); ++n) sha256_add(&hash, identity[n], strlen(identity[n]) + 1);
+    sha256_add(&hash, source, strlen(source));
+    sha256_finish(&hash, entry->key);
+    for (int n = 0; n < DIGEST_BYTES; ++n) snprintf(hex + 2 * n, 3, "%02x", entry->key[n]);
+    const char *directory = cache_directory(pool);
+    return directory && (entry->path = compose(pool, "%s/%s.bin", directory, hex));
+}
+
+static void digest_entry(const Entry *entry, const uint8_t *binary, size_t size, uint8_t digest[DIGEST_BYTES]) {
+    Sha256 hash = SHA256_START;
+    sha256_add(&hash, entry->key, DIGEST_BYTES);
+    sha256_add(&hash, binary, size);
+    sha256_finish(&hash, digest);
+}
+
+static Program load_entry(Pool *pool, const Entry *entry, const Device *device) {
+    uint8_t digest[DIGEST_BYTES];
+    size_t size = 0;
+    int32_t code;
+    FILE *file = fopen(entry->path, "rb");
+    const char *data = file ? read_all(pool, file, entry->path, &size) : NULL;
+    if (!data || size <= DIGEST_BYTES) return NULL;
+    const uint8_t *binary = (const uint8_t *)data + DIGEST_BYTES;
+    size -= DIGEST_BYTES;
+    digest_entry(entry, binary, size, digest);
+    if (memcmp(digest, data, DIGEST_BYTES) != 0) return NULL;
+    Program program = cl.CreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, &code);
+    if (code != 0) return NULL;
+    if (cl.BuildProgram(program, 1, &device->id, build_options(device), NULL, NULL) == 0) return program;
+    cl.ReleaseProgram(program);
+    return NULL;
+}
+
+/* A program has a binary for each device of its context, and a caller's context may have several. */
+static const uint8_t *binary_of(Pool *pool, Program program, DeviceId id, size_t *size) {
+    size_t bytes = 0, own = 0;
+    if (cl.GetProgramInfo(program, PROGRAM_DEVICES, 0, NULL, &bytes) != 0) return NULL;
+    size_t count = bytes / sizeof id, *sizes = take(pool, count, sizeof *sizes);
+    DeviceId *ids = take(pool, count, sizeof *ids);
+    uint8_t **binaries = take(pool, count, sizeof *binaries);
+    if (!sizes || !ids || !binaries || cl.GetProgramInfo(program, PROGRAM_DEVICES, bytes, ids, NULL) != 0) return NULL;
+    if (cl.GetProgramInfo(program, PROGRAM_BINARY_SIZES, count * sizeof *sizes, sizes, NULL) != 0) return NULL;
+    for (size_t n = 0; n < count; ++n) {
+        if (!(binaries[n] = take(pool, sizes[n], 1))) return NULL;
+    }
+    while (own < count && ids[own] != id) ++own;
+    if (own == count || !(*size = sizes[own])) return NULL;
+    return cl.GetProgramInfo(program, PROGRAM_BINARIES, count * sizeof *binaries, binaries, NULL) ? NULL
+                                                                                                  : binaries[own];
+}
+
+static void make_parents(char *path) {
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0777);
+    }
+}
+
+/* Other processes see all of the entry or none of it. */
+static void store_entry(Pool *pool, const Entry *entry, const Device *device, Program program) {
+    uint8_t digest[DIGEST_BYTES];
+    size_t size = 0;
+    const uint8_t *binary = binary_of(pool, program, device->id, &size);
+    char *draft = compose(pool, "%s.XXXXXX", entry->path);
+    if (!binary || !draft) return;
+    digest_entry(entry, binary, size, digest);
+    make_parents(draft);
+    int file = mkstemp(draft);
+    if (file < 0) return;
+    bool is_written = write(file, digest, DIGEST_BYTES) == DIGEST_BYTES && write(file, binary, size) == (ssize_t)size;
+    if (close(file) != 0 || !is_written || rename(draft, entry->path) != 0) unlink(draft);
+}
+
+static Program build_source(Pool *pool, const Device *device, const char *source, const char *name) {
+    int32_t code;
+    size_t size = 0;
+    Program program = cl.CreateProgramWithSource(device->context, 1, &source, NULL, &code);
+    if (!succeeded(code, "create a program")) return NULL;
+    if ((code = cl.BuildProgram(program, 1, &device->id, build_options(device), NULL, NULL)) == 0) return program;
+    cl.GetProgramBuildInfo(program, device->id, PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = take(pool, size + 1, 1);
+    if (log) {
+        cl.GetProgramBuildInfo(program, device->id, PROGRAM_BUILD_LOG, size, log, NULL);
+        fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n%s", name, (int)code, log);
+    }
+    cl.ReleaseProgram(program);
+    return NULL;
+}
+
+static Program obtain_program(Pool *pool, const Device *device, const char *source, const char *name) {
+    Entry entry;
+    bool is_cached = !caches_programs_itself(device) && locate_entry(pool, &entry, device, source);
+    Program program = is_cached ? load_entry(pool, &entry, device) : NULL;
+    if (program) return program;
+    program = build_source(pool, device, source, name);
+    if (program && is_cached) store_entry(pool, &entry, device, program);
+    return program;
+}
+
+/* Build the sources with these numbers as one program, or else one by one, which finds the kernel at fault. */
+static bool build_together(Programs *programs, const size_t *numbers, size_t count) {
+    Pool pool = {NULL};
+    const Source *sources = programs->bundle->sources;
+    const char *text = sources[numbers[0]].text;
+    for (size_t n = 1; text && n < count; ++n) text = compose(&pool, "%s\n%s", text, sources[numbers[n]].text);
+    Program program = text ? obtain_program(&pool, programs->device, text, sources[numbers[0]].name) : NULL;
+    drain(&pool);
+    if (!program && count == 1) return false;
+    for (size_t n = 0; n < count; ++n) {
+        if (program) cl.RetainProgram(programs->built[numbers[n]] = program);
+        else if (!build_together(programs, numbers + n, 1)) return false;
+    }
+    if (program) cl.ReleaseProgram(program);
+    return true;
+}
+
+/* Build the kernels of these launches that are not built yet. */
+static bool build_kernels(Programs *programs, const Json *launches) {
+    size_t numbers[KERNELS_PER_PROGRAM], count = 0;
+    EACH(launch, launches) {
+        size_t number = source_number(programs->bundle, member(launch, "kernel")->text);
+        bool is_new = !programs->built[number];
+        for (size_t n = 0; n < count; ++n) is_new &= numbers[n] != number;
+        if (is_new) numbers[count++] = number;
+        if (count == KERNELS_PER_PROGRAM || (count && !launch->next)) {
+            if (!build_together(programs, numbers, count)) return false;
+            count = 0;
+        }
+    }
+    return true;
+}
+
+static void release_programs(Programs *programs) {
+    for (size_t n = 0; programs->built && n < programs->bundle->source_count; ++n) {
+        if (programs->built[n]) cl.ReleaseProgram(programs->built[n]);
+    }
+}

@@ -1,0 +1,121 @@
+/* ---- Errors, memory, text and files. A function that fails returns false or NULL, after calling fail(). ---- */
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define FORMATS(position) __attribute__((format(printf, position, position + 1)))
+
+static __thread struct {
+    nn_status status;
+    char message[4096];
+} failure;
+
+static void extend_message(const char *format, va_list values) {
+    size_t used = strlen(failure.message);
+    vsnprintf(failure.message + used, sizeof failure.message - used, format, values);
+}
+
+FORMATS(2) static bool fail(nn_status status, const char *format, ...) {
+    va_list values;
+    failure.status = status;
+    failure.message[0] = '\0';
+    va_start(values, format);
+    extend_message(format, values);
+    va_end(values);
+    return false;
+}
+
+/* Add to the message of the latest failure. */
+FORMATS(1) static bool explain(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    extend_message(format, values);
+    va_end(values);
+    return false;
+}
+
+/* Allocations that are all freed together. */
+typedef union Block {
+    union Block *next;
+    long double alignment;
+} Block;
+
+typedef struct {
+    Block *blocks;
+} Pool;
+
+/* Zeroed memory. */
+static void *take(Pool *pool, size_t count, size_t size) {
+    Block *block = count < (SIZE_MAX / 2) / size ? calloc(1, sizeof *block + count * size) : NULL;
+    if (!block) {
+        fail(NN_MEMORY_ERROR, "there is not enough memory");
+        return NULL;
+    }
+    block->next = pool->blocks;
+    pool->blocks = block;
+    return block + 1;
+}
+
+static void drain(Pool *pool) {
+    while (pool->blocks) {
+        Block *block = pool->blocks;
+        pool->blocks = block->next;
+        free(block);
+    }
+}
+
+FORMATS(2) static char *compose(Pool *pool, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, values) + 1;
+    va_end(values);
+    char *text = take(pool, size, 1);
+    if (text) {
+        va_start(values, format);
+        vsnprintf(text, size, format, values);
+        va_end(values);
+    }
+    return text;
+}
+
+static char *trimmed(Pool *pool, const char *text) {
+    while (isspace((unsigned char)*text)) ++text;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1])) --length;
+    return compose(pool, "%.*s", (int)length, text);
+}
+
+static bool equals(const char *a, const char *b) { return strcmp(a, b) == 0; }
+
+/* Whether `word` is among the words of `text`. */
+static bool has_word(const char *text, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = text; length && (at = strstr(at, word)); at += length) {
+        bool starts = at == text || isspace((unsigned char)at[-1]);
+        if (starts && (!at[length] || isspace((unsigned char)at[length]))) return true;
+    }
+    return false;
+}
+
+/* An environment variable, or NULL if it is unset or empty. */
+static const char *setting(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bool cannot_read(const char *path) { return fail(NN_BUNDLE_ERROR, "cannot read %s: %s", path, strerror(errno)); }
+
+/* All of an open file, followed by a zero byte. The file is closed. */
+static char *read_all(Pool *pool, FILE *file, const char *path, size_t *size) {
+    struct stat facts;
+    char *data = NULL;
+    if (fstat(fileno(file), &facts) != 0) {
+        cannot_read(path);
+    } else if ((data = take(pool, (size_t)facts.st_size + 1, 1))) {
+        *size = fread(data, 1, (size_t)facts.st_size, file);
+        if (ferror(file)) {
+            cannot_read(path);
+            data = NULL;
+        }
+    }
+    fclose(file);
+    return data;
+}

@@ -1,0 +1,66 @@
+"""Reading a bundle's files, and refusing any that the manifest does not vouch for."""
+
+import io
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from .errors import BundleError
+
+FORMAT_VERSION = 1
+PENDING = ".nncompile-pending"
+
+
+def text_checksum(text: bytes) -> int:
+    """Carriage returns do not count, because version control may add them."""
+    return zlib.crc32(text.replace(b"\r", b""))
+
+
+def open_file(directory: Path, name: str) -> io.BufferedReader:
+    """A compile moves its finished files into place one by one. Until it has, they override the old ones."""
+    try:
+        return (directory / PENDING / name).open("rb")
+    except OSError:
+        return (directory / name).open("rb")
+
+
+def damaged(path: Path) -> BundleError:
+    return BundleError(f"{path} is damaged, or belongs to another bundle: copy or compile the bundle again")
+
+
+def read_manifest(directory: Path) -> dict[str, Any]:
+    path = directory / "manifest.json"
+    try:
+        with open_file(directory, path.name) as file:
+            text = file.read()
+        manifest: dict[str, Any] = json.loads(text)
+        version = manifest["format_version"]
+    except OSError as error:
+        raise BundleError(f"{directory} is not a bundle: cannot read {path.name}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise damaged(path) from None
+    if version != FORMAT_VERSION:
+        raise BundleError(
+            f"{path} has format version {version!r}, and this runner reads {FORMAT_VERSION}: "
+            "use the runner that came with the bundle, or compile it again"
+        )
+    if manifest.get("checksum") != text_checksum(text.rpartition(b'"checksum"')[0]):
+        raise damaged(path)
+    return manifest
+
+
+def read_kernels(directory: Path, manifest: dict[str, Any]) -> dict[str, str]:
+    """Every source by name. They are built later, by when the folder may hold another bundle or be gone."""
+    sources = {}
+    for kernel, checksum in manifest["kernels"].items():
+        name = f"kernels/{kernel}.cl"
+        try:
+            with open_file(directory, name) as file:
+                text = file.read().replace(b"\r", b"")
+        except OSError as error:
+            raise BundleError(f"cannot read {directory / name}: {error.strerror}") from None
+        if text_checksum(text) != checksum:
+            raise damaged(directory / name)
+        sources[kernel] = text.decode()
+    return sources

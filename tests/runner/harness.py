@@ -1,0 +1,204 @@
+"""Build the C runner of a bundle, and drive either runner from a test."""
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyopencl
+
+import nncompiler
+from tests.onnx_models import make_model, node, run_onnxruntime
+
+ROOT = Path(__file__).parents[2]
+WARNINGS = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror"
+SANITIZERS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
+PIP_LIBRARIES = Path(pyopencl.__file__).parent / ".libs"
+
+
+def small_model(seed=0):
+    """Two inputs and two outputs. A row of `x` or `y` is 256 bytes, and one of `n` or `m` is 12."""
+    weights = {"w": np.random.default_rng(seed).standard_normal((64, 64), np.float32)}
+    nodes = [node("MatMul", "x w", "h"), node("Relu", "h", "y"), node("Mul", "n n", "m")]
+    return make_model(nodes, small_feeds(1), ["y", "m"], weights, batch="rows")
+
+
+def small_feeds(rows, seed=0):
+    random = np.random.default_rng([rows, seed])
+    return {"x": random.standard_normal((rows, 64), np.float32), "n": random.integers(-99, 99, (rows, 3), np.int32)}
+
+
+def small_expected(feeds, seed=0):
+    return run_onnxruntime(small_model(seed), feeds)
+
+
+def edit_manifest(bundle, change):
+    """Apply `change` to the manifest, and give it the checksum that docs/bundle.md describes."""
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    del manifest["checksum"]
+    change(manifest)
+    head = json.dumps(manifest)[:-1] + ", "
+    (bundle / "manifest.json").write_text(f'{head}"checksum": {zlib.crc32(head.encode())}}}')
+
+
+def snapshot(folder):
+    """Everything in a folder: the bytes of each file, and None for each folder."""
+    return {str(path.relative_to(folder)): None if path.is_dir() else path.read_bytes() for path in folder.rglob("*")}
+
+
+@cache
+def opencl_library():
+    """The loader that pyopencl uses, so that both runners see the same devices."""
+    bundled = sorted(PIP_LIBRARIES.glob("libOpenCL*")) + sorted(PIP_LIBRARIES.parent.parent.glob("*.libs/libOpenCL*"))
+    return str(bundled[0]) if bundled else ""
+
+
+def environment(**changes):
+    """For a child process. A value of None removes a variable."""
+    leaks = Path(__file__).with_name("driver_leaks.supp")
+    defaults = {
+        "NNCOMPILER_OPENCL": opencl_library(),
+        "PYOPENCL_HOME": None,  # Importing pyopencl sets these two, and a C program has to manage without.
+        "POCL_AFFINITY": None,
+        "ASAN_OPTIONS": "protect_shadow_gap=0:exitcode=99",  # NVIDIA's driver maps memory in that gap.
+        "LSAN_OPTIONS": f"suppressions='{leaks}':print_suppressions=0",
+        "UBSAN_OPTIONS": "exitcode=99",
+    }
+    return {name: str(value) for name, value in (os.environ | defaults | changes).items() if value is not None}
+
+
+def execute(*command, cwd=None, **changes):
+    command = list(map(str, command))
+    return subprocess.run(command, cwd=cwd, env=environment(**changes), capture_output=True, text=True, timeout=600)
+
+
+def succeed(*command, **options):
+    """The command's standard output."""
+    result = execute(*command, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def python(code, *arguments, **options):
+    return succeed(sys.executable, "-c", code, *arguments, **options)
+
+
+def cmake_build(source, out, flags="", *definitions):
+    cmake = shutil.which("cmake", path=sysconfig.get_path("scripts")) or "cmake"
+    flags = f"{WARNINGS} {flags}"
+    succeed(cmake, "-S", source, "-B", out, f"-DCMAKE_C_FLAGS={flags}", f"-DCMAKE_CXX_FLAGS={flags}", *definitions)
+    succeed(cmake, "--build", out)
+    return out
+
+
+class Refused(Exception):
+    """Either runner declined, with this message."""
+
+
+def run_python(bundle, feeds, device=None):
+    """The outputs, in order."""
+    try:
+        with nncompiler.load(bundle, device) as model:
+            return list(model.run(feeds).values())
+    except nncompiler.RunnerError as error:
+        raise Refused(error) from error
+
+
+def run_program(program, bundle, feeds, device=None, **changes):
+    """The outputs, in order, from the `run` program."""
+    with tempfile.TemporaryDirectory() as name:
+        inputs = [Path(name, f"in{number}.npy") for number in range(len(feeds))]
+        for path, value in zip(inputs, feeds.values(), strict=True):
+            np.save(path, value)
+        choice = ["--device", device] if device else []
+        result = execute(program, "--bundle", bundle, "--output", Path(name, "a", "b"), *choice, *inputs, **changes)
+        if result.returncode == 1:
+            raise Refused(result.stderr)
+        assert result.returncode == 0, result.stderr
+        return [np.load(path) for path in sorted(Path(name, "a", "b").iterdir(), key=lambda path: int(path.stem))]
+
+
+DTYPES = [None, "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+
+
+class Tensor(ctypes.Structure):
+    """model_tensor. Programs are compiled against this layout and the numbers of DTYPES, so neither may change."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int),
+        ("rank", ctypes.c_size_t),
+        ("extents", ctypes.c_int64 * 64),
+        ("size", ctypes.c_size_t),
+        ("data", ctypes.c_void_p),
+        ("buffer", ctypes.c_void_p),
+        ("offset", ctypes.c_size_t),
+    )
+
+    @property
+    def shape(self):
+        return tuple(self.extents[: self.rank])
+
+    @classmethod
+    def of(cls, array):
+        """A NumPy or pyopencl array."""
+        tensor = cls(None, DTYPES.index(array.dtype.str[1:].replace("b1", "?")), array.ndim, array.shape, array.nbytes)
+        if isinstance(array, np.ndarray):
+            tensor.data = array.ctypes.data
+        elif array.base_data is not None:
+            tensor.buffer, tensor.offset = array.base_data.int_ptr, array.offset
+        return tensor
+
+
+def tensors(arrays):
+    return (Tensor * len(arrays))(*map(Tensor.of, arrays))
+
+
+class CModel:
+    """A runner of the shared library at `path`, which has the default name."""
+
+    def __init__(self, path, bundle, queue=None):
+        os.environ.setdefault("NNCOMPILER_OPENCL", opencl_library())
+        self.library, self.handle = _load(path), ctypes.c_void_p()
+        create = self.library.model_create_on_queue if queue else self.library.model_create
+        self._check(create(ctypes.byref(self.handle), os.fsencode(bundle), queue and ctypes.c_void_p(queue.int_ptr)))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.library.model_destroy(self.handle)
+
+    def _check(self, status):
+        if status:
+            raise Refused(f"status {status}: {self.library.model_error_message().decode()}")
+
+    def call(self, function, inputs, outputs):
+        self._check(getattr(self.library, f"model_{function}")(self.handle, inputs, outputs))
+
+    def ports(self, side):
+        count, port = (getattr(self.library, f"model_{side}{suffix}") for suffix in ("_count", ""))
+        return [port(self.handle, ctypes.c_size_t(number))[0] for number in range(count(self.handle))]
+
+    def __call__(self, *inputs):
+        described = (Tensor * self.library.model_output_count(self.handle))()
+        self.call("describe_outputs", tensors(inputs), described)
+        outputs = [np.empty(tensor.shape, DTYPES[tensor.dtype]) for tensor in described]
+        self.call("run", tensors(inputs), tensors(outputs))
+        return outputs
+
+
+@cache
+def _load(path):
+    library = ctypes.CDLL(str(path))
+    library.model_error_message.restype = library.model_device_name.restype = ctypes.c_char_p
+    library.model_input.restype = library.model_output.restype = ctypes.POINTER(Tensor)
+    return library

@@ -1,0 +1,194 @@
+"""What the Python runner and the C runner must do alike."""
+
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+
+import nncompiler
+from nncompiler.runtime import devices
+from tests.compiled import compile_model, manifest
+from tests.onnx_models import assert_close, make_model, node, run_onnxruntime
+from tests.runner.harness import Refused, edit_manifest, small_expected, small_feeds, small_model
+
+FEEDS = small_feeds(4)
+
+
+def assert_all_close(actual, expected):
+    for value, (name, wanted) in zip(actual, expected.items(), strict=True):
+        assert_close(value, wanted, name=name)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11])
+def test_any_batch_size_is_split_and_padded(run, small, rows):
+    feeds = small_feeds(rows)
+    assert_all_close(run(small, feeds), small_expected(feeds))
+
+
+def test_inputs_in_column_order(run, small):
+    feeds = {name: np.asfortranarray(value) for name, value in FEEDS.items()}
+    assert_all_close(run(small, feeds), small_expected(FEEDS))
+
+
+@pytest.fixture(scope="module")
+def mixing(tmp_path_factory):
+    """A model whose rows depend on each other, with a scalar input and a plan for each of two lengths."""
+    feeds = {"x": np.zeros((2, 3), np.float32), "k": np.zeros((), np.float32)}
+    model = make_model([node("ReduceSum", "x", "s", keepdims=0), node("Mul", "s k", "y")], feeds)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "seq"
+    return model, compile_model(model, tmp_path_factory.mktemp("mixing"), dim={"seq": [3, 5]})
+
+
+def test_each_shape_finds_its_plan_and_no_other_is_served(run, mixing):
+    model, bundle = mixing
+    for length in (3, 5):
+        feeds = {"x": np.arange(2 * length, dtype=np.float32).reshape(2, -1), "k": np.array(1.5, np.float32)}
+        assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))
+    expected = r"takes x=2x3 k=scalar or x=2x5 k=scalar, but it was given x=1x3 k=scalar.*--shape x=1x3"
+    with pytest.raises(Refused, match=expected):
+        run(bundle, feeds | {"x": np.zeros((1, 3), np.float32)})
+
+
+def test_every_element_type_arrives_and_leaves_intact(run, tmp_path):
+    codes = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4"]
+    feeds = {f"x{n}": (np.arange(6).reshape(2, 3) * 25).astype(code) for n, code in enumerate(codes)}
+    nodes = [node("Transpose", name, f"{name}t") for name in feeds]
+    bundle = compile_model(make_model(nodes, feeds, [f"{name}t" for name in feeds]), tmp_path)
+    for actual, given in zip(run(bundle, feeds), feeds.values(), strict=True):
+        np.testing.assert_array_equal(actual, given.T, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": np.zeros((4, 64))}, "input 'x' must be float32, not float64"),
+        ({"x": np.zeros((4, 63), np.float32)}, "takes x=Nx64 n=Nx3, but it was given x=4x63 n=4x3.*--shape x=4x63"),
+        ({"x": np.zeros(64, np.float32)}, "given x=64 n=4x3"),
+        ({"n": np.zeros((3, 3), np.int32)}, "given x=4x64 n=3x3"),
+    ],
+)
+def test_wrong_inputs(run, small, change, message):
+    with pytest.raises(Refused, match=message):
+        run(small, FEEDS | change)
+
+
+def test_a_bundle_survives_a_move_and_new_line_endings(run, copy, tmp_path):
+    moved = copy.rename(tmp_path / "a folder's näme")
+    for path in [moved / "manifest.json", *moved.glob("kernels/*.cl")]:
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert_all_close(run(moved, FEEDS), small_expected(FEEDS))
+
+
+def test_device_specs(run, small):
+    device = devices.select_device()
+    indices = next(key for key, value in devices.list_devices().items() if value == device)
+    for spec in (indices, device.name.strip()[1:].swapcase()):
+        assert_all_close(run(small, FEEDS, spec), small_expected(FEEDS))
+    for spec in ("9:9", "abacus"):
+        with pytest.raises(Refused, match=f"no OpenCL device matches '{spec}': choose one of .*{indices} "):
+            run(small, FEEDS, spec)
+
+
+def test_the_environment_sets_only_the_default_device(run, small, monkeypatch):
+    name = devices.select_device().name
+    monkeypatch.setenv("NNCOMPILER_DEVICE", "abacus")
+    with pytest.raises(Refused, match="no OpenCL device matches 'abacus'"):
+        run(small, FEEDS)
+    assert_all_close(run(small, FEEDS, name), small_expected(FEEDS))
+
+
+def first_kernel(bundle):
+    return min(bundle.glob("kernels/*.cl"))
+
+
+def rewrite(path, change):
+    changed = change(path.read_bytes())
+    assert changed != path.read_bytes()
+    path.write_bytes(changed)
+
+
+DAMAGE = {
+    "truncated weights": ("weights.bin", lambda data: data[:-1], r"weights.bin has \d+ bytes and should have \d+"),
+    "longer weights": ("weights.bin", lambda data: data + b"\0", r"weights.bin has \d+ bytes and should have \d+"),
+    "one bit of the weights": ("weights.bin", lambda data: bytes([data[0] ^ 1]) + data[1:], "weights.bin is damaged"),
+    "empty manifest": ("manifest.json", lambda data: b"", "manifest.json is damaged"),
+    "truncated manifest": ("manifest.json", lambda data: data[:-40], "manifest.json is damaged"),
+    "text after the manifest": ("manifest.json", lambda data: data + b"{}", "manifest.json is damaged"),
+    "nested manifest": ("manifest.json", lambda data: b"[" * 100_000, "manifest.json is damaged"),
+    "other JSON": ("manifest.json", lambda data: b'{"name": "an app"}', "manifest.json is damaged"),
+    "one offset": ("manifest.json", lambda data: data.replace(b'set": 0', b'set": 4', 1), "manifest.json is damaged"),
+    "future version": (
+        "manifest.json",
+        lambda data: data.replace(b'"format_version": 1', b'"format_version": 2', 1),
+        "format version 2, and this runner reads 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_files_are_refused(run, copy, damage):
+    name, change, message = DAMAGE[damage]
+    rewrite(copy / name, change)
+    with pytest.raises(Refused, match=message):
+        run(copy, FEEDS)
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "weights.bin", "kernels/k000*"])
+def test_missing_files_are_named(run, copy, pattern):
+    (path,) = copy.glob(pattern)
+    path.unlink()
+    with pytest.raises(Refused, match=f"cannot read .*{path.name}: No such file"):
+        run(copy, FEEDS)
+
+
+def test_the_weights_of_another_bundle_are_refused(run, copy, tmp_path):
+    other = compile_model(small_model(seed=1), tmp_path, batch=[1, 4])
+    shutil.copy(other / "weights.bin", copy)
+    with pytest.raises(Refused, match=r"weights\.bin is damaged, or belongs to another bundle"):
+        run(copy, FEEDS)
+
+
+def test_the_kernels_of_another_bundle_are_refused(run, copy, tmp_path):
+    model = small_model()
+    model.graph.node[1].op_type = "Sigmoid"
+    other = compile_model(model, tmp_path, batch=[1, 4])
+    assert manifest(other)["kernels"].keys() == manifest(copy)["kernels"].keys()
+    shutil.copytree(other / "kernels", copy / "kernels", dirs_exist_ok=True)
+    with pytest.raises(Refused, match=r"kernels/k\w+\.cl is damaged, or belongs to another bundle"):
+        run(copy, FEEDS)
+
+
+@pytest.mark.parametrize(
+    ("needs", "reason"),
+    [
+        ({"work_group": 1 << 30}, rf"work-groups of {1 << 30}, and the limit is \d+"),
+        ({"allocation": 1 << 50}, rf"a buffer of {1 << 50} bytes, and the limit is \d+"),
+        ({"extensions": ["cl_khr_fp6"]}, "cl_khr_fp6"),
+    ],
+)
+def test_a_device_that_lacks_what_the_bundle_needs(run, copy, needs, reason):
+    edit_manifest(copy, lambda manifest: (manifest["requires"].update(needs), manifest["target"].update(name="big")))
+    with pytest.raises(Refused, match=f"cannot run this bundle, which was compiled for target 'big'.*needs {reason}"):
+        run(copy, FEEDS)
+
+
+def test_a_kernel_that_the_driver_cannot_build_is_named(run, copy):
+    path, source = first_kernel(copy), b"#error not for this device\n"
+    path.write_bytes(source)
+    edit_manifest(copy, lambda manifest: manifest["kernels"].update({path.stem: zlib.crc32(source)}))
+    with pytest.raises(Refused, match=f"(?s)compiled for target .*cannot build {path.stem}.*not for this device"):
+        run(copy, small_feeds(1))
+
+
+def test_the_manifest_states_what_the_kernels_need(tmp_path):
+    feeds = {"x": np.zeros((4, 1000))}
+    model = make_model([node("Add", "x w", "y")], feeds, weights={"w": np.arange(1000.0)})
+    written = manifest(compile_model(model, tmp_path, target="nvidia-hopper"))
+    assert written["requires"] == {"work_group": 128, "allocation": 8192, "extensions": ["cl_khr_fp64"]}
+
+
+def test_a_loaded_model_does_not_read_its_folder_again(copy):
+    with nncompiler.load(copy) as model:
+        shutil.rmtree(copy)
+        assert_all_close(model(*FEEDS.values()), small_expected(FEEDS))
