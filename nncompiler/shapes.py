@@ -49,6 +49,9 @@ def families(inputs: Sequence[Port], options: Options) -> list[Family]:
     bound: dict[Symbol, tuple[int, ...]] = {}
     patterns = {port.name: _pattern(port, options.shape.get(port.name), bound) for port in inputs}
     for name, values in options.dim.items():
+        shaped = bound.get(name, values)[0]
+        listed = ",".join(map(str, values))
+        require(shaped in values, f"--shape makes dimension {name!r} {shaped}, and --dim makes it {listed}")
         bound[name] = tuple(dict.fromkeys(values))
 
     batch_symbols = _batch_symbols(list(patterns.values()), bound)

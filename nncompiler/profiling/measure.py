@@ -1,6 +1,5 @@
 """Measure one bundle at one set of input shapes, in this process."""
 
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,12 +27,6 @@ class Case:
     shapes: Mapping[str, Shape]
     batch: int
 
-    @property
-    def manifest(self) -> dict[str, Any]:
-        """Only a runner that has opened the bundle vouches for it."""
-        manifest: dict[str, Any] = json.loads((self.bundle / "manifest.json").read_bytes())
-        return manifest
-
 
 def start(case: Case, device: str | None) -> tuple[runner.Model, dict[str, Array], float]:
     """A model that has run once, its inputs, and how long it took to open and to run."""
@@ -53,13 +46,11 @@ def time_to_start(case: Case, device: str | None) -> float:
 def measure(case: Case, device: str | None, seconds: float, by_kernel: bool) -> tuple[Batch, float]:
     """The figures for a case, and the time that it took to start."""
     model, feeds, startup = start(case, device)
-    with driver_errors():
+    with driver_errors(), model:
         total, on_device, transfers = time_calls(_calls(model, case, feeds), seconds)
         batch = Batch(case.batch, case.shapes, total, on_device, transfers, _memory(model, case), None, ())
-        if by_kernel:
-            queue = profiling_queue(model.queue.device)
-            del model  # The device may not have room for two.
-            batch = replace(batch, work=time_kernels(case, queue, seconds / 2))
+    if by_kernel:  # Only now, as the device may not have room for two models.
+        batch = replace(batch, work=time_kernels(case, model.queue.device, seconds / 2))
     return batch, startup
 
 
@@ -106,45 +97,46 @@ def _runs(model: runner.Model, case: Case) -> list["Plan"]:
 def _memory(model: runner.Model, case: Case) -> Memory:
     plans = set(_runs(model, case))
     return Memory(
-        sum(case.manifest["weights"]["segments"]),
+        sum(model._manifest["weights"]["segments"]),
         sum(size for plan in plans for size in plan.description["arenas"]),
         sum(slot.size for plan in plans for slot in (*plan.inputs, *plan.outputs)),
     )
 
 
-def time_kernels(case: Case, queue: cl.CommandQueue, seconds: float) -> list[Work]:
+def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
-    model = runner.Model(queue=queue, bundle=case.bundle)
-    model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
-    plans = _runs(model, case)
-    launches = [launch for plan in plans for launch in plan.launches or ()]
-    rounds = []
-    for _ in repeat_for(seconds, at_least=5):
-        events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in launches]
-        queue.finish()
-        rounds.append(list(map(duration, events)))
-    described = [launch for plan in plans for launch in plan.description["launches"]]
+    with driver_errors(), runner.Model(queue=profiling_queue(device), bundle=case.bundle) as model:
+        model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
+        plans = _runs(model, case)
+        launches = [launch for plan in plans for launch in plan.launches or ()]
+        rounds = []
+        for _ in repeat_for(seconds, at_least=5):
+            events = [cl.enqueue_nd_range_kernel(model.queue, *launch) for launch in launches]
+            model.queue.finish()
+            rounds.append(list(map(duration, events)))
+    described = [{**launch, "run": n} for n, plan in enumerate(plans) for launch in plan.description["launches"]]
     return _gather(described, list(map(median, zip(*rounds, strict=True))))
 
 
 def _gather(launches: Sequence[Mapping[str, Any]], seconds: Sequence[float]) -> list[Work]:
-    """Launches of one kernel for the same layers, such as the chunks of a Winograd convolution, count as one.
+    """Launches of one kernel for the same layers, such as the chunks of a Winograd convolution, count as one."""
+    groups: dict[object, list[tuple[Mapping[str, Any], float]]] = {}
+    for number, (launch, spent) in enumerate(zip(launches, seconds, strict=True)):
+        groups.setdefault((launch["kernel"], *(launch["layers"] or [number])), []).append((launch, spent))
+    return [_work([launch for launch, _ in group], sum(spent for _, spent in group)) for group in groups.values()]
 
-    A launch's bytes are those of all its tensors, so launches that share their tensors count them once between them.
-    """
-    groups: dict[object, list[int]] = {}
-    for number, launch in enumerate(launches):
-        groups.setdefault((launch["kernel"], *(launch["layers"] or [number])), []).append(number)
-    return [
-        Work(
-            kernel=(first := launches[numbers[0]])["kernel"],
-            layers=tuple(first["layers"]),
-            algorithm=first["algorithm"],
-            is_product=any(word in first["kernel"] for word in _PRODUCTS),
-            launches=len(numbers),
-            flops=sum(launches[number]["flops"] for number in numbers),
-            bytes=sum({str(launches[number]["tensors"]): launches[number]["bytes"] for number in numbers}.values()),
-            seconds=sum(seconds[number] for number in numbers),
-        )
-        for numbers in groups.values()
-    ]
+
+def _work(launches: Sequence[Mapping[str, Any]], seconds: float) -> Work:
+    """A launch's bytes are those of its whole tensors, so chunks that share their tensors count them only once."""
+    first = launches[0]
+    traffic = {(launch["run"], str(launch["tensors"])): launch["bytes"] for launch in launches}
+    return Work(
+        kernel=first["kernel"],
+        layers=tuple(first["layers"]),
+        algorithm=first["algorithm"],
+        is_product=any(word in first["kernel"] for word in _PRODUCTS),
+        launches=len(launches),
+        flops=sum(launch["flops"] for launch in launches),
+        bytes=sum(traffic.values()),
+        seconds=seconds,
+    )

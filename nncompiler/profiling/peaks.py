@@ -18,6 +18,7 @@ else:
     from ..templates.python.memory import allocate
 
 _LAUNCH_SECONDS = 0.01  # Long beside the cost of a launch, and far below any watchdog's patience.
+_SMALLEST_BUFFER, _LARGEST_BUFFER = 256 << 20, 1 << 30
 _SEEDS = 1024
 _GPU_WORK_GROUP = 256
 _GROUPS_PER_UNIT = 16
@@ -68,7 +69,7 @@ class _Bench:
         width, run = (self.target.vector_width, 4096) if self.target.runs_loops else (4, 2 if is_copy else 16)
         kernel = self._build("bandwidth", width=width, run=run, is_copy=is_copy)
         group = self._work_group(kernel)
-        wanted = min(max(8 * self.target.shared_cache, 256 << 20), 1 << 30)
+        wanted = min(max(8 * self.target.shared_cache, _SMALLEST_BUFFER), _LARGEST_BUFFER)
         items = min(wanted, device.max_mem_alloc_size, device.global_mem_size // 4) // (4 * width * run * group) * group
         read, written = items * run * width, items * width * (run if is_copy else 1)
         source, result = self._filled(read, 1), self._filled(written, 0)

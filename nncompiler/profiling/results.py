@@ -26,8 +26,8 @@ class Timing:
 
     @property
     def spread(self) -> float:
-        """Half the range that holds four samples in five, relative to the median."""
-        return (self.p90 - self.p10) / 2 / self.median
+        """The range that holds four samples in five, relative to the median."""
+        return (self.p90 - self.p10) / self.median
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What there is to measure: the plans of a bundle, or a model compiled for one batch size after another."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -49,8 +48,8 @@ class Subject:
     @classmethod
     def of_bundle(cls, path: Path, batches: Sequence[int], device: str | None) -> Self:
         """With no `batches`, the sizes that the bundle has plans for."""
-        names = [spec.name for spec in runner.Model(device, bundle=path).inputs]
-        manifest = json.loads((path / "manifest.json").read_bytes())
+        with runner.Model(device, bundle=path) as model:  # Refuses a bundle that is damaged, or unfit for the device.
+            names, manifest = [spec.name for spec in model.inputs], model._manifest
         cases: dict[object, Case] = {}
         for plan in manifest["plans"]:
             ports = dict(zip(names, plan["inputs"], strict=True))

@@ -14,7 +14,6 @@ from ..ir.types import FLOAT32
 from ..options import Options
 from ..pipeline import simplify
 from ..specialise import Variant
-from .clock import driver_errors, profiling_queue
 from .measure import time_kernels
 from .results import Peaks, Work
 from .subjects import compiled
@@ -120,8 +119,8 @@ def _problems(batches: Sequence[int]) -> Iterator[Gemm | Conv]:
 def solve(problem: Gemm | Conv, device: cl.Device, options: Options, seconds: float) -> Work:
     """Operations and bytes are those of the definition, whatever the algorithm, so that the rates can be compared."""
     graph = problem.graph()
-    with driver_errors(), compiled(SavedModel(graph), Variant(simplify(graph, options), 1), options) as case:
-        parts = [work for work in time_kernels(case, profiling_queue(device), seconds) if problem.name in work.layers]
+    with compiled(SavedModel(graph), Variant(simplify(graph, options), 1), options) as case:
+        parts = [work for work in time_kernels(case, device, seconds) if problem.name in work.layers]
     return Work(
         kernel=max(parts, key=lambda work: work.seconds).kernel,
         layers=(problem.name,),

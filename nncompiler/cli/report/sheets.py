@@ -68,7 +68,7 @@ def batch_sheet(profile: Profile) -> Sheet:
         [
             str(batch.size),
             milliseconds(batch.total.median),
-            f"±{batch.total.spread:.1%}",
+            f"{batch.total.spread:.1%}",
             milliseconds(batch.total.median / max(batch.size, 1)),
             figure(batch.samples_per_second),
             milliseconds(batch.device.median),

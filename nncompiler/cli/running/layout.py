@@ -1,8 +1,6 @@
 """What a bundle's plans take, read from its manifest."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from ...ir import DType, Shape
@@ -24,8 +22,8 @@ class Layout:
     largest_batch: int  # Zero unless runs may be joined, which needs independent rows in every input and output.
 
     @classmethod
-    def of(cls, model: runner.Model, bundle: Path) -> Self:
-        plans = json.loads((bundle / "manifest.json").read_bytes())["plans"]
+    def of(cls, model: runner.Model) -> Self:
+        plans = model._manifest["plans"]
         inlets = tuple(
             Inlet(spec.name, spec.dtype, tuple(tuple(plan["inputs"][number]["shape"]) for plan in plans))
             for number, spec in enumerate(model.inputs)
