@@ -4,13 +4,14 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from ..ir import Graph, Node, TensorType, blame
-from ..ir.ops import Contraction, Reduce, View
+from ..ir.ops import Contraction, Reduce, Serial, View
 from ..ir.types import FLOAT16, round_up
 from ..passes.fuse import Group
 from ..passes.layout import Layout
 from ..passes.legalise import Assembly
 from ..passes.memory import Lifetime, peak_bytes, plan_memory
 from ..targets import Target
+from . import serial
 from .algorithms import Algorithm
 from .kernel import Launch
 from .site import Site
@@ -91,6 +92,8 @@ def _emit(site: Site, layout: Layout, choose: Callable[[Node], Algorithm]) -> st
         algorithm = choose(anchor)
         algorithm.emit(site)
         return algorithm.name
+    if anchor and isinstance(anchor.op, Serial):
+        return serial.emit(site, anchor, layout[anchor])
     if anchor:
         site.loop_over_anchor("window", layout[anchor.inputs[0]])
         return "window"

@@ -158,20 +158,39 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return parts[0] if len(parts) == 1 else apply(ops.Concat(normalize_axis(axis, parts[0].rank)), *parts)
 
 
-def gather(x: Node, indices: Node, axis: int) -> Node:
-    axis = normalize_axis(axis, x.rank)
+def require_indices(indices: Node, extent: int) -> None:
+    """Refuse a constant index that is out of range."""
     if isinstance(indices.op, ops.Constant) and indices.size:
-        extent, values = x.shape[axis], indices.op.value
+        values = indices.op.value
         require(-extent <= int(values.min()) and int(values.max()) < extent, f"an index is outside an axis of {extent}")
-    return apply(ops.Gather(axis), x, indices)
+
+
+def gather(x: Node, indices: Node, axis: int, shared: int = 0) -> Node:
+    axis = normalize_axis(axis, x.rank)
+    require_indices(indices, x.shape[axis])
+    return apply(ops.Gather(axis, shared), x, indices)
+
+
+def take_along(x: Node, indices: Node, axis: int) -> Node:
+    """NumPy's take_along_axis."""
+    require(x.rank == indices.rank, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
+    return move_axis(gather(move_axis(x, axis, -1), move_axis(indices, axis, -1), -1, x.rank - 1), -1, axis)
 
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
+def _crop_through(extent: int, before: int, after: int) -> tuple[int, int]:
+    if before < -extent:
+        return -extent, after + before + extent
+    return (before + after + extent, -extent) if after < -extent else (before, after)
+
+
 def pad(x: Node, pads: Sequence[tuple[int, int]], mode: PadMode = "constant", fill: Node | float = 0) -> Node:
     """Pad as NumPy does, with a (before, after) pair for each axis. Negative amounts crop, before any padding."""
     require(len(pads) == x.rank, f"padding for {len(pads)} axes does not fit a tensor of rank {x.rank}")
+    if mode == "constant":  # A crop may reach through the input, into the padding at its other end.
+        pads = [_crop_through(extent, *pair) for extent, pair in zip(x.shape, pads, strict=True)]
     for axis, (before, after) in enumerate(pads):
         require(x.shape[axis] + min(before, 0) + min(after, 0) >= 0, "padding crops more than there is")
         x = slice_axis(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
@@ -192,6 +211,18 @@ def reduce(monoid: Monoid, x: Node, axes: Iterable[int], *, keepdims: bool = Tru
     reduced = normalize_axes(axes, x.rank)
     result = apply(ops.Reduce(monoid, reduced), x) if reduced else x
     return result if keepdims else squeeze(result, reduced)
+
+
+def scan(monoid: Monoid, x: Node, axis: int) -> Node:
+    return apply(ops.Scan(normalize_axis(axis, x.rank), monoid), x)
+
+
+def argsort(x: Node, axis: int, count: int, *, descending: bool = False) -> Node:
+    return apply(ops.Sort(normalize_axis(axis, x.rank), count, descending), x)
+
+
+def scatter(x: Node, indices: Node, updates: Node, axis: int, monoid: Monoid | None = None) -> Node:
+    return apply(ops.Scatter(normalize_axis(axis, x.rank), monoid), x, indices, updates)
 
 
 def matmul(a: Node, b: Node) -> Node:

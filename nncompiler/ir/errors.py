@@ -19,4 +19,5 @@ def blame(where: str) -> Iterator[None]:
     try:
         yield
     except CompileError as error:
-        raise CompileError(f"{where}: {error}") from None
+        error.args = (f"{where}: {error}",)
+        raise

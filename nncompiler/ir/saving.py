@@ -3,6 +3,7 @@
 import json
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -92,9 +93,11 @@ def _decode(kind: Any, value: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         return kind(**{name: _decode(hints[name], item) for name, item in dict(value).items()})
+    if get_origin(kind) is UnionType:
+        return None if value is None else _decode(get_args(kind)[0], value)
     if get_origin(kind) is tuple:
         return tuple(_decode(get_args(kind)[0], item) for item in value)
-    if kind in (int, str):
+    if kind in (bool, int, str):
         require(type(value) is kind, f"expected {kind.__name__}, found {value!r}")
         return value
     return np.dtype(str(value)) if get_origin(kind) is np.dtype else kind(value)

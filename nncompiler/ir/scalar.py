@@ -58,6 +58,8 @@ FUNCTIONS: dict[str, Function] = {
     "bitand": Function(2, _INTEGER, np.bitwise_and),
     "bitor": Function(2, _INTEGER, np.bitwise_or),
     "bitxor": Function(2, _INTEGER, np.bitwise_xor),
+    "shl": Function(2, _INTEGER, np.left_shift),  # A count outside [0, bits) shifts everything out, here and in "shr".
+    "shr": Function(2, _INTEGER, np.right_shift),
     "not": Function(1, "b", np.logical_not),
     "and": Function(2, "b", np.logical_and),
     "or": Function(2, "b", np.logical_or),

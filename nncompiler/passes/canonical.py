@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..ir import Graph, Node, build
+from ..ir import Graph, Monoid, Node, build
 from ..ir.interpreter import evaluate, static_value
-from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad
+from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad, Reduce, Scatter
+from ..ir.types import INT32
 from .rewrite import Rule, Uses, rewrite, transform, with_inputs
 
 
@@ -23,6 +24,8 @@ def remove_empty(node: Node, uses: Uses) -> Node | None:
     match node.op:
         case Concat(axis):
             return build.concat([part for part in node.inputs if part.size], axis)
+        case Scatter():
+            return node.inputs[0]
         case Pad():
             return build.broadcast(node.inputs[1], node.shape)
     return build.constant(evaluate(node, [np.zeros(operand.shape, operand.dtype) for operand in node.inputs]))
@@ -52,11 +55,44 @@ def square_by_multiplying(node: Node, uses: Uses) -> Node | None:
     return None
 
 
-RULES: list[Rule] = [remove_empty, fold_constant_operands, move_constant_right, square_by_multiplying]
+def keep_small_logarithms(node: Node, uses: Uses) -> Node | None:
+    """log(sum(exp(x - max(x)))) == log1p(the same sum, less the 1 that a maximum adds).
+
+    Beside that 1 the other terms may be rounded away, and with them the whole log-probability of a confident class.
+    """
+    match node:
+        case Node(Elementwise("log"), (Node(Reduce(Monoid.SUM, axes), (Node(Elementwise("exp"), (shifted,)) as e,)),)):
+            match shifted:
+                case Node(Elementwise("sub"), (x, peak)) if peak.op == Reduce(Monoid.MAX, axes) and x in peak.inputs:
+                    is_peak = build.elementwise("eq", shifted, 0)
+                    peaks = build.reduce(Monoid.SUM, build.where(is_peak, e, 0), axes)
+                    others = build.reduce(Monoid.SUM, build.where(is_peak, 0, e), axes)
+                    return build.elementwise("log1p", others + (peaks - 1))
+    return None
+
+
+RULES: list[Rule] = [
+    remove_empty,
+    fold_constant_operands,
+    move_constant_right,
+    square_by_multiplying,
+    keep_small_logarithms,
+]
 
 
 def canonicalise(graph: Graph) -> Graph:
     return rewrite(graph, RULES)
+
+
+def _scatter_as_gather(node: Node) -> Node | None:
+    """With constant indices, it is known which update each position ends up with. Exporters write `x[a:b] = y` so."""
+    match node:
+        case Node(Scatter(axis, None), (x, Node(Constant()) as indices, updates)):
+            steps = np.indices(indices.shape, INT32)[axis]
+            nothing = np.full([x.shape[own] if own == axis else n for own, n in enumerate(indices.shape)], -1, INT32)
+            sources = build.apply(node.op, build.constant(nothing), indices, build.constant(steps))
+            return build.where(build.elementwise("lt", sources, 0), x, build.take_along(updates, sources, axis))
+    return None
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -71,7 +107,7 @@ def fold_constants(graph: Graph) -> Graph:
     def fold(old: Node, inputs: list[Node]) -> Node:
         node = with_inputs(old, inputs)
         if not inputs or is_static(node) or not all(map(is_static, inputs)):
-            return node
+            return _scatter_as_gather(node) or node
         value = static_value(node)
         assert value is not None
         return build.constant(value)

@@ -1,8 +1,8 @@
 """Partition a graph into groups, each computed by one kernel or one algorithm.
 
-A group stores one tensor, its root. Contractions and windows first claim the pointwise ops and rearrangements that
-follow them, as an epilogue. Then, from the outputs back, every other node is computed inside the kernels that read it
-unless that would repeat work.
+A group stores one tensor, its root. Contractions, windows and serial ops first claim the pointwise ops and
+rearrangements that follow them, as an epilogue. Then, from the outputs back, every other node is computed inside the
+kernels that read it unless that would repeat work.
 """
 
 from dataclasses import dataclass, field
@@ -17,7 +17,10 @@ from ..ir.ops import (
     Rearrangement,
     Reduce,
     Reshape,
+    Scatter,
+    Serial,
     Slice,
+    Sort,
     Transpose,
     View,
     Window,
@@ -68,6 +71,11 @@ def _new_tensors(node: Node) -> int:
     return sum(x.size > 1 or not isinstance(x.op, Constant) for x in set(node.inputs)) - 1
 
 
+def _is_reread(node: Node, position: int) -> bool:
+    """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
+    return isinstance(node.op, Contraction | Sort) if position == 0 else position == 1 and isinstance(node.op, Scatter)
+
+
 class _Partition:
     def __init__(self, graph: Graph, layout: Layout, fuse: bool, most_tensors: int) -> None:
         self.graph, self.layout, self.fuse, self.most_tensors = graph, layout, fuse, most_tensors
@@ -77,7 +85,7 @@ class _Partition:
 
     def groups(self) -> list[Group]:
         for node in self.graph.nodes:
-            if isinstance(node.op, Contraction | Window):
+            if isinstance(node.op, Contraction | Window | Serial):
                 self._claim_epilogue(node)
         groups = []
         for node in reversed(self.graph.nodes):
@@ -121,8 +129,8 @@ class _Partition:
             self.claimed[node] = group
             path = (*path, (node, 0)) if isinstance(node.op, View) else path
             for position, x in enumerate(node.inputs):
-                is_tiled = position == 0 and isinstance(node.op, Contraction)
-                self.uses[x][_Use(group, ((node, position),) if node is anchor else path, is_tiled)] = None
+                use = _Use(group, ((node, position),) if node is anchor else path, _is_reread(node, position))
+                self.uses[x][use] = None
 
     def _inline(self, node: Node) -> bool:
         uses = self.uses[node]

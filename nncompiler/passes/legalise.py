@@ -1,24 +1,28 @@
-"""Reshape what no single kernel does well: very long reductions, wide joins, and results with no producer."""
+"""Reshape what no single kernel does well: very long reductions and scans, wide joins, and results with no producer."""
 
 from dataclasses import dataclass
 from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.ops import Concat, Reduce, Reshape, View
+from ..ir.ops import Concat, Reduce, Reshape, Scan, View
 from ..ir.types import arithmetic_dtype, ceil_div
 from .rewrite import transform, with_inputs
 
 _LONGEST_REDUCTION = 4096
+_LONGEST_SCAN = 256
 _WIDEST_CONCAT = 8
 
 
 def split_reductions(graph: Graph) -> Graph:
-    """Reduce in stages, which gives every compute unit a share and keeps rounding errors from piling up."""
+    """Reduce and scan in stages, which gives every compute unit a share and keeps rounding errors from piling up."""
 
     def split(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node.op, Reduce) and inputs[0].size > node.size * _LONGEST_REDUCTION:
             wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
             return build.cast(_reduce_in_stages(node.op.monoid, wide, node.op.axes), node.dtype)
+        if isinstance(node.op, Scan) and node.shape[node.op.axis] > _LONGEST_SCAN and _regroups_safely(node):
+            wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
+            return build.cast(_scan_in_stages(node.op.monoid, wide, node.op.axis), node.dtype)
         return with_inputs(node, inputs)
 
     return transform(graph, split)
@@ -31,11 +35,33 @@ def _reduce_in_stages(monoid: Monoid, x: Node, axes: tuple[int, ...]) -> Node:
     extent = x.shape[axis]
     if extent <= _LONGEST_REDUCTION:
         return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis]), axes)
-    run = min(1 << isqrt(extent).bit_length(), _LONGEST_REDUCTION)
-    pads = [(0, -extent % run if own == axis else 0) for own in range(x.rank)]
-    x = build.pad(x, pads, fill=monoid.identity(x.dtype))
-    x = build.reshape(x, (*x.shape[:axis], ceil_div(extent, run), run, *x.shape[axis + 1 :]))
-    return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis + 1], keepdims=False), axes)
+    runs = _cut_into_runs(monoid, x, axis, _LONGEST_REDUCTION)
+    return _reduce_in_stages(monoid, build.reduce(monoid, runs, [axis + 1], keepdims=False), axes)
+
+
+def _cut_into_runs(monoid: Monoid, x: Node, axis: int, longest: int) -> Node:
+    """`axis` as two, of about equal extents. The monoid's identity fills up the last run."""
+    extent = x.shape[axis]
+    run = min(1 << isqrt(extent).bit_length(), longest)
+    x = build.pad(x, [(0, -extent % run if own == axis else 0) for own in range(x.rank)], fill=monoid.identity(x.dtype))
+    return build.reshape(x, (*x.shape[:axis], ceil_div(extent, run), run, *x.shape[axis + 1 :]))
+
+
+def _regroups_safely(scan: Node) -> bool:
+    """One run of a product may overflow where the running product does not."""
+    return isinstance(scan.op, Scan) and (scan.op.monoid is not Monoid.PRODUCT or scan.dtype.kind != "f")
+
+
+def _scan_in_stages(monoid: Monoid, x: Node, axis: int) -> Node:
+    """Scan each run alone, then scan the runs' totals to find what precedes each."""
+    if x.shape[axis] <= _LONGEST_SCAN:
+        return build.scan(monoid, x, axis)
+    runs = build.scan(monoid, _cut_into_runs(monoid, x, axis, _LONGEST_SCAN), axis + 1)
+    totals = build.slice_axis(runs, axis + 1, -1, None)
+    shift = [(1, -1) if own == axis else (0, 0) for own in range(totals.rank)]
+    before = _scan_in_stages(monoid, build.pad(totals, shift, fill=monoid.identity(x.dtype)), axis)
+    whole = build.reshape(build.elementwise(monoid.value, runs, before), (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+    return build.slice_axis(whole, axis, 0, x.shape[axis])
 
 
 @dataclass(frozen=True)

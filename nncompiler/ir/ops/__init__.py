@@ -5,12 +5,13 @@ from .contractions import Contraction, Conv, Convolution, ConvTranspose, MatMul
 from .leaves import Constant, Input
 from .pointwise import Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
+from .serial import Scan, Scatter, Serial, Sort
 from .sliding import Sliding
 from .views import Broadcast, Concat, Gather, Pad, Rearrangement, Reshape, Slice, Transpose, View
 
 PRIMITIVES: tuple[type[Op], ...] = (
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, MatMul),
-    *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather),
+    *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter),
 )
 
 __all__ = [
@@ -32,9 +33,13 @@ __all__ = [
     "Rearrangement",
     "Reduce",
     "Reshape",
+    "Scan",
+    "Scatter",
     "Select",
+    "Serial",
     "Slice",
     "Sliding",
+    "Sort",
     "Transpose",
     "View",
     "Window",

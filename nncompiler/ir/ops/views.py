@@ -181,33 +181,45 @@ class Concat(View):
 
 @dataclass(frozen=True)
 class Gather(View):
-    """Replace `axis` with the axes of an index tensor.
+    """Replace `axis` with the axes of an index tensor, but for its first `shared`, which pair up with the input's.
 
-    A negative index counts from the end. One that is still out of range takes the nearest end.
+    A shared axis of extent 1 stretches. A negative index counts from the end. One that is still out of range takes the
+    nearest end.
     """
 
     axis: int
+    shared: int = 0
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require(0 <= self.axis < x.rank and indices.dtype.kind == "i", "gathering needs an axis and signed indices")
+        require(0 <= self.shared <= min(self.axis, indices.rank), "shared axes must precede the one that is gathered")
         require(x.shape[self.axis] or not indices.size, "cannot gather from an empty axis")
-        return x.with_shape(x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
+        return x.with_shape(self._shape(x.shape, indices.shape))
+
+    def _shape(self, x: Shape, indices: Shape) -> Shape:
+        paired = broadcast_shape([x[: self.shared], indices[: self.shared]])
+        return paired + x[self.shared : self.axis] + indices[self.shared :] + x[self.axis + 1 :]
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        wide = indices.astype(np.int64)
-        return np.take(x, np.where(wide < 0, wide + x.shape[self.axis], wide), self.axis, mode="clip")
+        wide, extent = indices.astype(np.int64), x.shape[self.axis]
+        positions = np.where(wide < 0, wide + extent, wide).clip(0, extent - 1)
+        if not self.shared:
+            return np.asarray(np.take(x, positions, self.axis))
+        lines = _replace(indices.shape[: self.shared] + (1,) * (x.ndim - self.shared), self.axis, -1)
+        return np.take_along_axis(x, positions.reshape(lines), self.axis).reshape(self._shape(x.shape, indices.shape))
 
     def element(self, index: Index, x: Operand, indices: Operand) -> Expr:
-        end, extent = self.axis + indices.type.rank, x.shape[self.axis]
-        given = convert(indices(index[self.axis : end]), np.promote_types(indices.dtype, INT32))
+        end, extent = self.axis + indices.type.rank - self.shared, x.shape[self.axis]
+        which = broadcast_index((*index[: self.shared], *index[self.axis : end]), indices.shape)
+        given = convert(indices(which), np.promote_types(indices.dtype, INT32))
         is_negative = call("lt", given, literal(0, given.dtype))
         position = select(is_negative, call("add", given, literal(extent, given.dtype)), given)
-        return x((*index[: self.axis], clamp(position, extent), *index[end:]))
+        return x(broadcast_index((*index[: self.axis], clamp(position, extent), *index[end:]), x.shape))
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
         if position == 1:
-            return self.axis + axis
-        return axis if axis < self.axis else None if axis == self.axis else axis + node.inputs[1].rank - 1
+            return axis if axis < self.shared else self.axis + axis - self.shared
+        return axis if axis < self.axis else None if axis == self.axis else axis + node.rank - node.inputs[0].rank
 
 
 def _replace(shape: Shape, axis: int, extent: int) -> Shape:

@@ -1,0 +1,97 @@
+"""Ops that work their way along one axis, so that no element of the result has a formula of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import require
+from ..graph import Node, Op
+from ..scalar import FUNCTIONS, Monoid
+from ..types import FLOAT64, INT32, Array, TensorType, arithmetic_dtype, format_shape
+from .pointwise import common_dtype
+
+
+@dataclass(frozen=True)
+class Serial(Op):
+    """Each line along `axis` is treated alone. There is no `element`: each of these has a kernel of its own."""
+
+    axis: int
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None if axis == self.axis else axis
+
+    def _check(self, x: TensorType, monoid: Monoid | None = None) -> None:
+        require(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for a tensor of rank {x.rank}")
+        if monoid:
+            require(x.dtype.kind in FUNCTIONS[monoid].kinds, f"{monoid.name.lower()} does not apply to {x.dtype}")
+
+
+@dataclass(frozen=True)
+class Scan(Serial):
+    """Combine each element with all those before it."""
+
+    monoid: Monoid
+
+    def infer(self, x: TensorType) -> TensorType:
+        self._check(x, self.monoid)
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return self.monoid.ufunc.accumulate(x, self.axis, FLOAT64 if x.dtype.kind == "f" else x.dtype)
+
+
+@dataclass(frozen=True)
+class Sort(Serial):
+    """The int32 positions of the first `count` elements in sorted order.
+
+    Equal elements keep their order, and NaN is greater than any number.
+    """
+
+    count: int
+    descending: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        self._check(x)
+        require(x.dtype.kind != "b", "sorting does not apply to bool")
+        require(0 <= self.count <= x.shape[self.axis], f"an axis of {x.shape[self.axis]} has no {self.count} elements")
+        return TensorType(INT32, (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]))
+
+    def evaluate(self, x: Array) -> Array:
+        if self.descending:
+            order = x.shape[self.axis] - 1 - np.flip(np.flip(x, self.axis).argsort(self.axis, stable=True), self.axis)
+        else:
+            order = x.argsort(self.axis, stable=True)
+        return np.asarray(order.take(np.arange(self.count), self.axis))
+
+
+@dataclass(frozen=True)
+class Scatter(Serial):
+    """The first input, with each update combined into the position that its index names, from first to last.
+
+    With no monoid an update replaces what is there. An index outside [0, extent) drops its update. Updates match the
+    first input on every other axis, and indices stretch to match the updates.
+    """
+
+    monoid: Monoid | None = None
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        self._check(x, self.monoid)
+        require(indices.dtype.kind == "i", "scattering needs signed indices")
+        fits = x.rank == indices.rank == updates.rank and all(
+            given == wanted if axis == self.axis else wanted == extent and given in (1, extent)
+            for axis, (extent, given, wanted) in enumerate(zip(x.shape, indices.shape, updates.shape, strict=True))
+        )
+        shapes = f"indices {format_shape(indices.shape)} and updates {format_shape(updates.shape)}"
+        require(fits, f"{shapes} do not fit {format_shape(x.shape)}")
+        return TensorType(common_dtype(x, updates), x.shape)
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        targets = np.broadcast_to(indices, updates.shape)
+        sources = np.nonzero((targets >= 0) & (targets < x.shape[self.axis]))
+        places = (*sources[: self.axis], targets[sources], *sources[self.axis + 1 :])
+        result = x.astype(arithmetic_dtype(x.dtype))
+        if self.monoid:
+            self.monoid.ufunc.at(result, places, updates[sources])
+        else:
+            result[places] = updates[sources]
+        return result
