@@ -43,18 +43,31 @@ def batch_norm_weights(*shape, prefix=""):
     return {prefix + name: value for name, value in zip(("scale", "shift", "mean", "var"), values, strict=True)}
 
 
-def add_graph(name, nodes, feeds, outputs="y", weights=None, *, reference=run_onnxruntime, **options):
-    assert name not in CASES, name
-    CASES[name] = Case(make_model(nodes, feeds, outputs.split(), weights, **options), feeds, reference)
+def graph_case(nodes, feeds, outputs="y", weights=None, *, reference=run_onnxruntime, **options):
+    return Case(make_model(nodes, feeds, outputs.split(), weights, **options), feeds, reference)
 
 
-def add(name, op_type, *operands, fed=1, outputs="y", opset=17, reference=run_onnxruntime, **attributes):
+def node_case(op_type, *operands, fed=1, outputs="y", opset=17, reference=run_onnxruntime, **attributes):
     """A model of one node. The first `fed` operands are inputs, the rest are weights, and None is left out."""
     names = ["" if operand is None else f"x{position}" for position, operand in enumerate(operands)]
     pairs = list(zip(names, operands, strict=True))
-    feeds, weights = dict(pairs[:fed]), {name: value for name, value in pairs[fed:] if name}
+    feeds, weights = (
+        {name: value for name, value in pairs[:fed] if name},
+        {name: value for name, value in pairs[fed:] if name},
+    )
     nodes = [node(op_type, names, outputs, **attributes)]
-    add_graph(name, nodes, feeds, outputs, weights, opset=opset, reference=reference)
+    return graph_case(nodes, feeds, outputs, weights, opset=opset, reference=reference)
+
+
+def adder(table, make_case):
+    def add_case(name, *args, **kwargs):
+        assert name not in table, name
+        table[name] = make_case(*args, **kwargs)
+
+    return add_case
+
+
+add, add_graph = adder(CASES, node_case), adder(CASES, graph_case)
 
 
 def _convolutions():

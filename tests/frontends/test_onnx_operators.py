@@ -10,6 +10,7 @@ from nncompiler.frontends import open_model
 from nncompiler.frontends.onnx.operators import OPERATORS
 from nncompiler.ir import ops
 from tests.frontends.onnx_cases import CASES, i64
+from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
 from tests.onnx_models import (
     assert_close,
     assert_outputs_close,
@@ -19,6 +20,8 @@ from tests.onnx_models import (
     run_onnxruntime,
     save,
 )
+
+ALL_CASES = CASES | COMPOSITE_CASES
 
 
 def lower(name, folder, batch=None):
@@ -38,20 +41,19 @@ def run_node(folder, op_type, x, *weights, opset=21, **attributes):
     return run_interpreter(save(model, folder), {"x": x})["y"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_case(name, tmp_path):
-    case = CASES[name]
+    case = ALL_CASES[name]
     assert_outputs_close(run_interpreter(save(case.model, tmp_path), case.feeds), case.expected())
 
 
 def test_every_operator_has_a_case():
-    assert {x.op_type for case in CASES.values() for x in case.model.graph.node} == set(OPERATORS)
+    assert {x.op_type for case in ALL_CASES.values() for x in case.model.graph.node} >= set(OPERATORS)
 
 
 def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    table = page.partition("## Operators")[2].partition("\n## ")[0]
-    assert set(re.findall(r"`(\w+)`", table)) == set(OPERATORS)
+    page = (Path(__file__).parents[2] / "docs" / "onnx-operators.md").read_text()
+    assert set(re.findall(r"`(\w+)` \| lowered", page)) == set(OPERATORS), "run `make conformance`"
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_a_file_that_is_no_model(content, cause, tmp_path):
 
 def test_a_path_that_is_no_model(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    assert "known format (ONNX" in refusal(tmp_path / "notes.txt")
-    assert "known format (ONNX" in refusal(tmp_path)
+    for path in (tmp_path / "notes.txt", tmp_path):
+        assert "known format" in refusal(path) and "ONNX" in refusal(path)
     assert "no such file" in refusal(tmp_path / "gone.onnx")
 
 

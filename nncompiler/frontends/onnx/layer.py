@@ -1,4 +1,4 @@
-"""One ONNX node: checked against its operator's schema, and bound to the lowering for the model's opset."""
+"""One ONNX node: checked against its operator's schema, and bound to a lowering or to a function's body."""
 
 import inspect
 from collections import defaultdict
@@ -6,18 +6,57 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
-from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, defs, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    defs,
+    helper,
+)
 
 from ...ir import CompileError, DType, Node, blame, require
+from .functions import detached, has_body, input_types, schema_function
 from .operators import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
 from .operators.arguments import Lowering
+from .operators.control import Subgraph
 from .tensors import DTYPES, decode, text, type_name
+from .values import Value, kind_of
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 _NAMES_SHOWN = 5
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the nodes of a graph are read against."""
+
+    path: Path
+    opsets: Mapping[str, int]  # By domain.
+    functions: Mapping[FunctionKey, FunctionProto]
+
+
+def domain(name: str) -> str:
+    """The standard domain has two names."""
+    return "" if name == "ai.onnx" else text(name)
+
+
+def opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    versions: dict[str, int] = {}
+    for entry in imports:
+        first = versions.setdefault(domain(entry.domain), entry.version)
+        is_clear = first == entry.version or domain(entry.domain)
+        require(is_clear, f"it names several standard opsets: {sorted([first, entry.version])}")
+    opset, newest = versions.get("", 0), defs.onnx_opset_version()
+    require(opset <= newest, f"it uses opset {opset}, and the installed onnx package knows opsets up to {newest}")
+    return versions
 
 
 def names(field: Iterable[str]) -> tuple[str, ...]:
@@ -41,7 +80,34 @@ def _attribute_value(attribute: AttributeProto, model: Path) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto | SparseTensorProto):
         return decode(value, model)
+    if attribute.type in (AttributeProto.GRAPH, AttributeProto.TYPE_PROTO):
+        return detached(value)
+    if attribute.type == AttributeProto.STRINGS:
+        return list(map(text, value))
     return text(value) if isinstance(value, bytes) else value
+
+
+@dataclass(frozen=True)
+class Formal:
+    """What a schema allows as one input."""
+
+    dtypes: frozenset[DType]
+    takes_sequence: bool
+    takes_nothing: bool
+
+    @classmethod
+    def read(cls, formal: defs.OpSchema.FormalParameter) -> "Formal":
+        types = {name.removeprefix("optional(").rstrip(")") for name in formal.types}
+        return cls(
+            frozenset(dtype for code, dtype in DTYPES.items() if f"tensor({type_name(code)}" in types),
+            takes_sequence=any(name.startswith("seq(") for name in types),
+            takes_nothing=formal.option == _OPTIONAL or any(name.startswith("optional(") for name in formal.types),
+        )
+
+    def takes(self, value: Value) -> bool:
+        if isinstance(value, Node):
+            return value.dtype in self.dtypes
+        return self.takes_nothing if value is None else self.takes_sequence
 
 
 @dataclass(frozen=True)
@@ -49,18 +115,23 @@ class Operator:
     """One version of an operator: what its schema allows, and how it is lowered."""
 
     schema: defs.OpSchema
-    lowering: Lowering
+    lowering: Lowering | None  # With none, it is expanded from the function body in its schema.
     parameters: frozenset[str]
     defaults: Mapping[str, Any]
-    dtypes: Sequence[frozenset[DType]]  # For each input; the last entry also serves any further ones.
+    formals: Sequence[Formal]  # The last also serves any further inputs.
 
     def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         schema = self.schema
-        require(schema.min_input <= len(inputs) <= schema.max_input, f"it cannot take {len(inputs)} input(s)")
+        require(len(inputs) <= schema.max_input, f"it cannot take {len(inputs)} input(s)")
         require(schema.min_output <= len(outputs) <= schema.max_output, f"it cannot give {len(outputs)} output(s)")
         for position in (position for position, name in enumerate(inputs) if not name):
             formal = schema.inputs[min(position, len(schema.inputs) - 1)]
             require(formal.option == _OPTIONAL, f"its input {formal.name!r} is missing")
+
+    def check_types(self, inputs: Sequence[str], values: Sequence[Value]) -> None:
+        for position, value in enumerate(values):
+            if not self.formals[min(position, len(self.formals) - 1)].takes(value):
+                raise CompileError(f"its input {inputs[position]!r} cannot be {kind_of(value)}")
 
     def read_attributes(self, node: NodeProto, model: Path) -> dict[str, Any]:
         formals, values = self.schema.attributes, dict(self.defaults)
@@ -77,74 +148,109 @@ class Operator:
         return values
 
 
-def _allowed_dtypes(formal: defs.OpSchema.FormalParameter) -> frozenset[DType]:
-    return frozenset(dtype for code, dtype in DTYPES.items() if f"tensor({type_name(code)})" in formal.types)
-
-
-def _schema(op_type: str, opset: int) -> defs.OpSchema | None:
+def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     try:
-        return defs.get_schema(op_type, opset)
-    except defs.SchemaError:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):  # The latter for an opset that is no C int.
         return None
+
+
+def _parameters(lowering: Lowering, schema: defs.OpSchema) -> frozenset[str]:
+    parameters = inspect.signature(lowering).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return frozenset(parameters).union(schema.attributes if takes_any else ())
 
 
 @cache
 def _find_operator(domain: str, op_type: str, opset: int) -> Operator | str:
     """The operator, or else how to list it among the unsupported ones."""
-    if domain not in STANDARD_DOMAINS:
-        return f"{domain}.{op_type}"
-    if op_type not in OPERATORS:
-        return op_type
-    schema, oldest = _schema(op_type, opset), _schema(op_type, OLDEST_OPSET)
+    schema = _schema(domain, op_type, opset)
+    formals = list(map(Formal.read, schema.inputs if schema else ()))
+    if domain or op_type not in OPERATORS:
+        if schema and has_body(schema, opset):
+            return Operator(schema, None, frozenset(schema.attributes), {}, formals)
+        return f"{domain}.{op_type}" if domain else op_type
     if schema is None:
         return f"{op_type}, which does not exist in opset {opset}"
+    oldest = _schema(domain, op_type, OLDEST_OPSET)
     if not (oldest.since_version if oldest else 0) <= schema.since_version <= NEWEST_OPSET:
         return f"{op_type} as of opset {opset} (opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported)"
     entry = OPERATORS[op_type]
     lowering = entry[max(since for since in entry if since <= opset)] if isinstance(entry, Mapping) else entry
-    parameters = frozenset(inspect.signature(lowering).parameters)
+    parameters = _parameters(lowering, schema)
     defaults = {
         name: _attribute_value(formal.default_value, Path())
         for name, formal in schema.attributes.items()
         if formal.default_value.type and name in parameters
     }
-    return Operator(schema, lowering, parameters, defaults, list(map(_allowed_dtypes, schema.inputs)))
+    return Operator(schema, lowering, parameters, defaults, formals)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
-    """A node that is ready to lower. It holds no part of the protobuf."""
+    """A node that is ready to lower. It holds no part of the parsed file, only copies."""
 
     label: str
     description: str
-    operator: Operator
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    context: Context
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered(Layer):
+    """A node whose operator is in our table."""
+
+    operator: Operator
     attributes: Mapping[str, Any]
 
-    def lower(self, inputs: Sequence[Node | None]) -> dict[str, Node]:
+    @property
+    def subgraphs(self) -> dict[str, GraphProto]:
+        return {name: value for name, value in self.attributes.items() if isinstance(value, GraphProto)}
+
+    def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
         """The node's results by name."""
-        dtypes = self.operator.dtypes
-        for position, x in enumerate(inputs):
-            if x is not None and x.dtype not in dtypes[min(position, len(dtypes) - 1)]:
-                raise CompileError(f"its input {self.inputs[position]!r} cannot be of type {x.dtype}")
+        assert self.operator.lowering
+        self.operator.check_types(self.inputs, inputs)
         try:
-            results = self.operator.lowering(*inputs, **self.attributes)
+            returned = self.operator.lowering(*inputs, **{**self.attributes, **subgraphs})
         except MemoryError:
             raise CompileError("the constants that it needs do not fit in memory") from None
-        results = [results] if isinstance(results, Node) else results
+        results = returned if isinstance(returned, Sequence) else [returned]
         require(len(results) >= len(self.outputs), f"its output {self.outputs[-1]!r} is not supported")
         return {name: result for name, result in zip(self.outputs, results, strict=False) if name}
 
 
-def _read_layer(node: NodeProto, operator: Operator, model: Path) -> Layer:
+@dataclass(frozen=True, eq=False)
+class Call(Layer):
+    """A node that stands for a function: one of the model's own, or the definition of a standard operator."""
+
+    node: NodeProto
+    callee: FunctionProto | Operator
+
+    @property
+    def is_standard(self) -> bool:
+        return isinstance(self.callee, Operator)
+
+    def function(self, inputs: Sequence[Value]) -> FunctionProto:
+        if isinstance(self.callee, FunctionProto):
+            return self.callee
+        self.callee.check_types(self.inputs, inputs)
+        opset = self.context.opsets[domain(self.node.domain)]
+        return schema_function(self.callee.schema, opset, self.node, input_types(inputs))
+
+
+def _read_layer(node: NodeProto, callee: FunctionProto | Operator, context: Context) -> Layer:
     inputs, outputs = names(node.input), names(node.output)
-    with blame(describe(node)):
-        operator.check_arity(inputs, outputs)
-        attributes = operator.read_attributes(node, model)
-    if "outputs" in operator.parameters:
-        attributes["outputs"] = len(outputs)
-    return Layer(label(node), describe(node), operator, inputs, outputs, attributes)
+    if isinstance(callee, Operator):
+        inputs += ("",) * (callee.schema.min_input - len(inputs))
+        with blame(describe(node)):
+            callee.check_arity(inputs, outputs)
+            attributes = callee.read_attributes(node, context.path)
+        if callee.lowering:
+            attributes |= {"outputs": len(outputs)} if "outputs" in callee.parameters else {}
+            return Lowered(label(node), describe(node), inputs, outputs, context, callee, attributes)
+    return Call(label(node), describe(node), inputs, outputs, context, detached(node), callee)
 
 
 def _list_unsupported(users: Mapping[str, Sequence[str]]) -> str:
@@ -155,15 +261,17 @@ def _list_unsupported(users: Mapping[str, Sequence[str]]) -> str:
     return "\n".join([*lines, "--outputs can cut the graph before them"])
 
 
-def read_layers(nodes: Sequence[NodeProto], opset: int, model: Path) -> list[Layer]:
+def read_layers(nodes: Sequence[NodeProto], context: Context) -> list[Layer]:
     """Bind each node to its operator, or refuse with a list of every operator that is not supported."""
-    supported: list[tuple[NodeProto, Operator]] = []
+    supported: list[tuple[NodeProto, FunctionProto | Operator]] = []
     unsupported: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
-        operator = _find_operator(text(node.domain), text(node.op_type), opset)
-        if isinstance(operator, Operator):
-            supported.append((node, operator))
+        home, name = domain(node.domain), text(node.op_type)
+        local = context.functions.get((home, name, text(node.overload)))
+        callee = local or _find_operator(home, name, context.opsets.get(home, 0))
+        if isinstance(callee, str):
+            unsupported[callee].append(label(node))
         else:
-            unsupported[operator].append(label(node))
+            supported.append((node, callee))
     require(not unsupported, _list_unsupported(unsupported))
-    return [_read_layer(node, operator, model) for node, operator in supported]
+    return [_read_layer(node, callee, context) for node, callee in supported]

@@ -1,30 +1,31 @@
 """Read an ONNX file, and build its graph for given input shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, ValueInfoProto, defs
+from onnx import ModelProto, ValueInfoProto
 
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, build, require
 from ..files import head
-from .layer import STANDARD_DOMAINS, Layer, read_layers
-from .schedule import schedule
-from .tensors import Initializer, port, text
+from ..limits import LARGEST_PROTOBUF, require_size
+from .body import Body, Importer
+from .functions import detached
+from .layer import Context, Layer, domain, opsets, read_layers
+from .schedule import reads, schedule
+from .tensors import initializers, port, text
+from .values import tensor
 
 _IR_VERSION_TAG = b"\x08"  # Every writer starts a model with this field.
 
 
 @dataclass(frozen=True)
 class OnnxSource:
-    """The part of a model that `outputs` need, with its layers in an order in which they can be lowered."""
-
     inputs: tuple[Port, ...]
-    outputs: tuple[str, ...]
     declared: Mapping[str, Port]  # Those outputs whose type the model gives.
-    initializers: Mapping[str, Initializer]
-    layers: Sequence[Layer]
+    body: Body
+    nested: dict[tuple[Layer, Hashable], Body] = field(default_factory=dict)
 
     @property
     def output_shapes(self) -> Mapping[str, tuple[int | str | None, ...]]:
@@ -32,19 +33,16 @@ class OnnxSource:
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         builder = build.GraphBuilder()
-        tensors = {x.name: builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs}
-        for name, initializer in self.initializers.items():
-            with blame(f"initializer {name!r}"):
-                tensors[name] = build.constant(initializer.value)
-        for layer in self.layers:
-            with blame(layer.description):
-                results = layer.lower([tensors[name] if name else None for name in layer.inputs])
-            builder.label(layer.label, results.values())
-            tensors.update(results)
+        inputs = [builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs]
+        results = Importer(builder, self.nested).lower(self.body, inputs, {})
+        tensors = {}
+        for name, result in zip(self.body.outputs, results, strict=True):
+            with blame(f"output {name!r}"):
+                tensors[name] = tensor(result)
         for name, output in self.declared.items():
             dtype = tensors[name].dtype
             require(dtype == output.dtype, f"output {name!r} is declared as {output.dtype} but computed as {dtype}")
-        return builder.finish({name: tensors[name] for name in self.outputs})
+        return builder.finish(tensors)
 
 
 def recognizes(path: Path) -> bool:
@@ -52,6 +50,7 @@ def recognizes(path: Path) -> bool:
 
 
 def _parse(path: Path) -> ModelProto:
+    require_size("it has", path.stat().st_size, LARGEST_PROTOBUF)
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -60,23 +59,11 @@ def _parse(path: Path) -> ModelProto:
     return model
 
 
-def _opset(model: ModelProto) -> int:
+def _context(model: ModelProto, path: Path) -> Context:
     require(model.opset_import, "it names no opset: the file is truncated, or older than ONNX 1.0")
-    versions = {entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS}
-    require(len(versions) <= 1, f"it names several standard opsets: {sorted(versions)}")
-    opset, newest = max([0, *versions]), defs.onnx_opset_version()
-    require(opset <= newest, f"it uses opset {opset}, and the installed onnx package knows opsets up to {newest}")
-    return opset
-
-
-def _initializers(graph: GraphProto, path: Path) -> dict[str, Initializer]:
-    dense = [(tensor.name, Initializer(tensor, path)) for tensor in graph.initializer]
-    sparse = [(tensor.values.name, Initializer(tensor, path)) for tensor in graph.sparse_initializer]
-    found: dict[str, Initializer] = {}
-    for name, initializer in dense + sparse:
-        require(text(name) not in found, f"initializer {name!r} is defined twice")
-        found[text(name)] = initializer
-    return found
+    functions = {(domain(f.domain), text(f.name), text(f.overload)): detached(f) for f in model.functions}
+    require(len(functions) == len(model.functions), "it defines a function twice")
+    return Context(path, opsets(model.opset_import), functions)
 
 
 def _ports(role: str, values: Iterable[ValueInfoProto]) -> tuple[Port, ...]:
@@ -89,21 +76,20 @@ def _ports(role: str, values: Iterable[ValueInfoProto]) -> tuple[Port, ...]:
 
 def open_model(path: Path, outputs: Sequence[str] | None = None) -> OnnxSource:
     model = _parse(path)
-    graph, opset = model.graph, _opset(model)
+    graph, context = model.graph, _context(model, path)
     wanted = tuple(dict.fromkeys((text(value.name) for value in graph.output) if outputs is None else outputs))
     require(wanted, "the graph has no outputs")
 
-    initializers = _initializers(graph, path)
-    given = {*initializers, *(text(value.name) for value in graph.input)}
-    layers = read_layers(schedule(graph.node, given, wanted), opset, path)
-    needed = {*wanted, *(name for layer in layers for name in layer.inputs)}
+    weights = initializers(graph, path)
+    given = {*weights, *(text(value.name) for value in graph.input)}
+    nodes = schedule(graph.node, given, wanted)
+    needed = {*wanted, *(name for node in nodes for name in reads(node))}
+    layers = read_layers(nodes, context)
 
-    fed = (given if outputs is None else needed) - initializers.keys()
+    fed = (given if outputs is None else needed) - weights.keys()
+    inputs = _ports("input", (value for value in graph.input if text(value.name) in fed))
     typed = {text(value.name): value for value in graph.output if value.type.tensor_type.elem_type}
-    return OnnxSource(
-        inputs=_ports("input", (value for value in graph.input if text(value.name) in fed)),
-        outputs=wanted,
-        declared={output.name: output for output in _ports("output", (typed[n] for n in wanted if n in typed))},
-        initializers={name: initializer for name, initializer in initializers.items() if name in needed},
-        layers=layers,
-    )
+    declared = _ports("output", (typed[name] for name in wanted if name in typed))
+    weights = {name: weight for name, weight in weights.items() if name in needed}
+    body = Body(tuple(x.name for x in inputs), wanted, layers, weights)
+    return OnnxSource(inputs, {output.name: output for output in declared}, body)

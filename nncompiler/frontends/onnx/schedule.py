@@ -3,10 +3,28 @@
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
 from ...ir import CompileError, require
+from ..limits import require_nesting, require_node_count
 from .layer import describe, names
+from .tensors import text
+
+
+def reads(node: NodeProto, depth: int = 0) -> list[str]:
+    """The tensors that a node needs: its inputs, and those that its subgraphs take from around them."""
+    graphs = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+    return [*filter(None, names(node.input)), *(name for graph in graphs for name in captured(graph, depth + 1))]
+
+
+def captured(graph: GraphProto, depth: int = 1) -> list[str]:
+    """The tensors that a subgraph uses but does not define."""
+    require_nesting(depth)
+    weights = [*graph.initializer, *(tensor.values for tensor in graph.sparse_initializer)]
+    defined = {text(value.name) for values in (graph.input, weights) for value in values}
+    defined.update(name for node in graph.node for name in names(node.output))
+    used = [*(name for node in graph.node for name in reads(node, depth)), *(text(y.name) for y in graph.output)]
+    return [name for name in dict.fromkeys(used) if name not in defined]
 
 
 def _producers(nodes: Sequence[NodeProto], given: Collection[str]) -> dict[str, int]:
@@ -26,6 +44,7 @@ def _unknown_output(name: str, known: Iterable[str]) -> CompileError:
 
 def schedule(nodes: Sequence[NodeProto], given: Collection[str], wanted: Sequence[str]) -> list[NodeProto]:
     """The nodes that compute `wanted` from `given`, each after those that it reads."""
+    require_node_count(len(nodes))
     producers = _producers(nodes, given)
     for name in wanted:
         if name not in producers and name not in given:
@@ -45,7 +64,7 @@ def schedule(nodes: Sequence[NodeProto], given: Collection[str], wanted: Sequenc
         else:
             is_placed[number] = False
             stack.append((number, True))
-            for name in filter(None, reversed(names(node.input))):
+            for name in reversed(reads(node)):
                 if name in producers:
                     stack.append((producers[name], False))
                 elif name not in given:

@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, TensorShapeProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, SparseTensorProto, TensorProto, TensorShapeProto, ValueInfoProto, numpy_helper
 
 from ...ir import Array, CompileError, DType, Port, TensorType, blame, require
 from ...ir.types import format_shape
@@ -106,3 +106,13 @@ class Initializer:
         value = decode(self._tensor, self._model)
         del self._tensor
         return value
+
+
+def initializers(graph: GraphProto, path: Path) -> dict[str, Initializer]:
+    dense = [(tensor.name, Initializer(tensor, path)) for tensor in graph.initializer]
+    sparse = [(tensor.values.name, Initializer(tensor, path)) for tensor in graph.sparse_initializer]
+    found: dict[str, Initializer] = {}
+    for name, initializer in dense + sparse:
+        require(text(name) not in found, f"initializer {name!r} is defined twice")
+        found[text(name)] = initializer
+    return found

@@ -7,9 +7,12 @@ import numpy as np
 
 from ....ir import Array, CompileError, Node, require
 from ....ir.build import normalize_axis
+from ....ir.graph import postorder
 from ....ir.interpreter import static_value
+from ....ir.ops import Input
+from ..values import Value
 
-Lowering: TypeAlias = Callable[..., Node | Sequence[Node]]
+Lowering: TypeAlias = Callable[..., Value | Sequence[Value]]
 Table: TypeAlias = dict[str, Lowering | Mapping[int, Lowering]]
 Ints: TypeAlias = Node | Sequence[int] | None
 Floats: TypeAlias = Node | Sequence[float] | None
@@ -19,11 +22,29 @@ T = TypeVar("T")
 EXTENT_LIMIT = 2**31  # Positions along an axis are int32.
 
 
+class NeedsValuesError(CompileError):
+    """A shape or a choice depends on the values of `inputs`. The model might compile if those were constants."""
+
+    inputs: frozenset[str] = frozenset()
+
+
+def needs_values(node: Node, what: str) -> NeedsValuesError:
+    names = sorted(source.op.name for source in postorder([node]) if isinstance(source.op, Input))
+    cause = f"depends on the values of input {', '.join(map(repr, names))}"
+    error = NeedsValuesError(
+        f"{what} must be known at compile time, but {cause}; --outputs can cut the graph before it"
+    )
+    error.inputs = frozenset(names)
+    return error
+
+
 def known(value: Node | Sequence[float] | None, name: str) -> Array:
     """The elements of an argument as a vector, which is empty if the argument is left out."""
-    array = static_value(value) if isinstance(value, Node) else np.array(value or ())
+    if not isinstance(value, Node):
+        return np.array(value or ()).ravel()
+    array = static_value(value)
     if array is None:
-        raise CompileError(f"its {name!r} must be known at compile time, but depends on the values of an input")
+        raise needs_values(value, f"its {name!r}")
     return array.ravel()
 
 

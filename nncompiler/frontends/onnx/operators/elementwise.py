@@ -25,6 +25,7 @@ _FUNCTIONS = {
     "Round": "rint",
     "Xor": "ne",
 }
+_SHIFTS = {"LEFT": "shl", "RIGHT": "shr"}
 
 
 def _function(name: str) -> Lowering:
@@ -90,6 +91,7 @@ def dropout_with_float_mask(x: Node, *, ratio: float) -> list[Node]:
 
 OPERATORS: Table = {
     **{name: _function(function) for name, function in _FUNCTIONS.items()},
+    "BitShift": lambda x, y, direction: elementwise(choose("direction", direction, _SHIFTS), x, y),
     "BitwiseNot": lambda x: elementwise("bitxor", x, build.constant(~np.zeros((), x.dtype))),
     # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
     "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from ....ir import Node, build, nn, require
+from ....ir.nn.einsum import einsum
 from .arguments import Table
 
 
@@ -24,4 +25,8 @@ def matrix_gemm(
     return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
 
 
-OPERATORS: Table = {"Gemm": {7: matrix_gemm, 29: gemm}, "MatMul": build.matmul}
+OPERATORS: Table = {
+    "Einsum": lambda *operands, equation: einsum(equation, operands),
+    "Gemm": {7: matrix_gemm, 29: gemm},
+    "MatMul": build.matmul,
+}

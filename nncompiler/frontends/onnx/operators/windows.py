@@ -15,7 +15,7 @@ from .arguments import EXTENT_LIMIT, Table, choose, counted
 _IS_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
 
 
-def _stated_window(
+def stated_window(
     x: Node, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
 ) -> list[Sliding]:
     rank = len(kernel)
@@ -31,7 +31,7 @@ def _stated_window(
 def _window(
     x: Node, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int], auto_pad: str
 ) -> list[Sliding]:
-    window = stated = _stated_window(x, kernel, strides, dilations, pads)
+    window = stated = stated_window(x, kernel, strides, dilations, pads)
     if choose("auto_pad", auto_pad, _IS_SAME):
         pairs = zip(stated, x.shape[2:], strict=True)
         window = [nn.same_padding(axis, extent, odd_first=auto_pad == "SAME_LOWER") for axis, extent in pairs]
@@ -77,7 +77,7 @@ def conv_transpose(
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
 ) -> Node:
-    window = _stated_window(x, kernel_shape or weights.shape[2:], strides, dilations, pads)
+    window = stated_window(x, kernel_shape or weights.shape[2:], strides, dilations, pads)
     rank, extents = len(window), x.shape[2:]
     extras = counted(output_padding or [0] * rank, rank, "output_padding")
     require(min(extras) >= 0, f"output_padding {list(extras)} must not be negative")
@@ -136,6 +136,11 @@ def average_pool(
     ceil_mode: int = 0,
 ) -> Node:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad:
+        for axis, extent in zip(window, x.shape[2:], strict=True):
+            # ONNX's own cases count the overhang of a dilated window in its divisor, and onnxruntime does not.
+            is_agreed = axis.dilation == 1 or (extent + axis.before + axis.after - axis.span) % axis.stride == 0
+            require(is_agreed, "with ceil_mode and count_include_pad, a dilated window may not overhang the padding")
     return nn.average_pool(x, window, ceil_mode=bool(ceil_mode), count_padding=bool(count_include_pad))
 
 

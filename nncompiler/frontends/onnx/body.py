@@ -1,0 +1,97 @@
+"""Lower the layers of a graph, and through them those of its subgraphs and of the functions that it calls."""
+
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from onnx import FunctionProto, GraphProto
+
+from ...ir import blame, build, require
+from ..limits import require_nesting, require_node_count
+from . import functions
+from .layer import Call, Context, Layer, Lowered, opsets, read_layers
+from .schedule import captured, schedule
+from .tensors import Initializer, initializers, text
+from .values import Value, nodes_in
+
+
+@dataclass(frozen=True)
+class Body:
+    """The part of a graph or a function that `outputs` need, with each layer after those that it reads."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    layers: Sequence[Layer]
+    initializers: Mapping[str, Initializer] = field(default_factory=dict)
+
+
+def _read_subgraph(graph: GraphProto, context: Context) -> Body:
+    weights = initializers(graph, context.path)
+    inputs = tuple(name for value in graph.input if (name := text(value.name)) not in weights)
+    outputs = tuple(text(value.name) for value in graph.output)
+    nodes = schedule(graph.node, {*inputs, *weights, *captured(graph)}, outputs)
+    return Body(inputs, outputs, read_layers(nodes, context), weights)
+
+
+def _read_function(function: FunctionProto, call: Call, arguments: Sequence[Value]) -> Body:
+    fits = len(arguments) <= len(function.input) and len(call.outputs) <= len(function.output)
+    require(fits, f"its function has only {len(function.input)} input(s) and {len(function.output)} output(s)")
+    inputs = tuple(map(text, function.input[: len(arguments)]))
+    outputs = tuple(text(formal) for formal, name in zip(function.output, call.outputs, strict=False) if name)
+    nodes = functions.instantiate(function, call.node, [bool(name) for name in call.inputs])
+    context = replace(call.context, opsets={**call.context.opsets, **opsets(function.opset_import)})
+    return Body(inputs, outputs, read_layers(schedule(nodes, inputs, outputs), context))
+
+
+class Importer:
+    """One pass over a model, for one set of input shapes.
+
+    A subgraph or a function is read when it is first needed, so a branch that is never taken may hold anything.
+    `bodies` keeps them from one pass to the next, and their weights with them.
+    """
+
+    def __init__(self, builder: build.GraphBuilder, bodies: dict[tuple[Layer, Hashable], Body]) -> None:
+        self._builder, self._bodies = builder, bodies
+        self._count = 0
+
+    def lower(
+        self, body: Body, arguments: Sequence[Value], outer: Mapping[str, Value], callers: tuple[Layer, ...] = ()
+    ) -> list[Value]:
+        require_nesting(len(callers))
+        self._count += max(len(body.layers), 1)
+        require_node_count(self._count)
+        require(
+            len(arguments) == len(body.inputs), f"its body must take {len(arguments)} input(s), not {len(body.inputs)}"
+        )
+        scope = ChainMap(dict(zip(body.inputs, arguments, strict=True)), outer)  # type: ignore[arg-type]
+        for name, initializer in body.initializers.items():
+            with blame(f"initializer {name!r}"):
+                scope[name] = build.constant(initializer.value)
+        # To the user a standard operator is one layer, whatever it expands to.
+        has_labels = not any(isinstance(caller, Call) and caller.is_standard for caller in callers)
+        for layer in body.layers:
+            with blame(layer.description):
+                results = self._lower_layer(layer, scope, (*callers, layer))
+            if has_labels:
+                self._builder.label("/".join(each.label for each in (*callers, layer)), nodes_in(results.values()))
+            scope.update(results)
+        return [scope[name] for name in body.outputs]
+
+    def _lower_layer(self, layer: Layer, scope: Mapping[str, Value], path: tuple[Layer, ...]) -> dict[str, Value]:
+        arguments = [scope[name] if name else None for name in layer.inputs]
+        if isinstance(layer, Lowered):
+            subgraphs = {name: partial(self._lower_subgraph, layer, name, scope, path) for name in layer.subgraphs}
+            return layer.lower(arguments, subgraphs)
+        assert isinstance(layer, Call)
+        key = layer, functions.input_types(arguments) if layer.is_standard else None
+        if key not in self._bodies:
+            self._bodies[key] = _read_function(layer.function(arguments), layer, arguments)
+        return dict(zip(filter(None, layer.outputs), self.lower(self._bodies[key], arguments, {}, path), strict=True))
+
+    def _lower_subgraph(
+        self, layer: Lowered, name: str, scope: Mapping[str, Value], path: tuple[Layer, ...], arguments: Sequence[Value]
+    ) -> list[Value]:
+        if (layer, name) not in self._bodies:
+            self._bodies[layer, name] = _read_subgraph(layer.subgraphs[name], layer.context)
+        return self.lower(self._bodies[layer, name], arguments, scope, path)

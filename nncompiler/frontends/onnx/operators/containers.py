@@ -1,0 +1,59 @@
+"""Sequences and optionals. They exist only while a model is imported, so positions must be known by then."""
+
+from itertools import accumulate, pairwise
+
+from ....ir import Node, build, require
+from ....ir.types import INT64
+from ..values import Tensors, Value
+from .arguments import Table, ints, scalar
+
+
+def _position(sequence: Tensors, position: Node, *, may_append: bool = False) -> int:
+    given, count = int(scalar(position, "position")), len(sequence.items)
+    require(-count <= given < count + may_append, f"position {given} is outside a sequence of {count}")
+    return given + count if given < 0 else given
+
+
+def insert(sequence: Tensors, x: Node, position: Node | None = None) -> Tensors:
+    at = len(sequence.items) if position is None else _position(sequence, position, may_append=True)
+    return Tensors((*sequence.items[:at], x, *sequence.items[at:]))
+
+
+def erase(sequence: Tensors, position: Node | None = None) -> Tensors:
+    at = _position(sequence, position or build.constant(-1))
+    return Tensors(sequence.items[:at] + sequence.items[at + 1 :])
+
+
+def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> Tensors:
+    extent = x.shape[build.normalize_axis(axis, x.rank)]
+    sizes = [1] if lengths is None else ints(lengths, "split")
+    if lengths is None or lengths.rank == 0:
+        require(sizes[0] > 0, f"it cannot split into parts of {sizes[0]}")
+        sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
+    require(sum(sizes) == extent and min(sizes, default=0) >= 0, f"an axis of {extent} does not split into {sizes}")
+    parts = (build.slice_axis(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0)))
+    return Tensors(tuple(part if keepdims or lengths else build.squeeze(part, [axis]) for part in parts))
+
+
+def concat(sequence: Tensors, *, axis: int, new_axis: int) -> Node:
+    return build.concat([build.unsqueeze(x, [axis]) if new_axis else x for x in sequence.items], axis)
+
+
+def get_element(optional: Value) -> Value:
+    require(optional is not None, "the optional is empty")
+    return optional
+
+
+OPERATORS: Table = {
+    "ConcatFromSequence": concat,
+    "Optional": lambda x=None, type=None: x,
+    "OptionalGetElement": get_element,
+    "OptionalHasElement": lambda optional=None: build.constant(optional is not None),
+    "SequenceAt": lambda sequence, position: sequence.items[_position(sequence, position)],
+    "SequenceConstruct": lambda *items: Tensors(items),
+    "SequenceEmpty": lambda dtype=None: Tensors(()),
+    "SequenceErase": erase,
+    "SequenceInsert": insert,
+    "SequenceLength": lambda sequence: build.constant(len(sequence.items), INT64),
+    "SplitToSequence": split,
+}

@@ -1,0 +1,138 @@
+"""Operators that sample an image at computed positions, or put values back into one."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ....ir import Monoid, Node, build, nn, require
+from ....ir.nn import indexing, sampling
+from ....ir.nn.sampling import Outside
+from ....ir.ops.sliding import slide_shape
+from ....ir.types import INT32, format_shape
+from ...limits import LARGEST_EXTENT
+from .arguments import EXTENT_LIMIT, Table, choose, counted, ints
+from .windows import stated_window
+
+_KERNELS = {"nearest": sampling.nearest, "linear": sampling.linear, "cubic": sampling.cubic}
+_KERNELS |= {"bilinear": sampling.linear, "bicubic": sampling.cubic}  # Their names before opset 20.
+
+
+def grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corners: int) -> Node:
+    mirror = Outside.MIRROR_AT_CENTER if align_corners else Outside.MIRROR_AT_RIM
+    outside = choose(
+        "padding_mode", padding_mode, {"zeros": Outside.ZEROS, "border": Outside.EDGE, "reflection": mirror}
+    )
+    return sampling.grid_sample(x, grid, choose("mode", mode, _KERNELS), outside, align_corners=bool(align_corners))
+
+
+@nn.real_valued
+def roi_align(
+    x: Node,
+    rois: Node,
+    images: Node,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Node:
+    fits = x.rank == 4 and x.size and images.rank == 1 and rois.shape == (images.size, 4)
+    require(fits, f"regions {format_shape(rois.shape)} do not fit input {format_shape(x.shape)} and their indices")
+    counts = (output_height, output_width)
+    require(min(counts) > 0 and 0 <= sampling_ratio * max(counts) <= LARGEST_EXTENT, "its sizes are out of range")
+    monoid = choose("mode", mode, {"avg": Monoid.SUM, "max": Monoid.MAX})
+    shifts = {"half_pixel": 0.5, "output_half_pixel": 0}
+    shift = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
+    corners = build.cast(rois, x.dtype) * spatial_scale - shift
+    left, top, right, bottom = (build.squeeze(build.slice_axis(corners, 1, at, at + 1), [1]) for at in range(4))
+    bins = [
+        sampling.Bins(start, nn.clip(end - start, None if shift else 1, None), count)
+        for start, end, count in ((top, bottom, output_height), (left, right, output_width))
+    ]
+    if sampling_ratio:
+        return sampling.roi_align(x, images, bins, sampling_ratio, monoid)
+    require(monoid is Monoid.SUM, "mode 'max' needs a positive sampling_ratio")
+    return sampling.adaptive_roi_align(x, images, bins)
+
+
+def deform_conv(
+    x: Node,
+    weights: Node,
+    offsets: Node,
+    bias: Node | None = None,
+    mask: Node | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Node:
+    window = stated_window(x, kernel_shape or weights.shape[2:], strides, dilations, pads)
+    return sampling.deformable_conv(x, weights, bias, offsets, mask, window, group, offset_group)
+
+
+def _zeros(like: Node, shape: Sequence[int]) -> Node:
+    require(min(shape) >= 0 and prod(shape[2:]) < EXTENT_LIMIT, f"shape {format_shape(shape)} is out of range")
+    return build.broadcast(build.constant(0, like.dtype), shape)
+
+
+def columns_to_image(
+    columns: Node,
+    image_shape: Node,
+    block_shape: Node,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Node:
+    extents, kernel = ints(image_shape, "image_shape"), ints(block_shape, "block_shape")
+    fits = columns.rank == 3 and min(kernel, default=0) > 0 and columns.shape[1] % prod(kernel) == 0
+    require(fits, f"columns {format_shape(columns.shape)} do not hold {format_shape(kernel)} blocks")
+    leading = (columns.shape[0], columns.shape[1] // prod(kernel))
+    image = _zeros(columns, (*leading, *extents))
+    window = stated_window(image, kernel, strides, dilations, pads)
+    counts = slide_shape(window, image.shape[2:])
+    require(prod(counts) == columns.shape[2], f"the image has {prod(counts)} blocks, not {columns.shape[2]}")
+    grid = np.indices((*kernel, *counts))
+    places = [grid[len(window) + at] * a.stride + grid[at] * a.dilation - a.before for at, a in enumerate(window)]
+    inside = np.all([(place >= 0) & (place < extent) for place, extent in zip(places, extents, strict=True)], axis=0)
+    targets = build.constant(
+        np.where(inside, np.ravel_multi_index(places, extents, "clip"), -1).reshape(1, 1, -1), INT32
+    )
+    planes, updates = build.reshape(image, (*leading, prod(extents))), build.reshape(columns, (*leading, targets.size))
+    return build.reshape(build.scatter(planes, targets, updates, 2, Monoid.SUM), image.shape)
+
+
+def max_unpool(
+    x: Node,
+    indices: Node,
+    output_shape: Node | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Node:
+    """Indices count through the whole of the result."""
+    pairs = zip(stated_window(x, kernel_shape, strides, (), pads), x.shape[2:], strict=True)
+    usual = [
+        *x.shape[:2],
+        *((extent - 1) * axis.stride + axis.size - axis.before - axis.after for axis, extent in pairs),
+    ]
+    image = _zeros(x, counted(ints(output_shape, "output_shape") or usual, x.rank, "output_shape"))
+    require(indices.shape == x.shape, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
+    flat_image, flat_indices, flat_x = (build.reshape(value, [value.size]) for value in (image, indices, x))
+    return build.reshape(indexing.scatter_elements(flat_image, flat_indices, flat_x, 0), image.shape)
+
+
+OPERATORS: Table = {
+    "Col2Im": columns_to_image,
+    "DeformConv": deform_conv,
+    "GridSample": grid_sample,
+    "MaxUnpool": max_unpool,
+    "RoiAlign": roi_align,
+}
