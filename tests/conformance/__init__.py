@@ -1,0 +1,1 @@
+"""ONNX's own node cases, through `nncompiler.onnx_backend`."""
