@@ -4,9 +4,9 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO, cast
 
 from rich import box
 from rich.console import Console
@@ -32,7 +32,7 @@ def console(*, stderr: bool = False) -> Console:
     """Markup is off, so that a user's names are printed as the text they are. Only a terminal wraps lines."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _UNLIMITED_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
 
 
 def say(*lines: str, stderr: bool = False, style: str | None = None) -> None:
@@ -54,10 +54,25 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def working(what: str, *, is_shown: bool = True) -> Iterator[None]:
     """A spinner on a terminal's standard error."""
     if is_shown and sys.stderr.isatty():
-        with console(stderr=True).status(Text(printable(what))):
+        with console(stderr=True).status(Text(printable(what))), sole_progress():
             yield
     else:
         yield
+
+
+class _Relay(io.TextIOBase):
+    """Passes text on, without being a terminal itself."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(text)
+
+
+def sole_progress() -> AbstractContextManager[object]:
+    """Keep the runner, which counts its builds on a terminal, from drawing over a command's own progress."""
+    return redirect_stderr(cast(TextIO, _Relay(sys.stderr)))
 
 
 def require_writable(path: Path | None) -> None:

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from ..ir import Array
 from ..runtime import model as runner
-from .common import CommandError, console, printable, require_writable, run, say
+from .common import CommandError, console, printable, require_writable, run, say, sole_progress
 from .flags import Parser, add_normalisation, positive
 from .running import outputs
 from .running.batching import run_all
@@ -65,7 +65,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     results, started, preparation = [], time.perf_counter(), Preparation(**given)
     loaded = ((each, each.read(layout.inlets, preparation)) for each in runs)
-    with _progress(is_shown=len(runs) > 1) as progress:
+    with _progress() as progress, sole_progress():
         task = progress.add_task("Running", total=len(runs))
         for each, result in run_all(model, loaded, layout.largest_batch):
             for line in report(each.name, result):
@@ -78,16 +78,16 @@ def _run(arguments: argparse.Namespace) -> None:
         say(f"Wrote {arguments.output} from {len(runs)} run(s) in {time.perf_counter() - started:.1f} s", stderr=True)
 
 
-def _progress(*, is_shown: bool) -> Progress:
+def _progress() -> Progress:
     """Lines for a terminal appear above the bar. Lines for a file or a pipe must not be drawn into its stream."""
     return Progress(
+        SpinnerColumn(),
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=console(stderr=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
-        redirect_stderr=False,
-        disable=not (is_shown and sys.stderr.isatty()),
+        disable=not sys.stderr.isatty(),
     )
 
 
