@@ -10,6 +10,7 @@ LARGEST_TEXT = 16 * MIB  # A graph in a text format.
 LARGEST_PROTOBUF = 2 * GIB - 1  # An ONNX file or a caffemodel; protobuf itself goes no further.
 LARGEST_NNEF_TENSOR = 4 * GIB + 127  # A .dat file, whose header counts its data in 32 bits.
 LARGEST_WEIGHTS = 64 * GIB  # All the weights that one model reads, unpacks or has made up.
+LARGEST_TRIAL_TENSOR = 1 * GIB  # In the run on the host that scales made-up weights.
 MOST_NODES = 200_000  # Layers in a graph, and files in an archive.
 DEEPEST_NESTING = 64  # Brackets, messages and subgraphs inside one another.
 HIGHEST_RANK = 16

@@ -5,6 +5,7 @@ and denormals distort timings. So every weight starts near one, which suits a sc
 the network is run once, and each filter is centred and scaled to give results of unit size.
 """
 
+import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -14,8 +15,9 @@ import numpy as np
 from ..ir import Array, Graph, Node, Shape, TensorType, build
 from ..ir.interpreter import evaluate
 from ..ir.ops import Constant, Contraction, Input
+from .limits import LARGEST_TRIAL_TENSOR, require_size
 
-_LARGEST_TRIAL_IMAGE = 256
+_TRIAL_EXTENTS = (256, 64, sys.maxsize)
 
 
 def draw(name: str, type: TensorType) -> Array:
@@ -29,13 +31,9 @@ def draw(name: str, type: TensorType) -> Array:
 
 
 def smaller_shapes(shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
-    """Input shapes that would make the trial run quicker, best first."""
-    single = {name: (1, *shape[1:]) if shape else shape for name, shape in shapes.items()}
-    small = {name: (*s[:2], *(min(extent, _LARGEST_TRIAL_IMAGE) for extent in s[2:])) for name, s in single.items()}
-    if small != single:
-        yield small
-    if single != shapes:
-        yield single
+    """Input shapes that would make the trial run quicker, best first: one sample, of a small image."""
+    for cap in _TRIAL_EXTENTS:
+        yield {name: (1, *s[1:2], *(min(n, cap) for n in s[2:])) if s else s for name, s in shapes.items()}
 
 
 def _filters(graph: Graph) -> dict[Node, int]:
@@ -44,8 +42,13 @@ def _filters(graph: Graph) -> dict[Node, int]:
     return {node: position for node, inputs in operands for position, x in inputs if isinstance(x.op, Constant)}
 
 
-def _filter_types(graph: Graph) -> list[TensorType]:
-    return [node.inputs[position].type for node, position in _filters(graph).items()]
+def _peak(graph: Graph) -> int:
+    return max((node.type.nbytes for node in graph.nodes if not isinstance(node.op, Constant)), default=0)
+
+
+def _stands_for(trial: Graph, graph: Graph) -> bool:
+    own, wanted = ([node.inputs[at].type for node, at in _filters(g).items()] for g in (trial, graph))
+    return own == wanted and _peak(trial) <= LARGEST_TRIAL_TENSOR
 
 
 def _balanced(node: Node, arrays: list[Array], position: int) -> tuple[Array, Array]:
@@ -81,9 +84,14 @@ def _trial_run(graph: Graph) -> Iterator[Array]:
 
 
 def balance(graph: Graph, miniatures: Iterable[Graph]) -> Graph:
-    """`graph` with balanced filters. The trial uses the first of `miniatures` that has the same ones, if any."""
-    trial = next(other for other in chain(miniatures, [graph]) if _filter_types(other) == _filter_types(graph))
+    """`graph` with balanced filters. The trial uses the first of `miniatures` that can stand for it, if any."""
     positions = _filters(graph)
+    if not positions:
+        return graph
+    trial = next((other for other in chain(miniatures, [graph]) if _stands_for(other, graph)), graph)
+    require_size(
+        "to make weights up the model is run once: its largest tensor takes", _peak(trial), LARGEST_TRIAL_TENSOR
+    )
     filters = dict(zip(positions, _trial_run(trial), strict=True))
     new: dict[Node, Node] = {}
     for node in graph.nodes:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from ..ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
 from ..ir.types import format_shape
@@ -16,13 +17,19 @@ _NAMES_SHOWN = 5
 _REFRESH = "in-place write"
 
 
+class Step(NamedTuple):
+    layer: Layer
+    lowering: Lowering
+    description: str
+
+
 @dataclass(frozen=True)
 class Network:
     """The part of a model that `outputs` need."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[str, ...]
-    steps: Sequence[tuple[Layer, Lowering]]
+    steps: Sequence[Step]
     has_made_up_weights: bool
 
     @property
@@ -44,10 +51,11 @@ class Network:
             with blame(f"input {port.name!r}"):
                 check_shape(shapes[port.name])
             tensors[port.name] = builder.input(port.name, TensorType(port.dtype, tuple(shapes[port.name])))
-        for layer, lowering in self.steps:
-            with blame(str(layer)):
+        for layer, lowering, description in self.steps:
+            with blame(description):
                 results = _apply(lowering, [tensors[name] for name in layer.inputs], len(layer.outputs))
-            builder.label(layer.name, results)
+            if layer.inputs:  # A constant belongs to the layer that reads it.
+                builder.label(layer.name, results)
             tensors.update(zip(layer.outputs, results, strict=True))
         return builder.finish({name: tensors[name] for name in self.outputs})
 
@@ -138,6 +146,17 @@ def _require_supported(layers: Iterable[Layer], table: Table) -> None:
     require(not lines, f"these layers are not supported:\n{''.join(lines)}--outputs can cut the graph before them")
 
 
+def _steps(layers: Sequence[Layer], table: Table) -> Iterator[Step]:
+    """A weight that is a layer of its own is described along with its first reader."""
+    readers = {name: layer for layer in reversed(layers) for name in layer.inputs}
+    for layer in layers:
+        reader = None if layer.inputs else readers.get(layer.outputs[0])
+        description = f"{layer}, read by {reader}" if reader else str(layer)
+        with blame(description):
+            lowering = bind(layer, table[layer.kind])
+        yield Step(layer, lowering, description)
+
+
 def assemble(
     table: Table,
     inputs: Sequence[Port],
@@ -158,9 +177,5 @@ def assemble(
     layers, read = _needed(_with_shared_storage(layers, views), wanted, given)
     table = {**table, _REFRESH: _refresh}
     _require_supported(layers, table)
-    steps = []
-    for layer in layers:
-        with blame(str(layer)):
-            steps.append((layer, bind(layer, table[layer.kind])))
     fed = tuple(port for port in inputs if keep_unread_inputs or port.name in read)
-    return Network(fed, wanted, steps, random_weights)
+    return Network(fed, wanted, list(_steps(layers, table)), random_weights)

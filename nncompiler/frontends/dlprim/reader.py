@@ -60,15 +60,25 @@ def _input(entry: Mapping[str, Any]) -> Port:
         return Port(name, element_type(member(entry, "dtype", str, "float")), shape)
 
 
+def _is_read(name: str, kind: str, key: str, value: Any) -> bool:
+    """DLPrimitives ignores an unknown option, and a number in place of true or false. Its samples have both."""
+    parameter = attributes_of(OPERATORS[kind]).get(key)
+    if parameter is None:
+        if key not in _NO_EFFECT:
+            log.warning("layer %r (%s): ignoring the unknown option %r", name, kind, key)
+        return False
+    is_numeric_flag = parameter.annotation is bool and type(value) is int
+    if is_numeric_flag and bool(value) != parameter.default:
+        log.warning("layer %r (%s): ignoring %r, as DLPrimitives does unless it is true or false", name, kind, key)
+    return not is_numeric_flag
+
+
 def _layer(entry: Mapping[str, Any], parameters: _Parameters) -> Layer:
     name, kind = member(entry, "name", str), member(entry, "type", str)
     options = dict(member(entry, "options", dict, {}))
     dtype = element_type(convert(options.pop("dtype", "float"), str) if kind == "Parameter" else "float")
     if kind in OPERATORS:
-        for key in [key for key in options if key not in attributes_of(OPERATORS[kind])]:
-            del options[key]
-            if key not in _NO_EFFECT:  # DLPrimitives ignores these, and its own samples have one.
-                log.warning("layer %r (%s): ignoring the unknown option %r", name, kind, key)
+        options = {key: value for key, value in options.items() if _is_read(name, kind, key, value)}
     inputs, outputs = member(entry, "inputs", Sequence[str], ()), member(entry, "outputs", Sequence[str])
     weights = partial(parameters.fetch, name, member(entry, "params", Sequence[str], ()), dtype)
     return Layer(name, kind, tuple(inputs), tuple(outputs), options, weights)

@@ -61,13 +61,11 @@ def _read_raw(graph: Path, name: str, type: TensorType) -> Array:
     return np.fromfile(path, type.dtype.newbyteorder("<")).reshape(type.shape)
 
 
-def _initializer(graph: Path, store: WeightStore, name: str, type: TensorType, user: str) -> Layer:
-    """An initializer as a layer of its own, named after its first reader so that errors point there."""
-
+def _initializer(graph: Path, store: WeightStore, name: str, type: TensorType) -> Layer:
     def fetch(_: Sequence[Shape]) -> list[Node]:
         return [store.get(name, type, partial(_read_raw, graph, name, type))]
 
-    return Layer(user, "initializer", (), (name,), weights=fetch)
+    return Layer(name, "initializer", (), (name,), weights=fetch)
 
 
 def _tidy(node: Layer) -> Layer:
@@ -86,10 +84,7 @@ def open_model(path: Path, request: Request) -> NnirSource:
         listing = parse(read_text(graph))
     tensors, nodes = listing.tensors, list(map(_tidy, listing.nodes))
     store = WeightStore(random=request.random_weights)
-    users = {name: node.name for node in reversed(nodes) for name in node.inputs}
-    constants = [
-        _initializer(graph, store, name, type, users.get(name, name)) for name, type in tensors["initializer"].items()
-    ]
+    constants = [_initializer(graph, store, name, type) for name, type in tensors["initializer"].items()]
     fed = {name: type for name, type in tensors["input"].items() if name not in tensors["initializer"]}
     network = assemble(
         OPERATORS,
