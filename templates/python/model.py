@@ -97,9 +97,14 @@ class Model:
         if not self._is_open or self._process != os.getpid():
             return
         with self._lock:
-            if self._is_open:
-                self._is_open = False
+            if not self._is_open:
+                return
+            self._is_open = False
+            try:
                 self.queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
+            except cl.Error as error:
+                raise DeviceError(f"{self.queue.device.name.strip()} failed to finish its work: {error}") from error
+            finally:
                 self._plans, self._exact, self._weights = [], {}, []
                 self._pool.stop_holding()
                 del self._programs

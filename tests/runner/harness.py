@@ -19,7 +19,7 @@ import nncompiler
 from tests.onnx_models import make_model, node, run_onnxruntime
 
 ROOT = Path(__file__).parents[2]
-WARNINGS = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror"
+WARNINGS = "-Wall -Wextra -Wpedantic -Wno-c11-extensions -Wshadow -Wconversion -Werror"  # glibc's macros use C11.
 SANITIZERS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
 PIP_LIBRARIES = Path(pyopencl.__file__).parent / ".libs"
 

@@ -1,5 +1,7 @@
 """What the Python runner and the C runner must do alike."""
 
+import json
+import re
 import shutil
 import zlib
 
@@ -8,7 +10,7 @@ import pytest
 
 import nncompiler
 from nncompiler.runtime import devices
-from tests.compiled import compile_model, manifest
+from tests.compiled import compile_model, launches, manifest
 from tests.onnx_models import assert_close, make_model, node, run_onnxruntime
 from tests.runner.harness import Refused, edit_manifest, small_expected, small_feeds, small_model
 
@@ -48,6 +50,28 @@ def test_each_shape_finds_its_plan_and_no_other_is_served(run, mixing):
     expected = r"takes x=2x3 k=scalar or x=2x5 k=scalar, but it was given x=1x3 k=scalar.*--shape x=1x3"
     with pytest.raises(Refused, match=expected):
         run(bundle, feeds | {"x": np.zeros((1, 3), np.float32)})
+
+
+def test_weights_in_several_buffers(run, tmp_path):
+    """The target also leaves the size of work-groups to the driver."""
+    (tmp_path / "tiny.json").write_text(json.dumps({"format_version": 1, "name": "tiny", "max_allocation": 20_000}))
+    random, feeds = np.random.default_rng(0), {"x": FEEDS["x"]}
+    weights = {name: random.standard_normal((64, 64), np.float32) for name in "uv"}
+    nodes = [node("MatMul", "x u", "h"), node("Tanh", "h", "t"), node("MatMul", "t v", "y")]
+    model = make_model(nodes, feeds, weights=weights)
+    bundle = compile_model(model, tmp_path, target=tmp_path / "tiny.json")
+    assert len(manifest(bundle)["weights"]["segments"]) == 2
+    assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))
+
+
+def test_kernels_with_scalar_arguments(run, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {"x": random.standard_normal((1, 16, 8, 8), np.float32)}
+    weights = {"w": random.standard_normal((16, 16, 3, 3), np.float32)}
+    model = make_model([node("Conv", "x w", "y")], feeds, weights=weights)
+    bundle = compile_model(model, tmp_path, conv="winograd", target="generic")
+    assert any(launch["scalars"] for launch in launches(bundle))
+    assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))
 
 
 def test_every_element_type_arrives_and_leaves_intact(run, tmp_path):
@@ -184,8 +208,9 @@ def test_a_kernel_that_the_driver_cannot_build_is_named(run, copy):
 def test_the_manifest_states_what_the_kernels_need(tmp_path):
     feeds = {"x": np.zeros((4, 1000))}
     model = make_model([node("Add", "x w", "y")], feeds, weights={"w": np.arange(1000.0)})
-    written = manifest(compile_model(model, tmp_path, target="nvidia-hopper"))
-    assert written["requires"] == {"work_group": 128, "allocation": 8192, "extensions": ["cl_khr_fp64"]}
+    bundle = compile_model(model, tmp_path, target="nvidia-hopper")
+    group = int(re.search(r"reqd_work_group_size\((\d+)", first_kernel(bundle).read_text())[1])
+    assert manifest(bundle)["requires"] == {"work_group": group, "allocation": 8192, "extensions": ["cl_khr_fp64"]}
 
 
 def test_a_loaded_model_does_not_read_its_folder_again(copy):

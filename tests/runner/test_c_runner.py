@@ -75,6 +75,7 @@ def test_enqueue_at_any_offset_writes_only_its_outputs(model, queue, rows, margi
 def test_enqueue_does_not_wait(model, queue):
     inputs = [cl_array.to_device(queue, value) for value in FEEDS.values()]
     outputs, gate = [cl_array.empty_like(array) for array in inputs], cl.UserEvent(queue.context)
+    model(*small_feeds(4, seed=1).values())  # A driver may wait while it builds.
     cl.enqueue_barrier(queue, wait_for=[gate])
     try:
         model.call("enqueue", tensors(inputs), tensors(outputs))

@@ -100,7 +100,7 @@ def test_a_device_array_over_unaligned_host_memory(model):
 
 
 def test_device_arrays_are_not_waited_for_and_their_events_are_obeyed(model):
-    model.run(FEEDS)
+    on_host(model.run(on_device(model.queue, FEEDS)))
     feeds, other = on_device(model.queue, small_feeds(4, seed=1)), cl.CommandQueue(model.queue.context)
     source, gate = cl_array.to_device(other, FEEDS["x"]), cl.UserEvent(other.context)
     feeds["x"].add_event(cl.enqueue_copy(other, feeds["x"].data, source.data, wait_for=[gate]))
