@@ -4,8 +4,10 @@ A model is compiled on its first run, and again for each new set of input shapes
 or the flow of control is compiled in as a constant, so each new value of it compiles again too.
 """
 
+import shutil
 import tempfile
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +21,7 @@ from onnx.backend import base
 from . import compile, load
 from .frontends.onnx import NeedsValuesError
 from .frontends.onnx.tensors import port
-from .ir import Array, blame
+from .ir import Array, CompileError, blame
 from .ir.types import format_shape
 from .runtime import devices, errors
 
@@ -32,16 +34,18 @@ class _Bundle:
     """A compiled model in a folder that lives as long as it does."""
 
     def __init__(self, model: ModelProto, device: str | None, options: Mapping[str, Any]) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="nncompiler-")
-        source, bundle = Path(self._folder.name, "model.onnx"), Path(self._folder.name, "bundle")
+        folder = Path(tempfile.mkdtemp(prefix="nncompiler-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        source = folder / "model.onnx"
         try:
             onnx.save(model, source)
-            compile(source, bundle, device=device, **options)
-            source.unlink()
-            self._model = load(bundle, device)
-        except BaseException:
-            self._folder.cleanup()
+            compile(source, folder / "bundle", device=device, **options)
+        except CompileError as error:
+            error.args = (str(error).removeprefix(f"{str(source)!r}: "),)  # The caller never saw that file.
             raise
+        finally:
+            source.unlink(missing_ok=True)
+        self._model = load(folder / "bundle", device)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return self._model.run({spec.name: feeds[spec.name] for spec in self._model.inputs})

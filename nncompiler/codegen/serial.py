@@ -6,12 +6,13 @@ barrier or an atomic, and each gives the same bits on every run.
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import TypeAlias
 
 from ..ir import Node, Shape, TensorType
 from ..ir.expr import Expr, call, literal
 from ..ir.graph import Operand
-from ..ir.index import Affine, Index, affine, clamp, unravel
+from ..ir.index import Affine, Index, clamp, unravel
 from ..ir.ops import Constant, Scan, Scatter, Sort
 from ..ir.ops.pointwise import broadcast_index
 from ..ir.types import INT32, ceil_div
@@ -114,7 +115,7 @@ def _sort(site: Site, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
         )
 
     run = 1
-    source: Callable[[Index], Expr] = lambda index: index[op.axis]  # noqa: E731
+    source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
     while run * _WAYS < extent:
         positions = _positions(slots(run * _WAYS), order)
         merge(run, source, positions.store)
@@ -127,7 +128,7 @@ def _positions(shape: Shape, order: Order) -> Tensor:
 
 
 def _scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
-    """Sort the indices, so that each element of the result can find its own updates by bisection."""
+    """Sort the indices, so that the updates to each position lie together and can be found by bisection."""
     x, indices, updates = map(site.operand, node.inputs)
     count, total = indices.shape[op.axis], Symbol("total", node.dtype)
     sort = Sort(op.axis, count)
@@ -137,25 +138,38 @@ def _scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
         ranked = _positions(indices.shape, order)
         _sort(site, indices, sort, order, ranked.store)
 
-    def update(index: Index) -> Index:
+    def unsorted(index: Index) -> Index:
         """Where the update lies that comes at `index` in sorted order."""
-        position = clamp(ranked.load(broadcast_index(index, indices.shape)), count) if count > 1 else affine(0)
+        position = clamp(ranked.load(broadcast_index(index, indices.shape)), count)
         return (*index[: op.axis], position, *index[op.axis + 1 :])
 
+    bounds = _positions(_resized(indices.shape, op.axis, node.shape[op.axis] + 1), order)
+    _launch(
+        site,
+        "scatter_bounds",
+        f"each position bisects {count} sorted indices",
+        bounds.shape,
+        order,
+        op.axis,
+        count=count,
+        type=value_type(indices.dtype),
+        destination=lambda index: indices(unsorted(index)),
+        low=Symbol("low", INT32),
+        sink=bounds.store,
+    )
     _launch(
         site,
         "scatter",
-        f"each element bisects {count} sorted indices",
+        "each element combines its own updates, in their order",
         node.shape,
         order,
         op.axis,
         count=count,
         type=value_type(node.dtype),
-        index_type=value_type(indices.dtype),
         total=total,
         combine=partial(call, op.monoid.value, total) if op.monoid else lambda value: value,
         x=x,
-        destination=lambda index: indices(broadcast_index(update(index), indices.shape)),
-        update=lambda index: updates(update(index)),
+        bound=lambda index: bounds.load(broadcast_index(index, bounds.shape)),
+        update=lambda index: updates(unsorted(index)),
         finish=site.finish,
     )

@@ -87,7 +87,7 @@ def test_a_scatter_with_constant_indices_sorts_nothing(reduction, expected, tmp_
     nodes = [node("ScatterElements", "x at new", "y", reduction=reduction)]
     bundle = compile_model(make_model(nodes, feeds, weights={"at": i64(0, 2, 0, -1)}, opset=18), tmp_path)
     assert_close(run_bundle(bundle, feeds)["y"], np.float32(expected))
-    assert len(launches(bundle)) == 1
+    assert len(launches(bundle)) == (1 if reduction == "none" else 2)
 
 
 def test_an_index_out_of_range_reads_the_nearest_end_and_writes_nothing(tmp_path):
