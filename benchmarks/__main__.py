@@ -7,9 +7,7 @@ from pathlib import Path
 import pyopencl as cl
 from rich.console import Console
 
-from nncompiler.version import __version__
-
-from .compare import TOLERANCE, compare
+from .compare import TOLERANCES, compare
 from .contenders import Unavailable
 from .networks import DEFAULT_NETWORKS, NETWORKS
 from .ours import Ours
@@ -20,14 +18,14 @@ from .timing import Schedule
 
 def main() -> None:
     arguments = parse_arguments()
-    ours = Ours(arguments.device, arguments.conv)
+    ours = Ours(arguments.device, arguments.conv, arguments.precision, arguments.tune)
     device = ours.find_device()
     default_peer, default_batches = (
         ("cudnn", [1, 16, 64]) if device.type & cl.device_type.GPU else ("onnxruntime", [1, 16])
     )
-    peer = PEERS[arguments.peer or default_peer]
+    peer = PEERS[arguments.peer or default_peer](ours.precision)
     try:
-        report = Report(describe(device), f"nncompiler {__version__}, --conv {ours.conv}", peer.describe())
+        report = Report(describe(device), str(ours), peer.describe())
     except Unavailable as error:
         sys.exit(f"error: {error}; --peer onnxruntime compares with the CPU instead")
 
@@ -43,7 +41,9 @@ def main() -> None:
 
     Console().print("", report)
     if report.mean_ratio() is None:
-        sys.exit(f"error: the outputs marked wrong differ from the reference by more than {TOLERANCE:.0e}")
+        sys.exit(
+            f"error: the outputs marked wrong differ from the reference by more than {TOLERANCES[ours.precision]:.0e}"
+        )
 
 
 def describe(device: cl.Device) -> str:
@@ -57,6 +57,8 @@ def parse_arguments() -> Namespace:
     add("--networks", type=networks, default=DEFAULT_NETWORKS, metavar="A,B", help=f"any of {', '.join(NETWORKS)}")
     add("--batch", type=batches, metavar="N,M", help="default: 1,16 on a CPU and 1,16,64 on a GPU")
     add("--conv", choices=("auto", "direct", "gemm", "winograd"), default="auto", help="force a conv algorithm")
+    add("--precision", choices=TOLERANCES, default="fp32", help="ours, and that of a peer on a GPU")
+    add("--tune", action="store_true", help="compile with --tune")
     add("--peer", choices=PEERS, help="default: onnxruntime on a CPU and cudnn on a GPU")
     add("--rounds", type=positive, default=5, metavar="N", help="turns that each side takes (default: %(default)s)")
     add("--seconds", type=float, default=1.0, metavar="S", help="time for each side of a row (default: %(default)s)")

@@ -16,7 +16,7 @@ from .ours import Ours
 from .peers.ort import reference
 from .timing import Schedule, Timing
 
-TOLERANCE = 1e-4
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ def compare(name: str, batches: Sequence[int], ours: Ours, peer: Peer, schedule:
         expected = reference(network, images)
         runtimes = ours.load(network, batches, peer.resident), peer.load(network)
         for batch in batches:
-            outcomes = _measure([bind(images[:batch]) for bind in runtimes], expected[:batch], schedule)
+            outcomes = _measure(
+                [bind(images[:batch]) for bind in runtimes], expected[:batch], TOLERANCES[ours.precision], schedule
+            )
             yield Comparison(name, batch, *outcomes)
 
 
-def _measure(inferences: Sequence[Inference], expected: Floats, schedule: Schedule) -> list[Outcome]:
+def _measure(inferences: Sequence[Inference], expected: Floats, tolerance: float, schedule: Schedule) -> list[Outcome]:
     errors = {inference: _check(inference, expected) for inference in inferences}
-    right = [inference for inference, error in errors.items() if error <= TOLERANCE]
+    right = [inference for inference, error in errors.items() if error <= tolerance]
     timings = dict(zip(right, schedule.alternate([inference.run for inference in right]), strict=True))
     return [Outcome(error, timings.get(inference)) for inference, error in errors.items()]
 

@@ -1,7 +1,7 @@
 """nncompiler as a contender, through its public interface alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,6 +38,12 @@ class Ours:
 
     device: str | None = None
     conv: str = "auto"
+    precision: str = "fp32"
+    tune: bool = False
+
+    def __str__(self) -> str:
+        flags = f"--precision {self.precision} --conv {self.conv}{' --tune' * self.tune}"
+        return f"nncompiler {nncompiler.__version__}, {flags}"
 
     def load(self, network: Network, batches: Sequence[int], resident: bool) -> Bind:
         return partial(DeviceInference if resident else HostInference, self._compile(network.path, batches))
@@ -54,5 +60,5 @@ class Ours:
 
     def _compile(self, path: Path, batches: Sequence[int]) -> Any:
         bundle = path.with_suffix("")
-        nncompiler.compile(path, bundle, fuse=True, batch=list(batches), conv=self.conv, device=self.device)
+        nncompiler.compile(path, bundle, batch=list(batches), **asdict(self))
         return nncompiler.load(bundle, device=self.device)

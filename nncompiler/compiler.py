@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from . import pipeline
 from .bundle import BundleWriter
@@ -25,7 +26,7 @@ class Outcome:
     variants: Sequence[Variant]
     target: Target | None = None
     plans: list[Plan] = field(default_factory=list)
-    weight_bytes: int = 0
+    manifest: dict[str, Any] = field(default_factory=dict)
     checked_on: str | None = None
     largest_error: float = 0.0
 
@@ -65,12 +66,12 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
             for plan, variant in zip(plans, variants, strict=True):
                 writer.add(plan, variant.batched_inputs, variant.batched_outputs)
             manifest = writer.finish(*declared_ports(source, variants, options))
-        outcome = Outcome(variants, target, plans, sum(manifest["weights"]["segments"]))
+        outcome = Outcome(variants, target, plans, manifest)
         if options.check:
             from .check import check_bundle  # Loads OpenCL.
 
             imported = [variant.imported for variant in variants if variant.imported]
-            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, options)
+            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, target, options)
     return outcome
 
 

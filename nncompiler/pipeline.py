@@ -3,19 +3,23 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from .codegen import algorithms
-from .codegen.plan import Plan, make_plan
-from .ir import Graph
+from .codegen.algorithms import Algorithm
+from .codegen.plan import Plan, assign_storage, make_plan
+from .codegen.site import Site
+from .ir import Graph, Node
 from .ir.printer import format_graph
 from .ir.verifier import verify
 from .options import Options
 from .passes.canonical import canonicalise, fold_constants
-from .passes.fuse import partition
-from .passes.layout import choose_layout
+from .passes.fuse import Group, partition
+from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
+from .passes.precision import choose_halves
 from .targets import Target
 
 _BYTES_PER_TENSOR = 16  # A pointer and an offset, with padding.
@@ -28,19 +32,48 @@ def simplify(graph: Graph, options: Options) -> Graph:
 
 
 def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
-    return [lower(graph, target, options) for graph in graphs]
+    """A plan for each graph."""
+    schedules = [schedule(graph, target, options) for graph in graphs]
+    winners: dict[Node, Algorithm] = {}
+    if options.tune:
+        from .tuning import tune  # Loads OpenCL.
+
+        winners = tune([site for found in schedules for site in found.sites(target)], options)
+
+    def choose(node: Node) -> Algorithm:
+        return winners.get(node) or algorithms.choose(node, target, options.conv, options.precision)
+
+    return [make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules]
 
 
-def lower(graph: Graph, target: Target, options: Options) -> Plan:
+@dataclass(frozen=True)
+class Schedule:
+    """A graph with everything decided but the algorithms."""
+
+    graph: Graph
+    layout: Layout
+    halves: set[Node]
+    groups: list[Group]
+
+    def sites(self, target: Target) -> list[Site]:
+        stored = assign_storage(self.graph, self.layout, self.groups, self.halves)
+        return [Site(group, stored, target) for group in self.groups]
+
+
+def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
     graph = _run(
         graph, [fold_constants, split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs]
     )
     verify(graph)
+    halves = choose_halves(graph, options.precision)
     layout = choose_layout(graph)
     most_tensors = min(target.max_argument_bytes // _BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
-    groups = partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
-    return make_plan(graph, layout, groups, target, partial(algorithms.choose, target=target, conv=options.conv))
+    return Schedule(graph, layout, halves, partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors))
+
+
+def lower(graph: Graph, target: Target, options: Options) -> Plan:
+    return lower_all([graph], target, options)[0]
 
 
 def _run(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:

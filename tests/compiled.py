@@ -1,17 +1,41 @@
 """Compile a model, and run it on the default OpenCL device."""
 
 import json
+from dataclasses import replace
+from functools import cache
 
 import nncompiler
 from nncompiler.check import poison
+from nncompiler.targets import find_target
 from tests.onnx_models import save
 
 # The device's own description, and one target for each other form of kernel. Any device runs them all.
 TARGETS = ("auto", "nvidia-hopper", "cpu-avx2", "generic")
 
 
+@cache
+def has_tensor_cores():
+    return find_target("auto", None).tensor_cores == "wgmma"
+
+
+def hopper_target(folder, tensor_cores="wgmma", chain_groups=0):
+    """A target file for the H100, with its tensor cores emulated unless the device is one.
+
+    Chains are slow to build on a CPU, so they are off except in their own tests.
+    """
+    target = replace(
+        find_target("nvidia-hopper", None),
+        tensor_cores=tensor_cores if has_tensor_cores() else "emulated",
+        chain_groups=chain_groups,
+    )
+    (folder / "hopper.json").write_text(json.dumps(target.to_json()))
+    return folder / "hopper.json"
+
+
 def compile_model(model, folder, **options):
     """The folder of the bundle."""
+    if options.get("target") == "nvidia-hopper":
+        options["target"] = hopper_target(folder)
     nncompiler.compile(save(model, folder), folder / "bundle", **options)
     return folder / "bundle"
 

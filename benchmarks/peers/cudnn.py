@@ -1,6 +1,7 @@
 """PyTorch with cuDNN. PyTorch is imported only when this peer is used."""
 
 import gc
+import importlib
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,9 +18,14 @@ WARM_UP_RUNS = 3
 
 @dataclass(frozen=True)
 class CuDNN:
-    """torchvision's model with batch norm folded, cuDNN choosing algorithms by timing, replayed as a CUDA graph."""
+    """torchvision's model with batch norm folded, cuDNN choosing algorithms by timing, replayed as a CUDA graph.
 
-    tf32: bool = False
+    Below fp32 it works channels-last, on an input that is already in that layout and type.
+    `inductor` passes the model through torch.compile, with freezing, first.
+    """
+
+    precision: str = "fp32"
+    inductor: bool = False
     resident = True
 
     def describe(self) -> str:
@@ -31,7 +37,7 @@ class CuDNN:
         if not (torch.cuda.is_available() and torch.backends.cudnn.is_available()):
             raise Unavailable(f"PyTorch {torch.__version__} finds no CUDA device, or no cuDNN")
         return (
-            f"cuDNN {torch.backends.cudnn.version()} {'tf32' if self.tf32 else 'fp32'} "
+            f"{'torch.compile with ' * self.inductor}cuDNN {torch.backends.cudnn.version()} {self.precision} "
             f"(PyTorch {torch.__version__}, torchvision {torchvision.__version__}) on {torch.cuda.get_device_name()}"
         )
 
@@ -43,8 +49,17 @@ class CuDNN:
 
         # These switches are global, but a captured graph keeps the kernels that were chosen under them.
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.tf32
-        return GraphReplay(module, torch.tensor(x, device="cuda"))
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
+        form = {
+            "dtype": torch.float16 if self.precision == "fp16" else torch.float32,
+            "memory_format": torch.contiguous_format if self.precision == "fp32" else torch.channels_last,
+        }
+        module = module.to(**form)
+        if self.inductor:
+            torch.compiler.reset()
+            importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
+            module = torch.compile(module, dynamic=False)
+        return GraphReplay(module, torch.tensor(x, device="cuda").to(**form))
 
 
 class GraphReplay:

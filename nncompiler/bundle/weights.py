@@ -24,7 +24,7 @@ class WeightFile:
         self._by_content: dict[bytes, Place] = {}
 
     def place(self, constant: PackedConstant) -> Place:
-        recipe = id(constant.value), tuple(node.op for node in constant.recipe.nodes)
+        recipe = constant.key
         if recipe not in self._by_recipe:
             data = np.ascontiguousarray(constant.evaluate()).reshape(-1).view(np.uint8).data
             digest = hashlib.sha256(data).digest()

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from ..codegen.chains import Argument, Call, chain_calls
 from ..codegen.plan import Plan
 from ..codegen.storage import Buffer, Space
 from ..ir import Node, Port
@@ -41,37 +42,57 @@ class BundleWriter:
         def ports(nodes: Mapping[str, Node], batched: Collection[str]) -> list[dict[str, Any]]:
             return [{"shape": node.shape, "batched": name in batched} for name, node in nodes.items()]
 
+        calls, arenas = self._calls(plan), plan.arenas
+        if self._options.fuse:
+            calls, arenas = chain_calls(calls, arenas, self._target)
         launches = [
             {
-                "kernel": self._kernels.name(launch.kernel, step.layers),
-                "global_size": launch.grid.size,
-                "local_size": launch.grid.work_group or None,
-                "tensors": [self._argument(buffer, plan) for buffer in launch.buffers],
-                "scalars": list(launch.scalars.values()),
-                "algorithm": step.algorithm,
-                "layers": step.layers,
-                "flops": launch.flops,
-                "bytes": launch.bytes,
+                "kernel": self._kernels.name(call.kernel, call.layers),
+                "global_size": call.grid.size,
+                "local_size": call.grid.work_group or None,
+                "tensors": [{"space": a.space.value, "index": a.index, "offset": a.offset} for a in call.arguments],
+                "scalars": call.scalars,
+                "algorithm": call.algorithm,
+                "layers": call.layers,
+                "flops": call.flops,
+                "bytes": call.bytes,
             }
-            for step in plan.steps
-            for launch in step.launches
+            for call in calls
         ]
         self._plans.append(
             {
                 "inputs": ports(plan.graph.inputs, batched_inputs),
                 "outputs": ports(plan.graph.outputs, batched_outputs),
-                "arenas": plan.arenas,
+                "arenas": arenas,
                 "peak_bytes": plan.peak_bytes,
                 "launches": launches,
             }
         )
 
-    def _argument(self, buffer: Buffer, plan: Plan) -> dict[str, Any]:
+    def _calls(self, plan: Plan) -> list[Call]:
+        return [
+            Call(
+                launch.kernel,
+                launch.grid,
+                tuple(self._argument(buffer, plan) for buffer in launch.buffers),
+                tuple(launch.scalars.values()),
+                step.algorithm,
+                step.layers,
+                launch.flops,
+                launch.bytes,
+            )
+            for step in plan.steps
+            for launch in step.launches
+        ]
+
+    def _argument(self, buffer: Buffer, plan: Plan) -> Argument:
         if buffer.constant:
             index, offset = self._weights.place(buffer.constant)
         else:
             index, offset = plan.places[buffer] if buffer.space is Space.ARENA else (buffer.port, 0)
-        return {"space": buffer.space.value, "index": index, "offset": offset // buffer.type.dtype.itemsize}
+        return Argument(
+            buffer.space, index, offset // buffer.type.dtype.itemsize, range(offset, offset + buffer.type.nbytes)
+        )
 
     def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any]:
         """Write everything but the weights, which are already out, and return the manifest."""

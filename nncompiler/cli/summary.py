@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -22,22 +23,23 @@ def print_summary(outcome: Outcome, directory: Path, seconds: float) -> None:
 
     say(f"Target: {outcome.target.name} ({outcome.target.description or 'no description'})")
     columns = ("Inputs", ">Layers", ">Fused", ">Launches", ">Arena", "Convolutions")
-    print_table(columns, map(_row, outcome.variants, outcome.plans))
+    print_table(columns, map(_row, outcome.variants, outcome.plans, outcome.manifest["plans"]))
     is_flexible = all(variant.batched_inputs for variant in outcome.variants)
-    say(f"Weights: {decimal(outcome.weight_bytes)}. Serves {'any batch size' if is_flexible else 'these shapes'}.")
+    weights = decimal(sum(outcome.manifest["weights"]["segments"]))
+    say(f"Weights: {weights}. Serves {'any batch size' if is_flexible else 'these shapes'}.")
     if outcome.checked_on:
         say(f"Check passed on {outcome.checked_on}: largest error {outcome.largest_error:.1e}")
     say(f"Wrote {directory} in {seconds:.1f} s")
 
 
-def _row(variant: Variant, plan: Plan) -> tuple[object, ...]:
+def _row(variant: Variant, plan: Plan, written: dict[str, Any]) -> tuple[object, ...]:
     anchors = ((step.algorithm, step.group.anchor) for step in plan.steps)
     chosen = Counter(name for name, anchor in anchors if anchor and isinstance(anchor.op, Convolution))
     return (
         ", ".join(format_shape(node.shape) for node in plan.graph.inputs.values()),
         variant.layers,
         len(plan.steps),
-        sum(len(step.launches) for step in plan.steps),
-        decimal(sum(plan.arenas)),
+        len(written["launches"]),
+        decimal(sum(written["arenas"])),
         ", ".join(f"{count} {name}" for name, count in chosen.most_common()) or "none",
     )

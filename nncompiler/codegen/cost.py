@@ -1,23 +1,44 @@
 """What the cost models of all algorithms share."""
 
+from typing import TYPE_CHECKING
+
+from ..ir.types import ceil_div
 from ..targets import Target
 
+if TYPE_CHECKING:
+    from .multiplies.simt import SimtMultiply
+    from .multiplies.tensor import TensorMultiply
+
+LANES_PER_UNIT = 128  # Of a GPU. With the target's speed, this turns cycles into seconds.
+_REGISTERS_PER_UNIT = 65536
+_MOST_RESIDENT_GROUPS = 16
 _CACHE_SPEEDUP = 2.0
+_CHAINED_LAUNCH = 0.3
+_MOST_ROUNDS_IN_CHAIN = 2
 
 
-def launch_seconds(target: Target) -> float:
-    return target.launch_us * 1e-6
+def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
+    """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
+    resident = target.chain_groups * target.compute_units
+    if not resident or work_group != target.work_group or groups > _MOST_ROUNDS_IN_CHAIN * resident:
+        return False
+    fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
+    least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))
+    return fits and least <= launch_seconds(target)
 
 
-def weight_seconds(elements: float, target: Target) -> float:
-    """Weights come from memory: the other layers push them out of the cache between two runs."""
-    return 4 * elements / (target.bandwidth_gb * 1e9)
+def launch_seconds(target: Target, is_chained: bool = False) -> float:
+    return target.launch_us * 1e-6 * (_CHAINED_LAUNCH if is_chained else 1)
 
 
-def activation_seconds(elements: float, target: Target) -> float:
-    """Activations that fit in the cache are still there from the launch before."""
-    is_cached = 4 * elements <= target.shared_cache / 2
-    return weight_seconds(elements, target) / (_CACHE_SPEEDUP if is_cached else 1)
+def weight_seconds(size: float, target: Target) -> float:
+    """To read `size` bytes of weights. The other layers push them out of the cache between two runs."""
+    return size / (target.bandwidth_gb * 1e9)
+
+
+def activation_seconds(size: float, target: Target) -> float:
+    """To move `size` bytes of activations. If they fit in the cache, the launch before left them there."""
+    return weight_seconds(size, target) / (_CACHE_SPEEDUP if size <= target.shared_cache / 2 else 1)
 
 
 def fma_seconds(fmas: float, target: Target) -> float:
@@ -27,3 +48,32 @@ def fma_seconds(fmas: float, target: Target) -> float:
 def overlap(*seconds: float) -> float:
     """The time for activities that run together, imperfectly: a softened maximum."""
     return float(sum(part**3 for part in seconds) ** (1 / 3))
+
+
+def resident_groups(threads: int, registers: float, share_of_local_memory: float) -> int:
+    """How many work-groups a GPU's compute unit holds at once."""
+    return max(
+        1, int(min(_REGISTERS_PER_UNIT / (registers * threads), 1 / share_of_local_memory, _MOST_RESIDENT_GROUPS))
+    )
+
+
+def queued_seconds(groups: int, resident: int, work: float, alone: float, target: Target) -> float:
+    """For work-groups that each keep a unit busy for `work` cycles, and take `alone` cycles with their waits."""
+    queued = ceil_div(groups, target.compute_units)
+    cycles = overlap(queued * work, ceil_div(queued, resident) * alone)
+    return fma_seconds(cycles * LANES_PER_UNIT * target.compute_units, target)
+
+
+def product_seconds(
+    tile: "SimtMultiply | TensorMultiply", compute: float, memory_factor: float, target: Target
+) -> float:
+    """A tiled product in all: its launch, its arithmetic beside its traffic, and the adding up of any splits."""
+    gemm, width = tile.gemm, tile.gemm.dtype.itemsize
+    results = gemm.c_size * (4 * tile.splits if tile.splits > 1 else width)
+    weights, activations = gemm.b_size * width, gemm.a_size * width + results
+    launch = launch_seconds(
+        target, joins_chain(tile.threads, tile.groups, tile.local_bytes, weights + activations, gemm.flops, target)
+    )
+    memory = weight_seconds(weights, target) + activation_seconds(activations, target)
+    adding = launch + launch_seconds(target) + activation_seconds(results + gemm.c_size * width, target)
+    return launch + overlap(compute, memory_factor * memory) + (adding if tile.splits > 1 else 0)

@@ -8,10 +8,10 @@ from typing import Any
 import jinja2
 
 from .. import templates
-from ..ir import expr, index, require
+from ..ir import DType, expr, index, require
 from ..ir.types import FLOAT32, FLOAT64, round_up
 from ..targets import Target
-from .opencl import Printer, lanes, memory_type, swizzle, value_type
+from .opencl import UINT32, Parameter, Printer, lanes, swizzle, value_type
 from .storage import Buffer, Symbol
 
 KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have been merged and numbered.
@@ -19,10 +19,36 @@ _LONGEST_RUN = 64
 
 
 @dataclass(frozen=True)
+class LocalArray:
+    type: str
+    name: str
+    count: int
+    size: int  # Bytes.
+    alignment: int
+
+
+@dataclass(frozen=True)
+class Body:
+    """The statements of a kernel, and all that they need declared around them."""
+
+    text: str
+    tensors: tuple[Parameter, ...]
+    scalars: tuple[str, ...]
+    arrays: tuple[LocalArray, ...]
+    helpers: tuple[tuple[str, str], ...]
+    needs_double: bool
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(array.size for array in self.arrays)
+
+
+@dataclass(frozen=True)
 class Kernel:
     stem: str
     how: str
     source: str
+    body: Body | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -35,6 +61,10 @@ class Grid:
     @property
     def size(self) -> int:
         return round_up(self.items, self.work_group or 1)
+
+    @property
+    def groups(self) -> int:
+        return self.size // (self.work_group or 1)
 
 
 @dataclass(frozen=True)
@@ -89,6 +119,7 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
+    found.filters["c"] = _finalize
     found.globals.update(
         variable=index.variable,
         variables=index.variables,
@@ -97,6 +128,8 @@ def environment() -> jinja2.Environment:
         unravel=index.unravel,
         both=expr.both,
         lanes=lanes,
+        float32=FLOAT32,
+        uint32=UINT32,
         vector=lambda width: value_type(FLOAT32, width),
         symbol=_symbol,
         symbols=lambda pattern, count, width: [_symbol(pattern % number, width) for number in range(count)],
@@ -113,34 +146,32 @@ def render(
     how: str,
     scalars: dict[str, int] | None = None,
     flops: int = 0,
+    traffic: int = 0,
     **context: Any,
 ) -> Launch:
-    """`template` holds the body. It reaches memory only through `assign`, `store` and `pointer`."""
+    """`template` holds the body. It reaches global memory only through `assign`, `store` and `pointer`."""
     printer, scalars = Printer(), scalars or {}
-    hooks = {"assign": printer.assign, "store": printer.store, "pointer": printer.buffer}
-    body = environment().get_template(f"kernels/{template}.cl.j2").render(target=target, **hooks, **context)
-    needs_double = FLOAT64 in printer.dtypes
-    require(target.has_double or not needs_double, f"it computes in float64, which target {target.name!r} lacks")
-    source = (
-        environment()
-        .get_template("kernels/kernel.cl.j2")
-        .render(
-            name=KERNEL_NAME,
-            body=body,
-            work_group=grid.work_group,
-            parameters=[
-                (memory_type(buffer.type.dtype), parameter) for buffer, parameter in printer.parameters.items()
-            ],
-            scalars=list(scalars),
-            helpers=sorted(printer.helpers),
-            needs_double=needs_double,
-        )
+    arrays: list[LocalArray] = []
+
+    def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
+        size = round_up(max(dtype.itemsize, 4) * width * count, 64)
+        arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
+        return ""
+
+    hooks = {"assign": printer.assign, "store": printer.store, "pointer": printer.buffer, "helper": printer.helper}
+    text = (
+        environment().get_template(f"kernels/{template}.cl.j2").render(target=target, local=local, **hooks, **context)
     )
-    traffic = sum(buffer.type.nbytes for buffer in printer.parameters)
-    return Launch(Kernel(stem, how, _indent(source)), grid, tuple(printer.parameters), scalars, flops, traffic)
+    tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
+    body = Body(text, tensors, tuple(scalars), tuple(arrays), helpers, FLOAT64 in printer.dtypes)
+    require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
+    frame = environment().get_template("kernels/kernel.cl.j2")
+    kernel = Kernel(stem, how, indent(frame.render(name=KERNEL_NAME, body=body, work_group=grid.work_group)), body)
+    traffic = traffic or sum(buffer.type.nbytes for buffer in printer.parameters)
+    return Launch(kernel, grid, tuple(printer.parameters), scalars, flops, traffic)
 
 
-def _indent(source: str) -> str:
+def indent(source: str) -> str:
     """Indent by nesting, so that neither templates nor the printer have to."""
     lines, depth = [], 0
     for line in filter(None, map(str.strip, source.splitlines())):

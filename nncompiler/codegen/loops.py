@@ -12,14 +12,14 @@ from math import gcd, prod
 from ..ir.expr import Call, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
-from ..ir.types import ceil_div
+from ..ir.types import FLOAT16, FLOAT32, ceil_div
 from ..targets import Target
+from . import cost
 from .kernel import Grid, Jobs, Launch, render
 from .opencl import VECTOR_DTYPES, lane_of, lanes, value_type
 from .storage import Load, Store, Symbol
 
-_LARGEST_GROUP = 512
-_ADJACENT_ROWS = 8  # Work-items side by side, when rows are what is adjacent in memory.
+_LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _ITEMS_TO_FILL_UNIT = 1024
 
 
@@ -113,13 +113,19 @@ class Nest:
         axes = self.sweep if self.lanes_sweep else self.rows
         if not axes or any(dtype not in VECTOR_DTYPES for dtype in dtypes):
             return 1
-        widest = gcd(prod(atom.extent for atom in axes), self.target.vector_width)
+        widest = gcd(prod(atom.extent for atom in axes), self.most_lanes)
         if axes[-1].extent % widest:  # Lanes may still run on into the next axis, if memory does.
             lane = lanes(widest)
             trial = _bind(axes, variable("flat", prod(atom.extent for atom in axes) // widest) * widest + lane)
             if not self.folds and self._is_dense(trial, lane):
                 return widest
         return gcd(axes[-1].extent, widest)
+
+    @property
+    def most_lanes(self) -> int:
+        scope = self.folds[0] if self.folds else self.store
+        dtypes = [expr.buffer.type.dtype for expr in walk(scope) if isinstance(expr, Load | Store)]
+        return self.target.lanes(FLOAT16 if FLOAT16 in dtypes else FLOAT32)
 
     def _is_dense(self, binding: dict[Expr, Expr], lane: Affine) -> bool:
         return all(substitute(address, binding).stride(atoms([lane])[0]) in (0, 1) for address in self.addresses)
@@ -140,7 +146,18 @@ class Nest:
     @cached_property
     def largest_group(self) -> int:
         fits = self.target.local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
-        return _power_of_two_below(min(_LARGEST_GROUP, self.target.max_work_group, fits))
+        traffic = sum(
+            {e.buffer: e.buffer.type.nbytes for e in walk(self.store) if isinstance(e, Load | Store)}.values()
+        )
+        may_chain = cost.joins_chain(self.target.work_group, 1, 0, traffic, 0, self.target)
+        return _power_of_two_below(
+            min(self.target.work_group if may_chain else _LARGEST_GROUP, self.target.max_work_group, fits)
+        )
+
+    @property
+    def adjacent_rows(self) -> int:
+        """Work-items side by side, when rows are what is adjacent in memory. Fewer leave more work-groups."""
+        return _power_of_two_below(min(max(prod(self.row_extents) // self.target.compute_units, 2), 8))
 
     @cached_property
     def team(self) -> int:
@@ -149,7 +166,11 @@ class Nest:
         if self.lanes_sweep:
             return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
         is_short = self.steps < 32
-        return 1 if is_short else _power_of_two_below(min(self.largest_group // _ADJACENT_ROWS, self.steps // 4, spare))
+        return (
+            1
+            if is_short
+            else _power_of_two_below(min(self.largest_group // self.adjacent_rows, self.steps // 4, spare))
+        )
 
     @property
     def flops(self) -> int:
@@ -161,7 +182,7 @@ class Nest:
     def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:
         width = self.width if self.lanes_sweep else 1
         if self.team > 1:
-            unroll = 8 if self.steps >= 16 * self.team else 0
+            unroll = next((count for count in (16, 8) if self.steps >= 2 * count * self.team), 0)
             return [Loop("r", self.steps, unroll)], _bind(self.sweep, variable("r", self.steps) * width + lanes(width))
         loops: list[Loop] = []
         binding: dict[Expr, Expr] = {}
@@ -190,7 +211,7 @@ class Nest:
         jobs = Jobs.deal(self.row_extents, self.target)
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:
-            least = 1 if self.lanes_sweep else _ADJACENT_ROWS
+            least = 1 if self.lanes_sweep else self.adjacent_rows
             rows_per_group = max(least, min(self.target.work_group, self.largest_group) // self.team)
             group = rows_per_group * self.team
             grid = Grid(ceil_div(jobs.count, rows_per_group) * group, group)

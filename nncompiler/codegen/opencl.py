@@ -7,7 +7,7 @@ Everything else is spelled out lane by lane, so any expression can be printed at
 
 import math
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -23,6 +23,7 @@ from .storage import Buffer, Load, Space, Store, Symbol
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {2: "half", 4: "float", 8: "double"}
+UINT32 = np.dtype(np.uint32)
 VECTOR_DTYPES = (FLOAT32, FLOAT16)
 
 
@@ -67,9 +68,10 @@ def format_literal(value: Any, dtype: DType) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-@dataclass
+@dataclass(frozen=True)
 class Parameter:
     name: str
+    type: str
     is_written: bool = False
 
 
@@ -98,13 +100,18 @@ class Printer:
             return f"if ({self.inline(store.guard)}) {{\n{_Block(self).store(store)}\n}}"
         return _Block(self).store(store)
 
+    def helper(self, function: str, type: str) -> str:
+        self.helpers.add((function, type))
+        return f"nn_{function}_{type}"
+
     def buffer(self, buffer: Buffer, is_written: bool = False) -> str:
         if buffer not in self.parameters:
             stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
             number = sum(parameter.name[0] == stem for parameter in self.parameters.values())
-            self.parameters[buffer] = Parameter(f"{stem}{number}")
+            self.parameters[buffer] = Parameter(f"{stem}{number}", memory_type(buffer.type.dtype))
             self.dtypes.add(buffer.type.dtype)
-        self.parameters[buffer].is_written |= is_written
+        if is_written:
+            self.parameters[buffer] = replace(self.parameters[buffer], is_written=True)
         return self.parameters[buffer].name
 
 
@@ -157,6 +164,9 @@ class _Block:
 
     def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
         at, suffix = self._sum(offset), width if width > 1 else ""
+        if dtype == FLOAT16 and width > 1 and offset.alignment % width == 0:
+            packed = f"{self.printer.helper('pack_halves', value_type(dtype, width))}({value})"
+            return f"*(global {value_type(UINT32, width // 2)}*)({name} + ({at})) = {packed};"
         if dtype == FLOAT16:
             return f"vstore_half{suffix}({value}, 0, {name} + ({at}));"
         if width == 1:
@@ -170,6 +180,9 @@ class _Block:
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
         offset = substitute(load.offset, {lane: ZERO}) if lane else load.offset
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
+        if load.dtype == FLOAT16 and lane and offset.alignment % width == 0:
+            bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
+            return f"{self.printer.helper('unpack_halves', value_type(FLOAT16, width))}({bits})"
         if load.dtype == FLOAT16:
             return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
         if lane is None:
@@ -212,6 +225,10 @@ class _Block:
                 return name
             case Load() if _is_vector_load(expr, lane):
                 return self._read(expr, lane)
+            case Call("select", (condition, Load() as load, _)) if load.guard is condition and not _is_vector_load(
+                load, lane
+            ):
+                pass  # Each lane keeps its condition beside its load.
             case Call(function, arguments) if all(x.dtype in (*VECTOR_DTYPES, BOOL) for x in arguments):
                 if function != "cast" or arguments[0].dtype == FLOAT16 != expr.dtype == FLOAT32:
                     return self._call(expr, lane)
@@ -223,8 +240,7 @@ class _Block:
         self.printer.dtypes.add(call.dtype)
         match call:
             case Call("select", (condition, chosen, otherwise)):
-                is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
-                if isinstance(chosen, Load) and is_guarded and (lane is None or _is_vector_load(chosen, lane)):
+                if isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL:
                     first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
                 else:
                     first = self.widened(chosen, width)
@@ -241,7 +257,7 @@ class _Block:
                 function += "_of_number"
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
         if spelling.startswith("nn_"):
-            self.printer.helpers.add((function, value_type(source)))
+            self.printer.helper(function, value_type(source))
         arguments = [self.widened(argument, width) for argument in call.arguments]
         return spelling.format(*arguments, source=value_type(source), result=value_type(call.dtype))
 

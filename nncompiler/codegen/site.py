@@ -15,7 +15,7 @@ from ..passes.fuse import Group
 from ..targets import Target
 from .kernel import Grid, Launch, render
 from .loops import loop_launch
-from .storage import Buffer, PackedConstant, Packing, Space, Store, Tensor
+from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
 
 
 class Site:
@@ -25,6 +25,14 @@ class Site:
         self._stored = stored
         self._constants: dict[Node, Tensor] = {}
         self._values: dict[tuple[Node, Index, Expr], Expr] = {}
+
+    def fresh(self) -> "Site":
+        """The same group with no launches yet."""
+        return Site(self.group, self._stored, self.target)
+
+    @property
+    def result(self) -> Tensor:
+        return self._stored[self.group.root]
 
     def read(self, node: Node, index: Index, when: Expr = TRUE) -> Expr:
         """An element of any node that the group may read: loaded if the node is stored, and otherwise computed."""
@@ -58,12 +66,12 @@ class Site:
                 assert isinstance(node.op, Pointwise)
                 operands = (values.get(x) or self.read(x, broadcast_index(index, x.shape)) for x in node.inputs)
                 values[node] = node.op.combine(*operands)
-        return self._stored[self.group.root].store(index, values[self.group.root])
+        return self.result.store(index, values[self.group.root])
 
     def scratch(self, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
         return Tensor.over(Buffer(Space.ARENA, TensorType(FLOAT32, shape)), order)
 
-    def packed(self, node: Node, packing: Packing) -> Tensor:
+    def packed(self, node: Node, packing: Rearrange) -> Tensor:
         """`node` rearranged by `packing`: at compile time if it is a constant, and otherwise by one more launch."""
         if isinstance(node.op, Constant):
             constant = PackedConstant(node.op.value, packing)

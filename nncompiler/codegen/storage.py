@@ -1,6 +1,6 @@
 """Tensors in device memory, and the expressions that read and write them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,11 +11,12 @@ from ..ir.graph import Graph
 from ..ir.index import ZERO, Affine, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
+from ..ir.types import FLOAT16, FLOAT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
 
-Packing = Callable[[Node], Node]
+Rearrange = Callable[[Node], Node]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class PackedConstant:
     """A constant rearranged for a kernel. The work is put off until the weights are written, and then done once."""
 
     value: Array
-    packing: Packing
+    packing: Rearrange
 
     @cached_property
     def recipe(self) -> Graph:
@@ -34,8 +35,17 @@ class PackedConstant:
     def type(self) -> TensorType:
         return self.recipe.outputs[""].type
 
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for the same work on the same array, for as long as that array lives."""
+        return id(self.value), tuple(node.op for node in self.recipe.nodes)
+
     def evaluate(self) -> Array:
         return interpret(self.recipe, {"": self.value})[""]
+
+
+def operand_dtype(precision: str) -> DType:
+    return FLOAT16 if precision == "fp16" else FLOAT32
 
 
 class Space(StrEnum):

@@ -88,6 +88,16 @@ def absorb_padding(node: Node, uses: Uses) -> Node | None:
     return None
 
 
+def drop_identity(node: Node, uses: Uses) -> Node | None:
+    """A window of one element changes nothing, and neither does a factor of one. Adaptive pooling leaves both."""
+    match node:
+        case Node(Window(_, window), (x,)) if set(window) == {Sliding()}:
+            return x
+        case Node(Elementwise("mul" | "div"), (x, Node(Constant(factor)))) if factor.size == 1 and factor == 1:
+            return x
+    return None
+
+
 def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
     """Two reshapes are one, and so are two transposes."""
     match node:
@@ -98,7 +108,7 @@ def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
     return None
 
 
-RULES: list[Rule] = [fold_scale_into_weights, merge_biases, absorb_padding, merge_rearrangements]
+RULES: list[Rule] = [fold_scale_into_weights, merge_biases, absorb_padding, drop_identity, merge_rearrangements]
 
 
 def merge_layers(graph: Graph) -> Graph:

@@ -127,9 +127,7 @@ def _gather(launches: Sequence[Mapping[str, Any]], seconds: Sequence[float]) -> 
 
 
 def _work(launches: Sequence[Mapping[str, Any]], seconds: float) -> Work:
-    """A launch's bytes are those of its whole tensors, so chunks that share their tensors count them only once."""
     first = launches[0]
-    traffic = {(launch["run"], str(launch["tensors"])): launch["bytes"] for launch in launches}
     return Work(
         kernel=first["kernel"],
         layers=tuple(first["layers"]),
@@ -137,6 +135,6 @@ def _work(launches: Sequence[Mapping[str, Any]], seconds: float) -> Work:
         is_product=any(word in first["kernel"] for word in _PRODUCTS),
         launches=len(launches),
         flops=sum(launch["flops"] for launch in launches),
-        bytes=sum(traffic.values()),
+        bytes=sum(launch["bytes"] for launch in launches),
         seconds=seconds,
     )

@@ -51,4 +51,21 @@ def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "gflops": gflops,
         "bandwidth_gb": round(gflops / 22, 1),
         "launch_us": 4.0,
+        **_tensor_cores(device, gflops),
     }
+
+
+def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
+    if "cl_nv_device_attribute_query" not in device.extensions.split():
+        return {}
+    capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    if capability == (9, 0):
+        return {
+            "tensor_cores": "wgmma",
+            "tensor_local_memory": 227 << 10,
+            "tensor_gflops": 16 * gflops,
+            "chain_groups": 4,
+        }
+    if capability >= (8, 0):
+        return {"tensor_cores": "mma", "tensor_local_memory": device.local_mem_size, "tensor_gflops": 4 * gflops}
+    return {}

@@ -5,9 +5,10 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..ir import CompileError, blame, require
+from ..ir import CompileError, DType, blame, require
 
 FORMAT_VERSION = 1
+TENSOR_CORES = ("", "mma", "wgmma", "emulated")  # None; NVIDIA from Ampere on; Hopper; the same in plain OpenCL.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Target:
     max_allocation: int = 128 << 20
     max_argument_bytes: int = 1024
     has_double: bool = False
+    tensor_cores: str = ""  # One of TENSOR_CORES.
+    tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
+    chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs NVIDIA's memory ordering.
 
     # The shape of the machine.
     compute_units: int = 4
@@ -34,6 +38,7 @@ class Target:
 
     # Speeds, for the cost model.
     gflops: float = 100.0
+    tensor_gflops: float = 100.0  # In fp16.
     bandwidth_gb: float = 20.0
     launch_us: float = 10.0
 
@@ -43,9 +48,13 @@ class Target:
             allowed = (int, float) if field.type is float else (field.type,)
             require(type(value) in allowed, f"{field.name} has the wrong type: {value!r}")
             if type(value) in (int, float):
-                may_be_zero = field.name in ("local_memory", "work_group")
+                may_be_zero = field.name in ("local_memory", "tensor_local_memory", "chain_groups", "work_group")
                 require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{field.name} is out of range: {value!r}")
         require(self.vector_width in (1, 2, 4, 8, 16), "vector_width must be 1, 2, 4, 8 or 16")
+        require(self.tensor_cores in TENSOR_CORES, f"tensor_cores must be one of {TENSOR_CORES}")
+        has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
+        require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
+        require(self.tensor_cores or not self.chain_groups, "chain_groups needs tensor_cores")
         require(self.work_group <= self.max_work_group, "work_group exceeds max_work_group")
         require(self.vector_registers >= 4, "vector_registers must be at least 4")
         require(self.max_argument_bytes >= 256, "max_argument_bytes must be at least 256")
@@ -54,6 +63,10 @@ class Target:
     def runs_loops(self) -> bool:
         """Whether a work-item is a thread's next job, and not one lane among thousands."""
         return self.work_group == 1
+
+    def lanes(self, dtype: DType) -> int:
+        """The widest vector worth moving: a CPU's register of floats, or on a GPU the same number of bytes."""
+        return self.vector_width if self.runs_loops else min(self.vector_width * 4 // dtype.itemsize, 16)
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

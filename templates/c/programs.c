@@ -49,22 +49,25 @@ static void digest_entry(const Entry *entry, const uint8_t *binary, size_t size,
     sha256_finish(&hash, digest);
 }
 
+static Program build_binary(const Device *device, const uint8_t *binary, size_t size) {
+    int32_t code;
+    Program program = cl.CreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, &code);
+    if (code != 0) return NULL;
+    if (cl.BuildProgram(program, 1, &device->id, build_options(device), NULL, NULL) == 0) return program;
+    cl.ReleaseProgram(program);
+    return NULL;
+}
+
 static Program load_entry(Pool *pool, const Entry *entry, const Device *device) {
     uint8_t digest[DIGEST_BYTES];
     size_t size = 0;
-    int32_t code;
     FILE *file = fopen(entry->path, "rb");
     const char *data = file ? read_all(pool, file, entry->path, &size) : NULL;
     if (!data || size <= DIGEST_BYTES) return NULL;
     const uint8_t *binary = (const uint8_t *)data + DIGEST_BYTES;
     size -= DIGEST_BYTES;
     digest_entry(entry, binary, size, digest);
-    if (memcmp(digest, data, DIGEST_BYTES) != 0) return NULL;
-    Program program = cl.CreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, &code);
-    if (code != 0) return NULL;
-    if (cl.BuildProgram(program, 1, &device->id, build_options(device), NULL, NULL) == 0) return program;
-    cl.ReleaseProgram(program);
-    return NULL;
+    return memcmp(digest, data, DIGEST_BYTES) == 0 ? build_binary(device, binary, size) : NULL;
 }
 
 /* A program has a binary for each device of its context, and a caller's context may have several. */
@@ -123,12 +126,37 @@ static Program build_source(Pool *pool, const Device *device, const char *source
     return NULL;
 }
 
+/* Hopper's fastest instructions need the PTX target sm_90a, which no build option selects. Kernels hide them in PTX
+ * comments, and they are uncovered here. NULL means that the plain source, which has older ones, must serve. */
+static Program build_for_hopper(Pool *pool, const Device *device, const char *source) {
+    static const char hidden[] = "//NN_SM90A", target[] = "\n.target sm_90";
+    const char *parts[] = {"#define NN_SM90A\n", source};
+    int32_t code;
+    size_t size = 0;
+    if (!strstr(source, hidden)) return NULL;
+    Program draft = cl.CreateProgramWithSource(device->context, 2, parts, NULL, &code);
+    if (code != 0) return NULL;
+    code = cl.BuildProgram(draft, 1, &device->id, build_options(device), NULL, NULL);
+    const uint8_t *binary = code == 0 ? binary_of(pool, draft, device->id, &size) : NULL;
+    cl.ReleaseProgram(draft);
+    char *ptx = binary ? take(pool, size + 2, 1) : NULL;
+    if (!ptx) return NULL;
+    memcpy(ptx, binary, size);
+    ptx[size] = '\0';
+    char *end = strstr(ptx, target);
+    if (!end || !strchr(",\n", *(end += strlen(target))) || !strstr(ptx, hidden)) return NULL;
+    memmove(end + 1, end, strlen(end) + 1);
+    *end = 'a';
+    for (char *mark = ptx; (mark = strstr(mark, hidden));) memset(mark, ' ', strlen(hidden));
+    return build_binary(device, (const uint8_t *)ptx, size + 1);
+}
+
 static Program obtain_program(Pool *pool, const Device *device, const char *source, const char *name) {
     Entry entry;
     bool is_cached = !caches_programs_itself(device) && locate_entry(pool, &entry, device, source);
     Program program = is_cached ? load_entry(pool, &entry, device) : NULL;
     if (program) return program;
-    program = build_source(pool, device, source, name);
+    if (!(program = build_for_hopper(pool, device, source))) program = build_source(pool, device, source, name);
     if (program && is_cached) store_entry(pool, &entry, device, program);
     return program;
 }

@@ -1,6 +1,7 @@
 """Running one plan: a list of launches for one set of input shapes."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,37 @@ from .memory import ALIGNMENT, allocate
 from .programs import Programs, Progress
 
 AnyArray = NDArray[Any] | cl_array.Array
+Launch = tuple[cl.Kernel, tuple[int], tuple[int] | None]
+
+
+def _repeater(queue: cl.CommandQueue, launches: Sequence[Launch]) -> Callable[[], None]:
+    """The cheapest way to enqueue the launches again.
+
+    pyopencl asks for an event with each, which costs a microsecond. Where its OpenCL library can be reached, that is
+    called directly. pyopencl stays the way to a proper error, and to any other library.
+    """
+
+    def enqueue_from(first: int = 0) -> None:
+        for launch in launches[first:]:
+            cl.enqueue_nd_range_kernel(queue, *launch)
+
+    try:
+        enqueue = ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+    except (OSError, AttributeError):
+        return enqueue_from
+    handle, extent = ctypes.c_void_p, ctypes.c_size_t * 1
+    calls = [
+        (handle(queue.int_ptr), handle(kernel.int_ptr), 1, None, extent(*size), group and extent(*group), 0, None, None)
+        for kernel, size, group in launches
+    ]
+
+    def enqueue_directly() -> None:
+        for number, arguments in enumerate(calls):
+            if enqueue(*arguments):
+                enqueue_from(number)
+                return
+
+    return enqueue_directly
 
 
 class Slot:
@@ -106,8 +138,8 @@ class Plan:
         self.inputs, self.outputs = slots("inputs"), slots("outputs")
         self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)
         self.arenas: list[cl.Buffer] = []
-        self.launches: list[tuple[cl.Kernel, tuple[int], tuple[int] | None]] | None = None
-        self._has_run = False
+        self.launches: list[Launch] | None = None
+        self._repeat: Callable[[], None] | None = None
 
     def rows_of(self, shapes: Sequence[tuple[int, ...]]) -> int | None:
         """How many rows inputs of these shapes have, if they differ from this plan's in nothing else."""
@@ -150,12 +182,11 @@ class Plan:
 
     def launch(self) -> None:
         queue, enqueue, launches = self.queue, cl.enqueue_nd_range_kernel, self.launches or []
-        if self._has_run:
-            for kernel, size, group in launches:
-                enqueue(queue, kernel, size, group)
+        if self._repeat:
+            self._repeat()
             return
         progress = Progress("Preparing kernels", len(launches))  # Some drivers compile only now.
         for kernel, size, group in launches:
             enqueue(queue, kernel, size, group).wait()
             progress.advance()
-        self._has_run = True
+        self._repeat = _repeater(queue, launches)

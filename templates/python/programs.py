@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import os
+import re
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ from .errors import DeviceError
 
 _KERNELS_PER_PROGRAM = 12  # A program has a fixed cost, but a driver reports no progress within one.
 _QUIET_SECONDS = 2.0
+_HIDDEN = b"//NN_SM90A"
+
+warnings.filterwarnings("ignore", category=cl.CompilerWarning, module=__name__)  # NVIDIA logs even a clean build.
 
 
 class Progress:
@@ -67,15 +72,34 @@ class Programs:
             progress.advance(len(batch))
         return [cl.Kernel(self._built[name], name) for name in names]
 
+    def program(self, source: str) -> cl.Program:
+        return self._compile(source) if caches_programs_itself(self._device) else self._cached(source)
+
     def _program(self, names: Sequence[str]) -> cl.Program:
         source = "\n".join(self._sources[name] for name in names)
         try:
-            return self._build(source) if caches_programs_itself(self._device) else self._cached(source)
+            return self.program(source)
         except cl.Error as error:
             if len(names) > 1:
                 for name in names:
                     self._program([name])  # Raises for the kernel at fault.
             raise DeviceError(f"the driver cannot build {', '.join(names)}:\n{error}") from None
+
+    def _compile(self, source: str) -> cl.Program:
+        """Hopper's fastest instructions need the PTX target sm_90a, which no build option selects.
+
+        Kernels hide them in PTX comments, and they are uncovered here. If that fails, the plain source has older ones.
+        """
+        if _HIDDEN.decode() in source:
+            with contextlib.suppress(cl.Error):
+                ptx = self._binary(self._build(f"#define NN_SM90A\n{source}"))
+                uncovered, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx.replace(_HIDDEN, b""))
+                if targets and _HIDDEN in ptx:
+                    return self._build([self._device], [uncovered])
+        return self._build(source)
+
+    def _binary(self, program: cl.Program) -> bytes:
+        return bytes(program.binaries[program.devices.index(self._device)])
 
     def _build(self, *contents: Any) -> cl.Program:
         """From a source, or from devices and binaries.
@@ -96,14 +120,14 @@ class Programs:
             entry = path.read_bytes()
             if entry[:32] == hashlib.sha256(key + entry[32:]).digest():
                 return self._build([device], [entry[32:]])
-        program = self._build(source)
+        program = self._compile(source)
         with contextlib.suppress(OSError, cl.Error):
-            if binary := bytes(program.binaries[program.devices.index(device)]):
-                _write_whole(path, hashlib.sha256(key + binary).digest() + binary)
+            if binary := self._binary(program):
+                write_whole(path, hashlib.sha256(key + binary).digest() + binary)
         return program
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     """Other processes see all of the file or none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)

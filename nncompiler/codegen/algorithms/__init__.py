@@ -2,6 +2,7 @@
 
 from ...ir import Node
 from ...ir.ops import Convolution
+from ...passes.precision import product_precision
 from ...targets import Target
 from .algorithm import Algorithm
 from .depthwise import Depthwise
@@ -14,12 +15,14 @@ __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose"]
 ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct)
 
 
-def candidates(node: Node, target: Target) -> list[Algorithm]:
-    return [found for algorithm in ALGORITHMS for found in algorithm.candidates(node, target)]
-
-
-def choose(node: Node, target: Target, conv: str = "auto") -> Algorithm:
-    """The candidate predicted fastest, among those of the algorithm named by `conv` if that is legal here."""
-    legal = candidates(node, target)
+def candidates(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> list[Algorithm]:
+    """The legal candidates, the one predicted fastest first. `conv` narrows them to one algorithm if that is legal."""
+    precision = product_precision(node, precision)
+    legal = [found for algorithm in ALGORITHMS for found in algorithm.candidates(node, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
-    return min(forced or legal, key=lambda found: found.seconds(target))
+    unforced = [found for found in legal if found.name != Winograd.name or precision != "fp16"]  # Its data is float.
+    return sorted(forced or unforced, key=lambda found: found.seconds(target))
+
+
+def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> Algorithm:
+    return candidates(node, target, conv, precision)[0]

@@ -7,7 +7,12 @@ from typing import ClassVar, Self
 
 from ...ir import Node
 from ...targets import Target
+from ..multiplies import Multiply
 from ..site import Site
+
+
+def _numbers(config: object) -> dict[str, int | str]:
+    return {name: value for name, value in vars(config).items() if isinstance(value, int)}
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,17 @@ class Algorithm(ABC):
 
     @classmethod
     @abstractmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        """The configurations that are legal for `node` on `target`. None means "not mine"."""
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        """The configurations that are legal for `node` on `target`, within `precision`. None means "not mine"."""
+
+    @property
+    def settings(self) -> dict[str, int | str]:
+        """What tells this candidate from the others for the same node."""
+        found: dict[str, int | str] = {"algorithm": self.name}
+        for value in vars(self).values():
+            if isinstance(value, Multiply):
+                found |= {"multiply": type(value).__name__} | _numbers(value)
+        return found | _numbers(self)
 
     @abstractmethod
     def seconds(self, target: Target) -> float:

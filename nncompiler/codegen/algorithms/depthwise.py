@@ -1,25 +1,28 @@
-"""Convolutions in which each output channel reads one input channel."""
+"""Convolutions in which each output channel reads one input channel, or the few of a narrow group."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from math import gcd, prod
 from typing import Self
 
-from ...ir import Node
+from ...ir import Node, Shape
 from ...ir.expr import Expr, literal, select
 from ...ir.index import Affine, Index
 from ...ir.ops import Conv
 from ...ir.ops.sliding import slide_index
-from ...ir.types import ceil_div
+from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
 from ..opencl import VECTOR_DTYPES
 from ..site import Site
+from ..storage import operand_dtype
 from .algorithm import Algorithm
 from .direct import filters
 
 _WIDEST_KERNEL = 15
+_DEEPEST_GROUP = 32
 _ITEMS_TO_FILL_UNIT = 512
 
 
@@ -29,17 +32,24 @@ class Depthwise(Algorithm):
 
     name = "depthwise"
     op: Conv
+    precision: str
     pixels: int
     width: int
 
     @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         op = node.op
-        if not (isinstance(op, Conv) and op.groups == node.inputs[0].shape[1] > 1 and node.dtype in VECTOR_DTYPES):
+        if not (isinstance(op, Conv) and op.groups > 1 and node.dtype in VECTOR_DTYPES):
             return
-        if op.kernel[-1] <= _WIDEST_KERNEL:
-            for pixels in range(1, min(node.shape[-1], target.vector_registers // 4) + 1):
-                yield cls(node, op, pixels, gcd(node.shape[1], target.vector_width))
+        if op.kernel[-1] <= _WIDEST_KERNEL and node.inputs[1].shape[1] <= _DEEPEST_GROUP:
+            widths = {gcd(node.shape[1], target.lanes(dtype)) for dtype in (FLOAT32, operand_dtype(precision))}
+            for width, pixels in product(sorted(widths), range(min(node.shape[-1], target.vector_registers // 4))):
+                yield cls(node, op, precision, pixels + 1, width)
+
+    @property
+    def lines(self) -> Shape:
+        """What a job loops over: the taps of every axis but the last, and the channels of its group."""
+        return *self.op.kernel[:-1], self.node.inputs[1].shape[1]
 
     @property
     def extents(self) -> list[int]:
@@ -57,21 +67,23 @@ class Depthwise(Algorithm):
         return dict(sorted(users.items()))
 
     def seconds(self, target: Target) -> float:
-        jobs, (*outer, size) = prod(self.extents), self.op.kernel
-        slots = prod(outer) * (3 * (len(self.columns) + size) + self.pixels * size) + 6 * self.pixels + 20
+        jobs, size = prod(self.extents), self.op.kernel[-1]
+        slots = prod(self.lines) * (3 * (len(self.columns) + size) + self.pixels * size) + 6 * self.pixels + 20
         ragged = 1.2 if self.node.shape[-1] % self.pixels else 1.0
         busy = jobs if target.runs_loops else max(jobs, _ITEMS_TO_FILL_UNIT * target.compute_units)
-        compute = cost.fma_seconds(busy * slots * ragged * target.vector_width, target)
-        memory = cost.activation_seconds(self.node.inputs[0].size + self.node.size, target)
+        compute = cost.fma_seconds(busy * slots * ragged * max(self.width, target.vector_width), target)
+        traffic = (self.node.inputs[0].size + self.node.size) * operand_dtype(self.precision).itemsize
+        memory = cost.activation_seconds(traffic, target)
         return cost.launch_seconds(target) + cost.overlap(compute, memory)
 
     def emit(self, site: Site) -> None:
         x, window = site.operand(self.node.inputs[0]), self.op.window
-        multiplier = self.node.shape[1] // self.op.groups
+        width, depth = self.node.shape[1] // self.op.groups, self.lines[-1]
 
-        def source(sample: Affine, channel: Affine, line: Index, column: Affine) -> Expr:
+        def source(sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
             inside = column.within(x.shape[-1])
-            return select(inside, x((sample, channel // multiplier, *line, column), inside), literal(0, x.dtype))
+            value = x((sample, channel // width * depth + member, *line, column), inside)
+            return select(inside, value, literal(0, x.dtype))
 
         jobs = Jobs.deal(self.extents, site.target)
         site.launch(
@@ -79,13 +91,13 @@ class Depthwise(Algorithm):
             jobs.grid,
             "conv_depthwise",
             f"{self.pixels} pixels by {self.width} channels at a time",
-            flops=2 * self.node.size * prod(self.op.kernel),
+            flops=2 * self.node.size * prod(self.op.kernel) * depth,
             tile=self,
             jobs=jobs,
             axis=window[-1],
-            lines=prod(self.op.kernel[:-1]),
+            lines=prod(self.lines),
             line=lambda outputs, taps: slide_index(window[:-1], outputs, taps, x.shape[2:-1]),
             source=source,
-            weight=filters(site, self.node),
+            weight=filters(site, self.node, self.precision),
             finish=site.finish,
         )

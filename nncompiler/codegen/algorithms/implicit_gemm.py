@@ -20,13 +20,13 @@ class ImplicitGemm(Algorithm):
     multiply: Multiply
 
     @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         if node.dtype in VECTOR_DTYPES:
-            yield from (cls(node, multiply) for multiply in multiplies(loader_for(node).gemm, target))
+            yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
 
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)
 
     def emit(self, site: Site) -> None:
-        edges = loader_for(self.node).edges(site, self.multiply.panel_width)
+        edges = loader_for(self.node, self.multiply.gemm.precision).edges(site, self.multiply.packing)
         self.multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

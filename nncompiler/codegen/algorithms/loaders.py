@@ -8,11 +8,11 @@ from math import prod
 from ...ir import Node, Shape, build
 from ...ir.expr import TRUE, Expr, both
 from ...ir.index import ZERO, Affine, Index, unravel
-from ...ir.ops import Conv, ConvTranspose
+from ...ir.ops import Conv, Convolution, ConvTranspose, Input
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
-from ..multiplies import Edges, Gemm, pack
+from ..multiplies import Edges, Gemm, Packing
 from ..site import Site
 from ..storage import Store
 
@@ -20,6 +20,12 @@ from ..storage import Store
 @dataclass(frozen=True)
 class Loader(ABC):
     node: Node
+    precision: str
+
+    def _gemm(self, batch: int, m: int, n: int, taps: int, depth: int) -> Gemm:
+        x = self.node.inputs[0]
+        is_scattered = isinstance(x.op, Input) and prod(x.shape[2:]) > 1 and isinstance(self.node.op, Convolution)
+        return Gemm(batch, m, n, taps, depth, min(x.size, batch * m * taps * depth), self.precision, is_scattered)
 
     @property
     @abstractmethod
@@ -37,7 +43,7 @@ class Loader(ABC):
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
         """A position in the result, and whether it exists."""
 
-    def edges(self, site: Site, panel_width: int) -> Edges:
+    def edges(self, site: Site, packing: Packing) -> Edges:
         x, weights = self.node.inputs
 
         def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
@@ -48,7 +54,7 @@ class Loader(ABC):
             index, inside = self.result(g, m, n)
             return site.finish(index, value).when(inside)
 
-        return Edges(self.gemm, locate, site.packed(weights, lambda w: pack(self.right(w), panel_width)), finish)
+        return Edges(self.gemm, locate, packing, site.packed(weights, lambda w: packing.pack(self.right(w))), finish)
 
 
 @dataclass(frozen=True)
@@ -59,9 +65,9 @@ class ConvLoader(Loader):
 
     @cached_property
     def gemm(self) -> Gemm:
-        (x, w), (samples, channels, *pixels) = self.node.inputs, self.node.shape
-        m, taps = samples * prod(pixels), prod(self.op.kernel)
-        return Gemm(self.op.groups, m, channels // self.op.groups, taps, w.shape[1], min(x.size, m * taps * x.shape[1]))
+        (samples, channels, *pixels), groups = self.node.shape, self.op.groups
+        depth = self.node.inputs[1].shape[1]
+        return self._gemm(groups, samples * prod(pixels), channels // groups, prod(self.op.kernel), depth)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
         (sample, _, *pixel), _ = self.result(g, m, ZERO)
@@ -106,7 +112,7 @@ class ConvTransposeLoader(Loader):
     def gemm(self) -> Gemm:
         (x, w), groups = self.node.inputs, self.op.groups
         m = x.shape[0] * prod(self.cells)
-        return Gemm(groups * prod(self.phases), m, w.shape[1], prod(self.taps), w.shape[0] // groups, x.size)
+        return self._gemm(groups * prod(self.phases), m, w.shape[1], prod(self.taps), w.shape[0] // groups)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
         group, *phase = unravel(g, (self.op.groups, *self.phases))
@@ -155,8 +161,8 @@ class MatMulLoader(Loader):
 
     @cached_property
     def gemm(self) -> Gemm:
-        a = self.node.inputs[0]
-        return Gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, a.shape[-1], a.size)
+        depth = self.node.inputs[0].shape[-1]
+        return self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
         return broadcast_index(self.result(g, m, channel)[0], self.node.inputs[0].shape), TRUE
@@ -169,10 +175,10 @@ class MatMulLoader(Loader):
         return (*(matrix + row for matrix, row in pairs), n), TRUE
 
 
-def loader_for(node: Node) -> Loader:
+def loader_for(node: Node, precision: str) -> Loader:
     match node.op:
         case Conv():
-            return ConvLoader(node, node.op)
+            return ConvLoader(node, precision, node.op)
         case ConvTranspose():
-            return ConvTransposeLoader(node, node.op)
-    return MatMulLoader(node)
+            return ConvTransposeLoader(node, precision, node.op)
+    return MatMulLoader(node, precision)

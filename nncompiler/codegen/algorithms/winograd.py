@@ -16,7 +16,7 @@ from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
-from ..multiplies import Edges, Gemm, Multiply, multiplies, pack, plain
+from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..site import Site
 from .algorithm import Algorithm
 from .loaders import ConvLoader
@@ -73,7 +73,7 @@ class Winograd(Algorithm):
     multiply: Multiply
 
     @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         op, (x, w) = node.op, node.inputs
         if not (isinstance(op, Conv) and isinstance(w.op, Constant) and node.dtype == FLOAT32 and op.groups == 1):
             return
@@ -99,8 +99,8 @@ class Winograd(Algorithm):
         gemm = self.multiply.gemm
         chunks = ceil_div(prod(self.grid), gemm.m)
         moves = (
-            cost.activation_seconds(tensor.size / chunks, target)
-            + cost.activation_seconds(scratch, target)
+            cost.activation_seconds(4 * tensor.size / chunks, target)
+            + cost.activation_seconds(4 * scratch, target)
             + cost.fma_seconds(scratch * (2 * self.size + 4), target)
             for tensor, scratch in ((self.node.inputs[0], gemm.a_size), (self.node, gemm.c_size))
         )
@@ -110,7 +110,7 @@ class Winograd(Algorithm):
         matrix = transforms(self.outputs, self.op.kernel[0]).filter
         taps = build.reshape(build.transpose(w, (2, 3, 1, 0)), (prod(self.op.kernel), -1))
         points = build.matmul(build.constant(np.kron(matrix, matrix), FLOAT32), taps)
-        return pack(build.reshape(points, (-1, w.shape[1], w.shape[0])), self.multiply.panel_width)
+        return self.multiply.packing.pack(build.reshape(points, (-1, w.shape[1], w.shape[0])))
 
     def emit(self, site: Site) -> None:
         gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
@@ -131,6 +131,7 @@ class Winograd(Algorithm):
                 f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
                 scalars={"first": 0},
                 flops=2 * self.size * gemm.batch * gemm.m * channels,
+                traffic=4 * (gemm.batch + self.outputs**2) * gemm.m * channels,
                 tile=self,
                 tiles=prod(self.grid),
                 jobs=jobs,
@@ -142,10 +143,10 @@ class Winograd(Algorithm):
             )
 
         transform("input", gemm.k, source=source, spread=spread)
-        panels = site.packed(self.node.inputs[1], self._transform_weights)
-        edges = Edges(gemm, plain(spread), panels, lambda g, m, n, value: products.store((g, m, n), value))
+        packing, panels = self.multiply.packing, site.packed(self.node.inputs[1], self._transform_weights)
+        edges = Edges(gemm, plain(spread), packing, panels, lambda g, m, n, value: products.store((g, m, n), value))
         self.multiply.emit(site, edges, "winograd_gemm")
-        exact = ConvLoader(self.node, self.op).edges(site, self.multiply.panel_width)
+        exact = ConvLoader(self.node, "fp32", self.op).edges(site, packing)
         transform("output", gemm.n, products=products, exact=exact, finish=site.finish)
 
         site.launches = [

@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
-from ...ir import Node, build
-from ...ir.expr import Expr, literal, select
-from ...ir.index import Affine
-from ...ir.types import round_up
+from ...ir import DType, Monoid
+from ...ir.expr import TRUE, Expr, Fold, literal, select
+from ...ir.index import Affine, atoms, variable, variables
+from ...ir.types import FLOAT32
 from ...targets import Target
 from ..site import Site
-from ..storage import Store, Tensor
+from ..storage import Load, Store, Tensor, operand_dtype
+from .packing import Packing, Panels
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,16 @@ class Gemm:
     taps: int
     depth: int
     a_size: int  # Distinct elements behind the left matrix, which repeats them when windows overlap.
+    precision: str = "fp32"  # How far the operands may be rounded. Sums are always float.
+    is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
 
     @property
     def k(self) -> int:
         return self.taps * self.depth
+
+    @property
+    def dtype(self) -> DType:
+        return operand_dtype(self.precision)
 
     @property
     def b_size(self) -> int:
@@ -45,42 +52,54 @@ class Gemm:
         return f"{f'{self.batch} x ' if self.batch > 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
 
 
+# From (matrix, row, tap, channel, a guard) to an element of the left matrix, and when that is not padding.
+Locate: TypeAlias = Callable[[Affine, Affine, Affine, Affine, Expr], tuple[Expr, Expr]]
+
+
 @dataclass(frozen=True)
 class Edges:
     """Where a product's operands come from and where its result goes. Layout, windows and the epilogue hide in here."""
 
     gemm: Gemm
-    locate: Callable[[Affine, Affine, Affine, Affine, Expr], tuple[Expr, Expr]]  # A value, and when it is not padding.
-    panels: Tensor  # The right matrix, as `pack` leaves it.
+    locate: Locate
+    packing: Packing
+    packed: Tensor  # The right matrix.
     finish: Callable[[Affine, Affine, Affine, Expr], Store]
 
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
-        """Zero past the end of k."""
-        value, inside = self.locate(g, m, k // self.gemm.depth, k % self.gemm.depth, k < self.gemm.k)
+        """Zero past the end of m or k."""
+        value, inside = self.locate_a(g, m, k)
         return select(inside, value, literal(0, value.dtype))
+
+    def locate_a(self, g: Affine, m: Affine, k: Affine) -> tuple[Expr, Expr]:
+        gemm = self.gemm
+        return self.locate(g, m, k // gemm.depth, k % gemm.depth, (m < gemm.m) & (k < gemm.k))
 
     def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
         """Zero past the end of k or n."""
-        _, count, _, width = self.panels.shape
-        inside = (k < self.gemm.k) & (n < count * width)
-        index = (g, n * 0, k, n) if count == 1 else (g, n // width, k, n % width)
-        value = self.panels.load(index, inside)
+        value, inside = self.locate_b(g, k, n)
         return select(inside, value, literal(0, value.dtype))
+
+    def locate_b(self, g: Affine, k: Affine, n: Affine) -> tuple[Expr, Expr]:
+        index, inside = self.packing.locate(self.packed.shape, g, k, n)
+        return self.packed.load(index, inside), inside
 
     def c(self, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
         """Dropped past the end of m or n."""
         return self.finish(g, m, n, value).when((m < self.gemm.m) & (n < self.gemm.n))
 
+    def channel_run(self, width: int) -> Load | None:
+        """The load of `width` channels of the left matrix, if they are adjacent and aligned wherever they start."""
+        gemm = self.gemm
+        g, m, tap, run, lane = map(variable, "gmtrl", (gemm.batch, gemm.m, gemm.taps, gemm.depth // width, width))
+        source, _ = self.locate(g, m, tap, run * width + lane, TRUE)
+        if gemm.depth % width == 0 and isinstance(source, Load) and (source.offset - lane).alignment % width == 0:
+            return source if all(source.offset.stride(atom) == 1 for atom in atoms([lane])) else None
+        return None
 
-def pack(matrices: Node, width: int) -> Node:
-    """[batch, k, n] as [batch, panels, k, width]: columns in contiguous panels, the last filled out with zeros."""
-    batch, k, n = matrices.shape
-    padded = build.pad(matrices, [(0, 0), (0, 0), (0, round_up(n, width) - n)])
-    return build.transpose(build.reshape(padded, (batch, k, -1, width)), (0, 2, 1, 3))
 
-
-def plain(tensor: Tensor) -> Callable[[Affine, Affine, Affine, Affine, Expr], tuple[Expr, Expr]]:
-    """`Edges.locate` for a [batch, m, k] tensor."""
+def plain(tensor: Tensor) -> Locate:
+    """For a left matrix that is simply a [batch, m, k] tensor."""
     return lambda g, m, tap, channel, when: (tensor.load((g, m, channel), when), when)
 
 
@@ -96,9 +115,9 @@ class Multiply(ABC):
         """Every configuration that is legal on `target`."""
 
     @property
-    def panel_width(self) -> int:
+    def packing(self) -> Packing:
         """It must not depend on m, so that plans for different batch sizes share their weights."""
-        return round_up(self.gemm.n, 4)
+        return Panels.single(self.gemm.n, self.gemm.dtype)
 
     @abstractmethod
     def seconds(self, target: Target) -> float:
@@ -106,3 +125,30 @@ class Multiply(ABC):
 
     @abstractmethod
     def emit(self, site: Site, edges: Edges, stem: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class SplitResult:
+    """Where a kernel that deals k out over `splits` work-groups puts its sums.
+
+    With one split that is the epilogue. With more it is scratch space, and a second launch adds them up.
+    """
+
+    edges: Edges
+    partial: Tensor | None
+
+    @classmethod
+    def of(cls, site: Site, edges: Edges, splits: int) -> "SplitResult":
+        gemm = edges.gemm
+        return cls(edges, site.scratch((splits, gemm.batch, gemm.m, gemm.n)) if splits > 1 else None)
+
+    def store(self, split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
+        if self.partial is None:
+            return self.edges.c(g, m, n, value)
+        return self.partial.store((split, g, m, n), value, (m < self.edges.gemm.m) & (n < self.edges.gemm.n))
+
+    def add_up(self, site: Site) -> None:
+        if self.partial:
+            split, (g, m, n) = variable("split", self.partial.shape[0]), variables("i", self.partial.shape[1:])
+            total = Fold(Monoid.SUM, atoms([split]), self.partial.load((split, g, m, n)), FLOAT32)
+            site.loop("split_k_sum", (g, m, n), self.edges.c(g, m, n, total))

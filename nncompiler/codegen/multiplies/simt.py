@@ -6,16 +6,12 @@ from itertools import product
 from math import gcd
 from typing import Self
 
-from ...ir.expr import TRUE, Fold
-from ...ir.index import ZERO, atoms, variable, variables
-from ...ir.scalar import Monoid
-from ...ir.types import FLOAT32, ceil_div
+from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Grid
 from ..site import Site
-from ..storage import Load
-from .gemm import Edges, Gemm, Multiply
+from .gemm import Edges, Gemm, Multiply, SplitResult
 
 # (rows, columns, depth) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
 TILES = (
@@ -42,8 +38,27 @@ TILES = (
     (16, 16, 8, 4, 4, 1),
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_LANES_PER_UNIT = 128
-_REGISTERS_PER_UNIT = 65536
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Instructions of a work-item, and cycles that it waits, fitted by `python -m benchmarks.fit`."""
+
+    fma: float = 0.978
+    fragment: float = 0.0788
+    a_load: float = 76.3
+    window: float = 1.73
+    b_load: float = 40.5
+    step: float = 169.0
+    result: float = 1.84
+    start: float = 210.0
+    issue: float = 1.27
+    latency: float = 20.3
+    cold: float = 4890.0
+    memory: float = 0.862
+
+
+COSTS = Costs()
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class SimtMultiply(Multiply):
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         for tile, splits in product(TILES, _SPLITS):
             found = cls(gemm, *tile, splits)
-            fits = found.threads <= target.max_work_group and 4 * found.local_floats <= target.local_memory
+            fits = found.threads <= target.max_work_group and found.local_bytes <= target.local_memory
             has_idle_units = found.groups // splits < 4 * target.compute_units
             has_no_empty_split = (splits - 1) * found.steps * found.depth < gemm.k
             if fits and (splits == 1 or (has_idle_units and has_no_empty_split and found.steps >= 2)):
@@ -107,34 +122,30 @@ class SimtMultiply(Multiply):
         partial_sums = self.slices * self.rows * self.columns if self.slices > 1 else 0
         return max(min(self.steps, 2) * self.stage_floats, partial_sums)
 
-    def seconds(self, target: Target) -> float:
+    @property
+    def local_bytes(self) -> int:
+        return 4 * self.local_floats
+
+    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
         gemm, tile = self.gemm, self.item_rows * self.item_columns
-        a_loads = self.rows * self.depth / gcd(gemm.depth, 4) / self.threads
+        a_loads = self.rows * self.depth / (1 if gemm.is_scattered else gcd(gemm.depth, 4)) / self.threads
         b_loads = self.columns * self.depth / 4 / self.threads
-        inner = self.depth / self.slices * (tile + 1.5 * (self.item_rows + self.item_columns))
-        step = inner + a_loads * (24 if gemm.taps > 1 else 12) + 6 * b_loads + 20
-        work = (self.steps * step + 4 * tile + 100) * self.threads  # Instructions for one work-group.
+        inner = self.depth / self.slices * (costs.fma * tile + costs.fragment * (self.item_rows + self.item_columns))
+        step = inner + a_loads * (costs.a_load + costs.window * (gemm.taps > 1)) + costs.b_load * b_loads + costs.step
+        instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
 
-        registers = 2 * tile + 40
-        resident = max(1, min(_REGISTERS_PER_UNIT // (registers * self.threads), 48000 // self.local_floats, 16))
-        queued = ceil_div(self.groups, target.compute_units)
-        latency = ceil_div(queued, resident) * (self.steps * (step + 500) + 2000)
-        cycles = cost.overlap(queued * work / _LANES_PER_UNIT, latency)
-        compute = cost.fma_seconds(cycles * _LANES_PER_UNIT * target.compute_units, target)
-
-        results = gemm.c_size * self.splits
-        memory = cost.weight_seconds(gemm.b_size, target) + cost.activation_seconds(gemm.a_size + results, target)
-        summing = cost.launch_seconds(target) + cost.activation_seconds(results + gemm.c_size, target)
-        return cost.launch_seconds(target) + cost.overlap(compute, memory) + (summing if self.splits > 1 else 0)
+        local_share = self.local_floats / target.local_memory  # A unit has about four times what one group may.
+        resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share)
+        alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
+        work = instructions * self.threads / cost.LANES_PER_UNIT
+        compute = cost.queued_seconds(self.groups, resident, work, alone, target)
+        return cost.product_seconds(self, compute, costs.memory, target)
 
     def emit(self, site: Site, edges: Edges, stem: str) -> None:
-        gemm = self.gemm
+        gemm, result = self.gemm, SplitResult.of(site, edges, self.splits)
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
         how += f", k in {self.slices} slices" * (self.slices > 1) + f", k split {self.splits} ways" * (self.splits > 1)
-        partial = site.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
-        channel = variable("k", gemm.depth)
-        sample, _ = edges.locate(ZERO, ZERO, ZERO, channel, TRUE)
-        is_along_k = isinstance(sample, Load) and all(sample.offset.stride(atom) == 1 for atom in atoms([channel]))
+        a_width = next((width for width in (4, 2) if edges.channel_run(width)), 1)
         site.launch(
             "gemm_simt",
             Grid(self.groups * self.threads, self.threads),
@@ -144,12 +155,9 @@ class SimtMultiply(Multiply):
             tile=self,
             gemm=gemm,
             edges=edges,
-            partial=partial,
-            is_along_k=is_along_k,
-            a_width=gcd(gemm.depth, 4) if is_along_k else 1,
+            result=result,
+            is_along_k=a_width > 1 or not gemm.is_scattered,
+            a_width=a_width,
             c_width=gcd(gemm.n, 4),
         )
-        if partial:
-            split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
-            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), FLOAT32)
-            site.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))
+        result.add_up(site)

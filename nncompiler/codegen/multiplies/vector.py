@@ -17,6 +17,7 @@ from ..kernel import Jobs
 from ..site import Site
 from ..storage import Load
 from .gemm import Edges, Gemm, Multiply
+from .packing import Panels
 
 _MOST_ROWS = 12
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
@@ -47,6 +48,10 @@ class VectorMultiply(Multiply):
         return self.vectors * self.width
 
     @property
+    def packing(self) -> Panels:
+        return Panels(self.panel_width, self.gemm.dtype)
+
+    @property
     def panels(self) -> int:
         return ceil_div(self.gemm.n, self.panel_width)
 
@@ -59,8 +64,8 @@ class VectorMultiply(Multiply):
         step = max(tile, self.rows + self.vectors, _FMAS_IN_FLIGHT) + 0.5 * self.vectors + 0.5
         slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
-        activations = cost.activation_seconds(gemm.a_size + gemm.c_size, target)
-        weights = cost.weight_seconds(gemm.b_size, target)
+        activations = cost.activation_seconds((gemm.a_size + gemm.c_size) * gemm.dtype.itemsize, target)
+        weights = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target)
         return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
 
     def _panels_together(self, target: Target) -> int:

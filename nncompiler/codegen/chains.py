@@ -1,0 +1,118 @@
+"""Join runs of small launches into one kernel each.
+
+An enqueue costs the host about as long as a small layer takes on a large GPU, so at small batch sizes the host would
+set the pace. Within a chain, a counter in memory orders the layers instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from ..ir.expr import literal
+from ..ir.index import variable
+from ..ir.types import INT32, TensorType
+from ..targets import Target
+from . import cost
+from .kernel import KERNEL_NAME, Body, Grid, Kernel, environment, indent
+from .loops import loop_launch
+from .storage import Buffer, Space, Tensor
+
+_FEWEST_LINKS, _MOST_LINKS = 3, 256
+_COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
+_LINE = 128
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor in its place: `offset` elements into the buffer number `index` of a space."""
+
+    space: Space
+    index: int
+    offset: int = 0
+    span: range = range(0)  # Its bytes.
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch whose tensors have their places."""
+
+    kernel: Kernel
+    grid: Grid
+    arguments: tuple[Argument, ...]
+    scalars: tuple[int, ...] = ()
+    algorithm: str = "chain"
+    layers: tuple[str, ...] = ()
+    flops: int = 0
+    bytes: int = 0
+
+
+def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) -> tuple[list[Call], list[int]]:
+    """The calls and the arenas with chains in place. Their counters get an arena, which a first call clears."""
+
+    def is_small(call: Call) -> bool:
+        body, grid = call.kernel.body, call.grid
+        return bool(
+            body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
+        )
+
+    result: list[Call] = []
+    counters = 0
+    for small, group in groupby(calls, is_small):
+        run = list(group)
+        for links in (run[start : start + _MOST_LINKS] for start in range(0, len(run), _MOST_LINKS)):
+            if small and len(links) >= _FEWEST_LINKS:
+                result.append(_chain(links, Argument(Space.ARENA, len(arenas), counters), target))
+                counters += 2 * _COUNTER_GAP
+            else:
+                result += links
+    if not counters:
+        return result, list(arenas)
+    tensor, index = Tensor.over(Buffer(Space.ARENA, TensorType(INT32, (counters,)))), (variable("i", counters),)
+    clear = loop_launch("chain_reset", index, tensor.store(index, literal(0, INT32)), target)
+    reset = Call(clear.kernel, clear.grid, (Argument(Space.ARENA, len(arenas)),), bytes=clear.bytes)
+    return [reset, *result], [*arenas, clear.bytes]
+
+
+def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
+    memories = list(dict.fromkeys((a.space, a.index) for link in links for a in link.arguments))
+    weights = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
+    bodies: dict[Body, str] = {}
+    cases: dict[tuple[Body, tuple[int, ...]], int] = {}
+    table = []
+    for link, end in zip(links, accumulate(link.grid.groups for link in links), strict=True):
+        assert link.kernel.body
+        bodies[link.kernel.body] = f"{link.kernel.stem.replace('_', ' ')}, {link.kernel.how}"
+        sources = tuple(memories.index((a.space, a.index)) for a in link.arguments)
+        case = cases.setdefault((link.kernel.body, sources), len(cases))
+        span = max((a.span for a in link.arguments if (a.space, a.index) == weights), key=len, default=range(0))
+        offsets = [argument.offset for argument in link.arguments]
+        table.append(
+            [end - link.grid.groups, end, case, span.start // _LINE, span.stop // _LINE, *offsets, *link.scalars]
+        )
+
+    source = (
+        environment()
+        .get_template("kernels/chain.cl.j2")
+        .render(
+            name=KERNEL_NAME,
+            target=target,
+            work_group=target.work_group,
+            bodies=list(bodies),
+            methods=list(bodies.values()),
+            cases=list(cases),
+            links=table,
+            memories=[f"{space}{index}" for space, index in memories],
+            weights=weights and f"{weights[0]}{weights[1]}",
+            pool_bytes=max(16, *(body.local_bytes for body in bodies)),
+            counter_gap=_COUNTER_GAP,
+        )
+    )
+    groups = min(target.chain_groups * target.compute_units, table[-1][1])
+    return Call(
+        Kernel("chain", f"{len(links)} launches in turn, by {groups} work-groups", indent(source)),
+        Grid(groups * target.work_group, target.work_group),
+        (*(Argument(*memory) for memory in memories), counters),
+        layers=tuple(dict.fromkeys(layer for link in links for layer in link.layers)),
+        flops=sum(link.flops for link in links),
+        bytes=sum(link.bytes for link in links),
+    )

@@ -1,0 +1,52 @@
+"""Layouts for the right matrix of a product, which is usually weights and so is laid out at compile time."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ...ir import DType, Node, Shape, build
+from ...ir.expr import Expr
+from ...ir.index import ZERO, Affine, Index
+from ...ir.types import round_up
+
+
+@dataclass(frozen=True)
+class Panels:
+    """[batch, panels, k, width]: columns in contiguous panels, the last filled out with zeros."""
+
+    width: int
+    dtype: DType
+
+    @classmethod
+    def single(cls, n: int, dtype: DType) -> "Panels":
+        """Row-major, with every row aligned for vectors of four."""
+        return cls(round_up(n, 4), dtype)
+
+    def pack(self, matrices: Node) -> Node:
+        batch, k, n = matrices.shape
+        padded = build.pad(build.cast(matrices, self.dtype), [(0, 0), (0, 0), (0, -n % self.width)])
+        return build.transpose(build.reshape(padded, (batch, k, -1, self.width)), (0, 2, 1, 3))
+
+    def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
+        panel, column = (ZERO, n) if shape[1] == 1 else (n // self.width, n % self.width)
+        return (g, panel, k, column), (k < shape[2]) & (n < shape[1] * self.width)
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """[batch, slabs, n, depth]: runs of k innermost, as tensor cores read them, the last filled out with zeros."""
+
+    depth: int
+    dtype: DType
+    scale: float = 1.0
+
+    def pack(self, matrices: Node) -> Node:
+        batch, k, n = matrices.shape
+        scaled = matrices if self.scale == 1 else matrices * self.scale
+        padded = build.pad(build.cast(scaled, self.dtype), [(0, 0), (0, -k % self.depth), (0, 0)])
+        return build.transpose(build.reshape(padded, (batch, -1, self.depth, n)), (0, 1, 3, 2))
+
+    def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
+        return (g, k // self.depth, n, k % self.depth), (k < shape[1] * self.depth) & (n < shape[2])
+
+
+Packing: TypeAlias = Panels | Slabs

@@ -1,0 +1,174 @@
+"""The multiply for tensor cores: swizzled tiles, copied asynchronously through a ring of stages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import gcd
+from typing import Self
+
+from ...ir.types import FLOAT16, ceil_div
+from ...targets import Target
+from .. import cost
+from ..kernel import Grid
+from ..site import Site
+from .gemm import Edges, Gemm, Multiply, SplitResult
+from .packing import Slabs
+
+_ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
+_SQUAD_ROWS, _SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
+_MOST_SUMS = 128  # For each work-item.
+
+# Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
+# average, and through fifty layers that would add up, so the packed weights are larger by as much.
+_TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
+
+SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Squads, and blocks of rows for each.
+_COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+_PIPELINES = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1), (9, 1))  # Stages, and multiplies left in flight.
+_SPLITS = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Cycles of one compute unit, fitted by `python -m benchmarks.fit`."""
+
+    multiply: float = 0.972
+    chunk: float = 0.286
+    gathered_chunk: float = 0.521
+    uneven_gather: float = 1.85
+    warp_step: float = 32.6
+    result: float = 0.262
+    step: float = 84.6
+    lone_chunk: float = 2.41
+    latency: float = 640.0
+    start: float = 5240.0
+    lone_result: float = 0.127
+    memory: float = 0.774
+
+
+COSTS = Costs()
+
+
+@dataclass(frozen=True)
+class TensorMultiply(Multiply):
+    """A work-group is `squads` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
+
+    squads: int
+    blocks: int
+    columns: int
+    stages: int
+    in_flight: int
+    splits: int
+
+    @staticmethod
+    def serves(gemm: Gemm, target: Target) -> bool:
+        return bool(target.tensor_cores) and gemm.precision != "fp32"
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
+            whole = cls(gemm, squads, blocks, columns, 1, 0, splits)
+            is_oversized = whole.rows >= 2 * max(gemm.m, _SQUAD_ROWS) or columns >= gemm.n + 32
+            is_ragged = columns & (columns - 1) and -gemm.n % columns >= min(32, -gemm.n % 64)
+            if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
+                continue
+            for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
+                found = cls(gemm, squads, blocks, columns, stages, in_flight, splits)
+                if found.local_bytes <= target.tensor_local_memory and found.threads <= target.max_work_group:
+                    yield found
+
+    def _is_worth_splitting(self, target: Target) -> bool:
+        has_no_empty_split = (self.splits - 1) * self.steps * self.depth < self.gemm.k
+        is_useful = self.groups <= 3 * target.compute_units and self.steps >= 4
+        return self.splits == 1 or (has_no_empty_split and is_useful)
+
+    @staticmethod
+    def slabs(gemm: Gemm) -> Slabs:
+        return Slabs(_ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, 1.0 if gemm.dtype == FLOAT16 else _TF32_GAIN)
+
+    @property
+    def packing(self) -> Slabs:
+        return self.slabs(self.gemm)
+
+    @property
+    def rows(self) -> int:
+        return self.squads * self.blocks * _SQUAD_ROWS
+
+    @property
+    def depth(self) -> int:
+        return _ROW_BYTES // self.gemm.dtype.itemsize
+
+    @property
+    def chunk(self) -> int:
+        """Elements in 16 bytes."""
+        return self.depth // 8
+
+    @property
+    def threads(self) -> int:
+        return self.squads * _SQUAD_THREADS
+
+    @property
+    def tiles(self) -> tuple[int, int, int, int]:
+        """The work-groups, from the slowest-varying to the fastest."""
+        return self.gemm.batch, self.splits, ceil_div(self.gemm.m, self.rows), ceil_div(self.gemm.n, self.columns)
+
+    @property
+    def groups(self) -> int:
+        batch, splits, down, across = self.tiles
+        return batch * splits * down * across
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.gemm.k, self.depth * self.splits)
+
+    @property
+    def ahead(self) -> int:
+        """How many steps the copies run ahead of the multiplies."""
+        return self.steps if self.stages == self.steps else self.stages - 1 - self.in_flight
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stages * (self.rows + self.columns) * _ROW_BYTES
+
+    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
+        gemm, area = self.gemm, self.rows * self.columns
+        is_gathered = gemm.is_scattered or gemm.depth % self.chunk != 0
+        filled = min(gemm.k / self.depth, 1.0)
+        a_cost = (
+            costs.gathered_chunk * (1 if self.squads == 1 < self.blocks else costs.uneven_gather)
+            if is_gathered
+            else costs.chunk
+        )
+        copying = 8 * filled * (min(self.rows, gemm.m) * a_cost + self.columns * costs.chunk)
+        rate = target.tensor_gflops / target.gflops * cost.LANES_PER_UNIT
+        multiplying = costs.multiply * filled * self.rows * 64 * max(self.columns, 32 + self.columns / 2) / rate
+        step = cost.overlap(copying, multiplying)
+        work = self.steps * (step + costs.warp_step * self.squads) + costs.result * area * gemm.dtype.itemsize / 2
+
+        registers = self.blocks * self.columns // 2 + 56
+        resident = cost.resident_groups(self.threads, registers, (self.local_bytes + 1024) / target.tensor_local_memory)
+        waiting = costs.latency / (1 if is_gathered else self.ahead)
+        issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
+        alone = self.steps * cost.overlap(step + issuing / (1 + self.in_flight), waiting)
+        alone += costs.start + costs.lone_result * area / self.squads
+        compute = cost.queued_seconds(self.groups, resident, work, alone, target)
+        return cost.product_seconds(self, compute, costs.memory, target)
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        gemm, result = self.gemm, SplitResult.of(site, edges, self.splits)
+        run = edges.channel_run(self.chunk)
+        how = f"{gemm} on {gemm.precision} tensor cores, tiles of {self.rows}x{self.columns}x{self.depth}"
+        site.launch(
+            "gemm_tensor",
+            Grid(self.groups * self.threads, self.threads),
+            f"{stem}_tensor",
+            f"{how} in {self.stages} stages" + f", k split {self.splits} ways" * (self.splits > 1),
+            flops=gemm.flops,
+            tile=self,
+            gemm=gemm,
+            edges=edges,
+            result=result,
+            is_gathered=run is None or run.dtype != gemm.dtype,
+            c_width=gcd(gemm.n, self.chunk),
+        )
+        result.add_up(site)

@@ -1,0 +1,59 @@
+"""Choose which tensors `--precision fp16` stores as halves.
+
+Like layout, this is a property of storage alone: kernels compute in float whatever they load. The graph keeps its
+types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
+"""
+
+import numpy as np
+
+from ..ir import Graph, Monoid, Node
+from ..ir.ops import Constant, Contraction, Reduce, View, Window
+from ..ir.types import FLOAT16, FLOAT32
+
+_HALF_RANGE = (2.0**-10, 65504.0)  # For the largest weight. Below it, too many of the others would be subnormal.
+
+
+def _is_statistic(node: Node) -> bool:
+    return isinstance(node.op, Reduce) or (isinstance(node.op, Window) and node.op.monoid is not Monoid.MAX)
+
+
+def _moves_elements(node: Node) -> bool:
+    return isinstance(node.op, View | Window) and not _is_statistic(node)
+
+
+def product_precision(node: Node, precision: str) -> str:
+    """What a contraction may round its operands to. Weights that halves cannot hold keep it in float."""
+    weights = node.inputs[1].op
+    if node.dtype == FLOAT16:
+        return "fp16"
+    if precision == "fp16" and isinstance(weights, Constant):
+        largest = max(-np.min(weights.value), np.max(weights.value))
+        return precision if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else "tf32"
+    return precision
+
+
+def choose_halves(graph: Graph, precision: str) -> set[Node]:
+    """The activations on their way to a product, which would round them anyway.
+
+    What a sum or a norm reads or yields stays float unless a product reads it directly, because squares, variances
+    and masked scores overflow a half. So does everything after the last product.
+    """
+    if precision != "fp16":
+        return set()
+    multiplied: set[Node] = set()  # A product reads its very elements.
+    upstream: set[Node] = set()  # A product comes after it.
+    summed: set[Node] = set()  # A statistic reads it before any product does.
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Contraction):
+            upstream.update(node.inputs)
+            multiplied.update(node.inputs if product_precision(node, precision) == "fp16" else ())
+        else:
+            upstream.update(node.inputs if node in upstream else ())
+            multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
+            summed.update(node.inputs if _is_statistic(node) or (node in summed and node not in multiplied) else ())
+
+    activations: set[Node] = set()  # A product comes before it, with no statistic between.
+    for node in graph.nodes:
+        if isinstance(node.op, Contraction) or (not _is_statistic(node) and not activations.isdisjoint(node.inputs)):
+            activations.add(node)
+    return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}

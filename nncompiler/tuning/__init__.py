@@ -1,0 +1,113 @@
+"""`--tune`: time the most promising candidates of each contraction on the device, and remember the winners."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+from rich.console import Console
+from rich.progress import Progress
+
+from ..check import TOLERANCES
+from ..codegen import cost
+from ..codegen.algorithms import Algorithm
+from ..codegen.kernel import Launch
+from ..codegen.site import Site
+from ..ir import CompileError, Node
+from ..ir.types import FLOAT16
+from ..options import Options
+from ..runtime import devices, programs
+from ..targets import Target
+from .bench import Bench, Build
+from .builders import Builders
+from .problems import Problem, find_problems
+from .winners import Winners
+
+_CANDIDATES = 12
+_BUDGET_SECONDS = 300.0
+
+Entrants = list[tuple[Algorithm, list[Launch]]]
+
+
+def tune(sites: Iterable[Site], options: Options) -> dict[Node, Algorithm]:
+    """The winner for each contraction. Those that the time budget does not reach are left to the cost model."""
+    deadline = time.monotonic() + _budget()
+    device = devices.select_device(options.device)
+    queue = cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
+    devices.repair_pocl(device)
+    winners, problems = Winners(device), find_problems(sites, options)
+    settings = {problem.key: winners.recall(problem.key) for problem in problems}
+    waiting = [problem for problem in problems if not problem.find(problem.nodes[0], settings[problem.key])]
+
+    console = Console(stderr=True)
+    with (
+        Builders(device) as builders,
+        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+    ):
+        task, together = bar.add_task("Tuning", total=len(waiting)), max(builders.count // 4, 1)
+        while waiting and time.monotonic() < deadline:
+            batch, waiting = waiting[:together], waiting[together:]
+            fields = [
+                [(found, problem.launches(found)) for found in problem.shortlist(_CANDIDATES)] for problem in batch
+            ]
+            runs = [*(problem.reference for problem in batch), *(launches for field in fields for _, launches in field)]
+            builders.build(dict.fromkeys(launch.kernel.source for launches in runs for launch in launches))
+            build = cache(programs.Programs(queue, {}).program)
+            for problem, entrants in zip(batch, fields, strict=True):
+                trials = _race(problem, entrants, queue, build)
+                settings[problem.key] = min(trials, key=lambda trial: trial["score"])["settings"] if trials else None
+                winners.remember(problem.key, settings[problem.key], trials)
+                bar.advance(task)
+    if waiting:
+        console.print(
+            f"Out of time with {len(waiting)} of {len(problems)} layers untuned; another --tune goes on from here"
+        )
+    found = ((node, problem.find(node, settings[problem.key])) for problem in problems for node in problem.nodes)
+    return {node: winner for node, winner in found if winner}
+
+
+def _budget() -> float:
+    text = os.environ.get("NNCOMPILER_TUNE_SECONDS")
+    try:
+        return float(text or _BUDGET_SECONDS)
+    except ValueError:
+        raise CompileError(f"NNCOMPILER_TUNE_SECONDS must be a number, not {text!r}") from None
+
+
+def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: Build) -> list[dict[str, Any]]:
+    """A record of each candidate that builds, runs and is right."""
+    target, result = problem.site.target, problem.site.result.buffer
+    tolerance = TOLERANCES["fp16" if result.type.dtype == FLOAT16 else problem.options.precision]
+    try:
+        bench = Bench(queue, build, problem.reference, result)
+    except cl.Error as error:
+        raise CompileError(f"cannot tune for target {target.name!r} on {queue.device.name.strip()}: {error}") from None
+    trials = []
+    for candidate, launches in entrants:
+        try:
+            distance, seconds = bench.measure(launches)
+        except cl.Error:
+            continue
+        if distance <= tolerance:
+            multiply = getattr(candidate, "multiply", None)
+            trial = {
+                "settings": candidate.settings,
+                "gemm": multiply and asdict(multiply.gemm),
+                "layers": len(problem.nodes),
+                "predicted": candidate.seconds(target),
+                "launches": [[launch.kernel.stem, time] for launch, time in zip(launches, seconds, strict=True)],
+                "score": sum(seconds) + sum(_overhead(launch, target) for launch in launches),
+            }
+            trials.append(trial)
+    return trials
+
+
+def _overhead(launch: Launch, target: Target) -> float:
+    local_bytes = launch.kernel.body.local_bytes if launch.kernel.body else 0
+    is_chained = cost.joins_chain(
+        launch.grid.work_group, launch.grid.groups, local_bytes, launch.bytes, launch.flops, target
+    )
+    return cost.launch_seconds(target, is_chained)

@@ -1,0 +1,113 @@
+"""Check and time the candidates for one group on a device."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from math import sqrt
+from statistics import median
+
+import numpy as np
+import pyopencl as cl
+
+from ..codegen.kernel import KERNEL_NAME, Launch, environment
+from ..codegen.opencl import memory_type
+from ..codegen.storage import Buffer
+from ..ir import Array, DType
+
+Build = Callable[[str], cl.Program]
+
+_NOISE = 250_007  # Random elements, repeated to fill a buffer. A prime, so that no two rows are alike.
+_PARTIAL_SUMS = 1 << 17
+_FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 15, 0.003
+
+
+@cache
+def _noise(dtype: DType) -> Array:
+    """Integers may be indices, and are zero."""
+    return (np.random.default_rng(0).standard_normal(_NOISE) * (dtype.kind == "f")).astype(dtype)
+
+
+def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | np.int32) -> None:
+    for number, argument in enumerate(arguments):
+        kernel.set_arg(number, argument)
+
+
+class Bench:
+    """`reference` computes `result` from the group's inputs, which get random values."""
+
+    def __init__(self, queue: cl.CommandQueue, build: Build, reference: Sequence[Launch], result: Buffer) -> None:
+        self._queue, self._build, self._result = queue, build, result
+        self._constants: dict[Hashable, cl.Buffer] = {}
+        tensors = {buffer for launch in reference for buffer in launch.buffers if not buffer.constant}
+        self._tensors = {buffer: self._allocate(buffer.type.nbytes) for buffer in tensors}
+        for buffer in tensors:
+            self._scramble(buffer)
+        self._run(self._bind(reference)[0])
+        self._expected, self._tensors[result] = self._tensors[result], self._allocate(result.type.nbytes)
+
+    def measure(self, launches: Sequence[Launch]) -> tuple[float, list[float]]:
+        """The relative error against the reference, and the seconds that each launch keeps the device busy."""
+        kernels, _scratch = self._bind(launches)
+        self._scramble(self._result)
+        self._run(kernels)
+        error = self._error()
+        runs: list[list[float]] = []
+        while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and sum(map(sum, runs)) < _ENOUGH_SECONDS):
+            runs.append(self._run(kernels))
+        return error, [median(times) for times in zip(*runs, strict=True)]
+
+    def _allocate(self, size: int) -> cl.Buffer:
+        return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
+
+    def _upload(self, array: Array) -> cl.Buffer:
+        return cl.Buffer(self._queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ascontiguousarray(array))
+
+    def _scramble(self, buffer: Buffer) -> None:
+        """The same values every time."""
+        type, memory = buffer.type, self._tensors[buffer]
+        first = _noise(type.dtype)[: type.size]
+        cl.enqueue_copy(self._queue, memory, first)
+        done = first.nbytes
+        while count := min(done, type.nbytes - done):
+            cl.enqueue_copy(self._queue, memory, memory, src_offset=0, dst_offset=done, byte_count=count)
+            done += count
+
+    def _bind(self, launches: Sequence[Launch]) -> tuple[list[tuple[cl.Kernel, Launch]], dict[Buffer, cl.Buffer]]:
+        """Kernels with their arguments set, and the scratch memory that must outlive them."""
+        scratch: dict[Buffer, cl.Buffer] = {}
+
+        def memory(buffer: Buffer) -> cl.Buffer:
+            if constant := buffer.constant:
+                if constant.key not in self._constants:
+                    self._constants[constant.key] = self._upload(constant.evaluate())
+                return self._constants[constant.key]
+            if buffer not in self._tensors and buffer not in scratch:
+                scratch[buffer] = self._allocate(buffer.type.nbytes)
+            return self._tensors[buffer] if buffer in self._tensors else scratch[buffer]
+
+        kernels = []
+        for launch in launches:
+            kernel = cl.Kernel(self._build(launch.kernel.source), KERNEL_NAME)
+            tensors = [argument for buffer in launch.buffers for argument in (memory(buffer), np.int32(0))]
+            _set_arguments(kernel, *tensors, *map(np.int32, launch.scalars.values()))
+            kernels.append((kernel, launch))
+        return kernels, scratch
+
+    def _run(self, kernels: Sequence[tuple[cl.Kernel, Launch]]) -> list[float]:
+        events = []
+        for kernel, launch in kernels:
+            group = (launch.grid.work_group,) if launch.grid.work_group else None
+            events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, (launch.grid.size,), group))
+        cl.wait_for_events(events)
+        return [(event.profile.end - event.profile.start) * 1e-9 for event in events]
+
+    def _error(self) -> float:
+        type = self._result.type
+        source = environment().get_template("kernels/compare.cl.j2").render(type=memory_type(type.dtype))
+        sums = np.empty((min(_PARTIAL_SUMS, type.size), 2), np.float32)
+        memory = self._allocate(sums.nbytes)
+        compare = cl.Kernel(self._build(source), "compare")
+        _set_arguments(compare, self._tensors[self._result], self._expected, np.int32(type.size), memory)
+        cl.enqueue_nd_range_kernel(self._queue, compare, (len(sums),), None)
+        cl.enqueue_copy(self._queue, sums, memory)
+        distance, size = sums.sum(0, np.float64)
+        return sqrt(distance / max(size, 1e-30))

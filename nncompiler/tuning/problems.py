@@ -1,0 +1,83 @@
+"""The distinct contractions of a compile, and the candidates that are worth trying for each."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ..codegen import algorithms
+from ..codegen.algorithms import Algorithm
+from ..codegen.algorithms.direct import Direct
+from ..codegen.kernel import Launch
+from ..codegen.site import Site
+from ..ir import Node
+from ..ir.ops import Contraction, Input
+from ..options import Options
+
+_HOPELESS = 2.5  # Times the best prediction.
+
+
+@dataclass
+class Problem:
+    """A contraction with its epilogue. `nodes` lists every layer that poses it."""
+
+    key: str
+    site: Site
+    options: Options
+    nodes: list[Node] = field(default_factory=list)
+
+    def candidates_for(self, node: Node) -> list[Algorithm]:
+        return algorithms.candidates(node, self.site.target, self.options.conv, self.options.precision)
+
+    @cached_property
+    def candidates(self) -> list[Algorithm]:
+        return self.candidates_for(self.nodes[0])
+
+    @property
+    def predicted_seconds(self) -> float:
+        return len(self.nodes) * self.candidates[0].seconds(self.site.target)
+
+    def shortlist(self, count: int) -> list[Algorithm]:
+        """The best predictions, preferring each time one that has a setting which none before it has."""
+        target = self.site.target
+        left = [c for c in self.candidates if c.seconds(target) <= _HOPELESS * self.candidates[0].seconds(target)]
+        chosen: list[Algorithm] = []
+        seen: set[tuple[str, int | str]] = set()
+        while left and len(chosen) < count:
+            wants_novelty = len(chosen) % 3 == 2
+            novel = (number for number, c in enumerate(left) if not seen.issuperset(c.settings.items()))
+            chosen.append(left.pop(next(novel, 0) if wants_novelty else 0))
+            seen.update(chosen[-1].settings.items())
+        return chosen
+
+    def find(self, node: Node, settings: object) -> Algorithm | None:
+        return (
+            next((found for found in self.candidates_for(node) if found.settings == settings), None)
+            if settings
+            else None
+        )
+
+    def launches(self, candidate: Algorithm) -> list[Launch]:
+        site = self.site.fresh()
+        candidate.emit(site)
+        return site.launches
+
+    @cached_property
+    def reference(self) -> list[Launch]:
+        """The op's own definition, which shares no tiling with any candidate."""
+        return self.launches(Direct(self.nodes[0], "fp32"))
+
+
+def find_problems(sites: Iterable[Site], options: Options) -> list[Problem]:
+    """The one that is predicted to take the most time comes first."""
+    problems: dict[str, Problem] = {}
+    for site in sites:
+        node = site.group.anchor
+        if node and isinstance(node.op, Contraction):
+            steps = [
+                (step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in site.group.epilogue
+            ]
+            identity = steps, site.result.buffer.type.dtype, options.precision, options.conv, site.target
+            key = hashlib.sha256(repr(identity).encode()).hexdigest()
+            problems.setdefault(key, Problem(key, site, options)).nodes.append(node)
+    return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

@@ -1,0 +1,50 @@
+"""Runs of launches joined into one kernel."""
+
+import numpy as np
+import pytest
+
+import nncompiler
+from nncompiler.ir.ops import Window
+from tests.compiled import compile_model, hopper_target, launches, run_bundle
+from tests.kernels.contractions import normal
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+
+
+def small_network():
+    """A tiled product used twice, a depthwise layer, a window and a reduction."""
+    random = np.random.default_rng(0)
+    weights = {name: normal(random, 32, 32, 1, 1) / 6 for name in ("u", "v", "w")} | {"d": normal(random, 32, 1, 3, 3)}
+    nodes = [
+        node("Conv", "x u", "a"),
+        node("Conv", "a v", "b"),
+        node("Conv", "b w", "c"),
+        node("Conv", "c d", "e", group=32, pads=[1] * 4),
+        node("MaxPool", "e", "f", kernel_shape=[2, 2], name="pool"),
+        node("GlobalAveragePool", "f", "y"),
+    ]
+    feeds = {"x": normal(random, 1, 32, 20, 20)}
+    return make_model(nodes, feeds, ["y", "e"], weights), feeds
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 5e-3)])
+def test_a_chain_is_right_on_every_run(precision, tolerance, tmp_path):
+    """On a CPU only two of its work-groups are ever resident, which is the case that must not deadlock."""
+    model, feeds = small_network()
+    bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), precision=precision)
+    assert [launch["kernel"][5:] for launch in launches(bundle)] == ["chain_reset", "chain"]
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=tolerance)
+    loaded = nncompiler.load(bundle)
+    for seed in range(20):
+        feeds = {"x": normal(np.random.default_rng(seed), 1, 32, 20, 20)}
+        assert_outputs_close(loaded.run(feeds), run_onnxruntime(model, feeds), tolerance=tolerance)
+
+
+def test_no_fuse_means_no_chains(tmp_path):
+    bundle = compile_model(small_network()[0], tmp_path, target=hopper_target(tmp_path, chain_groups=4), fuse=False)
+    assert len(launches(bundle)) == 6
+
+
+def test_check_names_a_wrong_layer_inside_a_chain(tmp_path, monkeypatch):
+    monkeypatch.setattr(Window, "element", lambda self, index, x: x(index))
+    with pytest.raises(nncompiler.CompileError, match="first layer that differs is 'pool'"):
+        compile_model(small_network()[0], tmp_path, target=hopper_target(tmp_path, chain_groups=4), check=True)
