@@ -1,0 +1,73 @@
+"""A bundle serves any batch size only where that gives the numbers that the model would."""
+
+import numpy as np
+import pytest
+
+import nncompiler
+from tests.compiled import compile_model, run_bundle
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+
+WEIGHTS = {
+    "zero": np.int64([0]),
+    "one": np.int64([1]),
+    "many": np.int64([2000]),
+    "flat": np.int64([1, -1]),
+    "rows": np.int64([-1, 4]),
+    "back": np.int64([-1, 3, 4]),
+    "tail": np.int64([1, 4]),
+    "token": np.float32([[[1, 2, 3, 4]]]),
+    "w": np.arange(16, dtype=np.float32).reshape(4, 4),
+}
+SIZE = node("Shape", "x", "n", end=1)
+
+INDEPENDENT = {
+    "rows merged and split again": [
+        node("Reshape", "x rows", "a"),
+        node("MatMul", "a w", "b"),
+        node("Reshape", "b back", "y"),
+    ],
+    "the batch moved inwards": [
+        node("Transpose", "x", "a", perm=[1, 0, 2]),
+        node("Softmax", "a", "b", axis=0),
+        node("Transpose", "b", "y", perm=[1, 0, 2]),
+    ],
+    "a token for each row": [
+        *(SIZE, node("Concat", "n tail", "s", axis=0)),
+        *(node("Expand", "token s", "t"), node("Concat", "t x", "y", axis=1)),
+    ],
+}
+DEPENDENT = {
+    "a softmax over the batch": [node("Softmax", "x", "y", axis=0)],
+    "the batch size as data": [SIZE, node("Cast", "n", "f", to=1), node("Div", "x f", "y")],
+    "a batch of one written into a reshape": [node("Reshape", "x flat", "y")],
+    "only the first rows": [node("Slice", "x zero many zero", "y")],
+    "a squeeze that drops a batch of one": [node("Squeeze", "x", "y")],
+    "a join along the batch": [node("Concat", "x x", "y", axis=0)],
+}
+
+
+def rows(count):
+    return {"x": np.random.default_rng(count).standard_normal((count, 3, 4), np.float32)}
+
+
+def model_of(nodes, batch="n"):
+    used = {name: value for name, value in WEIGHTS.items() if any(name in made.input for made in nodes)}
+    return make_model(nodes, rows(1), weights=used, batch=batch)
+
+
+@pytest.mark.parametrize("name", INDEPENDENT)
+@pytest.mark.parametrize("declared", ["n", None])
+def test_independent_rows_run_at_any_batch_size(name, declared, tmp_path):
+    bundle = compile_model(model_of(INDEPENDENT[name], declared), tmp_path, batch=4)
+    for count in (1, 7):
+        assert_outputs_close(run_bundle(bundle, rows(count)), run_onnxruntime(model_of(INDEPENDENT[name]), rows(count)))
+
+
+@pytest.mark.parametrize("name", DEPENDENT)
+def test_dependent_rows_run_only_at_the_compiled_sizes(name, tmp_path):
+    model = model_of(DEPENDENT[name])
+    bundle = compile_model(model, tmp_path, batch=[1, 2])
+    for count in (1, 2):
+        assert_outputs_close(run_bundle(bundle, rows(count)), run_onnxruntime(model, rows(count)))
+    with pytest.raises(nncompiler.InputError, match="--shape x=3x3x4"):
+        nncompiler.load(bundle).run(rows(3))

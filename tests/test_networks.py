@@ -1,0 +1,33 @@
+"""Whole networks, and graphs of great length."""
+
+import numpy as np
+import pytest
+
+from benchmarks.networks import build, random_images
+from tests.compiled import compile_model, launches, manifest, run_bundle
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
+def test_a_network_matches_onnxruntime(name, tmp_path):
+    model, feeds = build(name), {"x": random_images(3, 0)}
+    assert_outputs_close(run_bundle(compile_model(model, tmp_path, batch=2), feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("target", ["cpu-avx512", "nvidia-hopper"])
+def test_resnet50_has_few_launches_and_a_tight_arena(target, tmp_path):
+    bundle = compile_model(build("resnet50"), tmp_path, batch=[1, 16], conv="gemm", target=target)
+    for number, batch in enumerate([1, 16]):
+        assert len([launch for launch in launches(bundle, number) if "split_k" not in launch["kernel"]]) <= 60
+        first_block = 4 * batch * 56 * 56 * (256 + 256 + 64)  # Its last conv's input, residual and result.
+        assert sum(manifest(bundle)["plans"][number]["arenas"]) <= 1.3 * first_block
+
+
+def test_a_chain_of_twenty_thousand_nodes(tmp_path):
+    ops = [("Add", ["step"]), ("Transpose", []), ("Neg", []), ("Abs", [])]
+    names = ["x", *(f"t{n}" for n in range(19_999)), "y"]
+    nodes = [node(ops[n % 4][0], [names[n], *ops[n % 4][1]], [names[n + 1]]) for n in range(20_000)]
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    bundle = compile_model(make_model(nodes, {"x": x}, weights={"step": np.float32(0.25)}), tmp_path)
+    assert len(launches(bundle)) < 500
+    assert_outputs_close(run_bundle(bundle, {"x": x}), {"y": x + 1250})
