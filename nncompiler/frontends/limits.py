@@ -7,6 +7,7 @@ from ..ir import require
 MIB, GIB = 1 << 20, 1 << 30
 
 LARGEST_TEXT = 16 * MIB  # A graph in a text format.
+LARGEST_SAVED_IR = 256 * MIB  # Its graph.json, which has several nodes for each layer.
 LARGEST_PROTOBUF = 2 * GIB - 1  # An ONNX file or a caffemodel; protobuf itself goes no further.
 LARGEST_NNEF_TENSOR = 4 * GIB + 127  # A .dat file, whose header counts its data in 32 bits.
 LARGEST_WEIGHTS = 64 * GIB  # All the weights that one model reads, unpacks or has made up.
@@ -17,7 +18,7 @@ HIGHEST_RANK = 16
 LARGEST_EXTENT = 1 << 24  # Along one axis of a window, of its padding, or of a resized image.
 LARGEST_EXPANSION = 200  # How many times its own size a compressed file may unpack to ...
 FREE_EXPANSION = 256 * MIB  # ... once it unpacks to more than this.
-PARSER_SECONDS, PARSER_MEMORY = 60, 4 * GIB  # For NNEF, whose fragments can expand without end.
+PARSER_SECONDS, PARSER_MEMORY = 60, 2 * GIB  # For NNEF, whose fragments can expand without end.
 
 
 def require_size(what: str, size: int, limit: int) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..ir import Graph, Port, Shape, require
-from ..ir.saving import FORMAT, GRAPH_FILE, load_graph
+from ..ir import Graph, Port, Shape, blame, require
+from ..ir.saving import FORMAT, GRAPH_FILE, WEIGHTS_FILE, load_graph
 from ..ir.types import format_shape
+from .files import companion
+from .limits import LARGEST_SAVED_IR, require_size
 
 
 def _graph_file(path: Path) -> Path:
@@ -41,7 +43,12 @@ class SavedModel:
 
 
 def open_model(path: Path, outputs: Sequence[str] | None) -> SavedModel:
-    graph = load_graph(_graph_file(path))
+    file = _graph_file(path)
+    require_size("its graph holds", file.stat().st_size, LARGEST_SAVED_IR)
+    if file.with_name(WEIGHTS_FILE).is_symlink():
+        with blame(WEIGHTS_FILE):
+            companion(file, WEIGHTS_FILE)
+    graph = load_graph(file)
     for name in outputs or ():
         require(name in graph.outputs, f"there is no output {name!r}: saved IR names only {list(graph.outputs)}")
     return SavedModel(

@@ -194,6 +194,7 @@ def test_options_that_dlprimitives_ignores_get_a_warning(tmp_path, caplog):
         (operator("Pooling2D", kernel=2.5), "2.5 is not a 32-bit whole number"),
         (operator("Pooling2D", kernel=2, mode="min"), "must be one of max, avg"),
         (operator("Pooling2D", kernel=1 << 30), "the limit is 16,777,216"),
+        (operator("BatchNorm", name="NaN", eps=float("nan")), "line 28: NaN is not a JSON number"),
         (operator("Abs", "x x"), "cannot take 2 input(s)"),
         (operator("Abs", "y"), "reads tensor 'y', which nothing before it defines"),
         (operator("Convolution2D", **CONV, channels_in=3), "channels_in is 3, but the input has 4"),

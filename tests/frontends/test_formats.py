@@ -108,6 +108,13 @@ def test_saved_ir_is_told_apart_from_a_network_of_the_same_name(tmp_path):
     assert_is_the_block(run(network.rename(tmp_path / "graph.json"), FEEDS, weights=tmp_path / "net.dlp"))
 
 
+def test_saved_ir_stays_within_its_folder(tmp_path):
+    nncompiler.compile(BLOCKS["dlprim"](tmp_path), tmp_path / "ir", emit="ir")
+    weights = tmp_path / "ir" / "weights.safetensors"
+    weights.symlink_to(weights.rename(tmp_path / "elsewhere"))
+    assert "outside the model's folder" in refusal(tmp_path / "ir")
+
+
 def test_a_syntax_error_names_file_and_line(model, format):
     lines = model.read_text().split("\n")
     write(model, "\r\n".join([*lines[:5], "what is this ?", *lines[5:]]))

@@ -296,6 +296,7 @@ def test_a_label_stays_within_the_folder(label, tmp_path):
         ("y = endless(x);", "calls itself"),
         ("y = reshape(x, shape = [4294967632]);", "line 7: 4294967632 is too large"),
         ("y = conv(x, x, border = 'wrap');", "layer 'y' (conv): attribute 'border'"),
+        ("y = relu(x\u00a0);", "line 7: '\\xa0' may appear only in a string or a comment"),
         ("y = opaque(x);", "opaque: 'y'"),
     ],
 )

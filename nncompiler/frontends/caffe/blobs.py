@@ -82,7 +82,8 @@ class Blobs:
 
     def _find(self, layer: str, position: int) -> Blob | None:
         found = None if self._hdf5 is None else _from_hdf5(self._hdf5, layer, position)
-        return found or next(iter(self._stored.get(layer, [])[position:]), None)
+        stored = self._stored.get(layer, [])
+        return found or (stored[position] if position < len(stored) else None)
 
     def fetch(self, layer: str, shapes: Sequence[Shape]) -> list[Node]:
         if not self._random:

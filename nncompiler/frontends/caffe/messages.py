@@ -14,6 +14,7 @@ from .schema import BLOCKS, new_message
 
 _SKIPPED = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#[^\n]*+"""
 _TOKEN = re.compile(rf"{_SKIPPED}|(?:\b(?P<name>\w++)(?:\s|:|#[^\n]*+)*+)?(?P<open>[{{<])|(?P<close>[}}>])")
+_LAYER_START = re.compile(r"^[ \t]*+layers?[\s:]*+\{", re.MULTILINE)
 _NO_EFFECT = {"engine", "force_nd_im2col", "moving_average_fraction", "stable_prod_grad"}
 
 
@@ -46,6 +47,7 @@ def layers_of(net: Any) -> list[Any]:
 def read_prototxt(path: Path) -> Any:
     text = read_text(path)
     check_nesting(text, skipping=_SKIPPED)
+    require_node_count(len(_LAYER_START.findall(text)))  # An estimate, as parsing is slow.
     try:
         return text_format.Parse(_mark_foreign_blocks(text), new_message("Net"))
     except text_format.ParseError as error:

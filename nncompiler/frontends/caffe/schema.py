@@ -1,8 +1,8 @@
 """The part of Caffe's protobuf schema that inference needs, built at run time from tables.
 
 Defaults are not here but on the lowerings, which get only the fields that a file sets. A field is written
-name:type=number, with a star after the type if it repeats. Number 1000 is for a field that only a prototxt can
-give, as forks of Caffe number it as they please.
+name:type=number, with a star after the type if it repeats. What comes from a fork is numbered out of the way, from
+1000, so only a prototxt can give it. `foreign` is ours: `messages` puts it in place of a block that is not here.
 """
 
 import re
@@ -125,7 +125,7 @@ V1_TYPES = {
 
 _ENUMS = {
     "Combination": "PROD=0 SUM=1 MAX=2",
-    "Engine": "DEFAULT=0 CAFFE=1 CUDNN=2 LIBDNN=3 INTEL_SPATIAL=4 FFT=5 MKL2017=1000 MKLDNN=1001",
+    "Engine": "DEFAULT=0 CAFFE=1 CUDNN=2 LIBDNN=3 INTEL_SPATIAL=4 FFT=5 MKL2017=1000 MKLDNN=1001 DEPTHWISE=1002",
     "Fan": "FAN_IN=0 FAN_OUT=1 AVERAGE=2",
     "Phase": "TRAIN=0 TEST=1",
     "Pool": "MAX=0 AVE=1 STOCHASTIC=2",

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from ...ir import CompileError, blame, require
 from ..lowering import convert
-from ..text import check_nesting, syntax_error
+from ..text import check_nesting, line_at, syntax_error
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//[^\n]*+"
@@ -16,6 +17,8 @@ _TRAILING_COMMA = r",(?=\s*+[\]}])"
 
 def _blank(pattern: str, text: str) -> str:
     """Matches outside strings become spaces, so that errors keep their positions."""
+    if not re.search(pattern, text):
+        return text
     return re.sub(f"({_STRING})|{pattern}", lambda match: match[1] or " " * len(match[0]), text)
 
 
@@ -27,11 +30,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def _refuse_constant(text: str, word: str) -> NoReturn:
+    position = re.sub(_STRING, lambda match: " " * len(match[0]), text).find(word)
+    raise syntax_error(line_at(text, position), f"{word} is not a JSON number")
+
+
 def parse(text: str) -> dict[str, Any]:
     text = _blank(_TRAILING_COMMA, _blank(_COMMENT, text))
     check_nesting(text, skipping=_STRING)
     try:
-        document = json.loads(text, object_pairs_hook=_object)
+        document = json.loads(text, object_pairs_hook=_object, parse_constant=partial(_refuse_constant, text))
     except json.JSONDecodeError as error:
         raise syntax_error(error.lineno, f"{error.msg.removesuffix(' at')} at column {error.colno}") from None
     except ValueError:

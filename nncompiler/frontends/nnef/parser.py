@@ -51,11 +51,16 @@ def _run(request: Mapping[str, Any]) -> Any:
         ) from None
     causes = "look for a division by zero, or a fragment that calls itself without end"
     require(child.returncode == 0, f"the NNEF parser crashed on it (status {child.returncode}): {causes}")
-    return json.loads(child.stdout)
+    reply = json.loads(child.stdout)
+    is_exhausted = reply.get("error") in ("", "std::bad_alloc")  # Python's MemoryError has no message.
+    require(not is_exhausted, f"it expands past {limits.PARSER_MEMORY:,} bytes of memory, which is the limit")
+    return reply
 
 
-def _check_integers(code: str) -> None:
-    """The parser would wrap them."""
+def _check_tokens(code: str) -> None:
+    """The parser cannot report a character that is not ASCII, and it would wrap a large integer."""
+    if stray := re.search(r"[^\x00-\x7f]", code):
+        raise syntax_error(line_at(code, stray.start()), f"{stray[0]!r} may appear only in a string or a comment")
     for number in re.finditer(r"(?<![\w.])\d{10,}+(?![.eE])", code):
         if float(number[0]) >= 1 << 31:
             raise syntax_error(line_at(code, number.start()), f"{number[0][:30]} is too large for an integer")
@@ -66,7 +71,7 @@ def parse(text: str, name: str, quantization: str | None, expanded: Iterable[str
     code = re.sub(_SKIPPED, lambda match: "\n" * match[0].count("\n") or " ", text)
     with blame(name):
         check_nesting(text, skipping=_SKIPPED)
-        _check_integers(code)
+        _check_tokens(code)
         lowered = [*expanded, *re.findall(r"\bfragment\s+(\w+)", code)]
         bounds = {"memory": limits.PARSER_MEMORY, "most_operations": limits.MOST_NODES}
         reply = _run({"graph": text, "quantization": quantization, "lowered": lowered, **bounds})
