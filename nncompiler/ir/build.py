@@ -40,6 +40,11 @@ class GraphBuilder:
         for node in postorder(results, known=self._layers):
             self._layers[node] = (name,) if node.inputs else ()
 
+    @property
+    def node_count(self) -> int:
+        """How many nodes have been attributed so far."""
+        return len(self._layers)
+
     def finish(self, outputs: Mapping[str, Node]) -> Graph:
         nodes = postorder(outputs.values())
         return Graph(self._inputs, dict(outputs), {node: self._layers.get(node, ()) for node in nodes})

@@ -11,6 +11,7 @@ from tests.onnx_models import assert_close, make_model, node, run_interpreter, s
 
 X = np.float32([[1, -2, 3]])
 FEEDS = {"x": X, "c": np.array(True), "n": np.array(2)}
+STEPS = np.zeros((1000, 1, 1), np.float32)
 CONSTANTS = {"yes": np.array(True), "zero": np.int64(0), "many": np.int64(2**62), "axes": i64(0)}
 NEGATE = loop_body([node("Neg", "v", "w"), node("Abs", "v", "seen")], "v", "go w seen")
 
@@ -21,7 +22,7 @@ def model_of(nodes, *functions, outputs=("y",), opset=17):
 
 def refusal(model, folder):
     with pytest.raises(CompileError) as caught:
-        run_interpreter(save(model, folder), FEEDS)
+        run_interpreter(save(model, folder), FEEDS | {"steps": STEPS[:40]})
     return str(caught.value)
 
 
@@ -109,7 +110,8 @@ def test_a_function_that_calls_itself(tmp_path):
 
 
 DOUBLING = [function(f"F{n}", [call(f"F{n + 1}", "x", "t"), call(f"F{n + 1}", "t")], "x", "y") for n in range(40)]
-STEPS = np.zeros((1000, 1, 1), np.float32)
+STATES = [f"h{number}" for number in range(40)]
+RECURRENCES = [node("RNN", "steps w w", ["", state]) for state in STATES]
 
 
 @pytest.mark.parametrize(
@@ -119,8 +121,9 @@ STEPS = np.zeros((1000, 1, 1), np.float32)
         model_of([node("Loop", "many yes x", "y", body=NEGATE)]),
         model_of([node("Loop", "many yes x", "y", body=loop_body([], "v", "go v"))]),
         make_model([node("RNN", "steps w w", "y")], FEEDS, weights={"steps": STEPS, "w": STEPS[:1]}),
+        make_model([*RECURRENCES, node("Sum", STATES, "y")], {"steps": STEPS[:40]}, weights={"w": STEPS[:1]}),
     ],
-    ids=["functions", "loop", "empty loop", "recurrence"],
+    ids=["functions", "loop", "empty loop", "recurrence", "many recurrences"],
 )
 def test_what_unrolls_too_far(model, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_NODES", 500)

@@ -15,6 +15,8 @@ from .schedule import captured, schedule
 from .tensors import Initializer, initializers, text
 from .values import Value, nodes_in
 
+_NODES_PER_LAYER = 8  # More than real models average.
+
 
 @dataclass(frozen=True)
 class Body:
@@ -61,9 +63,8 @@ class Importer:
         require_nesting(len(callers))
         self._count += max(len(body.layers), 1)
         require_node_count(self._count)
-        require(
-            len(arguments) == len(body.inputs), f"its body must take {len(arguments)} input(s), not {len(body.inputs)}"
-        )
+        given, taken = len(arguments), len(body.inputs)
+        require(given == taken, f"its body must take {given} input(s), not {taken}")
         scope = ChainMap(dict(zip(body.inputs, arguments, strict=True)), outer)  # type: ignore[arg-type]
         for name, initializer in body.initializers.items():
             with blame(f"initializer {name!r}"):
@@ -75,6 +76,7 @@ class Importer:
                 results = self._lower_layer(layer, scope, (*callers, layer))
             if has_labels:
                 self._builder.label("/".join(each.label for each in (*callers, layer)), nodes_in(results.values()))
+            require_node_count(self._builder.node_count // _NODES_PER_LAYER)  # Recurrences unroll by themselves.
             scope.update(results)
         return [scope[name] for name in body.outputs]
 

@@ -68,7 +68,8 @@ def names(field: Iterable[str]) -> tuple[str, ...]:
 
 
 def label(node: NodeProto) -> str:
-    return text(node.name) or " ".join([text(node.op_type), *names(node.output)[:1]])
+    outputs = [name for name in names(node.output) if name]
+    return text(node.name) or " ".join([text(node.op_type), *outputs[:1]])
 
 
 def describe(node: NodeProto) -> str:

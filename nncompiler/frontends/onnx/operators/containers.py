@@ -4,6 +4,7 @@ from itertools import accumulate, pairwise
 
 from ....ir import Node, build, require
 from ....ir.types import INT64
+from ...limits import require_node_count
 from ..values import Tensors, Value
 from .arguments import Table, ints, scalar
 
@@ -29,6 +30,7 @@ def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> 
     sizes = [1] if lengths is None else ints(lengths, "split")
     if lengths is None or lengths.rank == 0:
         require(sizes[0] > 0, f"it cannot split into parts of {sizes[0]}")
+        require_node_count(extent // sizes[0])
         sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
     require(sum(sizes) == extent and min(sizes, default=0) >= 0, f"an axis of {extent} does not split into {sizes}")
     parts = (build.slice_axis(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0)))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ....ir import Node, build, nn, require
 from ....ir.nn import recurrent
 from ....ir.nn.recurrent import Activation, Cell
@@ -123,13 +125,12 @@ class Recurrence:
             names = names[:count]
         parameters = [iter(self.activation_alpha), iter(self.activation_beta)]
         functions = [_activation(name, parameters) for name in counted(names, len(usual) * count, "activations")]
-        bias = self.bias or build.cast(build.constant([[0] * 2 * self.r.shape[1]] * count), self.x.dtype)
+        bias = self.bias or build.constant(np.zeros((count, 2 * self.r.shape[1]), self.x.dtype))
         for number in range(count):
             input_bias, state_bias = recurrent.gates(_part(bias, number), 2)
             own = functions[number * len(usual) : (number + 1) * len(usual)]
-            yield Direction(
-                number, build.transpose(_part(self.r, number), (1, 0)), input_bias, state_bias, own, self.clip
-            )
+            weights = build.transpose(_part(self.r, number), (1, 0))
+            yield Direction(number, weights, input_bias, state_bias, own, self.clip)
 
 
 def rnn(
