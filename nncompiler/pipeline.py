@@ -20,6 +20,7 @@ from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
 from .passes.precision import choose_halves
+from .passes.shallow import pad_shallow_convs
 from .targets import Target
 
 _BYTES_PER_TENSOR = 16  # A pointer and an offset, with padding.
@@ -62,6 +63,8 @@ class Schedule:
 
 def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
+    if options.fuse and target.runs_loops:
+        graph = _run(graph, [pad_shallow_convs])
     graph = _run(
         graph, [fold_constants, split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs]
     )

@@ -69,24 +69,29 @@ class Grid:
 
 @dataclass(frozen=True)
 class Jobs:
-    """Independent jobs, dealt out `run` in a row to each work-item. Templates visit them with the macro `each`."""
+    """Independent jobs. Each work-item loops over a `run` of them. Templates visit them with the macro `each`."""
 
     count: int
-    run: int
+    run: tuple[int, ...]  # Nested loops, outermost first.
     grid: Grid
+    unrolled: int = 1  # Loops this short are unrolled.
 
     @classmethod
-    def deal(cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN) -> "Jobs":
-        """One job for each point of `extents`. A run covers innermost axes, so that outer indices stay fixed in it."""
-        count, run = prod(extents), 1
-        if target.runs_loops:
-            most = max(min(longest_run, count // (8 * target.compute_units)), 1)
-            for extent in reversed(extents):
-                factor = max(n for n in range(1, min(most // run, extent) + 1) if extent % n == 0)
-                run *= factor
-                if factor < extent or run > 1:
-                    break
-        return cls(count, run, Grid(count // run, target.work_group))
+    def deal(cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN, unrolled: int = 1) -> "Jobs":
+        """One job for each point of `extents`. A run has a loop for each innermost axis, so its indices come free."""
+        count = prod(extents)
+        most = min(longest_run, count // (8 * target.compute_units)) if target.runs_loops else 1
+        run: list[int] = []
+        for extent in reversed(extents):
+            run.insert(0, max((n for n in range(1, min(most // prod(run), extent) + 1) if extent % n == 0), default=1))
+            if run[0] < extent:
+                break
+        return cls(count, tuple(n for n in run if n > 1), Grid(count // prod(run), target.work_group), unrolled)
+
+    @property
+    def number(self) -> index.Affine:
+        counters = index.variable("item", self.grid.items), *index.variables("job", self.run)
+        return index.ravel(counters, (self.grid.items, *self.run))
 
 
 @dataclass(frozen=True)

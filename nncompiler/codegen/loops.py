@@ -21,6 +21,7 @@ from .storage import Load, Store, Symbol
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _ITEMS_TO_FILL_UNIT = 1024
+_LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,7 @@ class Nest:
         return stages, substitute(self.store, binding)
 
     def launch(self, stem: str) -> Launch:
-        jobs = Jobs.deal(self.row_extents, self.target)
+        jobs = Jobs.deal(self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4)
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:
             least = 1 if self.lanes_sweep else self.adjacent_rows

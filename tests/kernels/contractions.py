@@ -49,7 +49,7 @@ def random_conv(random, *, transposed=False, depthwise=False):
     pads = np.concatenate([random.integers((spans + 1) // 2), random.integers((spans + 1) // 2)])
     pixels = spans + random.integers(0, (40, 14, 4)[rank - 1], rank)
     if depthwise:
-        groups, depth, width = random.choice(CHANNELS[1:]), 1, random.choice([1, 1, 1, 2, 3])
+        groups, depth, width = random.choice(CHANNELS[1:]), random.choice([1, 1, 1, 4]), random.choice([1, 1, 2, 3, 4])
     else:
         groups, depth, width = random.choice([1, 1, 1, 2, 3]), *random.choice(CHANNELS, 2)
     attributes = {"strides": strides, "dilations": dilations, "pads": pads}

@@ -57,6 +57,15 @@ def test_nan_and_infinity_reach_only_the_outputs_that_see_them(conv, target, tmp
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 
+def test_a_first_layer_is_padded_ahead_on_a_cpu(tmp_path):
+    random = np.random.default_rng(0)
+    feeds, weights = {"x": normal(random, 2, 3, 61, 50)}, {"w": normal(random, 32, 3, 7, 7)}
+    model = make_model([node("Conv", "x w", "y", pads=[3, 2, 3, 1], strides=[2, 2])], feeds, weights=weights)
+    bundle = compile_model(model, tmp_path, target="cpu-avx2")
+    assert [launch["algorithm"] for launch in launches(bundle)] == ["copy", "gemm"]
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 def test_winograd_in_uneven_chunks(tmp_path):
     random = np.random.default_rng(0)
     model, feeds = sandwich(random, "Conv", normal(random, 5, 32, 91, 86), normal(random, 16, 32, 3, 3), pads=[1] * 4)
