@@ -8,6 +8,7 @@ from functools import partial
 
 from .codegen import algorithms
 from .codegen.algorithms import Algorithm
+from .codegen.algorithms.winograd import Winograd
 from .codegen.plan import Plan, assign_storage, make_plan
 from .codegen.site import Site
 from .ir import Graph, Node
@@ -19,7 +20,7 @@ from .passes.fuse import Group, partition
 from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
-from .passes.precision import choose_halves
+from .passes.precision import choose_halves, find_exact
 from .passes.shallow import pad_shallow_convs
 from .targets import Target
 
@@ -35,13 +36,18 @@ def simplify(graph: Graph, options: Options) -> Graph:
 def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
     """A plan for each graph."""
     schedules = [schedule(graph, target, options) for graph in graphs]
+    exact = {node for found in schedules for node in found.exact}
     winners: dict[Node, Algorithm] = {}
     if options.tune:
         from .tuning import tune  # Loads OpenCL.
 
-        winners = tune([site for found in schedules for site in found.sites(target)], options)
+        winners = tune(
+            [site for found in schedules for site in found.sites(target) if site.group.anchor not in exact], options
+        )
 
     def choose(node: Node) -> Algorithm:
+        if node in exact:
+            return next(found for found in algorithms.candidates(node, target) if not isinstance(found, Winograd))
         return winners.get(node) or algorithms.choose(node, target, options.conv, options.precision)
 
     return [make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules]
@@ -53,6 +59,7 @@ class Schedule:
 
     graph: Graph
     layout: Layout
+    exact: set[Node]
     halves: set[Node]
     groups: list[Group]
 
@@ -69,10 +76,13 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
         graph, [fold_constants, split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs]
     )
     verify(graph)
-    halves = choose_halves(graph, options.precision)
+    exact = find_exact(graph)
+    halves = choose_halves(graph, options.precision) - exact
     layout = choose_layout(graph)
     most_tensors = min(target.max_argument_bytes // _BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
-    return Schedule(graph, layout, halves, partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors))
+    return Schedule(
+        graph, layout, exact, halves, partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
+    )
 
 
 def lower(graph: Graph, target: Target, options: Options) -> Plan:

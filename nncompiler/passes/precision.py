@@ -1,13 +1,13 @@
-"""Choose which tensors `--precision fp16` stores as halves.
+"""Choose what may be rounded: which tensors `--precision fp16` stores as halves, and which products stay exact.
 
-Like layout, this is a property of storage alone: kernels compute in float whatever they load. The graph keeps its
+Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph keeps its
 types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
 """
 
 import numpy as np
 
 from ..ir import Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Reduce, View, Window
+from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, View, Window
 from ..ir.types import FLOAT16, FLOAT32
 
 _HALF_RANGE = (2.0**-10, 65504.0)  # For the largest weight. Below it, too many of the others would be subnormal.
@@ -30,6 +30,29 @@ def product_precision(node: Node, precision: str) -> str:
         largest = max(-np.min(weights.value), np.max(weights.value))
         return precision if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else "tf32"
     return precision
+
+
+def _is_discrete(node: Node) -> bool:
+    is_step = isinstance(node.op, Elementwise) and node.op.function in ("floor", "ceil", "rint")
+    return is_step or (isinstance(node.op, Pointwise) and node.dtype.kind != "f")
+
+
+def find_exact(graph: Graph) -> set[Node]:
+    """The products that are compared or cut to integers, at most a bias later, and what lies between.
+
+    Models count this way, and an 8.999 that should be 9 would change the answer. Plain float sums of whole numbers
+    are exact, but those of Winograd and of tensor cores are not.
+    """
+    judged: set[Node] = set()
+    for node in reversed(graph.nodes):
+        is_bias = node.op == Elementwise("add") and isinstance(node.inputs[1].op, Constant)
+        if _is_discrete(node) or (node in judged and (is_bias or isinstance(node.op, View))):
+            judged.update(node.inputs)
+    exact: set[Node] = set()
+    for node in graph.nodes:
+        if node in judged and (isinstance(node.op, Contraction) or not exact.isdisjoint(node.inputs[:1])):
+            exact.add(node)
+    return exact
 
 
 def choose_halves(graph: Graph, precision: str) -> set[Node]:

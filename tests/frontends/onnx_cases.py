@@ -228,8 +228,12 @@ def _reductions():
     add("reduce_mean_int32", "ReduceMean", integers(6, 4), axes=[1])
     add("reduce_max_bool", "ReduceMax", booleans(6, 2), i64(1), opset=20)
     add("reduce_sum_of_nothing", "ReduceSum", normal(2, 0, 3), i64(1))
+
+    def by_logaddexp(model, feeds):
+        return {"y": np.logaddexp.reduce(extreme, 1, keepdims=True)}
+
     extreme = f32([1000, 999], [-np.inf, 0], [-np.inf, -np.inf])
-    add("reduce_logsumexp_extreme", "ReduceLogSumExp", extreme, i64(1), opset=18, **BY_REFERENCE)
+    add("reduce_logsumexp_extreme", "ReduceLogSumExp", extreme, i64(1), opset=18, reference=by_logaddexp)
     tied = integers(3, 6, 4, low=0, high=3)
     for op_type in ("ArgMax", "ArgMin"):
         add(op_type.lower(), op_type, tied.astype(np.float32), opset=7)

@@ -119,3 +119,17 @@ def test_weights_outside_the_range_of_halves_stay_float(scale, tmp_path):
     model = make_model([node("MatMul", "x w", "y")], feeds, weights={"w": normal(random, 32, 32) * np.float32(scale)})
     actual = run_compiled(model, feeds, tmp_path, precision="fp16")
     assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
+def test_products_that_count_stay_exact(precision, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {
+        "a": random.integers(256, size=(9, 200), dtype=np.uint8),
+        "mask": np.float32(random.random((1, 16, 20, 20)) < 0.9),
+    }
+    weights = {"b": random.integers(256, size=(200, 40), dtype=np.uint8), "box": np.ones((16, 16, 3, 3), np.float32)}
+    nodes = [node("MatMulInteger", "a b", "y"), node("Conv", "mask box", "sums"), node("Cast", "sums", "z", to=6)]
+    model = make_model(nodes, feeds, ["y", "z"], weights)
+    actual = run_compiled(model, feeds, tmp_path, target="nvidia-hopper", precision=precision, conv="winograd")
+    assert_outputs_close(actual, run_onnxruntime(model, feeds))

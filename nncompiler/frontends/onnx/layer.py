@@ -258,7 +258,7 @@ def _list_unsupported(users: Mapping[str, Sequence[str]]) -> str:
     lines = ["these operators are not supported:"]
     for operator, labels in sorted(users.items()):
         more = f" and {len(labels) - _NAMES_SHOWN} more" if len(labels) > _NAMES_SHOWN else ""
-        lines.append(f"  {operator}: {', '.join(map(repr, labels[:_NAMES_SHOWN]))}{more}")
+        lines.append(f"  {repr(operator)[1:-1]}: {', '.join(map(repr, labels[:_NAMES_SHOWN]))}{more}")
     return "\n".join([*lines, "--outputs can cut the graph before them"])
 
 

@@ -42,8 +42,14 @@ def mean(*operands: Node) -> Node:
 
 def power(base: Node, exponent: Node) -> Node:
     """The exponent may be of another type. The result has the type of the base."""
-    wide = cast(base, FLOAT64) if base.dtype.kind != "f" and exponent.dtype.kind == "f" else nn.widen(base)
-    return cast(elementwise("pow", wide, cast(exponent, wide.dtype)), base.dtype)
+    is_truncated = base.dtype.kind != "f" and exponent.dtype.kind == "f"
+    wide = cast(base, FLOAT64) if is_truncated else nn.widen(base)
+    result = elementwise("pow", wide, cast(exponent, wide.dtype))
+    if is_truncated:  # A device's pow may be 16 units in the last place short of a whole number, such as 9 ** 0.5.
+        whole = elementwise("rint", result)
+        is_whole = elementwise("le", elementwise("abs", result - whole), elementwise("abs", whole) * 2.0**-48)
+        result = where(is_whole, whole, result)
+    return cast(result, base.dtype)
 
 
 def mod(a: Node, b: Node, *, fmod: int) -> Node:
