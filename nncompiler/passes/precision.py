@@ -1,7 +1,7 @@
 """Choose what may be rounded: which tensors `--precision fp16` stores as halves, and which products stay exact.
 
-Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph keeps its
-types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
+Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
+keeps its types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
 """
 
 import numpy as np
