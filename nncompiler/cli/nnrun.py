@@ -50,7 +50,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.bundle.is_file():
         raise CommandError(f"{str(arguments.bundle)!r} is a file, not a bundle: compile it first, with nncompile")
     model = runner.Model(arguments.device, bundle=arguments.bundle)
-    layout = Layout.of(model)
+    layout = Layout.of(arguments.bundle)
     runs = find_runs(arguments.inputs, layout.inlets)
     given = {name: value for name in ("resize", "bgr", "mean", "scale") if (value := getattr(arguments, name))}
     if given and not any(each.has_images for each in runs):

@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..ir import Array, DType, Shape
+from ..runtime import bundle
 from ..runtime import model as runner
 from .clock import driver_errors, duration, profiling_queue, repeat_for, time_calls
 from .results import Batch, Memory, Work
@@ -97,7 +98,7 @@ def _runs(model: runner.Model, case: Case) -> list["Plan"]:
 def _memory(model: runner.Model, case: Case) -> Memory:
     plans = set(_runs(model, case))
     return Memory(
-        sum(model._manifest["weights"]["segments"]),
+        sum(bundle.read_manifest(case.bundle)["weights"]["segments"]),
         sum(size for plan in plans for size in plan.description["arenas"]),
         sum(slot.size for plan in plans for slot in (*plan.inputs, *plan.outputs)),
     )

@@ -12,6 +12,7 @@ from ..compiler import open_source, write_bundle
 from ..frontends.source import Source
 from ..ir import CompileError, Shape, require
 from ..options import Options
+from ..runtime import bundle
 from ..runtime import model as runner
 from ..shapes import families
 from ..specialise import Variant, specialise
@@ -48,8 +49,9 @@ class Subject:
     @classmethod
     def of_bundle(cls, path: Path, batches: Sequence[int], device: str | None) -> Self:
         """With no `batches`, the sizes that the bundle has plans for."""
-        with runner.Model(device, bundle=path) as model:  # Refuses a bundle that is damaged, or unfit for the device.
-            names, manifest = [spec.name for spec in model.inputs], model._manifest
+        runner.Model(device, bundle=path).close()  # Refuses a bundle that is damaged, or unfit for the device.
+        manifest = bundle.read_manifest(path)
+        names = [port["name"] for port in manifest["inputs"]]
         cases: dict[object, Case] = {}
         for plan in manifest["plans"]:
             ports = dict(zip(names, plan["inputs"], strict=True))
