@@ -16,7 +16,7 @@ from .ir.saving import save_graph
 from .options import Options
 from .shapes import families
 from .specialise import Variant, declared_ports, specialise
-from .targets import Target, find_target, shipped_targets
+from .targets import Target, find_target, shipped_targets, split_spec
 
 
 @dataclass
@@ -58,6 +58,8 @@ def _write_ir(variants: list[Variant], directory: Path) -> Outcome:
 def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, options: Options) -> Outcome:
     """A bundle that fails its check never replaces the one in `directory`."""
     target = find_target(options.target, options.device)
+    has_format = target.has_half or options.precision != "fp16"
+    require(has_format, f"target {target.name!r} cannot store float16: compile with --precision fp32")
     plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
     if limit := _largest_buffer(target, options):
         _require_buffers_fit(plans, limit, target)
@@ -66,6 +68,8 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
             for plan, variant in zip(plans, variants, strict=True):
                 writer.add(plan, variant.batched_inputs, variant.batched_outputs)
             manifest = writer.finish(*declared_ports(source, variants, options))
+        if target.memory:
+            _require_memory_fits(plans, sum(manifest["weights"]["segments"]), target)
         outcome = Outcome(variants, target, plans, manifest)
         if options.check:
             from .check import check_bundle  # Loads OpenCL.
@@ -76,10 +80,13 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
 
 
 def _largest_buffer(target: Target, options: Options) -> int | None:
-    """A shipped target stands for many devices, so the runner holds each of them to its own limit instead."""
-    if target in shipped_targets().values():
+    """A shipped target of no stated memory stands for many devices, and the runner holds each to its own limit."""
+    name, changes = split_spec(options.target)
+    if "max_allocation" in changes:
+        return target.max_allocation
+    if not target.memory and (name in shipped_targets() or target in shipped_targets().values()):
         return None
-    if options.target == "auto":
+    if name == "auto" and target.name not in shipped_targets():
         from .runtime import devices  # Loads OpenCL.
 
         return devices.select_device(options.device).max_mem_alloc_size
@@ -95,3 +102,16 @@ def _require_buffers_fit(plans: Sequence[Plan], limit: int, target: Target) -> N
                 f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {size:,} bytes, and "
                 f"{target.name} allows {limit:,}: compile for a smaller --batch or --shape, or for another device",
             )
+
+
+def _require_memory_fits(plans: Sequence[Plan], weights: int, target: Target) -> None:
+    """Only the plans that run take memory, so each is counted alone."""
+    for plan in plans:
+        ports = (*plan.graph.inputs.values(), *plan.graph.outputs.values())
+        tensors = sum(plan.arenas) + sum(node.type.nbytes for node in ports)
+        advice = "a smaller --batch or --shape, or for another device" if weights < target.memory else "another device"
+        require(
+            weights + tensors <= target.memory,
+            f"the model needs {weights + tensors:,} bytes ({weights:,} for weights and {tensors:,} for tensors), and "
+            f"{target.name} has {target.memory:,}: compile for {advice}",
+        )

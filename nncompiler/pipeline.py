@@ -9,6 +9,8 @@ from functools import partial
 from .codegen import algorithms
 from .codegen.algorithms import Algorithm
 from .codegen.algorithms.winograd import Winograd
+from .codegen.limits import BYTES_PER_TENSOR, fit_launches
+from .codegen.narrowing import narrow_integers
 from .codegen.plan import Plan, assign_storage, make_plan
 from .codegen.site import Site
 from .ir import Graph, Node
@@ -24,7 +26,6 @@ from .passes.precision import choose_halves, find_exact
 from .passes.shallow import pad_shallow_convs
 from .targets import Target
 
-_BYTES_PER_TENSOR = 16  # A pointer and an offset, with padding.
 _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm adds.
 
 
@@ -50,7 +51,8 @@ def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list
             return next(found for found in algorithms.candidates(node, target) if not isinstance(found, Winograd))
         return winners.get(node) or algorithms.choose(node, target, options.conv, options.precision)
 
-    return [make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules]
+    plans = (make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules)
+    return [fit_launches(plan, target) for plan in plans]
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,13 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
     if options.fuse and target.runs_loops:
         graph = _run(graph, [pad_shallow_convs])
-    graph = _run(
-        graph, [fold_constants, split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs]
-    )
+    graph = _run(graph, [fold_constants] if target.has_long else [fold_constants, narrow_integers])
+    graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
     exact = find_exact(graph)
     halves = choose_halves(graph, options.precision) - exact
     layout = choose_layout(graph)
-    most_tensors = min(target.max_argument_bytes // _BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
+    most_tensors = min(target.max_argument_bytes // BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
     return Schedule(
         graph, layout, exact, halves, partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
     )

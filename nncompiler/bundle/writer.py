@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from ..codegen.chains import Argument, Call, chain_calls
+from ..codegen.narrowing import input_range
 from ..codegen.plan import Plan
 from ..codegen.storage import Buffer, Space
 from ..ir import Node, Port
@@ -40,7 +41,11 @@ class BundleWriter:
         """The named inputs and outputs have independent rows, so the runner may split and pad them."""
 
         def ports(nodes: Mapping[str, Node], batched: Collection[str]) -> list[dict[str, Any]]:
-            return [{"shape": node.shape, "batched": name in batched} for name, node in nodes.items()]
+            return [
+                {"shape": node.shape, "batched": name in batched}
+                | ({"range": limits} if (limits := input_range(plan.graph, node)) else {})
+                for name, node in nodes.items()
+            ]
 
         calls, arenas = self._calls(plan), plan.arenas
         if self._options.fuse:

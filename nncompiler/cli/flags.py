@@ -110,7 +110,7 @@ def add_model_flags(parser: Parser) -> None:
     add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32)")
     add("--conv", choices=CONV_ALGORITHMS, help="force a convolution algorithm wherever it is legal")
     add("--tune", action="store_true", default=None, help="time the most promising kernels, and keep the winners")
-    add("--target", help="auto (the chosen device), a name from nncompile --list-targets, or a JSON file")
+    add("--target", help="auto (the chosen device), a name from --list-targets, or a JSON file; then any ,FIELD=VALUE")
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:

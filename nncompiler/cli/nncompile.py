@@ -1,5 +1,6 @@
 """The nncompile command."""
 
+import json
 import sys
 import time
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ from ..compiler import compile_model
 from ..options import EMITS, Options
 from ..runtime import devices
 from ..targets import shipped_targets
-from .common import print_table, run, working
+from ..targets.discovery import describe
+from .common import print_table, run, say, working, writing
 from .flags import Parser, add_model_flags, parse_options, size_list
 from .summary import print_summary
 
@@ -21,22 +23,23 @@ def _parser() -> Parser:
     parser = Parser(
         "nncompile",
         "Compile a neural network to OpenCL kernels and a runner.",
-        "%(prog)s MODEL -o DIR [options]\n       %(prog)s --list-devices | --list-targets | --version",
+        "%(prog)s MODEL -o DIR [options]\n       %(prog)s --list-devices [-o FILE.json] | --list-targets | --version",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", nargs="?", type=Path, help="a model's file or folder; its format is detected")
+    formats = "ONNX, Caffe, NNEF, NNIR, DLPrimitives JSON or saved IR"
+    add("model", metavar="MODEL", nargs="?", type=Path, help=f"a file or folder, whose format is detected: {formats}")
     add("-o", "--output", metavar="DIR", type=Path, help="the folder to write")
     add("--batch", metavar="1,16", type=size_list, help="the batch sizes that get a plan")
     add("--name", help="the prefix of the C runner's files and symbols (default: model)")
     add("--emit", choices=EMITS, help="what to write (default: bundle)")
     add("--check", action="store_true", help="run the bundle against the IR interpreter")
-    add("--list-devices", action="store_true", help="list the OpenCL devices, and exit")
+    add("--list-devices", action="store_true", help="list the OpenCL devices; -o saves the chosen one as a target")
     add("--list-targets", action="store_true", help="list the built-in targets, and exit")
     add_model_flags(parser)
     return parser
 
 
-def _list_devices(spec: str | None) -> None:
+def _list_devices(spec: str | None, description: Path | None) -> None:
     chosen = devices.select_device(spec)
     rows = []
     for indices, device in devices.list_devices().items():
@@ -44,6 +47,10 @@ def _list_devices(spec: str | None) -> None:
         names = device.name.strip(), device.platform.name.strip()
         rows.append((indices, kind, *names, decimal(device.global_mem_size), "yes" if device == chosen else ""))
     print_table(("Device", "Kind", "Name", "Platform", ">Memory", "Chosen"), rows)
+    if description:
+        with writing(description) as file:
+            file.write(f"{json.dumps(describe(chosen).to_json(), indent=2)}\n".encode())
+        say(f"Described {chosen.name.strip()}: compile for it with --target {description}")
 
 
 def _list_targets() -> None:
@@ -61,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.list_devices:
-        return run(parser.prog, lambda: _list_devices(arguments.device))
+        return run(parser.prog, lambda: _list_devices(arguments.device, arguments.output))
     if arguments.list_targets:
         return run(parser.prog, _list_targets)
     if arguments.model is None or arguments.output is None:

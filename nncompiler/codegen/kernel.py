@@ -9,7 +9,7 @@ import jinja2
 
 from .. import templates
 from ..ir import DType, expr, index, require
-from ..ir.types import FLOAT32, FLOAT64, round_up
+from ..ir.types import FLOAT16, FLOAT32, FLOAT64, round_up
 from ..targets import Target
 from .opencl import UINT32, Parameter, Printer, lanes, swizzle, value_type
 from .storage import Buffer, Symbol
@@ -155,7 +155,7 @@ def render(
     **context: Any,
 ) -> Launch:
     """`template` holds the body. It reaches global memory only through `assign`, `store` and `pointer`."""
-    printer, scalars = Printer(), scalars or {}
+    printer, scalars = Printer(target.has_long), scalars or {}
     arrays: list[LocalArray] = []
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
@@ -170,10 +170,14 @@ def render(
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
     body = Body(text, tensors, tuple(scalars), tuple(arrays), helpers, FLOAT64 in printer.dtypes)
     require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
-    frame = environment().get_template("kernels/kernel.cl.j2")
-    kernel = Kernel(stem, how, indent(frame.render(name=KERNEL_NAME, body=body, work_group=grid.work_group)), body)
+    require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
     traffic = traffic or sum(buffer.type.nbytes for buffer in printer.parameters)
-    return Launch(kernel, grid, tuple(printer.parameters), scalars, flops, traffic)
+    return Launch(frame(stem, how, body, grid), grid, tuple(printer.parameters), scalars, flops, traffic)
+
+
+def frame(stem: str, how: str, body: Body, grid: Grid) -> Kernel:
+    template = environment().get_template("kernels/kernel.cl.j2")
+    return Kernel(stem, how, indent(template.render(name=KERNEL_NAME, body=body, work_group=grid.work_group)), body)
 
 
 def indent(source: str) -> str:

@@ -17,7 +17,7 @@ from .. import templates
 from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, variable
-from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32
+from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
 from .storage import Buffer, Load, Space, Store, Symbol
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/functions.toml").read_text())
@@ -25,6 +25,7 @@ _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 UINT32 = np.dtype(np.uint32)
 VECTOR_DTYPES = (FLOAT32, FLOAT16)
+NARROWED: dict[DType, DType] = {INT64: INT32, np.dtype(np.uint64): UINT32}
 
 
 def lanes(width: int) -> Affine:
@@ -77,12 +78,23 @@ class Parameter:
 
 @dataclass
 class Printer:
-    """Prints the expressions of one kernel, and collects the buffers and helper functions that they need."""
+    """Prints the expressions of one kernel, and collects the buffers and helper functions that they need.
 
+    Without `has_long`, a 64-bit integer is two words in memory, of which only the low one is computed. The narrowing
+    pass leaves such values only at a model's inputs and outputs, and has proved that they fit.
+    """
+
+    has_long: bool = True
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
     temporaries: "count[int]" = field(default_factory=count)
+
+    def is_paired(self, dtype: DType) -> bool:
+        return not self.has_long and dtype in NARROWED
+
+    def type(self, dtype: DType, width: int = 1) -> str:
+        return value_type(NARROWED[dtype] if self.is_paired(dtype) else dtype, width)
 
     def inline(self, expr: Expr) -> str:
         """One C expression, for indices and conditions."""
@@ -108,8 +120,10 @@ class Printer:
         if buffer not in self.parameters:
             stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
             number = sum(parameter.name[0] == stem for parameter in self.parameters.values())
-            self.parameters[buffer] = Parameter(f"{stem}{number}", memory_type(buffer.type.dtype))
-            self.dtypes.add(buffer.type.dtype)
+            dtype = buffer.type.dtype
+            element = self.type(dtype, 2) if self.is_paired(dtype) else memory_type(dtype)
+            self.parameters[buffer] = Parameter(f"{stem}{number}", element)
+            self.dtypes.add(dtype)
         if is_written:
             self.parameters[buffer] = replace(self.parameters[buffer], is_written=True)
         return self.parameters[buffer].name
@@ -135,7 +149,7 @@ class _Block:
                 text = f"({text})"
             elif not is_simple:
                 name = f"t{next(self.printer.temporaries)}"
-                self.lines.append(f"const {value_type(expr.dtype, lane.extent if lane else 1)} {name} = {text};")
+                self.lines.append(f"const {self.printer.type(expr.dtype, lane.extent if lane else 1)} {name} = {text};")
                 text = name
             self.names[expr] = text
         return self.names[expr]
@@ -169,6 +183,9 @@ class _Block:
             return f"*(global {value_type(UINT32, width // 2)}*)({name} + ({at})) = {packed};"
         if dtype == FLOAT16:
             return f"vstore_half{suffix}({value}, 0, {name} + ({at}));"
+        if self.printer.is_paired(dtype):
+            high = f"{value} >> 31" if dtype.kind == "i" else "0U"
+            return f"{name}[{at}] = ({self.printer.type(dtype, 2)})({value}, {high});"
         if width == 1:
             return f"{name}[{at}] = {value};"
         if offset.alignment % width == 0:
@@ -185,6 +202,8 @@ class _Block:
             return f"{self.printer.helper('unpack_halves', value_type(FLOAT16, width))}({bits})"
         if load.dtype == FLOAT16:
             return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
+        if self.printer.is_paired(load.dtype):
+            return f"{name}[{at}].s0"
         if lane is None:
             return f"{name}[{at}]" + (" != 0" if load.dtype == BOOL else "")
         if offset.alignment % width == 0:
@@ -196,7 +215,8 @@ class _Block:
         match expr:
             case Literal():
                 self.printer.dtypes.add(expr.dtype)
-                return format_literal(expr.value, expr.dtype), True
+                dtype = NARROWED[expr.dtype] if self.printer.is_paired(expr.dtype) else expr.dtype
+                return format_literal(expr.value, dtype), True
             case Variable(name) | Symbol(name):
                 return name, True
             case Affine():
@@ -259,7 +279,7 @@ class _Block:
         if spelling.startswith("nn_"):
             self.printer.helper(function, value_type(source))
         arguments = [self.widened(argument, width) for argument in call.arguments]
-        return spelling.format(*arguments, source=value_type(source), result=value_type(call.dtype))
+        return spelling.format(*arguments, source=value_type(source), result=self.printer.type(call.dtype))
 
     def _sum(self, index: Affine) -> str:
         def term(atom: Atom, scale: int) -> str:

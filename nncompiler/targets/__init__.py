@@ -1,19 +1,41 @@
 """Targets: the ones that ship as data beside this file, a user's own, and that of a device present."""
 
+import json
+import re
 from pathlib import Path
+from typing import Any
 
-from ..ir import require
+from ..ir import blame, require
 from .target import Target
 
-__all__ = ["Target", "find_target", "shipped_targets"]
+__all__ = ["Target", "find_target", "shipped_targets", "split_spec"]
 
 
 def shipped_targets() -> dict[str, Target]:
     return {path.stem: Target.read(path) for path in sorted(Path(__file__).parent.glob("*.json"))}
 
 
+def split_spec(spec: str) -> tuple[str, dict[str, Any]]:
+    """A `--target` value such as "mali,max_work_group=32", as the target that it names and the fields it changes."""
+    name, changes = str(spec), dict[str, Any]()
+    while match := re.fullmatch(r"(.+),(\w+)=([\w.+-]*)", name, re.DOTALL):
+        name, field, text = match.groups()
+        try:
+            changes.setdefault(field, json.loads(text))
+        except ValueError:
+            changes.setdefault(field, text)
+    return name, changes
+
+
 def find_target(spec: str, device: str | None) -> Target:
-    """The target for a `--target` value. With "auto", a device that was asked for by name must exist."""
+    name, changes = split_spec(spec)
+    target = _named_target(name, device)
+    with blame(f"target {str(spec)!r}"):
+        return target.amended(changes)
+
+
+def _named_target(spec: str, device: str | None) -> Target:
+    """With "auto", a device that was asked for by name must exist."""
     shipped = shipped_targets()
     if spec == "auto":
         from ..runtime import devices  # Only here does compiling touch OpenCL.

@@ -7,16 +7,23 @@ import pyopencl as cl
 from .target import Target
 
 _LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
+_MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
+_LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
 
 
 def describe(device: cl.Device) -> Target:
+    extensions, is_full = device.extensions.split(), device.profile.strip() == "FULL_PROFILE"
+    has_long = is_full or "cles_khr_int64" in extensions or "cl_khr_int64" in extensions
     common: dict[str, Any] = {
         "name": device.name.strip(),
         "description": f"{device.platform.name.strip()}, driver {device.driver_version.strip()}",
         "max_work_group": min(device.max_work_group_size, device.max_work_item_sizes[0]),
         "max_allocation": min(device.max_mem_alloc_size, _LARGEST_BUFFER),
         "max_argument_bytes": device.max_parameter_size,
-        "has_double": "cl_khr_fp64" in device.extensions.split(),
+        "kernels_per_program": Target.kernels_per_program if is_full else 1,
+        "has_long": has_long,
+        "has_half": is_full or "cl_khr_fp16" in extensions,
+        "has_double": has_long and "cl_khr_fp64" in extensions,
         "compute_units": device.max_compute_units,
     }
     describe_kind = _cpu if device.type & cl.device_type.CPU else _gpu
@@ -35,6 +42,7 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "gflops": 10.0 * width * device.max_compute_units,
         "bandwidth_gb": min(20.0 * device.max_compute_units, 100.0),
         "launch_us": 10.0,
+        "has_fitted_costs": True,
     }
 
 
@@ -43,6 +51,7 @@ def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
     has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
     gflops = 2 * 128 * device.max_compute_units * max(device.max_clock_frequency, 100) / 1000
     return {
+        "memory": device.global_mem_size,
         "local_memory": device.local_mem_size if has_local_memory else 0,
         "work_group": min(128, max_work_group),
         "vector_registers": 32,
@@ -52,7 +61,15 @@ def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "bandwidth_gb": round(gflops / 22, 1),
         "launch_us": 4.0,
         **_tensor_cores(device, gflops),
+        **_launch_bounds(device),
     }
+
+
+def _launch_bounds(device: cl.Device) -> dict[str, Any]:
+    """A GPU is taken to have a watchdog unless its driver says otherwise."""
+    if "cl_nv_device_attribute_query" not in device.extensions.split():
+        return {"max_launch_groups": _MOST_GROUPS, "max_launch_ms": _LONGEST_LAUNCH_MS}
+    return {"max_launch_ms": _LONGEST_LAUNCH_MS, "chain_groups": 0} if device.kernel_exec_timeout_nv else {}
 
 
 def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
@@ -65,6 +82,7 @@ def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
             "tensor_local_memory": 227 << 10,
             "tensor_gflops": 16 * gflops,
             "chain_groups": 4,
+            "has_fitted_costs": True,
         }
     if capability >= (8, 0):
         return {"tensor_cores": "mma", "tensor_local_memory": device.local_mem_size, "tensor_gflops": 4 * gflops}

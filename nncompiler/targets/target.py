@@ -1,7 +1,7 @@
 """A device as the compiler sees it: limits, capabilities and rough speeds."""
 
 import json
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,10 @@ from ..ir import CompileError, DType, blame, require
 
 FORMAT_VERSION = 1
 TENSOR_CORES = ("", "mma", "wgmma", "emulated")  # None; NVIDIA from Ampere on; Hopper; the same in plain OpenCL.
+_MAY_BE_ZERO = (
+    *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
+    *("tensor_local_memory", "chain_groups", "work_group"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,13 @@ class Target:
     max_work_group: int = 1
     local_memory: int = 0  # Bytes that are faster than global memory. With none, kernels use no barriers.
     max_allocation: int = 128 << 20
+    memory: int = 0  # Zero where the target stands for devices of many sizes.
     max_argument_bytes: int = 1024
+    max_launch_groups: int = 0  # Work-groups in one launch. Zero is no limit, here and in the next.
+    max_launch_ms: float = 0.0  # At the speeds below, which kernels do not reach: leave a watchdog a wide margin.
+    kernels_per_program: int = 12  # A program has a fixed cost, but a slow compiler chokes on a large one.
+    has_long: bool = True
+    has_half: bool = True  # As a storage format. No kernel needs cl_khr_fp16.
     has_double: bool = False
     tensor_cores: str = ""  # One of TENSOR_CORES.
     tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
@@ -41,6 +51,7 @@ class Target:
     tensor_gflops: float = 100.0  # In fp16.
     bandwidth_gb: float = 20.0
     launch_us: float = 10.0
+    has_fitted_costs: bool = False  # Whether the cost model has been compared with measurements on such a device.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -48,13 +59,16 @@ class Target:
             allowed = (int, float) if field.type is float else (field.type,)
             require(type(value) in allowed, f"{field.name} has the wrong type: {value!r}")
             if type(value) in (int, float):
-                may_be_zero = field.name in ("local_memory", "tensor_local_memory", "chain_groups", "work_group")
+                may_be_zero = field.name in _MAY_BE_ZERO
                 require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{field.name} is out of range: {value!r}")
         require(self.vector_width in (1, 2, 4, 8, 16), "vector_width must be 1, 2, 4, 8 or 16")
         require(self.tensor_cores in TENSOR_CORES, f"tensor_cores must be one of {TENSOR_CORES}")
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
         require(self.tensor_cores or not self.chain_groups, "chain_groups needs tensor_cores")
+        require(not self.tensor_cores or (self.has_long and self.has_half), "tensor cores need has_long and has_half")
+        is_bounded = self.max_launch_groups or self.max_launch_ms
+        require(not (self.chain_groups and is_bounded), "a chain is one long launch: set chain_groups to 0 to bound it")
         require(self.work_group <= self.max_work_group, "work_group exceeds max_work_group")
         require(self.vector_registers >= 4, "vector_registers must be at least 4")
         require(self.max_argument_bytes >= 256, "max_argument_bytes must be at least 256")
@@ -67,6 +81,13 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """The widest vector worth moving: a CPU's register of floats, or on a GPU the same number of bytes."""
         return self.vector_width if self.runs_loops else min(self.vector_width * 4 // dtype.itemsize, 16)
+
+    def amended(self, changes: dict[str, Any]) -> "Target":
+        """With these fields changed. The usual work-group shrinks to fit a lower limit."""
+        _require_known(changes)
+        limit = changes.get("max_work_group")
+        implied: dict[str, Any] = {"work_group": min(self.work_group, limit)} if isinstance(limit, int) else {}
+        return replace(self, **implied | changes)
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -81,8 +102,12 @@ class Target:
             require(isinstance(data, dict), "expected a JSON object")
             version = data.pop("format_version", None)
             require(version == FORMAT_VERSION, f"format_version is {version!r}; this release reads {FORMAT_VERSION}")
-            unknown = sorted(data.keys() - {field.name for field in fields(cls)})
-            require(not unknown, f"unknown fields {unknown}")
+            _require_known(data)
             missing = [field.name for field in fields(cls) if field.default is MISSING and field.name not in data]
             require(not missing, f"missing fields {missing}")
             return cls(**data)
+
+
+def _require_known(data: dict[str, Any]) -> None:
+    unknown = sorted(data.keys() - {field.name for field in fields(Target)})
+    require(not unknown, f"unknown fields {unknown}")

@@ -97,6 +97,8 @@ const nn_tensor *nn_output(const nn_runner *runner, size_t index) {
 
 const char *nn_device_name(const nn_runner *runner) { return runner ? runner->device->label : ""; }
 
+const char *nn_device_note(const nn_runner *runner) { return runner ? runner->device->note : ""; }
+
 struct _cl_command_queue *nn_queue(const nn_runner *runner) { return runner ? runner->device->queue : NULL; }
 
 const char *nn_error_message(void) { return failure.message; }
@@ -199,6 +201,43 @@ static bool check_memory(const nn_runner *runner, const Service *service, const 
     return true;
 }
 
+static int64_t integer_at(const char *data, nn_dtype dtype) {
+    union {
+        int32_t int32;
+        uint32_t uint32;
+        int64_t int64;
+    } value = {0};
+    memcpy(&value, data, DTYPES[dtype].size);
+    if (dtype == NN_UINT64 && value.int64 < 0) return INT64_MAX;
+    return dtype == NN_INT32 ? value.int32 : dtype == NN_UINT32 ? value.uint32 : value.int64;
+}
+
+/* Kernels with no 64-bit integers are exact only within a range. An input on the device has to be read back. */
+static bool check_range(const Slot *slot, const nn_tensor *input, const Piece *piece) {
+    if (!slot->range->count) return true;
+    int64_t low = element(slot->range, 0)->integer, high = element(slot->range, 1)->integer;
+    Window window = window_of(slot, piece);
+    if (!window.length) return true;
+    Pool pool = {NULL};
+    char *data = piece->is_on_device ? take(&pool, window.length, 1) : (char *)input->data + window.start;
+    bool is_fine = data;
+    if (is_fine && piece->is_on_device) {
+        size_t offset = input->offset + window.start;
+        int32_t code =
+            cl.EnqueueReadBuffer(piece->device->queue, input->buffer, true, offset, window.length, data, NO_EVENTS);
+        is_fine = succeeded(code, "read an input");
+    }
+    for (size_t at = 0; is_fine && at < window.length; at += DTYPES[input->dtype].size) {
+        int64_t value = integer_at(data + at, input->dtype);
+        if (value < low || value > high) {
+            fail(NN_INPUT_ERROR, "input '%s' must lie between %" PRId64 " and %" PRId64, slot->tensor.name, low, high);
+            is_fine = explain(", because the bundle's target has no 64-bit integers");
+        }
+    }
+    drain(&pool);
+    return is_fine;
+}
+
 static bool execute(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs, bool is_on_device) {
     Service service;
     if (!refuse_fork() || !accept_call(runner, inputs, outputs, &service)) return false;
@@ -208,7 +247,11 @@ static bool execute(nn_runner *runner, const nn_tensor *inputs, const nn_tensor 
     pthread_mutex_lock(&runner->lock);
     for (Piece piece = {device, 0, service.rows, is_on_device}; is_fine && piece.row < piece.rows;) {
         Plan *plan = next_plan(&runner->plans, &service, piece.rows - piece.row);
-        is_fine = prepare_plan(plan, &runner->programs, runner->weights) && enqueue_plan(plan, inputs, outputs, &piece);
+        for (size_t n = 0; is_fine && n < plan->input_count; ++n) {
+            is_fine = check_range(plan->inputs + n, inputs + n, &piece);
+        }
+        is_fine = is_fine && prepare_plan(plan, &runner->programs, runner->weights) &&
+                  enqueue_plan(plan, inputs, outputs, &piece);
         piece.row += plan->batch;
     }
     pthread_mutex_unlock(&runner->lock);

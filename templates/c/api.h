@@ -84,6 +84,9 @@ const nn_tensor *nn_output(const nn_runner *runner, size_t index);
 const char *nn_device_name(const nn_runner *runner);
 struct _cl_command_queue *nn_queue(const nn_runner *runner);
 
+/* A line for each stronger device that was skipped because it cannot build kernels. Usually it is empty. */
+const char *nn_device_note(const nn_runner *runner);
+
 /* Overwrite each of `outputs` with the name, type, shape and size that it has for inputs of these types and shapes.
  * Here and below, `inputs` and `outputs` are arrays with one element for each of the model's. */
 nn_status nn_describe_outputs(const nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);

@@ -1,4 +1,4 @@
-/* ---- Finding and choosing an OpenCL device. ---- */
+/* ---- Finding OpenCL devices, and what they offer. ---- */
 
 static const char POCL[] = "Portable Computing Language";
 
@@ -12,6 +12,8 @@ typedef struct Device {
     uint64_t type, largest_buffer, fp_config;
     size_t largest_group;
     uint64_t strength; /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
+    bool is_skipped;
+    const char *note; /* About the devices that were skipped in favour of this one. */
     Context context;
     Queue queue;
     struct Device *next;
@@ -38,6 +40,7 @@ static Device *describe_device(Pool *pool, DeviceId id) {
     Device *device = take(pool, 1, sizeof *device);
     if (!device) return NULL;
     device->id = id;
+    device->note = "";
     QUERY_INTO(device->platform, id, DEVICE_PLATFORM);
     QUERY_INTO(device->type, id, DEVICE_TYPE);
     QUERY_INTO(device->largest_buffer, id, DEVICE_MAX_MEM_ALLOC_SIZE);
@@ -83,35 +86,6 @@ static bool list_devices(Pool *pool, Device **link) {
         }
     }
     return true;
-}
-
-static bool matches(const Device *device, const char *spec) {
-    int length = 0;
-    if (strcasecmp(spec, "gpu") == 0) return device->type & TYPE_GPU;
-    if (strcasecmp(spec, "cpu") == 0) return device->type & TYPE_CPU;
-    sscanf(spec, "%*[0-9]:%*[0-9]%n", &length);
-    if (length && !spec[length]) return equals(spec, device->indices);
-    return strcasestr(device->name, spec) || strcasestr(device->platform_name, spec);
-}
-
-/* The strongest device that matches. */
-static Device *select_device(Pool *pool, const char *spec) {
-    Device *devices = NULL, *best = NULL;
-    if (!spec || !*spec) spec = setting("NNCOMPILER_DEVICE");
-    if (!(spec = trimmed(pool, spec ? spec : "")) || !list_devices(pool, &devices)) return NULL;
-    for (Device *device = devices; device; device = device->next) {
-        if (matches(device, spec) && (!best || device->strength > best->strength)) best = device;
-    }
-    if (!devices) {
-        fail(NN_DEVICE_ERROR, "no OpenCL device was found: install your GPU vendor's OpenCL driver");
-        explain(", or set NNCOMPILER_OPENCL to the PoCL that `pip install 'pyopencl[pocl]'` brings to use the CPU");
-    } else if (!best) {
-        fail(NN_DEVICE_ERROR, "no OpenCL device matches '%s': choose one of ", spec);
-        for (Device *device = devices; device; device = device->next) {
-            explain("%s %s%s", device->indices, device->label, device->next ? "; " : "");
-        }
-    }
-    return best;
 }
 
 #if defined(__linux__) && defined(__x86_64__)
@@ -176,39 +150,8 @@ static Context shared_context(const Device *device) {
     return shared->context;
 }
 
-static Device *chosen_device(Pool *pool, const char *spec) {
-    int32_t code;
-    Device *device = select_device(pool, spec);
-    if (!device || !(device->context = shared_context(device))) return NULL;
-    device->queue = cl.CreateCommandQueue(device->context, device->id, 0, &code);
-    return succeeded(code, "create a queue") ? device : NULL;
-}
-
-static Device *borrowed_device(Pool *pool, Queue queue) {
-    DeviceId id = NULL;
-    uint64_t properties = 0;
-    if (!succeeded(cl.GetCommandQueueInfo(queue, QUEUE_DEVICE, sizeof id, &id, NULL), "describe the queue"))
-        return NULL;
-    cl.GetCommandQueueInfo(queue, QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
-    if (properties & QUEUE_OUT_OF_ORDER) {
-        fail(NN_DEVICE_ERROR, "the queue must be in-order: each kernel depends on those before it");
-        return NULL;
-    }
-    Device *device = describe_device(pool, id);
-    if (!device) return NULL;
-    cl.GetCommandQueueInfo(queue, QUEUE_CONTEXT, sizeof device->context, &device->context, NULL);
-    cl.RetainCommandQueue(device->queue = queue);
-    return device;
-}
-
-/* The device of `queue`, or else the one that `spec` asks for. The caller must release its queue. */
-static Device *open_device(Pool *pool, const char *spec, Queue queue) {
-    if (!refuse_fork()) return NULL;
-    pthread_mutex_lock(&opencl_lock);
-    Device *device = !load_opencl() ? NULL : queue ? borrowed_device(pool, queue) : chosen_device(pool, spec);
-    if (device) repair_pocl(device);
-    pthread_mutex_unlock(&opencl_lock);
-    return device;
+static bool advise_work_group(size_t limit) {
+    return explain(": add ,max_work_group=%zu to its target, as in --target auto,max_work_group=%zu", limit, limit);
 }
 
 /* What counts is what the kernels use, which may be much less than their target offers. */
@@ -218,7 +161,8 @@ static bool check_requirements(const Device *device, const Json *manifest) {
     uint64_t size = (uint64_t)member(needs, "allocation")->integer;
     if (group > device->largest_group) {
         fail(NN_DEVICE_ERROR, "it needs work-groups of %" PRIu64, group);
-        return explain(", and the limit is %zu", device->largest_group);
+        explain(", and the limit is %zu", device->largest_group);
+        return advise_work_group(device->largest_group);
     }
     if (size > device->largest_buffer) {
         fail(NN_DEVICE_ERROR, "it needs a buffer of %" PRIu64 " bytes", size);

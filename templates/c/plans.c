@@ -11,6 +11,7 @@ typedef struct Use {
 typedef struct {
     nn_tensor tensor;
     bool is_batched;
+    const Json *range; /* The least and the greatest value allowed, if there is a limit. */
     Use *uses;
     Buffer own;
     bool is_own_bound;
@@ -41,6 +42,7 @@ static Slot *read_slots(Pool *pool, const Json *declared, const Json *own) {
     if (!slots) return NULL;
     EACH(item, own) {
         slot->tensor = describe_port(port, member(item, "shape"));
+        slot->range = member(item, "range");
         slot++->is_batched = member(item, "batched")->integer;
         port = port->next;
     }
@@ -123,7 +125,8 @@ static bool add_launch(Plan *plan, const Json *launch, const Programs *programs,
     plan->launches[plan->launch_count++] = (Launch){kernel, (size_t)member(launch, "global_size")->integer, group};
     cl.GetKernelWorkGroupInfo(kernel, programs->device->id, KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
     if (group > limit) {
-        return fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu", name, group, limit);
+        fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu", name, group, limit);
+        return advise_work_group(limit);
     }
     return bind_arguments(plan, kernel, launch, weights);
 }
@@ -132,7 +135,7 @@ static bool build_plan(Plan *plan, Programs *programs, const Buffer *weights) {
     const Json *launches = member(plan->description, "launches"), *arenas = member(plan->description, "arenas");
     Buffer *arena = plan->arenas = take(&plan->pool, arenas->count, sizeof *arena);
     plan->launches = take(&plan->pool, launches->count, sizeof *plan->launches);
-    if (!plan->arenas || !plan->launches || !build_kernels(programs, launches)) return false;
+    if (!plan->arenas || !plan->launches || !build_kernels(&plan->pool, programs, launches)) return false;
     EACH(size, arenas) {
         if (!allocate(arena++, programs->device, (size_t)size->integer)) return false;
     }

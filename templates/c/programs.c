@@ -1,7 +1,5 @@
 /* ---- Building kernels, with a cache of built programs that any number of processes, of either runner, share. ---- */
 
-enum { KERNELS_PER_PROGRAM = 12 }; /* As in the Python runner, so that both make the same programs. */
-
 /* The kernels of one bundle on one device. Each is built at most once. */
 typedef struct {
     const Device *device;
@@ -178,15 +176,17 @@ static bool build_together(Programs *programs, const size_t *numbers, size_t cou
     return true;
 }
 
-/* Build the kernels of these launches that are not built yet. */
-static bool build_kernels(Programs *programs, const Json *launches) {
-    size_t numbers[KERNELS_PER_PROGRAM], count = 0;
+/* Build the kernels of these launches that are not built yet, into the same programs as the Python runner. */
+static bool build_kernels(Pool *pool, Programs *programs, const Json *launches) {
+    size_t per_program = (size_t)member(member(programs->bundle->manifest, "target"), "kernels_per_program")->integer;
+    size_t *numbers = take(pool, launches->count, sizeof *numbers), count = 0;
+    if (!numbers) return false;
     EACH(launch, launches) {
         size_t number = source_number(programs->bundle, member(launch, "kernel")->text);
         bool is_new = !programs->built[number];
         for (size_t n = 0; n < count; ++n) is_new &= numbers[n] != number;
         if (is_new) numbers[count++] = number;
-        if (count == KERNELS_PER_PROGRAM || (count && !launch->next)) {
+        if (count && (count == per_program || !launch->next)) {
             if (!build_together(programs, numbers, count)) return false;
             count = 0;
         }

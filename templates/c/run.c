@@ -128,6 +128,7 @@ static bool run(const Arguments *arguments, nn_runner *runner) {
     nn_tensor *inputs = calloc(count, sizeof *inputs);
     if (!inputs) return complain(NULL, strerror(ENOMEM));
     nn_tensor *outputs = inputs + nn_input_count(runner);
+    fputs(nn_device_note(runner), stderr);
     printf("Device: %s\n", nn_device_name(runner));
     bool is_done = read_inputs(arguments, runner, inputs) && allocate_outputs(runner, inputs, outputs) &&
                    check(nn_run(runner, inputs, outputs)) &&

@@ -1,6 +1,7 @@
 """Finding and choosing an OpenCL device."""
 
 import ctypes
+import logging
 import os
 import re
 import struct
@@ -11,8 +12,9 @@ from typing import Any
 import pyopencl as cl
 
 from .errors import DeviceError
+from .programs import POCL, Programs
 
-POCL = "Portable Computing Language"
+_TRIAL = "kernel void trial(global float* x) { x[get_global_id(0)] += 1.0f; }"
 _CPU_NAMES: tuple[tuple[bytes, set[str]], ...] = (
     (b"skylake-avx512", {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
     (b"haswell", {"avx2", "bmi2", "f16c", "fma"}),
@@ -58,7 +60,10 @@ def requested_device(spec: str | None) -> str:
 
 
 def select_device(spec: str | None = None) -> cl.Device:
-    """The strongest device that matches: "gpu", "cpu", "platform:device" indices, or part of a name."""
+    """The strongest device that matches: "gpu", "cpu", "platform:device" indices, or part of a name.
+
+    Unless the device was named, one that cannot build kernels gives way to the next. The last is taken untried.
+    """
     spec, devices = requested_device(spec), list_devices()
     if not devices:
         raise DeviceError(
@@ -75,7 +80,22 @@ def select_device(spec: str | None = None) -> cl.Device:
     if not matches:
         listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
         raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}")
-    return max(matches, key=_strength)
+    ranked = sorted(matches, key=_strength, reverse=True)
+    is_named = bool(spec) and spec.lower() not in kinds
+    return next(device for device in ranked if is_named or device is ranked[-1] or _builds_kernels(device))
+
+
+@cache
+def _builds_kernels(device: cl.Device) -> bool:
+    """The trial goes through the program cache, so a device that has passed it once compiles nothing for it."""
+    repair_pocl(device)
+    try:
+        Programs(cl.CommandQueue(shared_context(device)), {}).program(_TRIAL)
+    except cl.Error:
+        note = "Skipped %s, which cannot build a trivial kernel: name it as the device to see the driver's log"
+        logging.getLogger("nncompiler").warning(note, device.name.strip())
+        return False
+    return True
 
 
 @cache
@@ -88,12 +108,17 @@ def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
     """What counts is what the kernels use, which may be much less than their target offers."""
     needs = manifest["requires"]
     if (limit := min(device.max_work_group_size, device.max_work_item_sizes[0])) < needs["work_group"]:
-        raise unfit(device, manifest, f"it needs work-groups of {needs['work_group']}, and the limit is {limit}")
+        reason = f"it needs work-groups of {needs['work_group']}, and the limit is {limit}"
+        raise unfit(device, manifest, f"{reason}: {work_group_advice(limit)}")
     if (limit := device.max_mem_alloc_size) < needs["allocation"]:
         raise unfit(device, manifest, f"it needs a buffer of {needs['allocation']} bytes, and the limit is {limit}")
     for extension in needs["extensions"]:
         if extension not in device.extensions.split():
             raise unfit(device, manifest, f"it needs {extension}")
+
+
+def work_group_advice(limit: int) -> str:
+    return f"add ,max_work_group={limit} to its target, as in --target auto,max_work_group={limit}"
 
 
 def unfit(device: cl.Device, manifest: dict[str, Any], reason: object) -> DeviceError:

@@ -84,7 +84,7 @@ class Model:
         except cl.Error as error:
             raise DeviceError(f"the device failed to load the model: {error}") from error
         self._device_spec = device if queue is None else queue.device.name.strip()
-        self._programs = Programs(self.queue, sources)
+        self._programs = Programs(self.queue, sources, manifest["target"]["kernels_per_program"])
         self._plans = [Plan(self.queue, description, manifest) for description in manifest["plans"]]
         self._exact = {tuple(slot.shape for slot in plan.inputs): plan for plan in self._plans}
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self.queue))
@@ -165,6 +165,8 @@ class Model:
             with self._lock:
                 self._check_open()
                 plans, rows = self._plans_for(tuple([array.shape for array in inputs]))
+                if not self._manifest["target"]["has_long"]:
+                    self._check_ranges(plans, inputs)
                 outputs = [slot.result(rows, pool) for slot in plans[0].outputs]
                 copies = []
                 for plan, row in self._deal(plans, rows):
@@ -204,6 +206,19 @@ class Model:
             if elsewhere := [event for event in array.events if event.command_queue != self.queue]:
                 cl.enqueue_barrier(self.queue, wait_for=elsewhere)
         return array
+
+    def _check_ranges(self, plans: list[Plan], inputs: Sequence[AnyArray]) -> None:
+        """Kernels with no 64-bit integers are exact only within these ranges. A device array has to be read back."""
+        for number, (spec, array) in enumerate(zip(self.inputs, inputs, strict=True)):
+            ranges = [found for plan in plans if (found := plan.inputs[number].range)]
+            if ranges and array.size:
+                low, high = max(low for low, _ in ranges), min(high for _, high in ranges)
+                values = array.get() if isinstance(array, cl_array.Array) else array
+                if int(values.min()) < low or int(values.max()) > high:
+                    raise InputError(
+                        f"input {spec.name!r} must lie between {low} and {high}, "
+                        "because the bundle's target has no 64-bit integers"
+                    )
 
     def _plans_for(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[Plan], int]:
         """The plans that can serve inputs of these shapes, and how many rows those have."""

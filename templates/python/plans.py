@@ -10,6 +10,7 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 from numpy.typing import NDArray
 
+from .devices import work_group_advice
 from .errors import DeviceError
 from .memory import ALIGNMENT, allocate
 from .programs import Programs, Progress
@@ -55,6 +56,7 @@ class Slot:
         self.queue, self.dtype = queue, dtype
         self.shape: tuple[int, ...] = tuple(description["shape"])
         self.is_batched: bool = description["batched"]
+        self.range: list[int] | None = description.get("range")
         self.size = int(np.prod(self.shape, dtype=np.int64)) * dtype.itemsize
         self.arguments: list[tuple[cl.Kernel, int]] = []
         self._own: cl.Buffer | None = None
@@ -160,7 +162,8 @@ class Plan:
             group = launch["local_size"]
             limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
             if group and group > limit:
-                raise DeviceError(f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}")
+                reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
+                raise DeviceError(f"{reason}: {work_group_advice(limit)}")
             for number, tensor in enumerate(launch["tensors"]):
                 if tensor["space"] in slots:
                     slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number))

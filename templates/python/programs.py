@@ -14,10 +14,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from .devices import POCL
 from .errors import DeviceError
 
-_KERNELS_PER_PROGRAM = 12  # A program has a fixed cost, but a driver reports no progress within one.
+POCL = "Portable Computing Language"
 _QUIET_SECONDS = 2.0
 _HIDDEN = b"//NN_SM90A"
 
@@ -53,10 +52,11 @@ def caches_programs_itself(device: cl.Device) -> bool:
 class Programs:
     """Kernels on one device, from their sources by name or from a folder of them. Each is built at most once."""
 
-    def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str] | Path) -> None:
+    def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str] | Path, per_program: int = 1) -> None:
         if isinstance(sources, Path):
             sources = {path.stem: path.read_text(encoding="utf-8") for path in sources.glob("*.cl")}
         self._context, self._device, self._sources = queue.context, queue.device, sources
+        self._per_program = per_program
         self._built: dict[str, cl.Program] = {}
         self._options = "-w"
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -66,8 +66,8 @@ class Programs:
         """A kernel object of its own for each name, so that each can keep its arguments."""
         missing = [name for name in dict.fromkeys(names) if name not in self._built]
         progress = Progress("Building kernels", len(missing))
-        for start in range(0, len(missing), _KERNELS_PER_PROGRAM):
-            batch = missing[start : start + _KERNELS_PER_PROGRAM]
+        for start in range(0, len(missing), self._per_program):
+            batch = missing[start : start + self._per_program]
             self._built.update(dict.fromkeys(batch, self._program(batch)))
             progress.advance(len(batch))
         return [cl.Kernel(self._built[name], name) for name in names]

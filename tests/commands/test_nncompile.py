@@ -220,6 +220,14 @@ def test_list_devices_marks_the_one_that_runners_choose(nncompile, tmp_path, out
     assert " ".join(manifest(out)["target"]["name"].split()) in " ".join(chosen)
 
 
+def test_a_saved_description_compiles_the_same_bundle_as_the_device(nncompile, tmp_path, out):
+    model, description = save(classifier(), tmp_path), tmp_path / "device.json"
+    assert f"--target {description}" in nncompile("--list-devices", "-o", description).succeeded()
+    nncompile(model, "-o", out).succeeded()
+    nncompile(model, "-o", tmp_path / "elsewhere", "--target", description).succeeded()
+    assert manifest(tmp_path / "elsewhere") == manifest(out)
+
+
 def test_every_listed_target_compiles(nncompile, tmp_path, out):
     names = [row[0] for row in table_rows(nncompile("--list-targets").succeeded())]
     assert "generic" in names and names == list(shipped_targets())

@@ -186,7 +186,7 @@ def test_the_kernels_of_another_bundle_are_refused(run, copy, tmp_path):
 @pytest.mark.parametrize(
     ("needs", "reason"),
     [
-        ({"work_group": 1 << 30}, rf"work-groups of {1 << 30}, and the limit is \d+"),
+        ({"work_group": 1 << 30}, rf"work-groups of {1 << 30}, and the limit is (\d+): add ,max_work_group=\1 "),
         ({"allocation": 1 << 50}, rf"a buffer of {1 << 50} bytes, and the limit is \d+"),
         ({"extensions": ["cl_khr_fp6"]}, "cl_khr_fp6"),
     ],

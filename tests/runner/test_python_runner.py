@@ -147,6 +147,7 @@ def test_the_strongest_matching_device_is_chosen(monkeypatch):
         "2:1": device("Big card", cl.device_type.GPU, 80, False),
     }
     monkeypatch.setattr(devices, "list_devices", lambda: found)
+    monkeypatch.setattr(devices, "_builds_kernels", lambda device: True)
     monkeypatch.delenv("NNCOMPILER_DEVICE", raising=False)
     choices = {None: "2:1", "GPU": "2:1", "cpu": "0:0", "1:0": "1:0", "small": "2:0", "card": "2:1", "in inc": "1:0"}
     for spec, indices in choices.items():

@@ -21,7 +21,12 @@ def candidates(node: Node, target: Target, conv: str = "auto", precision: str = 
     legal = [found for algorithm in ALGORITHMS for found in algorithm.candidates(node, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
     unforced = [found for found in legal if found.name != Winograd.name or precision != "fp16"]  # Its data is float.
-    return sorted(forced or unforced, key=lambda found: found.seconds(target))
+    return sorted(forced or unforced, key=lambda found: (not _is_safe_bet(found, target), found.seconds(target)))
+
+
+def _is_safe_bet(found: Algorithm, target: Target) -> bool:
+    """Only costs that were fitted to the device may take a depthwise layer off its own path."""
+    return not target.has_fitted_costs and isinstance(found, Depthwise) and found.node.inputs[1].shape[1] == 1
 
 
 def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> Algorithm:

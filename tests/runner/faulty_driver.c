@@ -1,0 +1,29 @@
+/* Stands in front of the OpenCL loader, to give a sound driver two faults that real ones have.
+ *
+ * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group. */
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEVICE_NAME = 0x102b, KERNEL_WORK_GROUP_SIZE = 0x11b0, BUILD_PROGRAM_FAILURE = -11 };
+
+#define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
+
+int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_t *size);
+
+int clBuildProgram(void *program, unsigned count, void **devices, const char *options, void *notify, void *data) {
+    char name[256] = "";
+    const char *broken = getenv("BROKEN_DEVICE");
+    clGetDeviceInfo(devices[0], DEVICE_NAME, sizeof name, name, NULL);
+    if (broken && strstr(name, broken)) return BUILD_PROGRAM_FAILURE;
+    return REAL(clBuildProgram)(program, count, devices, options, notify, data);
+}
+
+int clGetKernelWorkGroupInfo(void *kernel, void *device, unsigned what, size_t room, void *value, size_t *size) {
+    const char *limit = getenv("KERNEL_LIMIT");
+    int code = REAL(clGetKernelWorkGroupInfo)(kernel, device, what, room, value, size);
+    if (limit && value && what == KERNEL_WORK_GROUP_SIZE) *(size_t *)value = (size_t)atoi(limit);
+    return code;
+}

@@ -1,0 +1,88 @@
+"""Both runners on drivers with faults, and on targets that lack things."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from nncompiler.runtime import devices
+from tests.compiled import compile_model
+from tests.onnx_models import assert_close, make_model, node
+from tests.runner.harness import (
+    PIP_LIBRARIES,
+    ROOT,
+    Refused,
+    execute,
+    opencl_library,
+    small_expected,
+    small_feeds,
+    small_model,
+    succeed,
+)
+
+FEEDS = small_feeds(1)
+RUN = """
+import sys, numpy, nncompiler
+model = nncompiler.load(*sys.argv[1:])
+print("Device:", model.queue.device.name)
+numpy.save("0.npy", model(numpy.load("x.npy"), numpy.load("n.npy"))[0])
+"""
+
+
+@pytest.fixture(scope="session")
+def faulty_driver(tmp_path_factory):
+    if not opencl_library() or devices.select_device().platform.name != devices.POCL:
+        pytest.skip("the faults are given to the PoCL that pip installs")
+    path, loader = tmp_path_factory.mktemp("driver") / "faulty.so", opencl_library()
+    source, folder = ROOT / "tests/runner/faulty_driver.c", loader.rpartition("/")[0]
+    succeed("cc", "-shared", "-fPIC", source, loader, f"-Wl,-rpath,{folder}", "-ldl", "-o", path)
+    return path
+
+
+@pytest.fixture(params=["python", "c"])
+def run_with_faults(request, faulty_driver, tmp_path):
+    """On two devices of one PoCL, of which "pthread" is the stronger. Gives the finished process."""
+
+    def run(bundle, device="", **faults):
+        for name, value in FEEDS.items():
+            np.save(tmp_path / name, value)
+        command, settings = (sys.executable, "-c", RUN, bundle, device), {"LD_PRELOAD": faulty_driver}
+        if request.param == "c":
+            program = request.getfixturevalue("program")
+            command = (program, "--bundle", bundle, "--output", ".", "--device", device, "x.npy", "n.npy")
+            settings = {"NNCOMPILER_OPENCL": faulty_driver}
+        settings["OCL_ICD_VENDORS"] = next(PIP_LIBRARIES.glob("libpocl*.so"))
+        return execute(*command, cwd=tmp_path, POCL_DEVICES="pthread basic", **settings, **faults)
+
+    return run
+
+
+def test_a_device_that_builds_nothing_is_skipped_unless_named(run_with_faults, small, tmp_path):
+    result = run_with_faults(small, BROKEN_DEVICE="pthread")
+    assert result.stdout.startswith("Device: basic"), result.stderr
+    assert re.fullmatch(r"Skipped pthread.*, which cannot build a trivial kernel.*\n", result.stderr)
+    assert_close(np.load(tmp_path / "0.npy"), small_expected(FEEDS)["y"])
+    named = run_with_faults(small, "pthread", BROKEN_DEVICE="pthread")
+    assert named.returncode == 1 and "the driver cannot build k0" in named.stderr and "Skipped" not in named.stderr
+
+
+def test_the_advice_for_a_low_kernel_limit_works(run_with_faults, tmp_path):
+    refused = run_with_faults(compile_model(small_model(), tmp_path, batch=1, target="mali"), KERNEL_LIMIT=24)
+    advice = re.search(r"kernel k\w+ needs work-groups of 64, and its limit is 24: add (\S+) to its", refused.stderr)
+    result = run_with_faults(
+        compile_model(small_model(), tmp_path, batch=1, target=f"mali{advice[1]}"), KERNEL_LIMIT=24
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_close(np.load(tmp_path / "0.npy"), small_expected(FEEDS)["y"])
+
+
+def test_narrowed_inputs_are_held_to_their_range(run, tmp_path):
+    x = np.array([[-32768, 5], [32767, -3], [1, 0]])
+    model = make_model([node("Mul", "x x", "t"), node("Neg", "t", "y")], {"x": x}, batch="rows")
+    bundle = compile_model(model, tmp_path, target="videocore4", batch=2)
+    assert_close(run(bundle, {"x": x})[0], -x * x)
+    for value in (32768, -32769, 1 << 32):
+        x[2, 1] = value
+        with pytest.raises(Refused, match="input 'x' must lie between -32768 and 32767"):
+            run(bundle, {"x": x})
