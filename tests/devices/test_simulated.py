@@ -1,0 +1,87 @@
+"""Each shipped target under Oclgrind, which enforces its limits and watches every access."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from nncompiler.bundle import writer
+from nncompiler.bundle.weights import WeightFile
+from nncompiler.codegen import plan
+from nncompiler.passes.memory import Arenas
+from nncompiler.targets import find_target, shipped_targets
+from tests.compiled import compile_model, launches, manifest
+from tests.devices.networks import mnist, mobilenet
+from tests.onnx_models import assert_outputs_close, run_onnxruntime
+from tests.runner.harness import edit_manifest, execute
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
+
+RUN = """
+import numpy
+from bundle import Model
+model = Model("oclgrind")
+numpy.savez("outputs.npz", **model.run(dict(numpy.load("inputs.npz"))))
+"""
+
+
+@pytest.fixture
+def apart(monkeypatch):
+    """A buffer for each tensor: Oclgrind cannot see an access that strays to a neighbour within one."""
+
+    def plan_apart(lifetimes, largest):
+        return Arenas([life.size for life in lifetimes], [(number, 0) for number in range(len(lifetimes))])
+
+    monkeypatch.setattr(plan, "plan_memory", plan_apart)
+    monkeypatch.setattr(writer, "WeightFile", lambda stream, largest: WeightFile(stream, 0))
+
+
+def simulate(bundle, feeds, target):
+    """The finished process. Oclgrind reports to its standard error."""
+    limits = {
+        "--max-wgsize": target.max_work_group,
+        "--local-mem-size": max(target.local_memory, target.tensor_local_memory, 1),
+        "--global-mem-size": min(target.memory or target.max_allocation, 1 << 30),
+    }
+    flags = [part for limit in limits.items() for part in limit]
+    np.savez(bundle.parent / "inputs.npz", **feeds)
+    command = ("oclgrind", "--data-races", "--uniform-writes", *flags, sys.executable, "-c", RUN)
+    return execute(*command, cwd=bundle.parent, NNCOMPILER_CACHE=bundle.parent / "cache")
+
+
+def assert_clean_and_right(model, feeds, folder, spec):
+    bundle = compile_model(model, folder, target=spec)
+    result = simulate(bundle, feeds, find_target(spec, None))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_outputs_close(dict(np.load(folder / "outputs.npz")), run_onnxruntime(model, feeds))
+    return bundle
+
+
+@pytest.mark.parametrize("network", [mnist, mobilenet])
+@pytest.mark.parametrize("name", shipped_targets())
+def test_a_network_on_each_target(name, network, tmp_path, apart):
+    """Chains rest on the memory ordering of NVIDIA GPUs, and are tested on their own."""
+    assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
+
+
+def test_slices_of_launches_in_shared_arenas(tmp_path):
+    bundle = assert_clean_and_right(*mobilenet(), tmp_path, "powervr-bxm,max_launch_groups=2")
+    assert len(launches(bundle)) > len(manifest(bundle)["kernels"])
+
+
+def test_the_simulator_enforces_work_groups(tmp_path):
+    model, feeds = mnist()
+    result = simulate(compile_model(model, tmp_path, target="mali"), feeds, find_target("videocore4", None))
+    assert "needs work-groups of 64, and the limit is 12" in result.stderr
+
+
+def test_the_simulator_sees_a_stray_access(tmp_path, apart):
+    def shift(manifest):
+        for tensor in manifest["plans"][0]["launches"][1]["tensors"]:
+            tensor["offset"] += 128
+
+    model, feeds = mnist()
+    bundle = compile_model(model, tmp_path, target="videocore4")
+    edit_manifest(bundle, shift)
+    assert "Invalid read" in simulate(bundle, feeds, find_target("videocore4", None)).stderr
