@@ -155,7 +155,7 @@ def render(
     **context: Any,
 ) -> Launch:
     """`template` holds the body. It reaches global memory only through `assign`, `store` and `pointer`."""
-    printer, scalars = Printer(target.has_long), scalars or {}
+    printer, scalars = Printer(target.has_long, inlines_math=target.runs_loops), scalars or {}
     arrays: list[LocalArray] = []
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:

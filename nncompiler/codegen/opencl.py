@@ -85,6 +85,7 @@ class Printer:
     """
 
     has_long: bool = True
+    inlines_math: bool = False
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
@@ -275,6 +276,8 @@ class _Block:
                 dtype.kind == "f" and bound.value == bound.value
             ):
                 function += "_of_number"
+            case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_DTYPES:
+                return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
         if spelling.startswith("nn_"):
             self.printer.helper(function, value_type(source))

@@ -1,6 +1,6 @@
 """The multiply for CPUs and small GPUs: a register tile of vectors, with no local memory and no barrier."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import gcd
 from typing import Self
@@ -20,6 +20,8 @@ from .gemm import Edges, Gemm, Multiply
 from .packing import Panels
 
 _MOST_ROWS = 12
+_MOST_TILES_TO_PREFETCH = 64
+_MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
 _FMAS_IN_FLIGHT = 8
 _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
@@ -76,6 +78,22 @@ class VectorMultiply(Multiply):
         spare = self.gemm.batch * self.tiles * self.panels // (4 * target.compute_units)
         return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
 
+    def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
+        """With few rows, the weights come from memory and the first tile would wait for all of them.
+
+        This gives, for each step of the work on one bundle of panels, a byte of the next bundle to prefetch.
+        """
+        k, bundles, row = self.gemm.k, self.panels // together, self.panel_width * self.gemm.dtype.itemsize
+        is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
+        if not (target.runs_loops and is_long and 2 <= self.tiles <= _MOST_TILES_TO_PREFETCH):
+            return None
+        size, pace = together * k * row, min(ceil_div(row, self.tiles), 64)
+
+        def byte(g: Affine, bundle: Affine, down: Affine, turn: Affine, step: Affine) -> Affine:
+            return (g * bundles + bundle + 1) * size + ((down * together + turn) * k + step) * pace
+
+        return byte
+
     def emit(self, site: Site, edges: Edges, stem: str) -> None:
         gemm, together = self.gemm, self._panels_together(site.target)
         extents = [gemm.batch, self.panels // together, self.tiles]
@@ -92,6 +110,7 @@ class VectorMultiply(Multiply):
             jobs=jobs,
             extents=extents,
             together=together,
+            ahead=self._lookahead(together, site.target),
             walk=RowWalk.of(site, edges),
             c_width=gcd(gemm.n, self.width),
         )

@@ -1,0 +1,25 @@
+"""Transcendental functions over their whole range, against double precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.compiled import run_compiled
+from tests.onnx_models import make_model, node
+
+FUNCTIONS = {"Exp": np.exp, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+
+
+@pytest.mark.parametrize("size", [40_000, 40_001])
+def test_inline_functions_are_within_a_few_units_in_the_last_place(size, tmp_path):
+    """One size runs in vectors and the other in scalars."""
+    magnitudes = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 10, 8000), np.linspace(0, 110, 7998)])
+    x = np.resize(np.float32([*magnitudes, *-magnitudes, np.inf, -np.inf, np.nan]), size)
+    model = make_model([node(op, "x", op) for op in FUNCTIONS], {"x": x}, list(FUNCTIONS))
+    for op, actual in run_compiled(model, {"x": x}, tmp_path, target="cpu-avx2").items():
+        with np.errstate(over="ignore", invalid="ignore"):
+            expected = np.float32(FUNCTIONS[op](np.float64(x)))
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(actual[~finite], expected[~finite])
+        np.testing.assert_array_max_ulp(actual[finite], expected[finite], 6)
