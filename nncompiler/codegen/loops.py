@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
 
-from ..ir.expr import Call, Expr, Fold, call, literal, substitute, walk
+from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.types import FLOAT16, FLOAT32, ceil_div
@@ -40,6 +40,7 @@ class Stage:
     term: Expr
     total: Symbol
     result: Symbol
+    tail: Expr | None  # The term for the positions that fill no whole vector.
 
     @property
     def width(self) -> int:
@@ -109,11 +110,26 @@ class Nest:
         return bool(self.sweep) and (not self.rows or scattered(self.sweep[-1]) < scattered(self.rows[-1]))
 
     @cached_property
+    def has_tail(self) -> bool:
+        """A CPU sweeps a long line of odd length in whole vectors, and what is left over one at a time."""
+        is_float = all(fold.dtype in VECTOR_DTYPES for fold in self.folds)
+        is_line = (
+            self.lanes_sweep
+            and len(self.sweep) == 1
+            and is_float
+            and self.target.runs_loops
+            and not self.target.local_memory
+        )
+        return is_line and self.sweep[0].extent > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes > 0
+
+    @cached_property
     def width(self) -> int:
         dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
         axes = self.sweep if self.lanes_sweep else self.rows
         if not axes or any(dtype not in VECTOR_DTYPES for dtype in dtypes):
             return 1
+        if self.has_tail:
+            return self.most_lanes
         widest = gcd(prod(atom.extent for atom in axes), self.most_lanes)
         if axes[-1].extent % widest:  # Lanes may still run on into the next axis, if memory does.
             lane = lanes(widest)
@@ -194,9 +210,19 @@ class Nest:
             binding[atom] = variable(f"r{number}", extent) * step + lanes(step)
         return loops, binding
 
-    def bind(self, row: Affine) -> tuple[list[Stage], Store]:
+    @property
+    def tail_loops(self) -> list[Loop]:
+        return [Loop("r", self.sweep[0].extent % self.width, 1)] if self.has_tail else []
+
+    def bind(self, row: Affine) -> tuple[list[Stage], Store, Store | None]:
+        """The stages, the store, and the store of the tail."""
         loops, binding = self._sweep_loops()
         binding |= _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
+
+        def in_tail(expr: E) -> E | None:
+            tails = (variable(loop.name, loop.extent) + self.steps * self.width for loop in self.tail_loops)
+            return next((substitute(expr, binding | {self.sweep[0]: position}) for position in tails), None)
+
         stages = []
         for number, fold in enumerate(self.folds):
             term = substitute(fold.body, binding)
@@ -204,9 +230,9 @@ class Nest:
             total = result = Symbol(f"total{number}", fold.dtype, lanes(self.width) if is_vector else ZERO)
             if self.lanes_sweep and self.width > 1:
                 result = Symbol(f"result{number}", fold.dtype)
-            stages.append(Stage(fold, loops, term, total, result))
+            stages.append(Stage(fold, loops, term, total, result, in_tail(fold.body)))
             binding[fold] = result
-        return stages, substitute(self.store, binding)
+        return stages, substitute(self.store, binding), in_tail(self.store)
 
     def launch(self, stem: str) -> Launch:
         jobs = Jobs.deal(self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4)
@@ -229,6 +255,7 @@ class Nest:
             jobs=jobs,
             bind=self.bind,
             columns=self._sweep_loops()[0] if has_columns else [],
+            tail=self.tail_loops,
             team=self.team,
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,

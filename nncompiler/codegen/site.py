@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..ir import Node, Shape, TensorType
+from ..ir import DType, Node, Shape, TensorType, build
 from ..ir.expr import FALSE, TRUE, Expr, literal
 from ..ir.graph import Operand
 from ..ir.index import Index, variable, variables
@@ -80,6 +80,11 @@ class Site:
         tensor, index = Tensor.over(Buffer(Space.ARENA, view.type)), variables("i", view.shape)
         self.loop("pack", index, tensor.store(index, self.read(view, index)))
         return tensor
+
+    def rearranged(self, node: Node, order: Sequence[int], dtype: DType) -> Operand:
+        """`node`, read from a packed copy that has its axes in `order`."""
+        tensor = self.packed(node, lambda x: build.transpose(build.cast(x, dtype), order))
+        return Operand(node.type, lambda index, when: tensor.load((index[axis] for axis in order), when))
 
     def launch(self, template: str, grid: Grid, stem: str, how: str, **context: Any) -> None:
         self.launches.append(render(template, self.target, grid, stem, how, **context))

@@ -26,6 +26,12 @@ def is_row_major(node: Node, order: Order) -> bool:
     return axes == sorted(axes)
 
 
+def _keeps_channels_last(reshape: Node, layout: Layout) -> bool:
+    """Whether it only regroups the pixels of such a tensor, as when an image becomes a sequence."""
+    x = reshape.inputs[0]
+    return min(x.rank, reshape.rank) > 2 and x.shape[:2] == reshape.shape[:2] and layout[x] == channels_last(x.rank)
+
+
 def choose_layout(graph: Graph) -> Layout:
     """Channels last around convolutions, passed on by every op that keeps its axes."""
     layout: Layout = {}
@@ -35,6 +41,8 @@ def choose_layout(graph: Graph) -> Layout:
             layout[node] = channels_last(node.rank)
         elif isinstance(node.op, Transpose):
             layout[node] = tuple(node.op.order.index(axis) for axis in layout[node.inputs[0]])
+        elif isinstance(node.op, Reshape) and _keeps_channels_last(node, layout):
+            layout[node] = channels_last(node.rank)
         elif isinstance(node.op, Reshape | MatMul):
             layout[node] = row_major(node.rank)
         else:

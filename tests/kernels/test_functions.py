@@ -1,4 +1,4 @@
-"""Transcendental functions over their whole range, against double precision."""
+"""What CPU kernels do for themselves: transcendental functions, and rows of odd length."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.compiled import run_compiled
-from tests.onnx_models import make_model, node
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 FUNCTIONS = {"Exp": np.exp, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
 
@@ -23,3 +23,16 @@ def test_inline_functions_are_within_a_few_units_in_the_last_place(size, tmp_pat
         finite = np.isfinite(expected)
         np.testing.assert_array_equal(actual[~finite], expected[~finite])
         np.testing.assert_array_max_ulp(actual[finite], expected[finite], 6)
+
+
+@pytest.mark.parametrize("length", [37, 197, 1000])
+def test_rows_whose_length_is_no_multiple_of_a_vector(length, tmp_path):
+    random = np.random.default_rng(length)
+    feeds = {"x": random.standard_normal((5, length), np.float32)}
+    nodes = [
+        node("Softmax", "x", "y"),
+        node("LayerNormalization", "x gain", "z"),
+        node("ReduceMin", "x", "m", axes=[1]),
+    ]
+    model = make_model(nodes, feeds, ["y", "z", "m"], {"gain": random.standard_normal(length, np.float32)})
+    assert_outputs_close(run_compiled(model, feeds, tmp_path, target="cpu-avx512"), run_onnxruntime(model, feeds))

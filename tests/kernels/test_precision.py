@@ -133,3 +133,15 @@ def test_products_that_count_stay_exact(precision, tmp_path):
     model = make_model(nodes, feeds, ["y", "z"], weights)
     actual = run_compiled(model, feeds, tmp_path, target="nvidia-hopper", precision=precision, conv="winograd")
     assert_outputs_close(actual, run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "w"), [("MatMul", (300, 512), (512, 128)), ("Conv", (2, 32, 9, 9), (32, 32, 3, 3))]
+)
+def test_a_deep_input_is_staged_for_the_tensor_cores(op, x, w, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {"x": normal(random, *x)}
+    model = make_model([node(op, "x w", "y")], feeds, weights={"w": normal(random, *w)})
+    bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", conv="gemm")
+    assert launches(bundle)[0]["kernel"].endswith("pack")
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)

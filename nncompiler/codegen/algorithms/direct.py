@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Self
 
-from ...ir import Node, build
+from ...ir import Node
 from ...ir.graph import Operand
 from ...ir.ops import Constant, Conv, Convolution
 from ...ir.types import FLOAT16, FLOAT32
@@ -25,8 +25,7 @@ def filters(site: Site, node: Node, precision: str) -> Operand:
         return site.operand(w)
     order = (*range(2, w.rank), 1, 0) if isinstance(node.op, Conv) else (*range(2, w.rank), 0, 1)
     dtype = FLOAT16 if precision == "fp16" and w.dtype == FLOAT32 else w.dtype
-    tensor = site.packed(w, lambda weights: build.transpose(build.cast(weights, dtype), order))
-    return Operand(w.type, lambda index, when: tensor.load((index[axis] for axis in order), when))
+    return site.rearranged(w, order, dtype)
 
 
 @dataclass(frozen=True)

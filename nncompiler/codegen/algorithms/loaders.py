@@ -7,6 +7,7 @@ from math import prod
 
 from ...ir import Node, Shape, build
 from ...ir.expr import TRUE, Expr, both
+from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel
 from ...ir.ops import Conv, Convolution, ConvTranspose, Input
 from ...ir.ops.pointwise import broadcast_index
@@ -43,12 +44,13 @@ class Loader(ABC):
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
         """A position in the result, and whether it exists."""
 
-    def edges(self, site: Site, packing: Packing) -> Edges:
-        x, weights = self.node.inputs
+    def edges(self, site: Site, packing: Packing, x: Operand | None = None) -> Edges:
+        """`x` stands in for the first input."""
+        left, weights = x or site.operand(self.node.inputs[0]), self.node.inputs[1]
 
         def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
             index, inside = self.left(g, m, tap, channel)
-            return site.read(x, index, when & inside), when & inside
+            return left(index, when & inside), when & inside
 
         def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
             index, inside = self.result(g, m, n)

@@ -119,6 +119,10 @@ class Multiply(ABC):
         """It must not depend on m, so that plans for different batch sizes share their weights."""
         return Panels.single(self.gemm.n, self.gemm.dtype)
 
+    def wants_staging(self, edges: Edges) -> bool:
+        """Whether the left matrix is so ill laid out that a launch to copy it first would pay."""
+        return False
+
     @abstractmethod
     def seconds(self, target: Target) -> float:
         """The predicted time."""

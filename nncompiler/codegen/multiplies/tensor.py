@@ -16,6 +16,7 @@ from .packing import Slabs
 
 _ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 _SQUAD_ROWS, _SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
+_FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
 
 # Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
@@ -132,7 +133,7 @@ class TensorMultiply(Multiply):
 
     def seconds(self, target: Target, costs: Costs = COSTS) -> float:
         gemm, area = self.gemm, self.rows * self.columns
-        is_gathered = gemm.is_scattered or gemm.depth % self.chunk != 0
+        is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
         a_cost = (
             costs.gathered_chunk * (1 if self.squads == 1 < self.blocks else costs.uneven_gather)
@@ -154,9 +155,20 @@ class TensorMultiply(Multiply):
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         return cost.product_seconds(self, compute, costs.memory, target)
 
+    def _can_copy(self, edges: Edges) -> bool:
+        run = edges.channel_run(self.chunk)
+        return run is not None and run.dtype == self.gemm.dtype
+
+    def wants_staging(self, edges: Edges) -> bool:
+        return self._could_copy and not self._can_copy(edges)
+
+    @property
+    def _could_copy(self) -> bool:
+        """Whether the channels are whole chunks, and enough of them to be worth a staged copy."""
+        return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
+
     def emit(self, site: Site, edges: Edges, stem: str) -> None:
         gemm, result = self.gemm, SplitResult.of(site, edges, self.splits)
-        run = edges.channel_run(self.chunk)
         how = f"{gemm} on {gemm.precision} tensor cores, tiles of {self.rows}x{self.columns}x{self.depth}"
         site.launch(
             "gemm_tensor",
@@ -168,7 +180,7 @@ class TensorMultiply(Multiply):
             gemm=gemm,
             edges=edges,
             result=result,
-            is_gathered=run is None or run.dtype != gemm.dtype,
+            is_gathered=not self._can_copy(edges),
             c_width=gcd(gemm.n, self.chunk),
         )
         result.add_up(site)
