@@ -1,13 +1,7 @@
 """What the cost models of all algorithms share."""
 
-from typing import TYPE_CHECKING
-
 from ..ir.types import ceil_div
 from ..targets import Target
-
-if TYPE_CHECKING:
-    from .multiplies.simt import SimtMultiply
-    from .multiplies.tensor import TensorMultiply
 
 LANES_PER_UNIT = 128  # Of a GPU. With the target's speed, this turns cycles into seconds.
 _REGISTERS_PER_UNIT = 65536
@@ -62,18 +56,3 @@ def queued_seconds(groups: int, resident: int, work: float, alone: float, target
     queued = ceil_div(groups, target.compute_units)
     cycles = overlap(queued * work, ceil_div(queued, resident) * alone)
     return fma_seconds(cycles * LANES_PER_UNIT * target.compute_units, target)
-
-
-def product_seconds(
-    tile: "SimtMultiply | TensorMultiply", compute: float, memory_factor: float, target: Target
-) -> float:
-    """A tiled product in all: its launch, its arithmetic beside its traffic, and the adding up of any splits."""
-    gemm, width = tile.gemm, tile.gemm.dtype.itemsize
-    results = gemm.c_size * (4 * tile.splits if tile.splits > 1 else width)
-    weights, activations = gemm.b_size * width, gemm.a_size * width + results
-    launch = launch_seconds(
-        target, joins_chain(tile.threads, tile.groups, tile.local_bytes, weights + activations, gemm.flops, target)
-    )
-    memory = weight_seconds(weights, target) + activation_seconds(activations, target)
-    adding = launch + launch_seconds(target) + activation_seconds(results + gemm.c_size * width, target)
-    return launch + overlap(compute, memory_factor * memory) + (adding if tile.splits > 1 else 0)

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from ...ir import DType, Monoid
-from ...ir.expr import TRUE, Expr, Fold, literal, select
-from ...ir.index import Affine, atoms, variable, variables
-from ...ir.types import FLOAT32
+from ...ir import DType
+from ...ir.expr import TRUE, Expr, literal, select
+from ...ir.index import Affine, atoms, variable
 from ...targets import Target
 from ..site import Site
 from ..storage import Load, Store, Tensor, operand_dtype
@@ -129,30 +128,3 @@ class Multiply(ABC):
 
     @abstractmethod
     def emit(self, site: Site, edges: Edges, stem: str) -> None: ...
-
-
-@dataclass(frozen=True)
-class SplitResult:
-    """Where a kernel that deals k out over `splits` work-groups puts its sums.
-
-    With one split that is the epilogue. With more it is scratch space, and a second launch adds them up.
-    """
-
-    edges: Edges
-    partial: Tensor | None
-
-    @classmethod
-    def of(cls, site: Site, edges: Edges, splits: int) -> "SplitResult":
-        gemm = edges.gemm
-        return cls(edges, site.scratch((splits, gemm.batch, gemm.m, gemm.n)) if splits > 1 else None)
-
-    def store(self, split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
-        if self.partial is None:
-            return self.edges.c(g, m, n, value)
-        return self.partial.store((split, g, m, n), value, (m < self.edges.gemm.m) & (n < self.edges.gemm.n))
-
-    def add_up(self, site: Site) -> None:
-        if self.partial:
-            split, (g, m, n) = variable("split", self.partial.shape[0]), variables("i", self.partial.shape[1:])
-            total = Fold(Monoid.SUM, atoms([split]), self.partial.load((split, g, m, n)), FLOAT32)
-            site.loop("split_k_sum", (g, m, n), self.edges.c(g, m, n, total))

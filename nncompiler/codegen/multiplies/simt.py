@@ -6,12 +6,11 @@ from itertools import product
 from math import gcd
 from typing import Self
 
-from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
-from ..kernel import Grid
 from ..site import Site
-from .gemm import Edges, Gemm, Multiply, SplitResult
+from .gemm import Edges, Gemm
+from .tiled import TiledMultiply
 
 # (rows, columns, depth) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
 TILES = (
@@ -62,28 +61,20 @@ COSTS = Costs()
 
 
 @dataclass(frozen=True)
-class SimtMultiply(Multiply):
-    """Two things deal out k when there are too few tiles: `slices` within a work-group, and `splits` across them.
+class SimtMultiply(TiledMultiply):
+    """Each work-item holds `item_rows` by `item_columns` sums. `slices` of a work-group share out each step of k."""
 
-    Splits cost a second launch, which sums their partial results and applies the epilogue.
-    """
-
-    rows: int
-    columns: int
-    depth: int
     item_rows: int
     item_columns: int
     slices: int
-    splits: int
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         for tile, splits in product(TILES, _SPLITS):
-            found = cls(gemm, *tile, splits)
+            found = cls(gemm, splits, *tile)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.local_memory
             has_idle_units = found.groups // splits < 4 * target.compute_units
-            has_no_empty_split = (splits - 1) * found.steps * found.depth < gemm.k
-            if fits and (splits == 1 or (has_idle_units and has_no_empty_split and found.steps >= 2)):
+            if fits and (splits == 1 or (has_idle_units and not found.has_empty_split and found.steps >= 2)):
                 yield found
 
     @property
@@ -93,20 +84,6 @@ class SimtMultiply(Multiply):
     @property
     def threads(self) -> int:
         return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
-
-    @property
-    def tiles(self) -> tuple[int, int, int, int]:
-        """The work-groups, from the slowest-varying to the fastest."""
-        return self.gemm.batch, self.splits, ceil_div(self.gemm.m, self.rows), ceil_div(self.gemm.n, self.columns)
-
-    @property
-    def groups(self) -> int:
-        batch, splits, down, across = self.tiles
-        return batch * splits * down * across
-
-    @property
-    def steps(self) -> int:
-        return ceil_div(self.gemm.k, self.depth * self.splits)
 
     @property
     def a_pitch(self) -> int:
@@ -139,25 +116,14 @@ class SimtMultiply(Multiply):
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
         work = instructions * self.threads / cost.LANES_PER_UNIT
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
-        return cost.product_seconds(self, compute, costs.memory, target)
+        return self._total_seconds(compute, costs.memory, target)
 
     def emit(self, site: Site, edges: Edges, stem: str) -> None:
-        gemm, result = self.gemm, SplitResult.of(site, edges, self.splits)
+        gemm = self.gemm
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
-        how += f", k in {self.slices} slices" * (self.slices > 1) + f", k split {self.splits} ways" * (self.splits > 1)
+        how += f", k in {self.slices} slices" * (self.slices > 1)
         a_width = next((width for width in (4, 2) if edges.channel_run(width)), 1)
-        site.launch(
-            "gemm_simt",
-            Grid(self.groups * self.threads, self.threads),
-            stem,
-            how,
-            flops=gemm.flops,
-            tile=self,
-            gemm=gemm,
-            edges=edges,
-            result=result,
-            is_along_k=a_width > 1 or not gemm.is_scattered,
-            a_width=a_width,
-            c_width=gcd(gemm.n, 4),
+        is_along_k = a_width > 1 or not gemm.is_scattered
+        self._launch(
+            site, edges, "gemm_simt", stem, how, is_along_k=is_along_k, a_width=a_width, c_width=gcd(gemm.n, 4)
         )
-        result.add_up(site)

@@ -1,18 +1,18 @@
 """The multiply for tensor cores: swizzled tiles, copied asynchronously through a ring of stages."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd
 from typing import Self
 
-from ...ir.types import FLOAT16, ceil_div
+from ...ir.types import FLOAT16
 from ...targets import Target
 from .. import cost
-from ..kernel import Grid
 from ..site import Site
-from .gemm import Edges, Gemm, Multiply, SplitResult
+from .gemm import Edges, Gemm
 from .packing import Slabs
+from .tiled import TiledMultiply
 
 _ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 _SQUAD_ROWS, _SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
@@ -51,15 +51,12 @@ COSTS = Costs()
 
 
 @dataclass(frozen=True)
-class TensorMultiply(Multiply):
+class TensorMultiply(TiledMultiply):
     """A work-group is `squads` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
 
     squads: int
-    blocks: int
-    columns: int
     stages: int
     in_flight: int
-    splits: int
 
     @staticmethod
     def serves(gemm: Gemm, target: Target) -> bool:
@@ -67,21 +64,21 @@ class TensorMultiply(Multiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        depth = cls.slabs(gemm).depth
         for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
-            whole = cls(gemm, squads, blocks, columns, 1, 0, splits)
+            whole = cls(gemm, splits, squads * blocks * _SQUAD_ROWS, columns, depth, squads, 1, 0)
             is_oversized = whole.rows >= 2 * max(gemm.m, _SQUAD_ROWS) or columns >= gemm.n + 32
             is_ragged = columns & (columns - 1) and -gemm.n % columns >= min(32, -gemm.n % 64)
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
             for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
-                found = cls(gemm, squads, blocks, columns, stages, in_flight, splits)
+                found = replace(whole, stages=stages, in_flight=in_flight)
                 if found.local_bytes <= target.tensor_local_memory and found.threads <= target.max_work_group:
                     yield found
 
     def _is_worth_splitting(self, target: Target) -> bool:
-        has_no_empty_split = (self.splits - 1) * self.steps * self.depth < self.gemm.k
         is_useful = self.groups <= 3 * target.compute_units and self.steps >= 4
-        return self.splits == 1 or (has_no_empty_split and is_useful)
+        return self.splits == 1 or (is_useful and not self.has_empty_split)
 
     @staticmethod
     def slabs(gemm: Gemm) -> Slabs:
@@ -92,12 +89,8 @@ class TensorMultiply(Multiply):
         return self.slabs(self.gemm)
 
     @property
-    def rows(self) -> int:
-        return self.squads * self.blocks * _SQUAD_ROWS
-
-    @property
-    def depth(self) -> int:
-        return _ROW_BYTES // self.gemm.dtype.itemsize
+    def blocks(self) -> int:
+        return self.rows // (self.squads * _SQUAD_ROWS)
 
     @property
     def chunk(self) -> int:
@@ -107,20 +100,6 @@ class TensorMultiply(Multiply):
     @property
     def threads(self) -> int:
         return self.squads * _SQUAD_THREADS
-
-    @property
-    def tiles(self) -> tuple[int, int, int, int]:
-        """The work-groups, from the slowest-varying to the fastest."""
-        return self.gemm.batch, self.splits, ceil_div(self.gemm.m, self.rows), ceil_div(self.gemm.n, self.columns)
-
-    @property
-    def groups(self) -> int:
-        batch, splits, down, across = self.tiles
-        return batch * splits * down * across
-
-    @property
-    def steps(self) -> int:
-        return ceil_div(self.gemm.k, self.depth * self.splits)
 
     @property
     def ahead(self) -> int:
@@ -153,7 +132,7 @@ class TensorMultiply(Multiply):
         alone = self.steps * cost.overlap(step + issuing / (1 + self.in_flight), waiting)
         alone += costs.start + costs.lone_result * area / self.squads
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
-        return cost.product_seconds(self, compute, costs.memory, target)
+        return self._total_seconds(compute, costs.memory, target)
 
     def _can_copy(self, edges: Edges) -> bool:
         run = edges.channel_run(self.chunk)
@@ -168,19 +147,8 @@ class TensorMultiply(Multiply):
         return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
 
     def emit(self, site: Site, edges: Edges, stem: str) -> None:
-        gemm, result = self.gemm, SplitResult.of(site, edges, self.splits)
-        how = f"{gemm} on {gemm.precision} tensor cores, tiles of {self.rows}x{self.columns}x{self.depth}"
-        site.launch(
-            "gemm_tensor",
-            Grid(self.groups * self.threads, self.threads),
-            f"{stem}_tensor",
-            f"{how} in {self.stages} stages" + f", k split {self.splits} ways" * (self.splits > 1),
-            flops=gemm.flops,
-            tile=self,
-            gemm=gemm,
-            edges=edges,
-            result=result,
-            is_gathered=not self._can_copy(edges),
-            c_width=gcd(gemm.n, self.chunk),
-        )
-        result.add_up(site)
+        gemm, is_gathered = self.gemm, not self._can_copy(edges)
+        tiles = f"tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
+        how = f"{gemm} on {gemm.precision} tensor cores, {tiles}"
+        c_width = gcd(gemm.n, self.chunk)
+        self._launch(site, edges, "gemm_tensor", f"{stem}_tensor", how, is_gathered=is_gathered, c_width=c_width)

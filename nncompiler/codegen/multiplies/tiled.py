@@ -1,0 +1,90 @@
+"""What the two multiplies for large GPUs share: one work-group for each tile of the result and each split of k."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from ...ir import Monoid
+from ...ir.expr import Expr, Fold
+from ...ir.index import Affine, atoms, variable, variables
+from ...ir.types import FLOAT32, ceil_div
+from ...targets import Target
+from .. import cost
+from ..kernel import Grid
+from ..site import Site
+from ..storage import Store
+from .gemm import Edges, Multiply
+
+
+@dataclass(frozen=True)
+class TiledMultiply(Multiply):
+    """A work-group computes `rows` by `columns` sums, taking `depth` of k at each step.
+
+    Where that makes too few work-groups, `splits` of them share a tile. A second launch then adds up their partial
+    sums and applies the epilogue.
+    """
+
+    splits: int
+    rows: int
+    columns: int
+    depth: int
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def local_bytes(self) -> int: ...
+
+    @property
+    def tiles(self) -> tuple[int, int, int, int]:
+        """The work-groups, from the slowest-varying to the fastest."""
+        return self.gemm.batch, self.splits, ceil_div(self.gemm.m, self.rows), ceil_div(self.gemm.n, self.columns)
+
+    @property
+    def groups(self) -> int:
+        batch, splits, down, across = self.tiles
+        return batch * splits * down * across
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.gemm.k, self.depth * self.splits)
+
+    @property
+    def has_empty_split(self) -> bool:
+        return (self.splits - 1) * self.steps * self.depth >= self.gemm.k
+
+    def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
+        """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
+        gemm, width = self.gemm, self.gemm.dtype.itemsize
+        results = gemm.c_size * (4 * self.splits if self.splits > 1 else width)
+        weights, activations = gemm.b_size * width, gemm.a_size * width + results
+        is_chained = cost.joins_chain(
+            self.threads, self.groups, self.local_bytes, weights + activations, gemm.flops, target
+        )
+        launch = cost.launch_seconds(target, is_chained)
+        memory = cost.weight_seconds(weights, target) + cost.activation_seconds(activations, target)
+        adding = launch + cost.launch_seconds(target) + cost.activation_seconds(results + gemm.c_size * width, target)
+        return launch + cost.overlap(compute, memory_factor * memory) + (adding if self.splits > 1 else 0)
+
+    def _launch(self, site: Site, edges: Edges, template: str, stem: str, how: str, **context: object) -> None:
+        """The template stores its sums with `result`: to the epilogue or, if k is split, to scratch space."""
+        gemm = self.gemm
+        partial = site.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
+
+        def result(split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
+            if partial is None:
+                return edges.c(g, m, n, value)
+            return partial.store((split, g, m, n), value, (m < gemm.m) & (n < gemm.n))
+
+        grid, how = (
+            Grid(self.groups * self.threads, self.threads),
+            how + f", k split {self.splits} ways" * bool(partial),
+        )
+        site.launch(
+            template, grid, stem, how, flops=gemm.flops, tile=self, gemm=gemm, edges=edges, result=result, **context
+        )
+        if partial:
+            split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
+            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), FLOAT32)
+            site.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))
