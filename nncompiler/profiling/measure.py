@@ -115,7 +115,7 @@ def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
             events = [cl.enqueue_nd_range_kernel(model.queue, *launch) for launch in launches]
             model.queue.finish()
             rounds.append(list(map(duration, events)))
-    described = [{**launch, "run": n} for n, plan in enumerate(plans) for launch in plan.description["launches"]]
+    described = [launch for plan in plans for launch in plan.description["launches"]]
     return _gather(described, list(map(median, zip(*rounds, strict=True))))
 
 

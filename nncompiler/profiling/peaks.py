@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..codegen.kernel import environment
-from ..runtime import errors
+from ..runtime import errors, programs
 from ..targets.discovery import describe
 from .clock import driver_errors, duration, profiling_queue, repeat_for
 from .results import Peaks
@@ -93,7 +93,7 @@ class _Bench:
 
     def _build(self, name: str, **context: object) -> cl.Kernel:
         source = environment().get_template(f"peak/{name}.cl.j2").render(seeds=_SEEDS, **context)
-        return cl.Kernel(cl.Program(self.queue.context, source).build(["-w"]), name)
+        return cl.Kernel(programs.Programs(self.queue, {}).program(source), name)
 
     def _work_group(self, kernel: cl.Kernel) -> int:
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)

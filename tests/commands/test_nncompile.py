@@ -200,13 +200,13 @@ def test_check_passes(nncompile, tmp_path, out):
 
 
 def test_check_names_the_first_bad_layer_and_keeps_the_old_bundle(nncompile, tmp_path, out, monkeypatch):
-    nodes = [node("Neg", "x", "a", name="first"), node("Exp", "a", "b", name="second"), node("Neg", "b", "y")]
+    nodes = [node("Neg", "x", "a", name="first"), node("Sin", "a", "b", name="second"), node("Neg", "b", "y")]
     command = save(make_model(nodes, {"x": floats(1, 4)}), tmp_path), "-o", out, "--no-fuse", "--check"
     nncompile(*command).succeeded()
     before, honest = contents(out), KernelFiles.sources
 
     def sabotaged(self):
-        return ((name, text.replace("exp(", "exp2(")) for name, text in honest(self))
+        return ((name, text.replace("sin(", "cos(")) for name, text in honest(self))
 
     monkeypatch.setattr(KernelFiles, "sources", sabotaged)
     assert "the first layer that differs is 'second'" in nncompile(*command).refused()

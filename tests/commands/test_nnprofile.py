@@ -105,7 +105,7 @@ def test_start_up_is_measured_away_from_the_users_caches(profile, tmp_path, monk
 
 
 def test_kernels_of_a_bundle(profile, tmp_path):
-    bundle = compile_model(classifier(), tmp_path, batch=[1, 2])
+    bundle = compile_model(classifier(), tmp_path, batch=[1, 2], target="cpu-avx2")
     assert [batch["batch"] for batch in profile(bundle)[1]["batches"]] == [1, 2]
     text, found = profile(bundle, "--batch", "4", "--layers")  # Two runs of the larger plan.
     kernels = found["batches"][0]["kernels"]
@@ -143,8 +143,10 @@ def test_every_problem_of_the_sweep_counts_the_operations_of_its_graph(precision
 
 @pytest.mark.parametrize("work_group", [1, 64], ids=["loops", "lanes"])
 def test_the_peak_kernels_do_the_work_that_is_counted(work_group, monkeypatch):
-    """Each checks its own result. Either form runs on any device."""
+    """Each checks its own result. Either form runs on any device with no tensor cores."""
     device, describe = devices.select_device(), peaks_module.describe
+    if work_group == 1 and describe(device).tensor_cores:
+        pytest.skip("tensor cores need whole warps")
     monkeypatch.setattr(peaks_module, "describe", lambda device: replace(describe(device), work_group=work_group))
     monkeypatch.setattr(peaks_module, "_SMALLEST_BUFFER", 1 << 20)
     found = peaks_module.measure_peaks(device, 0)
