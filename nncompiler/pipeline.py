@@ -86,10 +86,6 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     )
 
 
-def lower(graph: Graph, target: Target, options: Options) -> Plan:
-    return lower_all([graph], target, options)[0]
-
-
 def _run(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:
     for run in passes:
         graph = run(graph)
