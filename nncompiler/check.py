@@ -1,23 +1,20 @@
 """`--check`: run a new bundle against the IR interpreter, and name the first layer that differs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
-from .bundle import BundleWriter
+from .bundle.links import unchained
 from .codegen.plan import Plan
 from .codegen.storage import Space, Tensor
-from .ir import Array, CompileError, Graph, Node, Port
+from .ir import Array, CompileError, Graph, Node
 from .ir.interpreter import interpret, trace
 from .ir.types import FLOAT16, format_shape
 from .options import Options
 from .runtime import model as runner
-from .targets import Target
 
 if TYPE_CHECKING:
     from templates.python.plans import Plan as RunnerPlan
@@ -55,12 +52,12 @@ def poison(plan: "RunnerPlan") -> None:
 
 
 def check_bundle(
-    directory: Path, plans: Sequence[Plan], references: Sequence[Graph], target: Target, options: Options
+    directory: Path, plans: Sequence[Plan], references: Sequence[Graph], options: Options
 ) -> tuple[str, float]:
     """The device's name and the largest error, against each plan's graph as it was imported."""
     model = runner.Model(options.device, bundle=directory)
     largest = 0.0
-    for plan, loaded, reference in zip(plans, model._plans, references, strict=True):
+    for number, (plan, loaded, reference) in enumerate(zip(plans, model._plans, references, strict=True)):
         feeds = seeded_inputs(reference)
         has_half = any(node.dtype == FLOAT16 for node in reference.nodes)
         tolerance = TOLERANCES["fp16" if has_half else options.precision]
@@ -72,23 +69,13 @@ def check_bundle(
             largest = max(largest, error)
             if error > tolerance:
                 shapes = " ".join(f"{port}={format_shape(value.shape)}" for port, value in feeds.items())
-                is_chained = len(loaded.launches or ()) != sum(len(step.launches) for step in plan.steps)
-                unchained = _unchained(plan, feeds, target, options) if is_chained else model
-                culprit = _first_difference(plan, unchained._plans[0] if is_chained else loaded, feeds, tolerance)
+                model = runner.Model(options.device, bundle=directory)
+                apart = model._plans[number]
+                apart.description = unchained(apart.description)
+                model.run(feeds)
+                culprit = _first_difference(plan, apart, feeds, tolerance)
                 raise CompileError(f"check failed: for {shapes}, output {name!r} is off by {error:.1e}; {culprit}")
     return model.queue.device.name.strip(), largest
-
-
-def _unchained(plan: Plan, feeds: Mapping[str, Array], target: Target, options: Options) -> "runner.Model":
-    """The plan with each launch on its own, after one run."""
-    sides = plan.graph.inputs, plan.graph.outputs
-    with TemporaryDirectory() as folder:
-        with BundleWriter(Path(folder), replace(target, chain_groups=0), options) as writer:
-            writer.add(plan, (), ())
-            writer.finish(*([Port(name, node.dtype, node.shape) for name, node in side.items()] for side in sides))
-        model = runner.Model(options.device, bundle=folder)
-    model.run(feeds)
-    return model
 
 
 def _first_difference(plan: Plan, loaded: "RunnerPlan", feeds: Mapping[str, Array], tolerance: float) -> str:

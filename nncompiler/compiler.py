@@ -75,7 +75,7 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
             from .check import check_bundle  # Loads OpenCL.
 
             imported = [variant.imported for variant in variants if variant.imported]
-            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, target, options)
+            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, options)
     return outcome
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import nncompiler
+from nncompiler.bundle.links import unchained
 from nncompiler.check import poison
 from nncompiler.targets import find_target
 from tests.onnx_models import save
@@ -61,4 +62,5 @@ def manifest(bundle):
 
 
 def launches(bundle, plan=0):
-    return manifest(bundle)["plans"][plan]["launches"]
+    """With chains taken apart."""
+    return unchained(manifest(bundle)["plans"][plan])["launches"]

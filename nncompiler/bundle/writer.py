@@ -50,29 +50,29 @@ class BundleWriter:
         calls, arenas = self._calls(plan), plan.arenas
         if self._options.fuse:
             calls, arenas = chain_calls(calls, arenas, self._target)
-        launches = [
-            {
-                "kernel": self._kernels.name(call.kernel, call.layers),
-                "global_size": call.grid.size,
-                "local_size": call.grid.work_group or None,
-                "tensors": [{"space": a.space.value, "index": a.index, "offset": a.offset} for a in call.arguments],
-                "scalars": call.scalars,
-                "algorithm": call.algorithm,
-                "layers": call.layers,
-                "flops": call.flops,
-                "bytes": call.bytes,
-            }
-            for call in calls
-        ]
         self._plans.append(
             {
                 "inputs": ports(plan.graph.inputs, batched_inputs),
                 "outputs": ports(plan.graph.outputs, batched_outputs),
                 "arenas": arenas,
                 "peak_bytes": plan.peak_bytes,
-                "launches": launches,
+                "launches": list(map(self._describe, calls)),
             }
         )
+
+    def _describe(self, call: Call) -> dict[str, Any]:
+        """A chain lists its links as launches too, so that tools can run them one by one."""
+        return {
+            "kernel": self._kernels.name(call.kernel, call.layers),
+            "global_size": call.grid.size,
+            "local_size": call.grid.work_group or None,
+            "tensors": [{"space": a.space.value, "index": a.index, "offset": a.offset} for a in call.arguments],
+            "scalars": call.scalars,
+            "algorithm": call.algorithm,
+            "layers": call.layers,
+            "flops": call.flops,
+            "bytes": call.bytes,
+        } | ({"links": list(map(self._describe, call.links))} if call.links else {})
 
     def _calls(self, plan: Plan) -> list[Call]:
         return [

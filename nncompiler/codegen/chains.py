@@ -1,10 +1,11 @@
 """Join runs of small launches into one kernel each.
 
 An enqueue costs the host about as long as a small layer takes on a large GPU, so at small batch sizes the host would
-set the pace. Within a chain, a counter in memory orders the layers instead.
+set the pace. A CPU's driver puts its threads to sleep between launches, and waking them takes as long.
+Within a chain, counters in memory order the layers instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
@@ -14,10 +15,14 @@ from ..ir.types import INT32, TensorType
 from ..targets import Target
 from . import cost
 from .kernel import KERNEL_NAME, Body, Grid, Kernel, environment, indent
+from .limits import BYTES_PER_TENSOR
 from .loops import loop_launch
 from .storage import Buffer, Space, Tensor
 
 _FEWEST_LINKS, _MOST_LINKS = 3, 256
+_MOST_BODIES = 64
+_CPU_WORKERS = 1024  # A driver deals them to its threads many at a time. Those that start too late end at once.
+_LEAST_GAIN = 0.01  # Of a plan's time on a CPU.
 _COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
 _LINE = 128
 
@@ -30,6 +35,10 @@ class Argument:
     index: int
     offset: int = 0
     span: range = range(0)  # Its bytes.
+
+    @property
+    def memory(self) -> tuple[Space, int]:
+        return self.space, self.index
 
 
 @dataclass(frozen=True)
@@ -44,25 +53,18 @@ class Call:
     layers: tuple[str, ...] = ()
     flops: int = 0
     bytes: int = 0
+    links: tuple["Call", ...] = ()  # What a chain stands for.
 
 
 def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) -> tuple[list[Call], list[int]]:
     """The calls and the arenas with chains in place. Their counters get an arena, which a first call clears."""
-
-    def is_small(call: Call) -> bool:
-        body, grid = call.kernel.body, call.grid
-        return bool(
-            body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
-        )
-
     result: list[Call] = []
     counters = 0
-    for small, group in groupby(calls, is_small):
-        run = list(group)
-        for links in (run[start : start + _MOST_LINKS] for start in range(0, len(run), _MOST_LINKS)):
-            if small and len(links) >= _FEWEST_LINKS:
+    for joins, run in groupby(calls, _joining(calls, target)):
+        for links in _cut(run, target):
+            if joins and len(links) >= _FEWEST_LINKS:
                 result.append(_chain(links, Argument(Space.ARENA, len(arenas), counters), target))
-                counters += 2 * _COUNTER_GAP
+                counters += (1 + (target.compute_units if target.runs_loops else 1)) * _COUNTER_GAP
             else:
                 result += links
     if not counters:
@@ -73,8 +75,41 @@ def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) ->
     return [reset, *result], [*arenas, clear.bytes]
 
 
+def _joining(calls: Sequence[Call], target: Target) -> Callable[[Call], bool]:
+    """A CPU runs a layer of any size as well inside a chain as alone, so it chains all of a plan or none."""
+
+    def is_small(call: Call) -> bool:
+        body, grid = call.kernel.body, call.grid
+        return bool(
+            body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
+        )
+
+    if not target.runs_loops:
+        return is_small
+    work = sum(cost.least_seconds(call.flops, call.bytes, target) for call in calls)
+    pays = bool(target.chain_groups) and len(calls) * cost.launch_seconds(target) > _LEAST_GAIN * work
+    return lambda call: pays and call.grid.work_group == 1
+
+
+def _cut(calls: Iterable[Call], target: Target) -> Iterator[list[Call]]:
+    """Runs that each fit one kernel: its arguments, its table of links, and the patience of a driver's compiler."""
+    run: list[Call] = []
+    memories: set[tuple[Space, int]] = set()
+    kernels: set[Kernel] = set()
+    for call in calls:
+        own = {argument.memory for argument in call.arguments}
+        is_full = len(run) == _MOST_LINKS or (target.runs_loops and len(kernels | {call.kernel}) > _MOST_BODIES)
+        if run and (is_full or (len(memories | own) + 1) * BYTES_PER_TENSOR > target.max_argument_bytes):
+            yield run
+            run, memories, kernels = [], set(), set()
+        run.append(call)
+        memories |= own
+        kernels.add(call.kernel)
+    yield run
+
+
 def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
-    memories = list(dict.fromkeys((a.space, a.index) for link in links for a in link.arguments))
+    memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     weights = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
     bodies: dict[Body, str] = {}
     cases: dict[tuple[Body, tuple[int, ...]], int] = {}
@@ -82,9 +117,9 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
     for link, end in zip(links, accumulate(link.grid.groups for link in links), strict=True):
         assert link.kernel.body
         bodies[link.kernel.body] = f"{link.kernel.stem.replace('_', ' ')}, {link.kernel.how}"
-        sources = tuple(memories.index((a.space, a.index)) for a in link.arguments)
+        sources = tuple(memories.index(a.memory) for a in link.arguments)
         case = cases.setdefault((link.kernel.body, sources), len(cases))
-        span = max((a.span for a in link.arguments if (a.space, a.index) == weights), key=len, default=range(0))
+        span = max((a.span for a in link.arguments if a.memory == weights), key=len, default=range(0))
         offsets = [argument.offset for argument in link.arguments]
         table.append(
             [end - link.grid.groups, end, case, span.start // _LINE, span.stop // _LINE, *offsets, *link.scalars]
@@ -92,7 +127,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
 
     source = (
         environment()
-        .get_template("kernels/chain.cl.j2")
+        .get_template(f"kernels/chain_{'cpu' if target.runs_loops else 'gpu'}.cl.j2")
         .render(
             name=KERNEL_NAME,
             target=target,
@@ -107,7 +142,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
             counter_gap=_COUNTER_GAP,
         )
     )
-    groups = min(target.chain_groups * target.compute_units, table[-1][1])
+    groups = min(_CPU_WORKERS if target.runs_loops else target.chain_groups * target.compute_units, table[-1][1])
     return Call(
         Kernel("chain", f"{len(links)} launches in turn, by {groups} work-groups", indent(source)),
         Grid(groups * target.work_group, target.work_group),
@@ -115,4 +150,5 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
         layers=tuple(dict.fromkeys(layer for link in links for layer in link.layers)),
         flops=sum(link.flops for link in links),
         bytes=sum(link.bytes for link in links),
+        links=tuple(links),
     )

@@ -14,7 +14,12 @@ _MOST_ROUNDS_IN_CHAIN = 2
 def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
     """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
     resident = target.chain_groups * target.compute_units
-    if not resident or work_group != target.work_group or groups > _MOST_ROUNDS_IN_CHAIN * resident:
+    if (
+        target.runs_loops
+        or not resident
+        or work_group != target.work_group
+        or groups > _MOST_ROUNDS_IN_CHAIN * resident
+    ):
         return False
     fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
     least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))
@@ -37,6 +42,10 @@ def activation_seconds(size: float, target: Target) -> float:
 
 def fma_seconds(fmas: float, target: Target) -> float:
     return 2 * fmas / (target.gflops * 1e9)
+
+
+def least_seconds(flops: float, traffic: float, target: Target) -> float:
+    return max(fma_seconds(flops / 2, target), weight_seconds(traffic, target))
 
 
 def overlap(*seconds: float) -> float:

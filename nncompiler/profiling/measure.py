@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
+from ..bundle.links import unchained
 from ..ir import Array, DType, Shape
 from ..runtime import bundle
 from ..runtime import model as runner
@@ -107,8 +108,10 @@ def _memory(model: runner.Model, case: Case) -> Memory:
 def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
     with driver_errors(), runner.Model(queue=profiling_queue(device), bundle=case.bundle) as model:
-        model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
         plans = _runs(model, case)
+        for plan in plans:
+            plan.description = unchained(plan.description)
+        model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
         launches = [launch for plan in plans for launch in plan.launches or ()]
         rounds = []
         for _ in repeat_for(seconds, at_least=5):

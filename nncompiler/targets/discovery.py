@@ -6,6 +6,7 @@ import pyopencl as cl
 
 from .target import Target
 
+_POCL = "Portable Computing Language"  # Its compiler is Clang, with the atomics that a chain needs.
 _LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
@@ -42,6 +43,7 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "gflops": 10.0 * width * device.max_compute_units,
         "bandwidth_gb": min(20.0 * device.max_compute_units, 100.0),
         "launch_us": 10.0,
+        "chain_groups": int(device.platform.name == _POCL),
         "has_fitted_costs": True,
     }
 

@@ -36,7 +36,7 @@ class Target:
     has_double: bool = False
     tensor_cores: str = ""  # One of TENSOR_CORES.
     tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
-    chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs NVIDIA's memory ordering.
+    chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
     # The shape of the machine.
     compute_units: int = 4
@@ -65,7 +65,8 @@ class Target:
         require(self.tensor_cores in TENSOR_CORES, f"tensor_cores must be one of {TENSOR_CORES}")
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
-        require(self.tensor_cores or not self.chain_groups, "chain_groups needs tensor_cores")
+        can_chain = self.tensor_cores or (self.runs_loops and not self.local_memory)
+        require(can_chain or not self.chain_groups, "chain_groups needs tensor_cores, or a CPU with no local_memory")
         require(not self.tensor_cores or (self.has_long and self.has_half), "tensor cores need has_long and has_half")
         is_bounded = self.max_launch_groups or self.max_launch_ms
         require(not (self.chain_groups and is_bounded), "a chain is one long launch: set chain_groups to 0 to bound it")
@@ -83,10 +84,12 @@ class Target:
         return self.vector_width if self.runs_loops else min(self.vector_width * 4 // dtype.itemsize, 16)
 
     def amended(self, changes: dict[str, Any]) -> "Target":
-        """With these fields changed. The usual work-group shrinks to fit a lower limit."""
+        """With these fields changed. The work-group shrinks to fit a lower limit, and a CPU's chains give way."""
         _require_known(changes)
         limit = changes.get("max_work_group")
         implied: dict[str, Any] = {"work_group": min(self.work_group, limit)} if isinstance(limit, int) else {}
+        if self.runs_loops and changes.keys() & {"work_group", "local_memory", "max_launch_groups", "max_launch_ms"}:
+            implied["chain_groups"] = 0
         return replace(self, **implied | changes)
 
     def to_json(self) -> dict[str, Any]:

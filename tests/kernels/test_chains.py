@@ -5,7 +5,8 @@ import pytest
 
 import nncompiler
 from nncompiler.ir.ops import Window
-from tests.compiled import compile_model, hopper_target, launches, run_bundle
+from nncompiler.targets import find_target
+from tests.compiled import compile_model, hopper_target, launches, manifest, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
@@ -26,12 +27,44 @@ def small_network():
     return make_model(nodes, feeds, ["y", "e"], weights), feeds
 
 
+def enqueued(bundle):
+    return manifest(bundle)["plans"][0]["launches"]
+
+
+on_pocl = pytest.mark.skipif(
+    not (find_target("auto", None).runs_loops and find_target("auto", None).chain_groups), reason="needs PoCL on a CPU"
+)
+
+
+@on_pocl
+@pytest.mark.parametrize("cores", [1, 2, 7, 64])
+def test_a_cpu_chain_is_right_however_many_cores_it_expects(cores, tmp_path):
+    model, feeds = small_network()
+    bundle = compile_model(model, tmp_path, target=f"auto,compute_units={cores}")
+    assert [launch["kernel"].split("_", 1)[1] for launch in enqueued(bundle)] == ["chain_reset", "chain"]
+    assert len(launches(bundle)) == 6
+    loaded = nncompiler.load(bundle)
+    for seed in range(20):
+        feeds = {"x": normal(np.random.default_rng(seed), 1, 32, 20, 20)}
+        assert_outputs_close(loaded.run(feeds), run_onnxruntime(model, feeds))
+
+
+@on_pocl
+def test_a_chain_ends_where_its_arguments_would_not_fit(tmp_path):
+    feeds = {"x0": normal(np.random.default_rng(0), 4, 8)}
+    names = [f"x{number}" for number in range(1, 41)]
+    model = make_model([node("Sin", f"x{number}", name) for number, name in enumerate(names)], feeds, names)
+    bundle = compile_model(model, tmp_path, target="auto,max_argument_bytes=256", shape={"x0": (4, 8)})
+    assert [len(launch.get("links", [])) for launch in enqueued(bundle)] == [0, 14, 14, 12]
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 5e-3)])
 def test_a_chain_is_right_on_every_run(precision, tolerance, tmp_path):
     """On a CPU only two of its work-groups are ever resident, which is the case that must not deadlock."""
     model, feeds = small_network()
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), precision=precision)
-    assert [launch["kernel"][5:] for launch in launches(bundle)] == ["chain_reset", "chain"]
+    assert [launch["kernel"][5:] for launch in enqueued(bundle)] == ["chain_reset", "chain"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=tolerance)
     loaded = nncompiler.load(bundle)
     for seed in range(20):
@@ -41,7 +74,7 @@ def test_a_chain_is_right_on_every_run(precision, tolerance, tmp_path):
 
 def test_no_fuse_means_no_chains(tmp_path):
     bundle = compile_model(small_network()[0], tmp_path, target=hopper_target(tmp_path, chain_groups=4), fuse=False)
-    assert len(launches(bundle)) == 6
+    assert len(enqueued(bundle)) == 6
 
 
 def test_check_names_a_wrong_layer_inside_a_chain(tmp_path, monkeypatch):
