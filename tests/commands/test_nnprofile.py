@@ -147,7 +147,7 @@ def test_the_peak_kernels_do_the_work_that_is_counted(work_group, monkeypatch):
     device, describe = devices.select_device(), peaks_module.describe
     if work_group == 1 and describe(device).tensor_cores:
         pytest.skip("tensor cores need whole warps")
-    monkeypatch.setattr(peaks_module, "describe", lambda device: replace(describe(device), work_group=work_group))
+    monkeypatch.setattr(peaks_module, "describe", lambda device: describe(device).amended({"work_group": work_group}))
     monkeypatch.setattr(peaks_module, "_SMALLEST_BUFFER", 1 << 20)
     found = peaks_module.measure_peaks(device, 0)
     assert min(found.fp32, found.read_bandwidth, found.copy_bandwidth) > 0
