@@ -23,7 +23,9 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
 
 
 def relative_error(actual: Array, expected: Array) -> float:
-    """‖actual - expected‖ / ‖expected‖, or infinity if integers, NaNs or infinities differ at all."""
+    """‖actual - expected‖ / ‖expected‖, or infinity if shapes, integers, NaNs or infinities differ at all."""
+    if actual.shape != expected.shape:
+        return float("inf")
     finite = np.isfinite(expected) if expected.dtype.kind == "f" else np.zeros(expected.shape, bool)
     if not (np.array_equal(actual[~finite], expected[~finite], equal_nan=True) and np.isfinite(actual[finite]).all()):
         return float("inf")
@@ -98,7 +100,7 @@ def _read(tensor: Tensor, plan: Plan, loaded: "RunnerPlan") -> Array:
     buffer = tensor.buffer
     host = np.empty(buffer.type.size, buffer.type.dtype)
     if buffer.space is Space.OUTPUT:
-        loaded.outputs[buffer.port].copy(host, 0, is_input=False).wait()
+        loaded.written[buffer.port].copy(host, 0, is_input=False).wait()
     else:
         arena, offset = plan.places[buffer]
         cl.enqueue_copy(loaded.queue, host, loaded.arenas[arena], src_offset=offset)

@@ -1,7 +1,7 @@
 """Import a model once for each plan, and find out whether the rows of its batch are independent."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .frontends.source import Source
 from .ir import CompileError, Graph, Node, Port, Shape, blame, require
@@ -106,9 +106,18 @@ def declared_ports(source: Source, variants: Sequence[Variant], options: Options
         for name in declared.keys() & changed:  # Their axes have moved, and only the batch is where it was.
             kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
             declared[name] = (*kept, *nodes[name].shape[len(kept) :])
+    results = _ports([variant.graph.model_outputs for variant in variants], outputs, first.batched_outputs)
     return (
         _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs),
-        _ports([variant.graph.outputs for variant in variants], outputs, first.batched_outputs),
+        [_opened(port, variants) for port in results],
+    )
+
+
+def _opened(port: Port, variants: Sequence[Variant]) -> Port:
+    """With no fixed extent where the data decides it."""
+    axes = {axis for variant in variants for axis in variant.graph.open_axes.get(port.name, ())}
+    return replace(
+        port, shape=tuple(None if at in axes and isinstance(n, int) else n for at, n in enumerate(port.shape or ()))
     )
 
 

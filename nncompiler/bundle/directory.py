@@ -1,7 +1,7 @@
 """Replace the contents of an output folder in one step, whatever stops the compile and whenever.
 
 The new files are written to a draft folder inside the output folder. One rename makes the draft "pending", and that is
-the moment of replacement: runners prefer a pending file to the one in its place. The files then move into place one by
+the moment of replacement: readers prefer a pending file to the one in its place. The files then move into place one by
 one. The next compile removes a draft that it finds, and completes a move that was cut short.
 
 The output folder itself stays where it is, since it may be a mount point or hold the user's own files.
@@ -16,10 +16,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..ir import CompileError
-from ..ir.saving import GRAPH_FILE
+from ..ir.saving import GRAPH_FILE, PENDING
 from .ownership import MANIFEST_FILE, obsolete_files, refuse_foreign_files
 
-PENDING = ".nncompile-pending"  # The runners know this name.
 _DRAFT = ".nncompile-draft-"
 
 

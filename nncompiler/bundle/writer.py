@@ -40,10 +40,13 @@ class BundleWriter:
     def add(self, plan: Plan, batched_inputs: Collection[str], batched_outputs: Collection[str]) -> None:
         """The named inputs and outputs have independent rows, so the runner may split and pad them."""
 
-        def ports(nodes: Mapping[str, Node], batched: Collection[str]) -> list[dict[str, Any]]:
+        def ports(
+            nodes: Mapping[str, Node], batched: Collection[str], open_axes: Mapping[str, object]
+        ) -> list[dict[str, Any]]:
             return [
                 {"shape": node.shape, "batched": name in batched}
                 | ({"range": limits} if (limits := input_range(plan.graph, node)) else {})
+                | ({"open_axes": open_axes[name]} if name in open_axes else {})
                 for name, node in nodes.items()
             ]
 
@@ -52,8 +55,8 @@ class BundleWriter:
             calls, arenas = chain_calls(calls, arenas, self._target)
         self._plans.append(
             {
-                "inputs": ports(plan.graph.inputs, batched_inputs),
-                "outputs": ports(plan.graph.outputs, batched_outputs),
+                "inputs": ports(plan.graph.inputs, batched_inputs, {}),
+                "outputs": ports(plan.graph.model_outputs, batched_outputs, plan.graph.open_axes),
                 "arenas": arenas,
                 "peak_bytes": plan.peak_bytes,
                 "launches": list(map(self._describe, calls)),

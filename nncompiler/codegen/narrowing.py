@@ -52,7 +52,7 @@ def narrow_integers(graph: Graph) -> Graph:
         if declared.dtype in NARROWED or declared in ranges:
             outputs[name] = Cast(declared.dtype)(narrow(outputs[name]))
             layers[outputs[name]] = graph.layers.get(declared, ())
-    return Graph(narrowed.inputs, outputs, layers)
+    return Graph(narrowed.inputs, outputs, layers, graph.open_axes)
 
 
 def _safe_input_ranges(graph: Graph, wide: list[Node]) -> dict[Node, Range]:

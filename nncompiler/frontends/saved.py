@@ -4,23 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..ir import Graph, Port, Shape, blame, require
-from ..ir.saving import FORMAT, GRAPH_FILE, WEIGHTS_FILE, load_graph
-from ..ir.types import format_shape
-from .files import companion
+from ..ir import Graph, Port, Shape, blame, build, require
+from ..ir.graph import COUNTS
+from ..ir.saving import FORMAT, GRAPH_FILE, PENDING, WEIGHTS_FILE, load_graph
+from ..ir.types import INT32, format_shape
+from .files import companion, head
 from .limits import LARGEST_SAVED_IR, require_size
 
 
-def _graph_file(path: Path) -> Path:
-    return path / GRAPH_FILE if path.is_dir() else path
+def _files(path: Path) -> tuple[Path, Path]:
+    """The graph and its weights. A compile moves its files into place one by one, and until then they override."""
+    if not path.is_dir() and path.name != GRAPH_FILE:
+        return path, path.with_name(WEIGHTS_FILE)
+    folder = path if path.is_dir() else path.parent
+    graph, weights = (
+        pending if (pending := folder / PENDING / name).is_file() else folder / name
+        for name in (GRAPH_FILE, WEIGHTS_FILE)
+    )
+    return graph, weights
 
 
 def recognizes(path: Path) -> bool:
-    if not _graph_file(path).is_file():
-        return False
-    with _graph_file(path).open("rb") as file:
-        head = file.read(256)
-    return head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and f'"{FORMAT}"'.encode() in head
+    file, _ = _files(path)
+    start = head(file) if file.is_file() else b""
+    return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and f'"{FORMAT}"'.encode() in start
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class SavedModel:
 
     @property
     def output_shapes(self) -> Mapping[str, Shape]:
-        return {name: node.shape for name, node in self.graph.outputs.items()}
+        return {name: node.shape for name, node in self.graph.model_outputs.items()}
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         for name, node in self.graph.inputs.items():
@@ -42,15 +49,25 @@ class SavedModel:
         return self.graph
 
 
+def _cut(graph: Graph, names: Sequence[str]) -> Graph:
+    """With only these outputs, and the counts of their open axes."""
+    known = graph.model_outputs
+    for name in names:
+        require(name in known, f"there is no output {name!r}: saved IR names only {list(known)}")
+    outputs = {name: known[name] for name in names}
+    open_axes = {name: graph.open_axes[name] for name in outputs if name in graph.open_axes}
+    if open_axes:
+        owners = [name for name, axes in graph.open_axes.items() for _ in axes]
+        kept = [at for name in open_axes for at, owner in enumerate(owners) if owner == name]
+        outputs[COUNTS] = build.gather(graph.outputs[COUNTS], build.constant(kept, INT32), 0)
+    return Graph(graph.inputs, outputs, graph.layers, open_axes)
+
+
 def open_model(path: Path, outputs: Sequence[str] | None) -> SavedModel:
-    file = _graph_file(path)
+    file, weights = _files(path)
     require_size("its graph holds", file.stat().st_size, LARGEST_SAVED_IR)
-    if file.with_name(WEIGHTS_FILE).is_symlink():
+    if weights.is_symlink():
         with blame(WEIGHTS_FILE):
-            companion(file, WEIGHTS_FILE)
-    graph = load_graph(file)
-    for name in outputs or ():
-        require(name in graph.outputs, f"there is no output {name!r}: saved IR names only {list(graph.outputs)}")
-    return SavedModel(
-        Graph(graph.inputs, {name: graph.outputs[name] for name in outputs or graph.outputs}, graph.layers)
-    )
+            companion(weights.with_name(file.name), WEIGHTS_FILE)
+    graph = load_graph(file, weights)
+    return SavedModel(_cut(graph, outputs) if outputs else graph)

@@ -113,15 +113,21 @@ def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 
 Layers: TypeAlias = tuple[str, ...]
+COUNTS = ""  # A name that no model can give an output.
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A function from named inputs to named outputs. `layers` tells which source layers each node came from."""
+    """A function from named inputs to named outputs. `layers` tells which source layers each node came from.
+
+    Along its `open_axes`, the shape of an output is only a bound. The last output, `COUNTS`, then lists the extents
+    of all those axes in turn, and the elements of such an output lie together at its start.
+    """
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
     layers: Mapping[Node, Layers] = field(default_factory=dict)
+    open_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -140,6 +146,11 @@ class Graph:
     @cached_property
     def results(self) -> frozenset[Node]:
         return frozenset(self.outputs.values())
+
+    @property
+    def model_outputs(self) -> dict[str, Node]:
+        """The outputs that a caller sees."""
+        return {name: node for name, node in self.outputs.items() if name != COUNTS or not self.open_axes}
 
     def layers_of(self, nodes: Iterable[Node]) -> Layers:
         return tuple(dict.fromkeys(layer for node in nodes for layer in self.layers.get(node, ())))

@@ -1,11 +1,12 @@
 """Run a graph with NumPy: the reference for kernels, and the engine of constant folding."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 
 import numpy as np
 
 from .errors import require
-from .graph import Graph, Node, postorder
+from .graph import COUNTS, Graph, Node, postorder
 from .ops import Constant, Contraction, Input
 from .types import Array, TensorType
 
@@ -37,8 +38,14 @@ def trace(graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Node, Arra
 
 
 def interpret(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs as a runner gives them: with no padding, and without their counts."""
     results = {node: value for node, value in trace(graph, feeds) if node in graph.results}
-    return {name: results[node] for name, node in graph.outputs.items()}
+    outputs = {name: results[node] for name, node in graph.outputs.items()}
+    counts = iter(outputs.pop(COUNTS) if graph.open_axes else ())
+    for name, axes in graph.open_axes.items():
+        shape = [int(next(counts)) if axis in axes else bound for axis, bound in enumerate(outputs[name].shape)]
+        outputs[name] = outputs[name].ravel()[: prod(shape)].reshape(shape)
+    return outputs
 
 
 def static_value(node: Node) -> Array | None:

@@ -19,6 +19,7 @@ from .verifier import verify
 FORMAT = "nncompiler-ir"
 FORMAT_VERSION = 1
 GRAPH_FILE, WEIGHTS_FILE = "graph.json", "weights.safetensors"
+PENDING = ".nncompile-pending"  # Holds the files of a compile until they move into place. The runners know it too.
 _OPS = {op.__name__: op for op in PRIMITIVES}
 
 
@@ -37,15 +38,18 @@ def save_graph(graph: Graph, directory: Path) -> None:
             "layers": graph.layers_of([node]),
         }
         entries.append(json.dumps(entry))
-    outputs = [{"name": name, "node": number[node]} for name, node in graph.outputs.items()]
+    outputs = [
+        {"name": name, "node": number[node]} | ({"open_axes": axes} if (axes := graph.open_axes.get(name)) else {})
+        for name, node in graph.outputs.items()
+    ]
     header = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, "outputs": outputs})
     nodes = ",\n".join(entries)  # One to a line.
     (directory / GRAPH_FILE).write_text(f'{header[:-1]}, "nodes": [\n{nodes}\n]}}\n', encoding="utf-8", newline="\n")
     (directory / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(weights))
 
 
-def load_graph(path: Path) -> Graph:
-    """Read a graph file, and the weights beside it."""
+def load_graph(path: Path, weights: Path | None = None) -> Graph:
+    """Read a graph file and its weights, which by default lie beside it."""
     with blame(repr(str(path))):
         try:
             saved = json.loads(path.read_bytes())
@@ -54,7 +58,7 @@ def load_graph(path: Path) -> Graph:
             require(
                 version == FORMAT_VERSION, f"it has format version {version!r}; this release reads {FORMAT_VERSION}"
             )
-            graph = _rebuild(saved, safetensors.numpy.load_file(path.with_name(WEIGHTS_FILE)))
+            graph = _rebuild(saved, safetensors.numpy.load_file(weights or path.with_name(WEIGHTS_FILE)))
         except (OSError, safetensors.SafetensorError) as error:
             raise CompileError(f"cannot read it or its {WEIGHTS_FILE}: {error}") from None
         except (ValueError, LookupError, TypeError, RecursionError) as error:
@@ -77,7 +81,9 @@ def _rebuild(saved: dict[str, Any], weights: dict[str, Array]) -> Graph:
             require(_encode(node.type) == entry["type"], f"it is {node.type}, which is not the type recorded for it")
             layers[node] = _decode(tuple[str, ...], entry["layers"])
     inputs = {node.op.name: node for node in nodes.values() if isinstance(node.op, Input)}
-    return Graph(inputs, {_decode(str, output["name"]): nodes[output["node"]] for output in saved["outputs"]}, layers)
+    outputs = {_decode(str, entry["name"]): nodes[entry["node"]] for entry in saved["outputs"]}
+    open_axes = {y["name"]: _decode(tuple[int, ...], y["open_axes"]) for y in saved["outputs"] if "open_axes" in y}
+    return Graph(inputs, outputs, layers, open_axes)
 
 
 def _encode(value: Any) -> Any:

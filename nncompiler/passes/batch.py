@@ -28,6 +28,7 @@ class Rows:
     @classmethod
     def follow(cls, graph: Graph, batched: Collection[str]) -> "Rows":
         """Follow the first axis of the `batched` inputs. Raises CompileError, saying why, where rows may mix."""
+        require(not graph.open_axes, "the shape of an output depends on run-time data")
         sizes = {graph.inputs[name].shape[:1] for name in batched}
         require(len(sizes) == 1 and sizes.isdisjoint([(), (0,)]), "its inputs do not share a first dimension")
         rows = cls(graph, sizes.pop()[0], {graph.inputs[name]: Place(0) for name in batched})

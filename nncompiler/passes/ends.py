@@ -37,7 +37,7 @@ def take_images(graph: Graph, names: Collection[str], mean: Sequence[float], sca
         layers[graph.inputs[name]] = (f"{name} (from bytes)",)
     labelled = Graph(graph.inputs, graph.outputs, layers)
     changed = transform(labelled, lambda node, operands: converted.get(node) or with_inputs(node, operands))
-    return Graph(inputs, changed.outputs, changed.layers)
+    return Graph(inputs, changed.outputs, changed.layers, graph.open_axes)
 
 
 def _from_bytes(name: str, x: Node, mean: Sequence[float], scale: Sequence[float]) -> tuple[Node, Node]:
@@ -64,11 +64,12 @@ def give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
         require(name in outputs, f"--argmax names {name!r}, but the model's outputs are {list(outputs)}")
         scores = outputs[name]
         with blame(f"--argmax {name!r}"):
+            require(name not in graph.open_axes, "its shape depends on run-time data")
             axis = _class_axis(name, scores.shape) if given is None else given
             outputs[name] = build.squeeze(nn.arg_extreme(Monoid.MAX, scores, axis), [axis])
         for node in postorder([outputs[name]], known={scores}):
             layers[node] = (f"{name} (argmax)",) if node.inputs else ()
-    return Graph(graph.inputs, outputs, layers)
+    return Graph(graph.inputs, outputs, layers, graph.open_axes)
 
 
 def _class_axis(name: str, shape: Shape) -> int:

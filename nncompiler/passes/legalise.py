@@ -106,4 +106,4 @@ def separate_outputs(graph: Graph) -> Graph:
     for name, node in graph.outputs.items():
         outputs[name] = _copy(node) if node in taken or not node.inputs else node
         taken.add(node)
-    return Graph(graph.inputs, outputs, graph.layers)
+    return Graph(graph.inputs, outputs, graph.layers, graph.open_axes)

@@ -7,7 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir import DType, Graph, Monoid, Node
-from ..ir.ops import Cast, Constant, Contraction, Elementwise, MatMul, Reduce, Scan, Scatter, Select, Sort, View, Window
+from ..ir.ops import (
+    Cast,
+    Constant,
+    Contraction,
+    Elementwise,
+    MatMul,
+    Reduce,
+    Scan,
+    Scatter,
+    Select,
+    Sort,
+    Suppress,
+    View,
+    Window,
+)
 
 
 class Range(NamedTuple):
@@ -104,6 +118,8 @@ def _exact_range(node: Node, given: list[Range]) -> Range:
             return _INTEGER_ARITHMETIC[function](*given)
         case Sort(axis):
             return Range(0, node.inputs[0].shape[axis])
+        case Suppress(axis):
+            return Range(-1, node.inputs[0].shape[axis])
         case Reduce(monoid, axes) if node.inputs[0].size:
             return _combined(monoid, given[0], prod(node.inputs[0].shape[axis] for axis in axes))
         case Scan():

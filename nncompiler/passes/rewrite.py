@@ -91,4 +91,4 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
 
 def _assemble(graph: Graph, new: dict[Node, Node], layers: dict[Node, Layers]) -> Graph:
     inputs = {name: new[node] for name, node in graph.inputs.items()}
-    return Graph(inputs, {name: new[node] for name, node in graph.outputs.items()}, layers)
+    return Graph(inputs, {name: new[node] for name, node in graph.outputs.items()}, layers, graph.open_axes)

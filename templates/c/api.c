@@ -238,7 +238,7 @@ static bool check_range(const Slot *slot, const nn_tensor *input, const Piece *p
     return is_fine;
 }
 
-static bool execute(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs, bool is_on_device) {
+static bool execute(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs, bool is_on_device) {
     Service service;
     if (!refuse_fork() || !accept_call(runner, inputs, outputs, &service)) return false;
     if (!check_memory(runner, &service, inputs, outputs, is_on_device)) return false;
@@ -260,10 +260,10 @@ static bool execute(nn_runner *runner, const nn_tensor *inputs, const nn_tensor 
     return is_fine ? succeeded(code, "run the model") : unfit(device, runner->bundle.manifest);
 }
 
-nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs) {
+nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs) {
     return status_of(execute(runner, inputs, outputs, false));
 }
 
-nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs) {
+nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs) {
     return status_of(execute(runner, inputs, outputs, true));
 }

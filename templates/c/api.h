@@ -88,15 +88,19 @@ struct _cl_command_queue *nn_queue(const nn_runner *runner);
 const char *nn_device_note(const nn_runner *runner);
 
 /* Overwrite each of `outputs` with the name, type, shape and size that it has for inputs of these types and shapes.
- * Here and below, `inputs` and `outputs` are arrays with one element for each of the model's. */
+ * Here and below, `inputs` and `outputs` are arrays with one element for each of the model's.
+ *
+ * An extent that depends on the data, such as a number of detections, is given as the largest that it can be. A run of
+ * such a model needs that much room. It sets `dtype`, `rank` and `shape` of every output to what it gave, leaves `size`
+ * alone, and writes only the elements of that shape, densely. nn_enqueue then waits until the shapes are known. */
 nn_status nn_describe_outputs(const nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Run on host memory, and wait. Of each output, only `data` and `size` are read. No output may overlap a tensor. */
-nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs);
+nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Enqueue a run on buffers of the queue's context, and do not wait. Of each output, only `buffer` and `offset` are
  * read. A tensor whose offset is a multiple of 256 is used in place; any other is copied on the device. */
-nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs);
+nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Why the latest call that failed on this thread did so, and what to do about it. */
 const char *nn_error_message(void);

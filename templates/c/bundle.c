@@ -71,6 +71,12 @@ static size_t source_number(const Bundle *bundle, const char *name) {
     return number;
 }
 
+static size_t open_axis_count(const Json *plan) {
+    size_t count = 0;
+    EACH(port, member(plan, "outputs")) count += member(port, "open_axes")->count;
+    return count;
+}
+
 /* The checksum stands for the numbers. This makes sure that following the manifest stays inside our own arrays. */
 static bool is_consistent(const Bundle *bundle) {
     static const char *const sides[] = {"inputs", "outputs"};
@@ -87,6 +93,7 @@ static bool is_consistent(const Bundle *bundle) {
                 const Json *shape = member(port, "shape");
                 is_sound &= shape->count <= NN_MAX_RANK;
                 is_sound &= !member(port, "batched")->integer || element(shape, 0)->integer > 0;
+                EACH(axis, member(port, "open_axes")) is_sound &= (uint64_t)axis->integer < shape->count;
             }
         }
     }
@@ -96,7 +103,7 @@ static bool is_consistent(const Bundle *bundle) {
             EACH(tensor, member(launch, "tensors")) {
                 const char *space = member(tensor, "space")->text;
                 size_t count = equals(space, "input")     ? bundle->input_count
-                               : equals(space, "output")  ? bundle->output_count
+                               : equals(space, "output")  ? bundle->output_count + (open_axis_count(plan) > 0)
                                : equals(space, "arena")   ? member(plan, "arenas")->count
                                : equals(space, "weights") ? member(member(manifest, "weights"), "segments")->count
                                                           : 0;

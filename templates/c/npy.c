@@ -90,11 +90,13 @@ static const char *write_npy(const char *path, const nn_tensor *tensor) {
         length += sprintf(header + length, "%" PRId64 ",", tensor->shape[axis]);
     length += sprintf(header + length, ")}");
     length += sprintf(header + length, "%*s\n", 63 - (10 + length) % 64, ""); /* The data starts at a multiple of 64. */
+    size_t size = element_size(tensor); /* An output may fill only part of its memory. */
+    for (size_t axis = 0; axis < tensor->rank; ++axis) size *= (size_t)tensor->shape[axis];
     FILE *file = fopen(path, "wb");
     if (!file) return strerror(errno);
     fwrite(NPY_MAGIC, 1, sizeof NPY_MAGIC, file);
     fprintf(file, "%c%c%c%c%s", 1, 0, length % 256, length / 256, header);
-    fwrite(tensor->data, 1, tensor->size, file);
+    fwrite(tensor->data, 1, size, file);
     bool has_failed = ferror(file);
     return fclose(file) != 0 || has_failed ? strerror(errno) : NULL;
 }

@@ -11,7 +11,8 @@ typedef struct Use {
 typedef struct {
     nn_tensor tensor;
     bool is_batched;
-    const Json *range; /* The least and the greatest value allowed, if there is a limit. */
+    const Json *range;     /* The least and the greatest value allowed, if there is a limit. */
+    const Json *open_axes; /* Along these, the shape is only a bound. */
     Use *uses;
     Buffer own;
     bool is_own_bound;
@@ -25,8 +26,9 @@ typedef struct {
 /* Its kernels are built, and its memory is taken, when it first runs. */
 typedef struct {
     const Json *description;
-    Slot *inputs, *outputs;
+    Slot *inputs, *outputs; /* One more output holds the true extents of the others' open axes. */
     size_t input_count, output_count;
+    int32_t *counts; /* Those extents, on the host. */
     int64_t batch; /* 1 if its rows are not independent. */
 
     bool is_prepared;
@@ -37,12 +39,13 @@ typedef struct {
 } Plan;
 
 static Slot *read_slots(Pool *pool, const Json *declared, const Json *own) {
-    Slot *slots = take(pool, own->count, sizeof *slots), *slot = slots;
+    Slot *slots = take(pool, own->count + 1, sizeof *slots), *slot = slots;
     const Json *port = declared->first;
     if (!slots) return NULL;
     EACH(item, own) {
         slot->tensor = describe_port(port, member(item, "shape"));
         slot->range = member(item, "range");
+        slot->open_axes = member(item, "open_axes");
         slot++->is_batched = member(item, "batched")->integer;
         port = port->next;
     }
@@ -59,7 +62,9 @@ static bool read_plan(Pool *pool, Plan *plan, const Bundle *bundle, const Json *
     for (size_t n = 0; n < plan->input_count; ++n) {
         if (inputs[n].is_batched) plan->batch = inputs[n].tensor.shape[0];
     }
-    return true;
+    size_t count = open_axis_count(description);
+    outputs[plan->output_count].tensor = (nn_tensor){.dtype = NN_INT32, .size = count * sizeof *plan->counts};
+    return (plan->counts = take(pool, count + 1, sizeof *plan->counts));
 }
 
 static void release_slots(Slot *slots, size_t count) {
@@ -75,7 +80,7 @@ static void release_plan(Plan *plan) {
     while (plan->launch_count) cl.ReleaseKernel(plan->launches[--plan->launch_count].kernel);
     if (plan->arenas) release_buffers(plan->arenas, member(plan->description, "arenas")->count);
     release_slots(plan->inputs, plan->input_count);
-    release_slots(plan->outputs, plan->output_count);
+    release_slots(plan->outputs, plan->output_count + 1);
     drain(&plan->pool);
     plan->arenas = NULL;
     plan->is_prepared = false;
@@ -184,19 +189,24 @@ static bool may_be_unaligned(const Device *device, Memory memory) {
     return flags & USE_HOST_POINTER;
 }
 
+static bool bind_own(Slot *slot, const Device *device) {
+    if (!slot->uses || slot->is_own_bound) return true;
+    if (!slot->own.memory && !allocate(&slot->own, device, slot->tensor.size)) return false;
+    return slot->is_own_bound = point_at(slot, slot->own.memory, 0);
+}
+
 /* Point the kernels at the caller's tensor if they can use it in place, or else at the slot's own buffer. */
 static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece) {
     Window window = window_of(slot, piece);
     size_t offset = tensor->offset + window.start;
     if (!slot->uses) return true;
-    if (piece->is_on_device && window.length == slot->tensor.size && offset % ALIGNMENT == 0 && offset <= INT32_MAX &&
+    bool is_whole = window.length == slot->tensor.size && !slot->open_axes->count;
+    if (piece->is_on_device && is_whole && offset % ALIGNMENT == 0 && offset <= INT32_MAX &&
         !may_be_unaligned(piece->device, tensor->buffer)) {
         slot->is_own_bound = false;
         return point_at(slot, tensor->buffer, offset);
     }
-    if (slot->is_own_bound) return true;
-    if (!slot->own.memory && !allocate(&slot->own, piece->device, slot->tensor.size)) return false;
-    return slot->is_own_bound = point_at(slot, slot->own.memory, 0);
+    return bind_own(slot, piece->device);
 }
 
 /* Rows that the input lacks become zeros. */
@@ -223,6 +233,8 @@ static bool copy_out(const Slot *slot, const nn_tensor *tensor, const Piece *pie
     Queue queue = piece->device->queue;
     Memory own = slot->own.memory;
     int32_t code;
+    if (slot->open_axes->count) measure(tensor, &window.length);
+    if (!window.length) return true;
     if (piece->is_on_device) {
         size_t offset = tensor->offset + window.start;
         code = cl.EnqueueCopyBuffer(queue, own, tensor->buffer, 0, offset, window.length, NO_EVENTS);
@@ -233,7 +245,22 @@ static bool copy_out(const Slot *slot, const nn_tensor *tensor, const Piece *pie
     return succeeded(code, "compute an output");
 }
 
-static bool enqueue_plan(Plan *plan, const nn_tensor *inputs, const nn_tensor *outputs, const Piece *piece) {
+/* Wait for the extents that depend on the data, and give each output its type and shape. */
+static bool read_counts(const Plan *plan, nn_tensor *outputs, const Device *device) {
+    const Slot *last = plan->outputs + plan->output_count;
+    const int32_t *count = plan->counts;
+    int32_t code = cl.EnqueueReadBuffer(device->queue, last->own.memory, true, 0, last->tensor.size, plan->counts, NO_EVENTS);
+    if (!succeeded(code, "compute an output")) return false;
+    for (const Slot *slot = plan->outputs; slot < last; ++slot, ++outputs) {
+        outputs->dtype = slot->tensor.dtype;
+        outputs->rank = slot->tensor.rank;
+        memcpy(outputs->shape, slot->tensor.shape, sizeof outputs->shape);
+        EACH(axis, slot->open_axes) outputs->shape[axis->integer] = *count++;
+    }
+    return true;
+}
+
+static bool enqueue_plan(Plan *plan, const nn_tensor *inputs, nn_tensor *outputs, const Piece *piece) {
     for (size_t n = 0; n < plan->input_count; ++n) {
         Slot *slot = plan->inputs + n;
         if (!bind_slot(slot, inputs + n, piece) || (slot->is_own_bound && !copy_in(slot, inputs + n, piece)))
@@ -242,11 +269,14 @@ static bool enqueue_plan(Plan *plan, const nn_tensor *inputs, const nn_tensor *o
     for (size_t n = 0; n < plan->output_count; ++n) {
         if (!bind_slot(plan->outputs + n, outputs + n, piece)) return false;
     }
+    Slot *counts = plan->outputs + plan->output_count;
+    if (!bind_own(counts, piece->device)) return false;
     for (const Launch *launch = plan->launches; launch < plan->launches + plan->launch_count; ++launch) {
         const size_t *size = &launch->global_size, *group = launch->local_size ? &launch->local_size : NULL;
         int32_t code = cl.EnqueueNDRangeKernel(piece->device->queue, launch->kernel, 1, NULL, size, group, NO_EVENTS);
         if (!succeeded(code, "launch a kernel")) return false;
     }
+    if (counts->uses && !read_counts(plan, outputs, piece->device)) return false;
     for (size_t n = 0; n < plan->output_count; ++n) {
         bool is_last = n + 1 == plan->output_count && piece->rows - piece->row <= plan->batch;
         if (plan->outputs[n].is_own_bound && !copy_out(plan->outputs + n, outputs + n, piece, is_last)) return false;

@@ -93,7 +93,7 @@ static double milliseconds(void) {
     return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
 }
 
-static bool time_runs(nn_runner *runner, const nn_tensor *inputs, const nn_tensor *outputs, long count) {
+static bool time_runs(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs, long count) {
     double total = 0, best = 0;
     for (long n = 0; n < count; ++n) {
         double start = milliseconds();

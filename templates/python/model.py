@@ -139,7 +139,8 @@ class Model:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Outputs by name, for inputs by name.
 
-        NumPy arrays give NumPy arrays. pyopencl arrays on `self.queue` give pyopencl arrays, without waiting.
+        NumPy arrays give NumPy arrays. pyopencl arrays on `self.queue` give pyopencl arrays, without waiting,
+        unless the shape of an output depends on the data.
         """
         names = [spec.name for spec in self.inputs]
         if not isinstance(inputs, Mapping):
@@ -167,11 +168,7 @@ class Model:
                 plans, rows = self._plans_for(tuple([array.shape for array in inputs]))
                 if not self._manifest["target"]["has_long"]:
                     self._check_ranges(plans, inputs)
-                outputs = [slot.result(rows, pool) for slot in plans[0].outputs]
-                copies = []
-                for plan, row in self._deal(plans, rows):
-                    self._prepare(plan)
-                    copies += plan.enqueue(inputs, outputs, row)
+                outputs, copies = self._enqueue(plans, rows, inputs, pool)
             if pool is not None:
                 self.queue.flush()
             elif copies:
@@ -180,6 +177,20 @@ class Model:
             device, target = self.queue.device.name.strip(), self._manifest["target"]["name"]
             raise DeviceError(f"{device} failed to run this bundle, compiled for target {target!r}: {error}") from error
         return outputs
+
+    def _enqueue(
+        self, plans: list[Plan], rows: int, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
+    ) -> tuple[list[AnyArray], list[cl.Event]]:
+        """The outputs, and the copies that must finish before those on the host are ready."""
+        if plans[0].counts.size:
+            self._prepare(plans[0])
+            return plans[0].enqueue_counted(inputs, pool)
+        outputs = [slot.result(slot.shape_for(rows), pool) for slot in plans[0].outputs]
+        copies = []
+        for plan, row in self._deal(plans, rows):
+            self._prepare(plan)
+            copies += plan.enqueue(inputs, outputs, row)
+        return outputs, copies
 
     def _check_open(self) -> None:
         if not self._is_open or self._process != os.getpid():

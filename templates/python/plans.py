@@ -57,6 +57,7 @@ class Slot:
         self.shape: tuple[int, ...] = tuple(description["shape"])
         self.is_batched: bool = description["batched"]
         self.range: list[int] | None = description.get("range")
+        self.open_axes: list[int] = description.get("open_axes", [])  # Along these, `shape` is only a bound.
         self.size = int(np.prod(self.shape, dtype=np.int64)) * dtype.itemsize
         self.arguments: list[tuple[cl.Kernel, int]] = []
         self._own: cl.Buffer | None = None
@@ -65,9 +66,11 @@ class Slot:
         self._specimen: cl_array.Array | None = None
         self._is_on_cpu = bool(queue.device.type & cl.device_type.CPU)
 
-    def result(self, rows: int, pool: cl_tools.MemoryPool | None) -> AnyArray:
+    def shape_for(self, rows: int) -> tuple[int, ...]:
+        return (rows, *self.shape[1:]) if self.is_batched else self.shape
+
+    def result(self, shape: tuple[int, ...], pool: cl_tools.MemoryPool | None) -> AnyArray:
         """A new array for this output: on the host, or on the device if there is a pool to take it from."""
-        shape = (rows, *self.shape[1:]) if self.is_batched else self.shape
         if pool is None:
             return np.empty(shape, self.dtype)
         if self._specimen is None or self._specimen.shape != shape:
@@ -103,12 +106,15 @@ class Slot:
                 self._is_own_bound = False
                 self._point_at(array.base_data, offset)
                 return True
+        self.bind_own()
+        return False
+
+    def bind_own(self) -> None:
         if self._own is None:
             self._own = allocate(self.queue, self.size)
         if not self._is_own_bound:
             self._point_at(self._own, 0)
             self._is_own_bound = True
-        return False
 
     def copy(self, array: AnyArray, row: int, *, is_input: bool) -> cl.Event:
         """Enqueue the copy between `array` and the slot's own buffer. Rows that an input lacks become zeros."""
@@ -138,6 +144,9 @@ class Plan:
 
         self.queue, self.description = queue, description
         self.inputs, self.outputs = slots("inputs"), slots("outputs")
+        count = sum(len(slot.open_axes) for slot in self.outputs)
+        self.counts = Slot(queue, {"shape": [count], "batched": False}, np.dtype(np.int32))  # Their true extents.
+        self.written = [*self.outputs, self.counts]
         self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)
         self.arenas: list[cl.Buffer] = []
         self.launches: list[Launch] | None = None
@@ -156,7 +165,7 @@ class Plan:
         listed, device = self.description["launches"], self.queue.device
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
-        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.outputs}
+        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
         launches = []
         for launch, kernel in zip(listed, kernels, strict=True):
             group = launch["local_size"]
@@ -182,6 +191,27 @@ class Plan:
         staged = [(slot, array) for slot, array in zip(self.outputs, outputs, strict=True) if not slot.bind(array, row)]
         self.launch()
         return copies + [slot.copy(array, row, is_input=False) for slot, array in staged]
+
+    def enqueue_counted(
+        self, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
+    ) -> tuple[list[AnyArray], list[cl.Event]]:
+        """Run a plan that has open axes, and wait for their extents. Returns new outputs, and the copies into them."""
+        copies = [
+            slot.copy(x, 0, is_input=True) for slot, x in zip(self.inputs, inputs, strict=True) if not slot.bind(x, 0)
+        ]
+        for slot in self.written:
+            if slot.arguments:
+                slot.bind_own()
+        self.launch()
+        counts = np.empty(self.counts.shape, self.counts.dtype)
+        self.counts.copy(counts, 0, is_input=False).wait()
+        extents, outputs = iter(counts.tolist()), []
+        for slot in self.outputs:
+            shape = tuple(next(extents) if axis in slot.open_axes else n for axis, n in enumerate(slot.shape))
+            outputs.append(slot.result(shape, pool))
+            if outputs[-1].size:
+                copies.append(slot.copy(outputs[-1], 0, is_input=False))
+        return outputs, copies
 
     def launch(self) -> None:
         queue, enqueue, launches = self.queue, cl.enqueue_nd_range_kernel, self.launches or []

@@ -13,6 +13,7 @@ from nncompiler.passes.memory import Arenas
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest
 from tests.devices.networks import mnist, mobilenet
+from tests.kernels.test_selection import suppression
 from tests.onnx_models import assert_outputs_close, run_onnxruntime
 from tests.runner.harness import edit_manifest, execute
 
@@ -63,6 +64,11 @@ def assert_clean_and_right(model, feeds, folder, spec):
 def test_a_network_on_each_target(name, network, tmp_path, apart):
     """Chains rest on the memory ordering of NVIDIA GPUs, and are tested on their own."""
     assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
+
+
+@pytest.mark.parametrize("name", ["videocore4", "powervr-bxm", "cpu-avx2"])
+def test_suppression_on_small_targets(name, tmp_path, apart):
+    assert_clean_and_right(*suppression(70, 2, batch=1), tmp_path, name)
 
 
 def test_slices_of_launches_in_shared_arenas(tmp_path):

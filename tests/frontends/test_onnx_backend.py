@@ -50,9 +50,10 @@ def test_one_node():
     assert_close(y, np.minimum(X, 2))
 
 
-def test_a_data_dependent_shape_is_refused_and_not_computed_on_the_host():
+def test_a_data_dependent_rank_is_refused_and_not_computed_on_the_host():
+    model = make_model([node("NonZero", "x", "found"), node("Squeeze", "found", "y")], {"x": X})
     with pytest.raises(CompileError, match="run-time data"):
-        onnx_backend.run_node(node("NonZero", "x", "y"), [X])
+        onnx_backend.run_model(model, [X])
 
 
 @pytest.mark.parametrize("inputs", [[], [X, X], {"z": X}, [X.T], [X[0]], [X.astype(np.float64)]])

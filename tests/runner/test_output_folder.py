@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import nncompiler
 from nncompiler.bundle.directory import staged
-from tests.onnx_models import assert_outputs_close, save
+from tests.onnx_models import assert_outputs_close, node, run_interpreter, run_onnxruntime, save
 from tests.runner.harness import (
     ROOT,
     CModel,
@@ -55,6 +56,25 @@ def test_a_compile_stopped_at_any_step_leaves_one_whole_bundle(how, model, copy,
             raise ZeroDivisionError
         assert snapshot(bundle) == (before, after)[seeds[-1]]
     assert min(seeds.count(0), seeds.count(1)) > 10
+
+
+def test_a_kill_at_any_step_leaves_saved_ir_whole(model, tmp_path):
+    """The old graph has a layer more, so neither graph fits the other's weights."""
+    old = small_model()
+    old.graph.node.extend([node("Add", "x bias", "biased")])
+    old.graph.initializer.append(numpy_helper.from_array(np.float32(1), "bias"))
+    old.graph.node[0].input[0] = "biased"
+    (tmp_path / "old").mkdir()
+    nncompiler.compile(save(old, tmp_path / "old"), tmp_path / "old", emit="ir", batch=1)
+    runs = tmp_path / "runs"
+    succeed(sys.executable, "-B", "-m", "tests.runner.interrupt", "kill", model, tmp_path / "old", runs, "ir", cwd=ROOT)
+    expected, states = [run_onnxruntime(old, FEEDS), small_expected(FEEDS, seed=1)], set()
+    for folder in runs.glob("[0-9]*"):
+        outputs = run_interpreter(folder, FEEDS)
+        is_new = bool(np.allclose(outputs["y"], expected[1]["y"], atol=1e-3))
+        assert_outputs_close(outputs, expected[is_new])
+        states.add((is_new, (folder / "graph.json").exists()))
+    assert states == {(False, True), (True, True), (True, False)}
 
 
 @pytest.mark.parametrize("limit", [1000, 40_000])

@@ -6,8 +6,9 @@ from typing import Any, TypeVar, cast
 from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
-from ...ir import CompileError, Node, TensorType, require
-from .values import Value
+from ...ir import CompileError, Port, require
+from ...ir.bounded import Bounded, as_bounded
+from .values import Tensor, Value
 
 M = TypeVar("M", bound=Message)
 
@@ -30,19 +31,22 @@ def has_body(schema: defs.OpSchema, opset: int) -> bool:
     return any(_body_opsets(schema, opset))
 
 
-def input_types(inputs: Iterable[Value]) -> tuple[TensorType | None, ...]:
-    return tuple(value.type if isinstance(value, Node) else None for value in inputs)
+def input_types(inputs: Iterable[Value]) -> tuple[Port | None, ...]:
+    """An extent that depends on data is left open, so that no body is written for its bound."""
+
+    def port(x: Bounded) -> Port:
+        return Port("", x.dtype, tuple(extent if isinstance(extent, int) else None for extent in x.extents))
+
+    return tuple(port(as_bounded(value)) if isinstance(value, Tensor) else None for value in inputs)
 
 
-def _type_proto(type: TensorType | None) -> TypeProto:
+def _type_proto(type: Port | None) -> TypeProto:
     if type is None:
         return TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type.dtype), type.shape)
 
 
-def schema_function(
-    schema: defs.OpSchema, opset: int, node: NodeProto, types: Sequence[TensorType | None]
-) -> FunctionProto:
+def schema_function(schema: defs.OpSchema, opset: int, node: NodeProto, types: Sequence[Port | None]) -> FunctionProto:
     """The newest body that `opset` allows, for this node and these types of input."""
     (fixed, written), untyped = _body_opsets(schema, opset), cast(Any, schema)
     try:

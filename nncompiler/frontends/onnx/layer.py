@@ -3,8 +3,9 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -20,13 +21,15 @@ from onnx import (
     helper,
 )
 
-from ...ir import CompileError, DType, Node, blame, require
+from ...ir import CompileError, DType, blame, require
+from ...ir.bounded import Bounded, settle
 from .functions import detached, has_body, input_types, schema_function
-from .operators import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
-from .operators.arguments import Lowering
+from .operators import BOUNDED_OPERATORS, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, TAKES_ANY_TENSOR
+from .operators.arguments import CUT, Lowering
 from .operators.control import Subgraph
+from .probing import lower_lifted
 from .tensors import DTYPES, decode, text, type_name
-from .values import Value, kind_of
+from .values import Tensor, Value, kind_of
 
 _NAMES_SHOWN = 5
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
@@ -106,7 +109,7 @@ class Formal:
         )
 
     def takes(self, value: Value) -> bool:
-        if isinstance(value, Node):
+        if isinstance(value, Tensor):
             return value.dtype in self.dtypes
         return self.takes_nothing if value is None else self.takes_sequence
 
@@ -211,15 +214,37 @@ class Lowered(Layer):
 
     def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
         """The node's results by name."""
-        assert self.operator.lowering
         self.operator.check_types(self.inputs, inputs)
+        is_bounded = any(isinstance(x, Bounded) for x in inputs)
         try:
-            returned = self.operator.lowering(*inputs, **{**self.attributes, **subgraphs})
+            if is_bounded and self.operator.schema.name not in TAKES_ANY_TENSOR:
+                results = self._lower_bounded(inputs)
+            else:
+                results = self._apply(self.operator.lowering, inputs, **subgraphs)
         except MemoryError:
             raise CompileError("the constants that it needs do not fit in memory") from None
-        results = returned if isinstance(returned, Sequence) else [returned]
+        except CompileError as error:
+            if is_bounded and CUT not in str(error):
+                error.args = (f"{error}; {CUT}",)
+            raise
+        results = [settle(x) if isinstance(x, Bounded) else x for x in results]
         require(len(results) >= len(self.outputs), f"its output {self.outputs[-1]!r} is not supported")
         return {name: result for name, result in zip(self.outputs, results, strict=False) if name}
+
+    def _apply(self, lowering: Lowering | None, inputs: Sequence[Value], **subgraphs: Subgraph) -> Sequence[Value]:
+        assert lowering
+        returned = lowering(*inputs, **{**self.attributes, **subgraphs})
+        return returned if isinstance(returned, Sequence) else [returned]
+
+    def _lower_bounded(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Arithmetic on shapes is always lifted, because that is what keeps track of their elements."""
+        lifted = partial(lower_lifted, partial(self._apply, self.operator.lowering), inputs)
+        if self.operator.schema.name not in BOUNDED_OPERATORS:
+            return lifted()
+        if not any(isinstance(x, Bounded) and x.open_axes for x in inputs):
+            with suppress(CompileError):
+                return lifted()
+        return self._apply(BOUNDED_OPERATORS[self.operator.schema.name], inputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, build, require
+from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
 from ..files import head
 from ..limits import LARGEST_PROTOBUF, require_size
 from .body import Body, Importer
@@ -15,7 +15,7 @@ from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
 from .schedule import reads, schedule
 from .tensors import initializers, port, text
-from .values import tensor
+from .values import any_tensor
 
 _IR_VERSION_TAG = b"\x08"  # Every writer starts a model with this field.
 
@@ -38,11 +38,11 @@ class OnnxSource:
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
             with blame(f"output {name!r}"):
-                tensors[name] = tensor(result)
+                tensors[name] = any_tensor(result)
         for name, output in self.declared.items():
             dtype = tensors[name].dtype
             require(dtype == output.dtype, f"output {name!r} is declared as {output.dtype} but computed as {dtype}")
-        return builder.finish(tensors)
+        return bounded.finish(builder, tensors)
 
 
 def recognizes(path: Path) -> bool:
@@ -79,6 +79,7 @@ def open_model(path: Path, outputs: Sequence[str] | None = None) -> OnnxSource:
     graph, context = model.graph, _context(model, path)
     wanted = tuple(dict.fromkeys((text(value.name) for value in graph.output) if outputs is None else outputs))
     require(wanted, "the graph has no outputs")
+    require(all(wanted), "an output has no name")
 
     weights = initializers(graph, path)
     given = {*weights, *(text(value.name) for value in graph.input)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ...ir import CompileError, Node
+from ...ir.bounded import Bounded, as_bounded
 
 
 @dataclass(frozen=True)
@@ -14,21 +15,29 @@ class Tensors:
     items: tuple[Node, ...]
 
 
-Value: TypeAlias = Node | Tensors | None  # An optional is its element, or else None, like an input that is left out.
+Tensor: TypeAlias = Node | Bounded
+Value: TypeAlias = Tensor | Tensors | None  # An optional is its element, or else None, like an input that is left out.
 
 
 def kind_of(value: Value) -> str:
-    if isinstance(value, Node):
+    if isinstance(value, Tensor):
         return f"of type {value.dtype}"
     return "an empty optional" if value is None else "a sequence"
 
 
-def tensor(value: Value) -> Node:
-    if not isinstance(value, Node):
+def any_tensor(value: Value) -> Tensor:
+    if not isinstance(value, Tensor):
         raise CompileError(f"only a tensor is supported here, and this is {kind_of(value)}")
     return value
 
 
+def tensor(value: Value) -> Node:
+    x = as_bounded(any_tensor(value))
+    if x.open_axes:
+        raise CompileError("only a tensor of fixed shape is supported here, and this one's depends on run-time data")
+    return x.node
+
+
 def nodes_in(values: Iterable[Value]) -> Iterator[Node]:
-    for value in values:
-        yield from value.items if isinstance(value, Tensors) else filter(None, [value])
+    for value in filter(None, values):
+        yield from value.items if isinstance(value, Tensors) else [as_bounded(value).node]

@@ -28,11 +28,12 @@ def total(x: Node, axes: Iterable[int]) -> Node:
     return reduce(Monoid.SUM, x, axes)
 
 
-def mean(x: Node, axes: Iterable[int]) -> Node:
-    """The mean of integers is rounded towards zero."""
+def mean(x: Node, axes: Iterable[int], count: Node | None = None) -> Node:
+    """The mean of integers is rounded towards zero. `count` is the number of elements, if some are only padding."""
     reduced = normalize_axes(axes, x.rank)
     wide = widen(x) if x.dtype.kind == "f" else cast(x, x.dtype.kind + "8")
-    return cast(total(wide, reduced) / prod(x.shape[axis] for axis in reduced), x.dtype)
+    divisor = cast(count, wide.dtype) if count else prod(x.shape[axis] for axis in reduced)
+    return cast(total(wide, reduced) / divisor, x.dtype)
 
 
 def p_norm(x: Node, p: float, add_up: Callable[[Node], Node]) -> Node:

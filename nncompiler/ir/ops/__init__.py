@@ -5,13 +5,13 @@ from .contractions import Contraction, Conv, Convolution, ConvTranspose, MatMul
 from .leaves import Constant, Input
 from .pointwise import Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
-from .serial import Scan, Scatter, Serial, Sort
+from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
 from .views import Broadcast, Concat, Gather, Pad, Rearrangement, Reshape, Slice, Transpose, View
 
 PRIMITIVES: tuple[type[Op], ...] = (
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, MatMul),
-    *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter),
+    *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
 )
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "Slice",
     "Sliding",
     "Sort",
+    "Suppress",
     "Transpose",
     "View",
     "Window",

@@ -7,8 +7,8 @@ import numpy as np
 from ..errors import require
 from ..graph import Node, Op
 from ..scalar import FUNCTIONS, Monoid
-from ..types import FLOAT64, INT32, Array, TensorType, arithmetic_dtype, format_shape
-from .pointwise import common_dtype
+from ..types import FLOAT32, FLOAT64, INT32, Array, TensorType, arithmetic_dtype, format_shape
+from .pointwise import broadcast_shape, common_dtype
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scan(Serial):
 class Sort(Serial):
     """The int32 positions of the first `count` elements in sorted order.
 
-    Equal elements keep their order, and NaN is greater than any number.
+    Equal elements keep their order, NaN is greater than any number, and true is greater than false.
     """
 
     count: int
@@ -52,7 +52,6 @@ class Sort(Serial):
 
     def infer(self, x: TensorType) -> TensorType:
         self._check(x)
-        require(x.dtype.kind != "b", "sorting does not apply to bool")
         require(0 <= self.count <= x.shape[self.axis], f"an axis of {x.shape[self.axis]} has no {self.count} elements")
         return TensorType(INT32, (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]))
 
@@ -95,3 +94,41 @@ class Scatter(Serial):
         else:
             result[places] = updates[sources]
         return result
+
+
+@dataclass(frozen=True)
+class Suppress(Serial):
+    """Non-maximum suppression: the int32 positions of the first `count` boxes that are picked, and then -1.
+
+    The best score that is left is picked, or the first of equal ones, and never a NaN. That removes every box whose
+    intersection over union with it exceeds `overlap`. The other inputs stretch to match the scores: the two lower
+    coordinates of each box, its two upper ones, and the overlap, which is the same along a line.
+    """
+
+    count: int
+
+    def infer(self, scores: TensorType, *others: TensorType) -> TensorType:
+        self._check(scores)
+        require(len(others) == 5 and common_dtype(scores, *others) == FLOAT32, "suppression takes six float32 tensors")
+        fits = broadcast_shape([x.shape for x in (scores, *others)]) == scores.shape and others[4].shape[self.axis] == 1
+        require(fits, f"the boxes do not fit scores {format_shape(scores.shape)}")
+        require(0 <= self.count <= scores.shape[self.axis], f"it cannot pick {self.count} boxes")
+        return TensorType(INT32, (*scores.shape[: self.axis], self.count, *scores.shape[self.axis + 1 :]))
+
+    def evaluate(self, *arrays: Array) -> Array:
+        scores, *corners, overlap = (np.moveaxis(x, self.axis, -1) for x in np.broadcast_arrays(*arrays))
+        picks = np.full((*scores.shape[:-1], self.count), -1, INT32)
+        for line in np.ndindex(scores.shape[:-1]):
+            lows, highs = np.reshape([corner[line] for corner in corners], (2, 2, -1))
+            areas = (highs - lows).prod(0)
+            left = np.argsort(-scores[line], stable=True)[: np.count_nonzero(~np.isnan(scores[line]))]
+            for number in range(self.count):
+                if not left.size:
+                    break
+                best, left = left[:1], left[1:]
+                picks[line][number] = best[0]
+                sides = np.minimum(highs[:, left], highs[:, best]) - np.maximum(lows[:, left], lows[:, best])
+                shared = sides.prod(0)
+                ratios = shared / (areas[left] + areas[best] - shared)
+                left = left[~((sides > 0).all(0) & (ratios > overlap[line][0]))]
+        return np.moveaxis(picks, -1, self.axis)

@@ -10,6 +10,7 @@ with no entry is expanded from the function body in its schema, if it has one.
 """
 
 from . import (
+    bounded,
     containers,
     control,
     elementwise,
@@ -21,6 +22,7 @@ from . import (
     reductions,
     resize,
     sampling,
+    selection,
     shapes,
     windows,
 )
@@ -40,6 +42,11 @@ OPERATORS: Table = {
     **reductions.OPERATORS,
     **resize.OPERATORS,
     **sampling.OPERATORS,
+    **selection.OPERATORS,
     **shapes.OPERATORS,
     **windows.OPERATORS,
 }
+
+# For inputs whose shapes depend on data: the operators that have a second lowering, and those that need none.
+BOUNDED_OPERATORS = bounded.OPERATORS
+TAKES_ANY_TENSOR = frozenset([*selection.OPERATORS, *control.OPERATORS])

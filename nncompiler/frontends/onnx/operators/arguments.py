@@ -20,6 +20,7 @@ Floats: TypeAlias = Node | Sequence[float] | None
 T = TypeVar("T")
 
 EXTENT_LIMIT = 2**31  # Positions along an axis are int32.
+CUT = "--outputs can cut the graph before it"
 
 
 class NeedsValuesError(CompileError):
@@ -31,9 +32,7 @@ class NeedsValuesError(CompileError):
 def needs_values(node: Node, what: str) -> NeedsValuesError:
     names = sorted(source.op.name for source in postorder([node]) if isinstance(source.op, Input))
     cause = f"depends on the values of input {', '.join(map(repr, names))}"
-    error = NeedsValuesError(
-        f"{what} must be known at compile time, but {cause}; --outputs can cut the graph before it"
-    )
+    error = NeedsValuesError(f"{what} must be known at compile time, but {cause}; {CUT}")
     error.inputs = frozenset(names)
     return error
 

@@ -6,24 +6,29 @@ from typing import TypeAlias
 import numpy as np
 
 from ....ir import Node, build, require
+from ....ir.bounded import Bounded, as_bounded, views
 from ....ir.interpreter import static_value
 from ...limits import require_node_count
-from ..values import Value, tensor
+from ..values import Tensor, Value, any_tensor, tensor
 from .arguments import Table, counted, needs_values, scalar
 
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]  # Each call lowers it anew.
 
 
-def if_(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+def if_(choice: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     """A condition from run-time data computes both branches, which is safe because no op can trap."""
-    condition = build.reshape(condition, ())
+    condition = build.reshape(tensor(choice), ())
     if (is_true := static_value(condition)) is not None:
         return then_branch([]) if is_true else else_branch([])
-    chosen, otherwise = ([tensor(value) for value in branch([])] for branch in (then_branch, else_branch))
-    first, second = (", ".join(str(x.type) for x in results) for results in (chosen, otherwise))
-    if first != second:
+    branches = [list(map(any_tensor, branch([]))) for branch in (then_branch, else_branch)]
+    chosen, otherwise = (list(map(as_bounded, results)) for results in branches)
+    first, second = (", ".join(str(x.node.type) for x in results) for results in (chosen, otherwise))
+    if any(isinstance(x, Bounded) for x in (choice, *branches[0], *branches[1])):  # Then their extents may differ.
+        is_alike = [(x.dtype, x.rank) for x in chosen] == [(x.dtype, x.rank) for x in otherwise]
+        require(is_alike, f"its branches give {first} and {second}, and its condition depends on run-time data")
+    elif first != second:
         raise needs_values(condition, f"its branches give {first} and {second}, so its condition")
-    return [build.where(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)]
+    return [views.either(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)]
 
 
 def _stack(parts: Sequence[Value], axis: int = 0) -> Node:
@@ -37,9 +42,10 @@ def _step(body: Subgraph, arguments: Sequence[Value], carried: int) -> tuple[lis
     return results[:carried], results[carried:]
 
 
-def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subgraph) -> list[Value]:
+def loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: Subgraph) -> list[Value]:
     require(limit or condition, "it has neither a trip count nor a condition, so it never ends")
-    most = None if limit is None else int(scalar(limit, "trip count"))
+    require(not isinstance(limit, Bounded), "its trip count depends on run-time data")
+    most = None if limit is None else int(scalar(tensor(limit), "trip count"))
     state: list[Value] = [condition or build.constant(True), *initial]
     history: list[list[Value]] = []
     while (most is None or len(history) < most) and (condition is None or scalar(tensor(state[0]), "condition")):
@@ -52,7 +58,7 @@ def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subg
 
 
 def scan(
-    *inputs: Node,
+    *inputs: Tensor,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -66,7 +72,7 @@ def scan(
     require(0 < num_scan_inputs <= len(inputs), f"it does not have {num_scan_inputs} input(s) to scan")
     state: list[Value] = list(inputs[:-num_scan_inputs])
     sequences = [
-        build.slice_axis(build.move_axis(x, axis, 0), 0, None, None, -1 if is_reversed else 1)
+        build.slice_axis(build.move_axis(tensor(x), axis, 0), 0, None, None, -1 if is_reversed else 1)
         for x, axis, is_reversed in zip(
             inputs[-num_scan_inputs:],
             settings(scan_input_axes, num_scan_inputs, "scan_input_axes"),
@@ -102,10 +108,11 @@ def _row(x: Node, at: int) -> Node:
 
 
 def scan_each_sample(
-    lengths: Node | None, *inputs: Node, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
+    lengths: Tensor | None, *given: Tensor, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
 ) -> list[Value]:
     """Opset 8 has a batch axis in front of every tensor, which the body does not see."""
     require(lengths is None, "'sequence_lens' is not supported")
+    inputs = list(map(tensor, given))
     batches = {x.shape[:1] for x in inputs}
     require(len(batches) == 1 and batches.isdisjoint([(), (0,)]), "its inputs do not share a batch axis")
     samples = [

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-from ....ir import Array, CompileError, Monoid, Node, build, nn, require
+from ....ir import Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise, where
-from ....ir.interpreter import static_value
 from ....ir.nn import indexing
 from ....ir.types import BOOL, INT32, INT64, format_shape
 from ..tensors import element_type
-from .arguments import EXTENT_LIMIT, Table, choose, known, scalar
+from .arguments import EXTENT_LIMIT, Table, choose, scalar
 
 _REDUCTIONS = {"none": None, "add": Monoid.SUM, "mul": Monoid.PRODUCT, "max": Monoid.MAX, "min": Monoid.MIN}
 _LOGICAL = {Monoid.SUM: Monoid.MAX, Monoid.PRODUCT: Monoid.MIN}
@@ -55,18 +52,6 @@ def tensor_scatter(cache: Node, update: Node, starts: Node | None = None, *, axi
     return where(is_new, build.take_along(update, cast(where(is_new, offset, 0), INT32), axis), cache)
 
 
-def compress(x: Node, condition: Node, *, axis: int | None = None) -> Node:
-    kept = build.constant(np.flatnonzero(known(condition, "condition")), INT64)
-    return build.gather(build.reshape(x, [x.size]), kept, 0) if axis is None else build.gather(x, kept, axis)
-
-
-def non_zero(x: Node) -> Node:
-    value: Array | None = static_value(x)
-    if value is None:
-        raise CompileError("the shape of its result depends on run-time data; --outputs can cut the graph before it")
-    return build.constant(np.argwhere(value).T, INT64)
-
-
 def one_hot(indices: Node, depth: Node, values: Node, *, axis: int, from_end: bool = True) -> Node:
     count = scalar(depth, "depth").item()
     require(1 <= count < EXTENT_LIMIT, f"a depth of {count} is out of range")
@@ -103,13 +88,11 @@ def top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1, sorted: int = 
 
 
 OPERATORS: Table = {
-    "Compress": compress,
     "CumProd": partial(cumulative, Monoid.PRODUCT),
     "CumSum": partial(cumulative, Monoid.SUM),
     "EyeLike": eye_like,
     "GatherElements": indexing.gather_elements,
     "GatherND": lambda x, indices, batch_dims=0: indexing.gather_slices(x, indices, batch_dims),
-    "NonZero": non_zero,
     "OneHot": {9: partial(one_hot, from_end=False), 11: one_hot},
     "ReverseSequence": reverse_sequence,
     "Scatter": scatter_elements,

@@ -1,0 +1,31 @@
+"""Running totals."""
+
+from functools import partial
+
+from ...ir import Node
+from ...ir.expr import call, literal
+from ...ir.ops import Scan
+from ...passes.layout import Order
+from ..opencl import value_type
+from ..site import Site
+from ..storage import Symbol
+from .lines import launch, resized
+
+
+def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
+    extent, total = node.shape[op.axis], Symbol("total", node.dtype)
+    launch(
+        site,
+        "scan",
+        f"one work-item for each line of {extent}",
+        resized(node.shape, op.axis, 1),
+        order,
+        op.axis,
+        extent=extent,
+        type=value_type(node.dtype),
+        total=total,
+        identity=literal(op.monoid.identity(node.dtype), node.dtype),
+        combine=partial(call, op.monoid.value, total),
+        x=site.operand(node.inputs[0]),
+        finish=site.finish,
+    )

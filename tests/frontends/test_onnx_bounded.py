@@ -1,0 +1,77 @@
+"""Shapes that depend on data: what is carried, against onnxruntime, and what is refused."""
+
+import numpy as np
+import pytest
+
+import nncompiler
+from nncompiler import CompileError
+from tests.compiled import compile_model, manifest, run_bundle
+from tests.frontends.onnx_bounded_cases import CASES, REFUSALS, bounded_feeds, bounded_model
+from tests.onnx_models import assert_outputs_close, run_interpreter, run_onnxruntime, save
+
+COUNTS = (0, 1, 2, 3, 7, 12)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_count_gives_the_trimmed_result(name, tmp_path):
+    body, outputs, fewest = CASES[name]
+    model = bounded_model(body, outputs)
+    for feeds in (bounded_feeds(count) for count in COUNTS if count >= fewest):
+        assert_outputs_close(run_interpreter(save(model, tmp_path), feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("pairs", "auto"), ("top of at most", "generic"), ("branch on emptiness", "powervr-bxm"), ("unique", "auto")],
+)
+def test_kernels_give_the_same(name, target, tmp_path):
+    body, outputs, fewest = CASES[name]
+    model = bounded_model(body, outputs)
+    bundle = compile_model(model, tmp_path, target=target)
+    for feeds in (bounded_feeds(count) for count in COUNTS if count >= fewest):
+        assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_what_cannot_be_carried_is_refused(name, tmp_path):
+    body, cause = REFUSALS[name]
+    with pytest.raises(CompileError, match=f"node '.*': .*{cause}.*--outputs can cut the graph before it$"):
+        compile_model(bounded_model(body), tmp_path, target="generic")
+
+
+def test_a_fault_in_the_model_reads_no_padding(tmp_path):
+    """onnxruntime stops with an error for each of these."""
+    body = """five = Constant<value_ints = [5]>()  y = Gather(rows, five)  z, i = TopK(kept, five)
+        both = Concat<axis = 0>(five, minus)  w = Reshape(few, five)"""
+    path = save(bounded_model(body, "y z w rows kept few"), tmp_path)
+    none, three = (run_interpreter(path, bounded_feeds(count)) for count in (0, 3))
+    assert (none["y"].tolist(), none["z"].tolist(), none["w"].tolist()) == ([[0] * 4], [], [0] * 5)
+    np.testing.assert_array_equal(three["y"], three["rows"][-1:])
+    np.testing.assert_array_equal(three["z"], np.sort(three["kept"])[::-1])
+    np.testing.assert_array_equal(three["w"], [*three["few"], 0, 0, 0, 0])
+
+
+def test_padding_to_a_fixed_length_gives_a_fixed_shape(tmp_path):
+    body = """goal = Constant<value_ints = [20]>()  rest = Sub(goal, length)
+        pads = Concat<axis = 0>(zero, rest)  y = Pad(kept, pads)"""
+    bundle = compile_model(bounded_model(body, "y kept"), tmp_path, target="generic")
+    assert [port["shape"] for port in manifest(bundle)["outputs"]] == [[20], [None]]
+
+
+def test_saved_ir_keeps_the_counts_and_can_be_cut(tmp_path):
+    model, feeds = bounded_model(CASES["pairs"][0], "y z n"), bounded_feeds(7)
+    expected = run_onnxruntime(model, feeds)
+    nncompiler.compile(save(model, tmp_path), tmp_path / "ir", emit="ir")
+    assert_outputs_close(run_interpreter(tmp_path / "ir", feeds), expected)
+    for names in (["z", "y"], ["n"]):
+        assert_outputs_close(run_interpreter(tmp_path / "ir", feeds, names), {name: expected[name] for name in names})
+    nncompiler.compile(tmp_path / "ir", tmp_path / "bundle", outputs=["n", "z"], check=True)
+    assert_outputs_close(run_bundle(tmp_path / "bundle", feeds), {name: expected[name] for name in "nz"})
+
+
+def test_argmax_and_batch_are_refused_where_they_cannot_apply(tmp_path):
+    model = bounded_model("y = Identity(rows)")
+    with pytest.raises(CompileError, match="--argmax 'y': its shape depends on run-time data"):
+        compile_model(model, tmp_path, argmax={"y": 1}, target="generic")
+    with pytest.raises(CompileError, match="the shape of an output depends on run-time data"):
+        compile_model(model, tmp_path, batch=[4], target="generic")
