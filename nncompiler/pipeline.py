@@ -23,7 +23,6 @@ from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
 from .passes.precision import choose_halves, find_exact
-from .passes.shallow import pad_shallow_convs
 from .targets import Target
 
 _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm adds.
@@ -72,8 +71,6 @@ class Schedule:
 
 def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
-    if options.fuse and target.runs_loops:
-        graph = _run(graph, [pad_shallow_convs])
     graph = _run(graph, [fold_constants] if target.has_long else [fold_constants, narrow_integers])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)

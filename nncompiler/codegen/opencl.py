@@ -53,6 +53,11 @@ def swizzle(start: int, count: int, width: int) -> str:
     return "" if count == width else ".s" + "".join(f"{lane:x}" for lane in range(start, start + count))
 
 
+def pieces(count: int) -> list[tuple[int, int]]:
+    """Fewer than 16 lanes as vectors, the widest first: the start and the width of each."""
+    return [(count - count % (2 * width), width) for width in (8, 4, 2, 1) if count & width]
+
+
 def format_literal(value: Any, dtype: DType) -> str:
     if dtype.kind == "f":
         if not math.isfinite(value):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nncompiler.codegen.algorithms.lines import Shallow
 from nncompiler.codegen.multiplies import simt
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
 from tests.kernels.contractions import force, normal, random_conv, random_matmul, random_winograd, sandwich
@@ -32,6 +33,18 @@ def test_random_geometry(kind, seed, tmp_path, monkeypatch):
     assert_outputs_close(actual, run_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_shallow_convs_on_a_cpu(seed, tmp_path, monkeypatch):
+    random = np.random.default_rng(seed)
+    kernel, stride, width = random.integers(2, 8), random.integers(1, 4), random.choice([5, 16, 24, 50, 64])
+    x, w = normal(random, 2, 3, 9, random.integers(kernel, 60)), normal(random, width, 3, kernel, kernel)
+    pads = random.integers(0, kernel, 4).tolist()
+    model, feeds = sandwich(random, "Conv", x, w, strides=[1, int(stride)], pads=pads)
+    force(monkeypatch, random, lambda found: isinstance(found, Shallow))
+    actual = run_compiled(model, feeds, tmp_path, target=("cpu-avx2", "cpu-avx512")[seed % 2])
+    assert_outputs_close(actual, run_onnxruntime(model, feeds))
+
+
 @pytest.mark.parametrize("number", range(len(simt.TILES)))
 def test_every_gpu_tile(number, tmp_path, monkeypatch):
     def accepts(found):
@@ -57,12 +70,12 @@ def test_nan_and_infinity_reach_only_the_outputs_that_see_them(conv, target, tmp
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 
-def test_a_first_layer_is_padded_ahead_on_a_cpu(tmp_path):
+def test_a_first_layer_reads_the_image_where_it_lies_on_a_cpu(tmp_path):
     random = np.random.default_rng(0)
     feeds, weights = {"x": normal(random, 2, 3, 61, 50)}, {"w": normal(random, 32, 3, 7, 7)}
     model = make_model([node("Conv", "x w", "y", pads=[3, 2, 3, 1], strides=[2, 2])], feeds, weights=weights)
     bundle = compile_model(model, tmp_path, target="cpu-avx2")
-    assert [launch["algorithm"] for launch in launches(bundle)] == ["copy", "gemm"]
+    assert [launch["algorithm"] for launch in launches(bundle)] == ["direct"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 

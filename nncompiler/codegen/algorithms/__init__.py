@@ -5,14 +5,14 @@ from ...ir.ops import Convolution
 from ...passes.precision import product_precision
 from ...targets import Target
 from .algorithm import Algorithm
-from .depthwise import Depthwise
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
+from .lines import Depthwise, Shallow
 from .winograd import Winograd
 
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose"]
 
-ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct)
+ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct, Shallow)
 
 
 def candidates(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> list[Algorithm]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import gcd
 from typing import Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
+from ..opencl import pieces
 from ..site import Site
 from ..storage import Load
 from .gemm import Edges, Gemm, Multiply
@@ -112,7 +112,8 @@ class VectorMultiply(Multiply):
             together=together,
             ahead=self._lookahead(together, site.target),
             walk=RowWalk.of(site, edges),
-            c_width=gcd(gemm.n, self.width),
+            whole=gemm.n - gemm.n % self.width,
+            tail=pieces(gemm.n % self.width),
         )
 
 
