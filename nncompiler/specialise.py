@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .frontends.source import Source
-from .ir import CompileError, Graph, Node, Port, Shape, blame, require
+from .frontends.source import ReadsShapes, Source
+from .ir import CompileError, Graph, Node, Port, blame, require
 from .options import Options
 from .passes.batch import Rows, same_graph
 from .passes.ends import give_argmax, take_images
@@ -12,7 +12,7 @@ from .pipeline import simplify
 from .shapes import Family
 
 DEFAULT_BATCHES = (1, 4, 16)
-_PROBES = (13, 1_000_003)  # Primes, so that no other extent is likely to be mistaken for the batch.
+_PROBES = (463, 467, 479, 487)  # Primes, so that no other extent is likely to be mistaken for the batch.
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,29 @@ def specialise(source: Source, family: Family, options: Options) -> Iterator[Var
     return _from_fixed_batch(source, family, options)
 
 
-def _import(source: Source, shapes: Mapping[str, Shape], options: Options) -> Graph:
-    graph = take_images(source.build(shapes), options.image, options.mean, options.scale)
-    return give_argmax(graph, options.argmax)
+def _with_ends(graph: Graph, options: Options) -> Graph:
+    return give_argmax(take_images(graph, options.image, options.mean, options.scale), options.argmax)
 
 
 def _from_open_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
     """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
 
-    So its rows count as independent only if re-batching a small import gives exactly the graph of a huge one.
+    So its rows count as independent only if re-batching one import gives exactly the graph of another.
     """
 
     def at(batch: int) -> Graph:
-        return _import(source, family.at(batch), options)
+        return _with_ends(source.build(family.at(batch)), options)
 
+    def probe(batch: int) -> Graph:
+        if isinstance(source, ReadsShapes):
+            return _with_ends(source.build_for_any_batch(family.at(batch), batch), options)
+        return at(batch)
+
+    extents = {extent for shape in family.shapes.values() for extent in shape if extent}
+    first, second, *_ = sorted(_PROBES, key=lambda prime: any(extent % prime == 0 for extent in extents))
     try:
-        small, huge = _PROBES
-        rows = Rows.follow(at(small), family.batched)
-        require(same_graph(rows.rebatch(huge), at(huge)), "it depends on the batch size")
-        single = _output_types(at(1))  # A squeeze with no axes drops a batch of one.
-        require(single == _output_types(rows.rebatch(1)), "it treats a batch of one differently")
+        rows = Rows.follow(probe(first), family.batched)
+        require(same_graph(rows.rebatch(second), probe(second)), "it depends on the batch size")
         variants = _rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES, options)
     except (CompileError, MemoryError):
         variants = None
@@ -62,7 +65,7 @@ def _from_open_batch(source: Source, family: Family, options: Options) -> Iterat
 
 
 def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    graph = _import(source, family.at(1), options)
+    graph = _with_ends(source.build(family.at(1)), options)
     leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
     batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
     try:
@@ -88,10 +91,6 @@ def _alone(graph: Graph, options: Options) -> Variant:
 
 def _count_layers(graph: Graph) -> int:
     return len(graph.layers_of(graph.nodes))
-
-
-def _output_types(graph: Graph) -> list[object]:
-    return [node.type for node in graph.outputs.values()]
 
 
 def declared_ports(source: Source, variants: Sequence[Variant], options: Options) -> tuple[list[Port], list[Port]]:

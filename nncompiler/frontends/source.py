@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ..ir import Graph, Port, Shape
 
@@ -21,6 +21,14 @@ class Source(Protocol):
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         """The graph for one shape of each input. It is called several times, so weights are read once and shared."""
+
+
+@runtime_checkable
+class ReadsShapes(Protocol):
+    """A source in whose format a model can read the batch size, and so act on it."""
+
+    def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
+        """As `build`, for a prime batch size. Raises CompileError if the model may take another path for another."""
 
 
 @dataclass(frozen=True)

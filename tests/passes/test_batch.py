@@ -14,13 +14,41 @@ WEIGHTS = {
     "flat": np.int64([1, -1]),
     "rows": np.int64([-1, 4]),
     "back": np.int64([-1, 3, 4]),
+    "seven": np.int64([7]),
+    "two": np.int64([2]),
+    "all": np.int64([2**63 - 1]),
+    "open": np.int64([-1]),
+    "start": np.int64(0),
+    "step": np.int64(1),
+    "three": np.int64(3),
+    "columns": np.int64([0, 1, 2]),
     "tail": np.int64([1, 4]),
     "token": np.float32([[[1, 2, 3, 4]]]),
     "w": np.arange(16, dtype=np.float32).reshape(4, 4),
 }
 SIZE = node("Shape", "x", "n", end=1)
 
+RAMP = [SIZE, node("Squeeze", "n", "m"), node("Range", "start m step", "ramp")]
+
+
+def negated_if(*nodes):
+    """x, or -x if the nodes make `c` true."""
+    return [*nodes, node("Neg", "x", "minus"), node("Where", "c minus x", "y")]
+
+
 INDEPENDENT = {
+    "rows picked by their numbers": [
+        *(*RAMP, node("Unsqueeze", "ramp one", "r"), node("Mul", "r three", "a"), node("Add", "a columns", "i")),
+        *(node("Reshape", "x rows", "b"), node("Gather", "b i", "y")),
+    ],
+    "pairs of row and column numbers": [
+        *(*RAMP, node("Unsqueeze", "ramp one", "r"), node("Max", "r columns", "a"), node("Shape", "a", "s")),
+        *(node("Expand", "r s", "b"), node("Unsqueeze", "b open", "i")),
+        *(node("Expand", "columns s", "c"), node("Unsqueeze", "c open", "j")),
+        *(node("Concat", "i j", "pairs", axis=-1), node("GatherND", "x pairs", "y")),
+    ],
+    "slices of every row": [SIZE, node("Slice", "x zero all zero", "a"), node("Slice", "a zero n zero", "y")],
+    "a test that no batch size passes": negated_if(SIZE, node("Equal", "n open", "c")),
     "rows merged and split again": [
         node("Reshape", "x rows", "a"),
         node("MatMul", "a w", "b"),
@@ -42,6 +70,13 @@ DEPENDENT = {
     "a batch of one written into a reshape": [node("Reshape", "x flat", "y")],
     "only the first rows": [node("Slice", "x zero many zero", "y")],
     "a squeeze that drops a batch of one": [node("Squeeze", "x", "y")],
+    "a branch on one size": negated_if(SIZE, node("Equal", "n seven", "c")),
+    "a branch on large sizes": negated_if(SIZE, node("Greater", "n many", "c")),
+    "a branch on even sizes": negated_if(SIZE, node("Mod", "n two", "r"), node("Equal", "r zero", "c")),
+    "a branch on the size of a part": negated_if(
+        node("Slice", "x one all zero", "a"), node("Shape", "a", "s", end=1), node("Equal", "s seven", "c")
+    ),
+    "late rows picked twice": [*RAMP, node("Min", "ramp many", "i"), node("Gather", "x i", "y")],
     "a join along the batch": [node("Concat", "x x", "y", axis=0)],
 }
 
@@ -55,8 +90,9 @@ def model_of(nodes, batch="n"):
     return make_model(nodes, rows(1), weights=used, batch=batch)
 
 
-@pytest.mark.parametrize("name", INDEPENDENT)
-@pytest.mark.parametrize("declared", ["n", None])
+@pytest.mark.parametrize(
+    ("name", "declared"), [*((name, "n") for name in INDEPENDENT), *((name, None) for name in list(INDEPENDENT)[-3:])]
+)
 def test_independent_rows_run_at_any_batch_size(name, declared, tmp_path):
     bundle = compile_model(model_of(INDEPENDENT[name], declared), tmp_path, batch=4)
     for count in (1, 7):

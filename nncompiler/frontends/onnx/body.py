@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto
 from ...ir import blame, build, require
 from ..limits import require_nesting, require_node_count
 from . import functions
+from .batching import BatchWatch
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers
 from .schedule import captured, schedule
 from .tensors import Initializer, initializers, text
@@ -53,8 +54,10 @@ class Importer:
     `bodies` keeps them from one pass to the next, and their weights with them.
     """
 
-    def __init__(self, builder: build.GraphBuilder, bodies: dict[tuple[Layer, Hashable], Body]) -> None:
-        self._builder, self._bodies = builder, bodies
+    def __init__(
+        self, builder: build.GraphBuilder, bodies: dict[tuple[Layer, Hashable], Body], watch: BatchWatch | None = None
+    ) -> None:
+        self._builder, self._bodies, self._watch = builder, bodies, watch
         self._count = 0
 
     def lower(
@@ -84,7 +87,10 @@ class Importer:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
             subgraphs = {name: partial(self._lower_subgraph, layer, name, scope, path) for name in layer.subgraphs}
-            return layer.lower(arguments, subgraphs)
+            results = layer.lower(arguments, subgraphs)
+            if self._watch:
+                self._watch(layer, arguments, list(results.values()))
+            return results
         assert isinstance(layer, Call)
         key = layer, functions.input_types(arguments) if layer.is_standard else None
         if key not in self._bodies:

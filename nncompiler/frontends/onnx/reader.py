@@ -10,6 +10,7 @@ from onnx import ModelProto, ValueInfoProto
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
 from ..files import head
 from ..limits import LARGEST_PROTOBUF, require_size
+from .batching import BatchWatch
 from .body import Body, Importer
 from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
@@ -32,9 +33,15 @@ class OnnxSource:
         return {name: output.shape for name, output in self.declared.items() if output.shape is not None}
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
+        return self._build(shapes, None)
+
+    def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
+        return self._build(shapes, BatchWatch(batch))
+
+    def _build(self, shapes: Mapping[str, Shape], watch: BatchWatch | None) -> Graph:
         builder = build.GraphBuilder()
         inputs = [builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs]
-        results = Importer(builder, self.nested).lower(self.body, inputs, {})
+        results = Importer(builder, self.nested, watch).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
             with blame(f"output {name!r}"):

@@ -28,6 +28,8 @@ from ..build import (
 )
 from ..errors import require
 from ..graph import Node
+from ..interpreter import static_value
+from ..ops import Constant
 from ..scalar import Monoid
 from ..types import INT32, INT64, Shape, format_shape
 from .activations import clip
@@ -68,6 +70,22 @@ def _check_elements(x: Node, indices: Node, axis: int) -> None:
     require(fits, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
 
 
+def take(x: Node, indices: Node, axis: int) -> Node:
+    """A gather, or a reshape where the indices merely count along the axis, as in `mask[arange(batch), arange(n)]`.
+
+    That way no constant has to be as large as the batch.
+    """
+    axis = normalize_axis(axis, x.rank)
+    value = None if isinstance(x.op, Constant) or indices.size < max(x.shape[axis], 2) else static_value(indices)
+    if value is not None and indices.dtype.kind == "i":
+        for own in range(value.ndim):
+            value = first if (value == (first := value.take([0], own))).all() else value
+        if np.array_equal(value.ravel(), np.arange(x.shape[axis])):
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            return broadcast(reshape(x, before + value.shape + after), before + indices.shape + after)
+    return gather(x, indices, axis)
+
+
 def gather_elements(x: Node, indices: Node, axis: int) -> Node:
     """The result has the shape of `indices`, which may cover only a corner of the other axes."""
     axis = normalize_axis(axis, x.rank)
@@ -85,7 +103,8 @@ def gather_slices(x: Node, tuples: Node, shared: int = 0) -> Node:
     flat = _nearest(first, size)
     for index, extent in others:
         flat, size = flat * extent + _nearest(index, extent), size * extent
-    return gather(reshape(x, (*x.shape[:shared], size, *x.shape[shared + tuples.shape[-1] :])), flat, shared, shared)
+    rows = reshape(x, (*x.shape[:shared], size, *x.shape[shared + tuples.shape[-1] :]))
+    return gather(rows, flat, shared, shared) if shared else take(rows, flat, 0)
 
 
 def scatter_elements(x: Node, indices: Node, updates: Node, axis: int, monoid: Monoid | None = None) -> Node:

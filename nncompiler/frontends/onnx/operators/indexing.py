@@ -91,6 +91,7 @@ OPERATORS: Table = {
     "CumProd": partial(cumulative, Monoid.PRODUCT),
     "CumSum": partial(cumulative, Monoid.SUM),
     "EyeLike": eye_like,
+    "Gather": indexing.take,
     "GatherElements": indexing.gather_elements,
     "GatherND": lambda x, indices, batch_dims=0: indexing.gather_slices(x, indices, batch_dims),
     "OneHot": {9: partial(one_hot, from_end=False), 11: one_hot},

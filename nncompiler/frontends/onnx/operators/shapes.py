@@ -117,7 +117,6 @@ OPERATORS: Table = {
     "DepthToSpace": depth_to_space,
     "Expand": lambda x, shape: build.broadcast(x, ints(shape, "shape")),
     "Flatten": flatten,
-    "Gather": build.gather,
     "Pad": pad,
     "Range": range_,
     "Reshape": reshape,
