@@ -332,8 +332,26 @@ def _functions():
     with_functions(COMPOSITE_CASES["local_functions"].model, *functions)
 
 
+def _selections():
+    """test_onnx_bounded.py and kernels/test_selection.py go further."""
+    add("suppression", "NonMaxSuppression", normal(2, 30, 4), normal(2, 3, 30), i64(9), f32(0.2), fed=2, opset=11)
+    add("unique", "Unique", indices(4, 5, extent=4), outputs="y first inverse counts", opset=11)
+
+
+def _signals():
+    add("dft", "DFT", normal(2, 7, 3, 2), np.int64(9))
+    add("dft_real", "DFT", normal(2, 3, 12, 1), np.int64(10), np.int64(-2), onesided=1, opset=20)
+    for length in (8, 9):
+        spectrum = normal(2, 5, 2), np.int64(length)
+        add(f"dft_inverse_{length}", "DFT", *spectrum, onesided=1, inverse=1, opset=20, **BY_REFERENCE)
+    add("stft", "STFT", normal(2, 50, 1), np.int64(6), normal(16))
+    add("stft_complex", "STFT", normal(1, 30, 2), np.int64(7), None, np.int64(8), onesided=0, **BY_REFERENCE)
+    sizes = np.int64(20), np.int64(400), np.int64(16000), np.float32(20), np.float32(8000)
+    add("mel_weights", "MelWeightMatrix", *sizes, fed=0)
+
+
 for _add_cases in (
     *(_gathers_and_scatters, _indexing, _einsums, _sampling, _recurrences, _quantization),
-    *(_control, _containers, _functions),
+    *(_control, _containers, _functions, _selections, _signals),
 ):
     _add_cases()

@@ -24,6 +24,7 @@ from . import (
     sampling,
     selection,
     shapes,
+    signals,
     windows,
 )
 from .arguments import Table
@@ -44,6 +45,7 @@ OPERATORS: Table = {
     **sampling.OPERATORS,
     **selection.OPERATORS,
     **shapes.OPERATORS,
+    **signals.OPERATORS,
     **windows.OPERATORS,
 }
 
