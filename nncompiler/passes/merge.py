@@ -46,8 +46,10 @@ def _scaled(y: Node, scale: Node, uses: Uses) -> Node | None:
         case ConvTranspose(groups=groups):
             grouped = build.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1))
             w = build.reshape(grouped * build.reshape(factors, (groups, 1, -1, 1)), w.shape)
-        case _:
+        case MatMul():
             w *= factors
+        case _:
+            return None
     return y.op(x, w)
 
 
