@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...ir import Node
-from ...ir.graph import Operand
 from ...ir.ops import Convolution
-from ...passes.layout import channels_last, row_major
 from ...targets import Target
 from ..multiplies import Multiply, multiplies
 from ..opencl import VECTOR_DTYPES
 from ..site import Site
 from .algorithm import Algorithm
 from .loaders import loader_for
+from .parts import summing_parts
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,8 @@ class ImplicitGemm(Algorithm):
 
     def emit(self, site: Site) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
-        staged = self._stage(site) if multiply.wants_staging(loader.edges(site.fresh(), multiply.packing)) else None
-        edges = loader.edges(site, multiply.packing, staged)
-        multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")
-
-    def _stage(self, site: Site) -> Operand:
-        """A copy of the first input, with its channels last and in the type that is multiplied."""
-        x = self.node.inputs[0]
-        order = channels_last(x.rank) if isinstance(self.node.op, Convolution) else row_major(x.rank)
-        return site.rearranged(x, order, self.multiply.gemm.dtype)
+        is_staged = multiply.wants_staging(loader.edges(site.fresh(), multiply.packing))
+        staged = site.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
+        with summing_parts(site, self.node) as sink:
+            edges = loader.edges(site, multiply.packing, staged, sink)
+            multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

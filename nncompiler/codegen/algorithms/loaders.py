@@ -1,7 +1,7 @@
 """Each contraction seen as a matrix product: where the elements of the three matrices are."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -9,13 +9,15 @@ from ...ir import Node, Shape, build
 from ...ir.expr import TRUE, Expr, both
 from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel
-from ...ir.ops import Conv, Convolution, ConvTranspose, Input
+from ...ir.ops import Conv, Convolution, ConvTranspose, FilterGradient, Input
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
+from ...passes.layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
 from ..site import Site
 from ..storage import Store
+from .parts import Sink, count_parts
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,18 @@ class Loader(ABC):
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
         """A position in the result, and whether it exists."""
 
-    def edges(self, site: Site, packing: Packing, x: Operand | None = None) -> Edges:
-        """`x` stands in for the first input."""
+    def part(self, g: Affine) -> Affine:
+        """Which part of the result's sums a product computes."""
+        return ZERO
+
+    @property
+    def depth_last(self) -> Order:
+        """The layout of the first input that puts each run of k together."""
+        rank = self.node.inputs[0].rank
+        return channels_last(rank) if isinstance(self.node.op, Conv | ConvTranspose) else row_major(rank)
+
+    def edges(self, site: Site, packing: Packing, x: Operand | None = None, sink: Sink | None = None) -> Edges:
+        """`x` stands in for the first input, and `sink` for the epilogue."""
         left, weights = x or site.operand(self.node.inputs[0]), self.node.inputs[1]
 
         def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
@@ -54,7 +66,7 @@ class Loader(ABC):
 
         def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
             index, inside = self.result(g, m, n)
-            return site.finish(index, value).when(inside)
+            return (sink(self.part(g), index, value) if sink else site.finish(index, value)).when(inside)
 
         return Edges(self.gemm, locate, packing, site.packed(weights, lambda w: packing.pack(self.right(w))), finish)
 
@@ -149,6 +161,46 @@ class ConvTransposeLoader(Loader):
 
 
 @dataclass(frozen=True)
+class FilterGradientLoader(Loader):
+    """Rows are the taps and channels of a filter, and k runs over pixels. Each part of each group is a product."""
+
+    op: FilterGradient
+
+    @cached_property
+    def parts(self) -> int:
+        return count_parts(self.node)
+
+    @cached_property
+    def lines(self) -> Shape:
+        samples, _, *outer, _ = self.node.inputs[1].shape
+        return samples, *outer
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        filters, groups, length = self.node.shape[0], self.op.groups, self.node.inputs[1].shape[-1]
+        m, taps = self.node.size // filters, prod(self.lines) // self.parts
+        return replace(self._gemm(self.parts * groups, m, filters // groups, taps, length), is_scattered=True)
+
+    def part(self, g: Affine) -> Affine:
+        return g // self.op.groups
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        (_, depth, *taps), _ = self.result(g, m, ZERO)
+        sample, *line = unravel(self.part(g) * self.gemm.taps + tap, self.lines)
+        source, _ = slide_index(self.op.window, (*line, channel), tuple(taps), self.node.inputs[0].shape[2:])
+        return (sample, g % self.op.groups * self.node.shape[1] + depth, *source), TRUE
+
+    def right(self, weights: Node) -> Node:
+        gemm = self.gemm
+        pixels = build.reshape(build.move_axis(weights, 1, -1), (self.parts, gemm.k, self.op.groups, gemm.n))
+        return build.reshape(build.transpose(pixels, (0, 2, 1, 3)), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        *taps, depth = unravel(m, (*self.op.kernel, self.node.shape[1]))
+        return (g % self.op.groups * self.gemm.n + n, depth, *taps), TRUE
+
+
+@dataclass(frozen=True)
 class MatMulLoader(Loader):
     """Batch axes along which the right matrix does not change join the rows."""
 
@@ -183,4 +235,6 @@ def loader_for(node: Node, precision: str) -> Loader:
             return ConvLoader(node, precision, node.op)
         case ConvTranspose():
             return ConvTransposeLoader(node, precision, node.op)
+        case FilterGradient():
+            return FilterGradientLoader(node, precision, node.op)
     return MatMulLoader(node, precision)

@@ -8,18 +8,19 @@ from typing import Self
 
 import numpy as np
 
-from ...ir import Array, Node, build
-from ...ir.expr import Expr, call, literal, select
-from ...ir.index import Affine
-from ...ir.ops import Constant, Conv
+from ...ir import Array, Monoid, Node, build
+from ...ir.expr import Expr, Fold, call, literal, select
+from ...ir.index import ZERO, Affine, atoms, variable, variables
+from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..site import Site
+from ..storage import Tensor
 from .algorithm import Algorithm
-from .loaders import ConvLoader
+from .loaders import loader_for
 
 _POINTS = (0, 1, -1, 2, -2)
 _OUTPUTS = {3: (2, 4), 5: (2,)}  # By kernel size. Larger tiles would need points that cost too much accuracy.
@@ -68,18 +69,18 @@ class Winograd(Algorithm):
     """Each tile yields `outputs` x `outputs` pixels. Tiles go through in chunks, which bounds the scratch space."""
 
     name = "winograd"
-    op: Conv
+    op: Conv | ConvTranspose
     outputs: int
     multiply: Multiply
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
-        op, (x, w) = node.op, node.inputs
-        if not (isinstance(op, Conv) and isinstance(w.op, Constant) and node.dtype == FLOAT32 and op.groups == 1):
+        op, x = node.op, node.inputs[0]
+        if not (isinstance(op, Conv | ConvTranspose) and node.dtype == FLOAT32 and op.groups == 1):
             return
         if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
             return
-        for outputs in _OUTPUTS.get(op.kernel[0], ()):
+        for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
             points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
             budget = target.shared_cache // 4 if target.runs_loops else 8 * target.shared_cache
             most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
@@ -104,20 +105,47 @@ class Winograd(Algorithm):
             + cost.fma_seconds(scratch * (2 * self.size + 4), target)
             for tensor, scratch in ((self.node.inputs[0], gemm.a_size), (self.node, gemm.c_size))
         )
-        return chunks * (sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target))
+        products = chunks * (sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target))
+        if isinstance(self.node.inputs[1].op, Constant):
+            return products
+        filters = cost.weight_seconds(4 * gemm.b_size, target), cost.fma_seconds(4 * gemm.b_size * self.taps, target)
+        return products + cost.launch_seconds(target) + cost.overlap(*filters)
+
+    @property
+    def taps(self) -> int:
+        return prod(self.op.kernel)
+
+    @property
+    def _filter_transform(self) -> Array:
+        """[points, taps]. A transposed convolution meets its taps in the opposite order."""
+        matrix = transforms(self.outputs, self.op.kernel[0]).filter
+        return np.kron(matrix, matrix)[:, :: 1 if isinstance(self.op, Conv) else -1].astype(FLOAT32)
 
     def _transform_weights(self, w: Node) -> Node:
-        matrix = transforms(self.outputs, self.op.kernel[0]).filter
-        taps = build.reshape(build.transpose(w, (2, 3, 1, 0)), (prod(self.op.kernel), -1))
-        points = build.matmul(build.constant(np.kron(matrix, matrix), FLOAT32), taps)
-        return self.multiply.packing.pack(build.reshape(points, (-1, w.shape[1], w.shape[0])))
+        gemm, taps = self.multiply.gemm, build.reshape(loader_for(self.node, "fp32").right(w), (self.taps, -1))
+        points = build.matmul(build.constant(self._filter_transform), taps)
+        return self.multiply.packing.pack(build.reshape(points, (gemm.batch, gemm.k, gemm.n)))
+
+    def _panels(self, site: Site, exact: Edges) -> Tensor:
+        """The transformed weights. Those that arrive at run time are made from the panels that `exact` has packed."""
+        if isinstance(self.node.inputs[1].op, Constant):
+            return site.packed(self.node.inputs[1], self._transform_weights)
+        gemm, (_, count, _, width) = self.multiply.gemm, exact.packed.shape
+        panels, tap = site.scratch((gemm.batch, count, gemm.k, width)), variable("tap", self.taps)
+        point, panel, channel, column = index = variables("i", panels.shape)
+        factor = site.read(build.constant(self._filter_transform), (point, tap))
+        term = call("mul", exact.packed.load((ZERO, panel, tap * gemm.k + channel, column)), factor)
+        total = Fold(Monoid.SUM, atoms([tap]), term, FLOAT32)
+        site.loop("winograd_filter", (panel, channel, point, column), panels.store(index, total))
+        return panels
 
     def emit(self, site: Site) -> None:
         gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
         spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
+        above, left = (axis.before if isinstance(self.op, Conv) else axis.size - 1 - axis.before for axis in window)
 
         def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
-            row, column = row - window[0].before, column - window[1].before
+            row, column = row - above, column - left
             inside = row.within(x.shape[2]) & column.within(x.shape[3])
             return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
 
@@ -142,18 +170,28 @@ class Winograd(Algorithm):
                 **context,
             )
 
+        exact = loader_for(self.node, "fp32").edges(site, self.multiply.packing)
+        panels = self._panels(site, exact)
+        once, site.launches = site.launches, []
+
         transform("input", gemm.k, source=source, spread=spread)
-        packing, panels = self.multiply.packing, site.packed(self.node.inputs[1], self._transform_weights)
-        edges = Edges(gemm, plain(spread), packing, panels, lambda g, m, n, value: products.store((g, m, n), value))
+        edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
         self.multiply.emit(site, edges, "winograd_gemm")
-        exact = ConvLoader(self.node, "fp32", self.op).edges(site, packing)
         transform("output", gemm.n, products=products, exact=exact, finish=site.finish)
 
-        site.launches = [
+        site.launches = once + [
             replace(launch, scalars=dict.fromkeys(launch.scalars, first))
             for first in range(0, prod(self.grid), gemm.m)
             for launch in site.launches
         ]
+
+
+def _is_being_trained(node: Node) -> bool:
+    """Then only the smallest tile serves, which is as accurate as a plain sum.
+
+    A larger error would flip the sign of more activations near zero, and each flip changes a gradient by a whole term.
+    """
+    return isinstance(node.op, Conv) and not isinstance(node.inputs[1].op, Constant)
 
 
 def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:

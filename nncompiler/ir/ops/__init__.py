@@ -1,7 +1,7 @@
 """The primitive operations. Each is defined once: type rule, NumPy meaning and plain lowering together."""
 
 from ..graph import Op
-from .contractions import Contraction, Conv, Convolution, ConvTranspose, MatMul
+from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
 from .leaves import Constant, Input
 from .pointwise import Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
@@ -10,7 +10,7 @@ from .sliding import Sliding
 from .views import Broadcast, Concat, Gather, Pad, Rearrangement, Reshape, Slice, Transpose, View
 
 PRIMITIVES: tuple[type[Op], ...] = (
-    *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, MatMul),
+    *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
 )
 
@@ -25,6 +25,7 @@ __all__ = [
     "ConvTranspose",
     "Convolution",
     "Elementwise",
+    "FilterGradient",
     "Gather",
     "Input",
     "MatMul",

@@ -1,13 +1,14 @@
-"""Sums of products: convolution, its transpose, and matrix multiplication."""
+"""Sums of products: convolution, its two adjoints, and matrix multiplication."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
 from ..errors import require
 from ..expr import Expr, Fold, both, call, literal, select
 from ..graph import Node, Op, Operand
-from ..index import Index, atoms, variable, variables
+from ..index import ZERO, Affine, Index, atoms, unravel, variable, variables
 from ..scalar import Monoid
 from ..types import Array, Shape, TensorType, arithmetic_dtype, format_shape
 from .pointwise import broadcast_index, broadcast_shape, common_dtype
@@ -118,6 +119,40 @@ class ConvTranspose(Convolution):
         row = channel // w.shape[1] * (w.shape[0] // self.groups) + depth
         value = x((sample, row, *source), when=inside)
         return self._sum_of_products((*taps, depth), value, w((row, channel % w.shape[1], *taps)), inside)
+
+
+@dataclass(frozen=True)
+class FilterGradient(Convolution):
+    """The gradient of a Conv's weights, from its input and the gradient of its result. The window has no padding."""
+
+    def infer(self, x: TensorType, gradient: TensorType) -> TensorType:
+        require(x.rank == gradient.rank > 2 and self.groups > 0, "a filter gradient needs two images of one rank")
+        require(not any(axis.before or axis.after for axis in self.window), "a filter gradient takes no padding")
+        weights = gradient.with_shape((gradient.shape[1], x.shape[1] // self.groups, *self.kernel))
+        result = Conv(self.window, self.groups).infer(x, weights)
+        require(result == gradient, f"gradient {gradient} does not fit a convolution that gives {result}")
+        return weights
+
+    def evaluate(self, x: Array, gradient: Array) -> Array:
+        def by_group(images: Array) -> Array:
+            return images.swapaxes(0, 1).reshape(self.groups, images.shape[1] // self.groups, -1)
+
+        rows = by_group(_widen(gradient))
+        taps = [rows @ by_group(view).swapaxes(1, 2) for _, view in slide_array(self.window, _widen(x), 0)]
+        return np.stack(taps, -1).reshape(gradient.shape[1], -1, *self.kernel)
+
+    def element(self, index: Index, x: Operand, gradient: Operand, part: Affine = ZERO, parts: int = 1) -> Expr:
+        """Or one of `parts` equal shares of it. Each has whole lines: runs along the gradient's last axis."""
+        (filter, depth, *taps), (samples, filters, *outer, length) = index, gradient.shape
+        lines = samples * prod(outer) // parts
+        line, column = variable("line", lines), variable("column", length)
+        sample, *pixel = *unravel(part * lines + line, (samples, *outer)), column
+        source, _ = slide_index(self.window, tuple(pixel), tuple(taps), x.shape[2:])
+        channel = filter // (filters // self.groups) * (x.shape[1] // self.groups) + depth
+        return self._sum_of_products((line, column), x((sample, channel, *source)), gradient((sample, filter, *pixel)))
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None
 
 
 @dataclass(frozen=True)
