@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .ir import CompileError
+from .ir import CompileError, require
 from .version import __version__
 
 if TYPE_CHECKING:
     import pyopencl
+    import torch
 
     from templates.python.errors import BundleError, DeviceError, InputError, RunnerError
     from templates.python.model import Model
@@ -30,9 +31,10 @@ __all__ = [
 
 
 def compile(
-    model: str | os.PathLike[str],
+    model: "str | os.PathLike[str] | torch.nn.Module | torch.export.ExportedProgram",
     output: str | os.PathLike[str],
     *,
+    example_inputs: Any = None,
     fuse: bool = True,
     batch: int | Iterable[int] | None = None,
     shape: Mapping[str, Sequence[int]] | None = None,
@@ -55,10 +57,12 @@ def compile(
 ) -> None:
     """Compile the file or folder `model` into the folder `output`. The keywords are the flags of `nncompile`.
 
+    `model` may also be a PyTorch module, with `example_inputs` (a tensor, a tuple or a dict), or an exported program.
+
     Raises CompileError if the model or an option is refused, or if `check` fails, and DeviceError if `device` is not
     there.
     """
-    from .compiler import compile_model
+    from .compiler import compile_model, compile_module
     from .options import Options, names, reals, sizes
 
     options = Options(
@@ -82,7 +86,11 @@ def compile(
         emit=emit,
         check=check,
     )
-    compile_model(Path(model), Path(output), options)
+    if isinstance(model, str | os.PathLike):
+        require(example_inputs is None, "example_inputs are only for an nn.Module")
+        compile_model(Path(model), Path(output), options)
+    else:
+        compile_module(model, example_inputs, Path(output), options)
 
 
 def load(

@@ -1,7 +1,8 @@
 """One compile, from a model file to a folder."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,20 @@ class Outcome:
 
 
 def compile_model(model: Path, directory: Path, options: Options) -> Outcome:
-    source = open_source(model, options)
+    return _compile(open_source(model, options), directory, options)
+
+
+def compile_module(model: object, examples: object, directory: Path, options: Options) -> Outcome:
+    """A PyTorch module or exported program. The examples give whichever open sizes the options do not."""
+    require("torch" in sys.modules, f"a model must be a path or an nn.Module, not {type(model).__name__}")
+    require(not options.weights and not options.random_weights, "a PyTorch model has its weights with it")
+    from .frontends.pytorch.exported import open_object
+
+    source, shapes = open_object(model, examples, options.outputs)
+    return _compile(source, directory, options if options.shape else replace(options, shape=shapes))
+
+
+def _compile(source: Source, directory: Path, options: Options) -> Outcome:
     variants = [v for family in families(source.inputs, options) for v in specialise(source, family, options)]
     if options.emit == "ir":
         return _write_ir(variants, directory)

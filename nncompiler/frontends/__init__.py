@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ir import CompileError, blame, require
-from . import caffe, dlprim, nnef, nnir, onnx, saved
+from . import caffe, dlprim, nnef, nnir, onnx, pytorch, saved
 from .files import reading, require_content
 from .limits import LARGEST_PROTOBUF, require_size
 from .source import Request, Source
@@ -27,6 +27,7 @@ def _open_onnx(path: Path, request: Request) -> Source:
 
 
 FORMATS = (  # Saved IR is JSON too, so it is tried first.
+    Format("torch.export", pytorch.recognizes, pytorch.open_model),
     Format("ONNX", onnx.recognizes, _open_onnx),
     Format("saved IR", saved.recognizes, lambda path, request: saved.open_model(path, request.outputs)),
     Format("NNEF", nnef.recognizes, nnef.open_model, can_make_up_weights=True),

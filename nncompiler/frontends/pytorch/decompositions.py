@@ -1,0 +1,28 @@
+"""Which operators PyTorch spells out in terms of others, and the lowering for each of the rest."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from .operators import OPERATORS, Lowering
+
+_BEYOND_CORE = (
+    *("_addmm_activation", "addmv", "bucketize", "dist", "ldexp", "grid_sampler_2d", "linalg_vector_norm"),
+    *("narrow_copy", "permute_copy", "tril_indices", "triu_indices", "unbind_copy"),
+    *("upsample_bicubic2d", "upsample_bilinear2d", "upsample_nearest2d", "upsample_trilinear3d", "as_strided_copy"),
+)
+
+
+def lowering_for(operator: Any) -> Lowering | None:
+    namespace, _, name = str(operator).partition(".")  # As in "aten.add.Tensor".
+    name = name if namespace == "aten" else f"{namespace}.{name}"
+    return OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
+
+
+@cache
+def decompositions() -> dict[Any, Any]:
+    further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
+    table = {**dict(core_aten_decompositions().items()), **further}
+    return {operator: rule for operator, rule in table.items() if not lowering_for(operator)}

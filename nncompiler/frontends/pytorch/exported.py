@@ -1,0 +1,149 @@
+"""Programs of torch.export, saved or made here from a module. Their weights become constants."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
+from ...ir.types import format_shape
+from .decompositions import decompositions
+from .graphs import lower_graph, placeholders, results
+from .operators import Session
+from .tensors import constant, dtype_of
+
+
+@dataclass(frozen=True)
+class Exported:
+    program: Any
+    inputs: tuple[Port, ...]
+    fixed: Mapping[str, Any]  # The value of each placeholder that is not an input.
+    outputs: Mapping[str, Any]  # FX nodes.
+
+    @property
+    def output_shapes(self) -> Mapping[str, tuple[int | str | None, ...]]:
+        return {name: _declared(node.meta["val"]) for name, node in self.outputs.items()}
+
+    def build(self, shapes: Mapping[str, Shape]) -> Graph:
+        builder, module = build.GraphBuilder(), self.program.graph_module
+        given = {port.name: builder.input(port.name, TensorType(port.dtype, shapes[port.name])) for port in self.inputs}
+        self._require_traced_sizes(given)
+        values = lower_graph(
+            module, [{**self.fixed, **given}[x.name] for x in placeholders(module)], builder, Session()
+        )
+        return builder.finish({name: values[node] for name, node in self.outputs.items()})
+
+    def _require_traced_sizes(self, given: Mapping[str, Node]) -> None:
+        """The program says nothing of sizes outside the ranges that it was exported for. PyTorch lets 1 pass for 2."""
+        for node in (node for node in placeholders(self.program.graph_module) if node.name in given):
+            for size, traced in zip(given[node.name].shape, node.meta["val"].shape, strict=True):
+                limits = None if isinstance(traced, int) else self.program.range_constraints.get(traced.node.expr)
+                if limits:
+                    is_inside = (limits.lower <= size or limits.lower <= 2) and size <= limits.upper
+                    require(is_inside, f"input {node.name!r} was exported for sizes in {limits}, not for {size}")
+                elif isinstance(traced, int):
+                    exported = f"input {node.name!r} was exported as {format_shape(_declared(node.meta['val']))}"
+                    require(size == traced, f"{exported}: export it again for {format_shape(given[node.name].shape)}")
+
+
+def _declared(tensor: Any) -> tuple[int | str | None, ...]:
+    """An extent that is computed from others has no name."""
+    return tuple(n if isinstance(n, int) else str(n) if str(n).isidentifier() else None for n in tensor.shape)
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    """PyTorch raises errors of every type, and logs them at length first."""
+    earlier = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise CompileError(f"{what}: {type(error).__name__}: {first_line}") from error
+    finally:
+        logging.disable(earlier)
+
+
+def open_program(program: Any, wanted: Sequence[str] | None) -> Exported:
+    with _refusing("PyTorch cannot decompose the program"):
+        program = program.run_decompositions(dict(decompositions()))
+    signature, state = program.graph_signature, {**program.state_dict, **program.constants}
+    inputs, fixed = [], {}
+    for spec, node in zip(signature.input_specs, placeholders(program.graph_module), strict=True):
+        traced = node.meta.get("val")
+        with blame(f"input {spec.target or node.name!r}"):
+            if spec.kind != InputKind.USER_INPUT:
+                require(isinstance(state.get(spec.target), torch.Tensor), "it is not a tensor")
+                fixed[node.name] = constant(state[spec.target])
+            elif isinstance(traced, torch.Tensor):
+                inputs.append(Port(node.name, dtype_of(traced), _declared(traced)))
+            else:
+                require(hasattr(spec.arg, "value"), "a number that changes must be passed as a tensor")
+                fixed[node.name] = spec.arg.value
+    changed = [spec.target for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
+    require(not changed, f"it changes {', '.join(map(str, changed[:3]))}, which a bundle cannot: call eval() first")
+    return Exported(program, tuple(inputs), fixed, _outputs(program, wanted))
+
+
+def _outputs(program: Any, wanted: Sequence[str] | None) -> dict[str, Any]:
+    """Outputs are named by position. `wanted` may name the program's other nodes too."""
+
+    def is_tensor(node: Any) -> bool:
+        return isinstance(node, torch.fx.Node) and isinstance(node.meta.get("val"), torch.Tensor)
+
+    tensors = list(filter(is_tensor, results(program.graph_module)))
+    own = {"output" if len(tensors) == 1 else f"output_{number}": node for number, node in enumerate(tensors)}
+    require(own, "the program returns no tensor")
+    known = {node.name: node for node in program.graph.nodes if is_tensor(node)} | own
+    for name in wanted or ():
+        require(name in known, f"it has no tensor named {name!r}; its outputs are {list(own)}")
+    return {name: known[name] for name in wanted or own}
+
+
+def load_program(path: Path, wanted: Sequence[str] | None) -> Exported:
+    with _refusing("it is not a program that torch.export.save wrote, or it is damaged"):
+        program = torch.export.load(path)
+    return open_program(program, wanted)
+
+
+def open_object(model: Any, examples: Any, wanted: Sequence[str] | None) -> tuple[Exported, dict[str, Shape]]:
+    """A module or a program that is in memory, and the shapes of the example inputs."""
+    if isinstance(model, ExportedProgram):
+        require(examples is None, "an exported program takes no example_inputs")
+        return open_program(model, wanted), {}
+    require(isinstance(model, torch.nn.Module), f"a model must be a path or an nn.Module, not {type(model).__name__}")
+    require(examples is not None, "an nn.Module needs example_inputs")
+    keywords = dict(examples) if isinstance(examples, Mapping) else {}
+    positional = () if keywords else tuple(examples) if isinstance(examples, tuple | list) else (examples,)
+    source = open_program(_export(model, positional, keywords), wanted)
+    batch = _batch_size([*positional, *keywords.values()])
+    is_open = [port for port in source.inputs if port.shape and not isinstance(port.shape[0], int)]
+    return source, {port.name: tuple(n if isinstance(n, int) else batch for n in port.shape or ()) for port in is_open}
+
+
+def _batch_size(examples: Sequence[Any]) -> int:
+    return next((x.shape[0] for x in examples if isinstance(x, torch.Tensor) and x.ndim), 0)
+
+
+def _export(module: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The batch is left open if PyTorch can trace the module so. It takes an extent of 1 for a constant."""
+    batch, sizes = _batch_size([*positional, *keywords.values()]), torch.export.ShapesCollection()
+
+    def opened(x: Any) -> Any:
+        if isinstance(x, torch.Tensor) and x.shape[:1] == (batch,):
+            x = torch.cat([x, x]) if batch == 1 else x
+            sizes[x] = {0: Dim.DYNAMIC}
+        return x
+
+    with _refusing("torch.export cannot trace the module"):
+        with suppress(Exception):
+            arguments = tuple(map(opened, positional)), {name: opened(x) for name, x in keywords.items()}
+            return torch.export.export(module, *arguments, dynamic_shapes=sizes)
+        return torch.export.export(module, positional, keywords)

@@ -1,0 +1,78 @@
+"""What a lowering may ask for besides its arguments. It gets a Call if it has a keyword named `call`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ....ir import CompileError, DType, Monoid, Node, Shape, build, require
+from ....ir.interpreter import static_value
+from ....ir.nn import random
+from ....ir.ops import Constant
+
+Lowering: TypeAlias = Callable[..., Any]
+Table: TypeAlias = dict[str, Lowering]
+Value: TypeAlias = Node | float
+Ints: TypeAlias = Sequence[int]
+
+
+class Check(NamedTuple):
+    """What eager PyTorch would raise if the scalar `holds` turned out false."""
+
+    holds: Node
+    error: type[Exception]
+    message: str
+
+
+@dataclass
+class Session:
+    """What the operators of one graph share."""
+
+    key: random.Key | None = None
+    draws: int = 0
+    checks: list[Check] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Call:
+    session: Session
+    name: str
+    dtypes: Sequence[DType | None]  # Of the results.
+    source_order: Callable[
+        [], tuple[int, ...] | None
+    ]  # How the first argument fills its storage in PyTorch, if it does.
+
+    @property
+    def dtype(self) -> DType:
+        assert self.dtypes[0] is not None
+        return self.dtypes[0]
+
+    def uniform(self, shape: Shape) -> Node:
+        if self.session.key is None:
+            raise CompileError("it draws random numbers, which a bundle cannot: call eval() on the model first")
+        self.session.draws += 1
+        return random.uniform(random.stream(self.session.key, self.session.draws), shape)
+
+    def check(self, holds: Node, error: type[Exception], message: str) -> None:
+        """Require every element of `holds`: now if they are known, and otherwise on each run."""
+        everywhere = build.reduce(Monoid.MIN, holds, range(holds.rank), keepdims=False)
+        if isinstance(holds.op, Constant):
+            require(static_value(everywhere), message)
+        else:
+            self.session.checks.append(Check(everywhere, error, f"{self.name}: {message}"))
+
+
+def tensor(value: Value, dtype: DType) -> Node:
+    """A whole number that `dtype` cannot hold wraps around."""
+    return build.cast(value if isinstance(value, Node) else build.constant(np.asarray(value)), dtype)
+
+
+def filled(shape: Ints, value: Value, dtype: DType) -> Node:
+    return build.broadcast(tensor(value, dtype), shape)
+
+
+def per_axis(values: Ints | int, rank: int) -> list[int]:
+    """One number may stand for all the spatial axes."""
+    given = [values] if isinstance(values, int) else list(values)
+    return given * rank if len(given) == 1 else given

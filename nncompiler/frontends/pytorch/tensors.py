@@ -1,0 +1,49 @@
+"""PyTorch's tensors and types as ours."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...ir import Array, DType, Node, build, require
+from ...ir.types import DTYPES
+
+TORCH_DTYPES: dict[DType, Any] = {dtype: getattr(torch, dtype.name) for dtype in DTYPES}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def dtype_of(tensor: Any) -> DType:
+    require(tensor.dtype in _DTYPES, f"tensors of type {tensor.dtype} are not supported")
+    require(tensor.layout == torch.strided, f"tensors of layout {tensor.layout} are not supported")
+    return _DTYPES[tensor.dtype]
+
+
+def array(tensor: Any) -> Array:
+    """It shares the memory of a tensor that is on the CPU."""
+    return np.asarray(tensor.detach().cpu().numpy() if tensor.numel() else np.zeros(tensor.shape), dtype_of(tensor))
+
+
+def constant(tensor: Any) -> Node:
+    dtype_of(tensor)
+    return build.constant(array(tensor))
+
+
+def _hint(size: Any) -> int:
+    """The value that a symbolic size had while it was traced."""
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
+def memory_order(tensor: Any) -> tuple[int, ...]:
+    """Axes from the outermost in memory to the innermost. One of extent 1 lies inside any other of its stride."""
+    strides, shape = list(map(_hint, tensor.stride())), list(map(_hint, tensor.shape))
+    return tuple(sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], shape[axis] == 1)))
+
+
+def fills_storage(tensor: Any) -> bool:
+    """Whether it has the first elements of its storage, each of them once."""
+    size = 1
+    for axis in reversed(memory_order(tensor)):
+        if _hint(tensor.shape[axis]) > 1 and _hint(tensor.stride(axis)) != size:
+            return False
+        size *= _hint(tensor.shape[axis])
+    return _hint(tensor.storage_offset()) == 0
