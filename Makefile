@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint conformance benchmark clean
+.PHONY: demo test test-torch lint conformance benchmark clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -12,6 +12,11 @@ demo: $(VENV)/.with-cpu
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# From then on `make test` runs these too. PyTorch's default build for Linux is several gigabytes: to avoid that,
+# install its CPU build into $(VENV) first.
+test-torch: $(VENV)/.with-test $(VENV)/.with-torch
+	$(BIN)/pytest --numprocesses 2 tests/pytorch $(ARGS)
 
 # The test extra too, because mypy reads the types of the packages that the examples and benchmarks import.
 lint: $(VENV)/.with-test $(VENV)/.with-lint

@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "codegen": {"ir", "passes", "targets", "templates"},
     "bundle": {"ir", "codegen", "options", "targets", "templates", "version"},
 }
-MAY_USE_OPENCL = ("__init__", "check", "cli", "profiling", "targets/discovery", "tuning")
+MAY_USE_OPENCL = ("__init__", "check", "cli", "profiling", "targets/discovery", "torch_backend", "tuning")
 
 
 def imports(path):
@@ -47,3 +47,8 @@ def test_compiling_for_a_named_target_never_loads_opencl(tmp_path):
     )
     command = [sys.executable, "-c", script, PACKAGE.parent / "tests/models/digits.onnx", tmp_path]
     assert subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True).stdout == "False\n"
+
+
+def test_only_the_frontend_and_the_backend_for_pytorch_import_it():
+    script = "import sys, nncompiler.cli.nncompile, nncompiler.cli.nnprofile; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True) == "False\n"

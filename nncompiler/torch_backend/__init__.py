@@ -1,0 +1,69 @@
+"""The backend of `torch.compile(model, backend="nncompiler")`, which PyTorch finds through an entry point.
+
+AOTAutograd traces a forward and a backward graph. Each is compiled when it first runs, for the shapes that it meets.
+Tensors stay on the CPU as far as PyTorch knows, and only what a forward pass saves for its backward pass does not.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from functorch.compile import default_partition, make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from ..frontends.pytorch.decompositions import decompositions
+from ..ir import require
+from ..options import Options
+from .function import Function
+
+_OPTIONS = ("device", "precision", "target")
+
+
+def compile_graph(
+    module: Any, examples: Sequence[Any], *, options: Mapping[str, str] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    forward = _read_options(options or {}, mode)
+    backward = replace(forward, precision="tf32") if forward.precision == "fp16" else forward  # Halves underflow.
+    _announce_break(module)
+    visible: list[int] = []
+
+    def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
+        visible.append(num_fwd_outputs)
+        return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest)
+
+    def compile_forward(graph: Any, _: Any) -> Any:
+        _decline_donations()
+        return make_boxed_func(Function(graph, forward, first_saved=visible[-1]))
+
+    backend = aot_autograd(
+        inference_compiler=lambda graph, _: make_boxed_func(Function(graph, forward)),
+        fw_compiler=compile_forward,
+        bw_compiler=lambda graph, _: make_boxed_func(Function(graph, backward)),
+        partition_fn=partition,
+        decompositions=decompositions(),
+    )
+    compiled: Callable[..., Any] = backend(module, examples)
+    return compiled
+
+
+def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
+    require(mode is None, f"nncompiler has no mode {mode!r}: give options")
+    for name in given:
+        require(name in _OPTIONS, f"unknown option {name!r}: the options are {', '.join(_OPTIONS)}")
+    return Options(**given)
+
+
+def _decline_donations() -> None:
+    """No kernel writes over what is saved. AOTAutograd assumes that one may, and would then refuse `retain_graph`."""
+    if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
+        metadata.bw_donated_idxs = []
+
+
+def _announce_break(module: Any) -> None:
+    reason = getattr(module, "compile_subgraph_reason", None)
+    if reason and reason.graph_break:
+        place = f" at {reason.user_stack[-1].filename}:{reason.user_stack[-1].lineno}" if reason.user_stack else ""
+        why = reason.reason.strip().partition("\n")[0]
+        warnings.warn(f"torch.compile breaks the graph{place}, and that part runs in PyTorch: {why}", stacklevel=1)

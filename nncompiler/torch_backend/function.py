@@ -1,0 +1,100 @@
+"""What AOTAutograd calls in place of one of its graphs."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+import torch
+
+from ..frontends.pytorch.tensors import TORCH_DTYPES
+from ..options import Options
+from ..runtime import devices, errors
+from .memory import Block, memory_of
+from .program import Program
+from .saving import inverse
+from .specialisation import CHECKS, KEY, Alias, Argument, Download, Result, Saved, Specialisation, specialise
+from .values import Given, Resident, resolve, ticket_for
+
+_PROGRAMS_KEPT = 8
+
+
+class Function:
+    """Compiles `module` for each new form of its arguments, and keeps the programs that ran last."""
+
+    def __init__(self, module: Any, options: Options, first_saved: int | None = None) -> None:
+        self._module, self._options, self._first_saved = module, options, first_saved
+        self._memory = memory_of(devices.select_device(options.device))
+        self._programs: OrderedDict[Hashable, tuple[Specialisation, Program | None]] = OrderedDict()
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        values = [resolve(x) if isinstance(x, torch.Tensor) else x for x in arguments]
+        with self._memory.lock:
+            try:
+                special, program = self._compiled(values)
+                outputs = self._run(special, program, values) if program else {}
+            except cl.Error as error:
+                device = self._memory.queue.device.name.strip()
+                raise errors.DeviceError(f"{device} failed to run the model: {error}") from error
+        for check, holds in zip(special.checks, outputs.get(CHECKS, ()), strict=True):
+            if not holds:
+                raise check.error(check.message)
+        return [_find(result, arguments, outputs) for result in special.results]
+
+    def _compiled(self, values: Sequence[Any]) -> tuple[Specialisation, Program | None]:
+        forms = tuple(x.form if isinstance(x, Given | Resident) else x for x in values)
+        if forms not in self._programs:
+            on_host = [isinstance(x, Given) for x in values]
+            special = specialise(self._module, forms, on_host, self._first_saved, self._options)
+            program = Program(special.graph, self._options, self._memory.queue) if special.graph.outputs else None
+            self._programs[forms] = special, program
+            if len(self._programs) > _PROGRAMS_KEPT:
+                self._programs.popitem(last=False)
+        self._programs.move_to_end(forms)
+        return self._programs[forms]
+
+    def _run(self, special: Specialisation, program: Program, values: Sequence[Any]) -> dict[str, Any]:
+        """Each output by name: a block if it is saved, and otherwise a tensor."""
+        memory, outputs, fetches = self._memory, dict[str, Any](), []
+        blocks = [self._send(_draw_key() if name == KEY else values[int(name)]) for name in special.graph.inputs]
+        for name, node in special.graph.outputs.items():
+            block: Block | None = None
+            if name in special.orders:
+                stored = torch.empty(node.shape, dtype=TORCH_DTYPES[node.dtype], device="cpu")
+                outputs[name] = stored.permute(inverse(special.orders[name])).detach()  # Not a view, to autograd.
+                if node.size:
+                    block, fetch = memory.receive(stored)
+                    fetches.append(fetch)
+            else:
+                outputs[name] = block = memory.pool.take(node.type.nbytes) if node.size else None
+            blocks.append(block)
+        copies = []  # Dropping one would wait for it.
+        try:
+            program.launch(blocks)
+            copies += [fetch() for fetch in fetches]
+        finally:
+            memory.queue.finish()
+        return outputs
+
+    def _send(self, value: Given | Resident) -> Block | None:
+        if isinstance(value, Resident):
+            return value.block
+        return self._memory.send(value.data, value.owner) if value.form.stored.size else None
+
+
+def _draw_key() -> Given | Resident:
+    """From PyTorch's generator, so that `torch.manual_seed` decides it."""
+    return resolve(torch.randint(1 << 32, (2,), device="cpu").to(torch.uint32))
+
+
+def _find(result: Result, arguments: Sequence[Any], outputs: Mapping[str, Any]) -> Any:
+    match result:
+        case Argument(position):
+            return arguments[position]
+        case Download(name):
+            return outputs[name]
+        case Saved(name, form):
+            return ticket_for(Resident(form, outputs[name]))
+        case Alias(base, view, rest):
+            return view(_find(base, arguments, outputs), *rest)
+    return result.value

@@ -1,0 +1,142 @@
+"""One of AOTAutograd's graphs as one of ours, for one form of each argument, and where each of its results is found."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import fx
+
+from ..frontends.pytorch.graphs import lower_graph, placeholders, results
+from ..frontends.pytorch.operators import Check, Session
+from ..frontends.pytorch.tensors import memory_order
+from ..ir import Graph, Node, Op, TensorType, build
+from ..ir.graph import postorder
+from ..ir.nn.random import UINT32, Key
+from ..ir.ops import Transpose
+from ..options import Options
+from ..passes.layout import Order
+from ..pipeline import simplify
+from .saving import inverse, keep_layouts, strip_views
+from .values import Form
+
+KEY = "key"  # The input from which random numbers come. The others are named by their position.
+CHECKS = "all checks"  # No FX node has a space in its name.
+
+
+@dataclass(frozen=True)
+class Argument:
+    position: int
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+
+
+@dataclass(frozen=True)
+class Saved:
+    """An output that stays on the device."""
+
+    name: str
+    form: Form
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A view of another result or of an argument. It must share that tensor's storage, so PyTorch makes it."""
+
+    base: "Result"
+    view: Any
+    arguments: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Number:
+    value: Any
+
+
+Result = Argument | Download | Saved | Alias | Number
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    graph: Graph
+    results: list[Result]
+    orders: dict[str, Order]  # Of each output that is downloaded: how eager PyTorch would have laid it out.
+    checks: list[Check]
+
+
+def _is_view(node: Any) -> bool:
+    return _is_view(node.args[0]) if node.target is operator.getitem else getattr(node.target, "is_view", False)
+
+
+def _base(node: Any) -> Any:
+    return _base(node.args[0]) if _is_view(node) else node
+
+
+class _Outputs:
+    """The outputs of our graph, gathered as the results of PyTorch's ask for them."""
+
+    def __init__(self, values: dict[Any, Any], arguments: dict[Any, Result]) -> None:
+        self.values, self.on_host = values, arguments
+        self.nodes: dict[str, Node] = {}
+        self.orders: dict[str, Order] = {}
+
+    def download(self, name: str, node: Node, order: Order) -> Download:
+        self.nodes[name], self.orders[name] = build.transpose(node, order), order
+        return Download(name)
+
+    def visible(self, node: Any) -> Result:
+        """A result that PyTorch will look into."""
+        if not isinstance(node, fx.Node) or not isinstance(self.values[node], Node | list):
+            return Number(fx.node.map_arg(node, self.values.__getitem__))
+        if _is_view(node) and (_base(node) in self.on_host or _base(node).op != "placeholder"):
+            rest = fx.node.map_arg(node.args[1:], self.values.__getitem__)
+            return Alias(self.visible(node.args[0]), node.target, rest)
+        if node not in self.on_host:
+            self.on_host[node] = self.download(node.name, self.values[node], memory_order(node.meta["val"]))
+        return self.on_host[node]
+
+
+def _key(builder: build.GraphBuilder) -> Key:
+    words = builder.input(KEY, TensorType(UINT32, (2,)))
+    first, second = (build.reshape(build.slice_axis(words, 0, at, at + 1), ()) for at in (0, 1))
+    return first, second
+
+
+def specialise(
+    module: Any, arguments: Sequence[Any], on_host: Sequence[bool], first_saved: int | None, options: Options
+) -> Specialisation:
+    """An argument is a Form or a number. The results from `first_saved` on are only for the backward pass.
+
+    One of those that the host has anyway is saved as that tensor, so that autograd notices if it is changed.
+    """
+    builder = build.GraphBuilder()
+    session = Session(_key(builder))
+    given = [x.over(builder.input(str(at), x.stored)) if isinstance(x, Form) else x for at, x in enumerate(arguments)]
+    values = lower_graph(module, given, builder, session)
+
+    outputs = _Outputs(values, {x: Argument(at) for at, x in enumerate(placeholders(module)) if on_host[at]})
+    found = list(map(outputs.visible, results(module)[:first_saved]))
+    rest = results(module)[len(found) :]
+    resident = {
+        x: strip_views(values[x]) for x in rest if isinstance(values[x], Node) and _base(x) not in outputs.on_host
+    }
+    names = {base: f"saved {x.name}" for x, (base, _) in resident.items()}
+    outputs.nodes |= {name: base for base, name in names.items()}
+    if session.checks:
+        outputs.download(CHECKS, build.concat([build.reshape(check.holds, [1]) for check in session.checks], 0), (0,))
+    graph, orders = keep_layouts(simplify(builder.finish(outputs.nodes), options), names.values())
+
+    def saved(base: Node, views: tuple[Op, ...]) -> Saved:
+        name = names[base]
+        return Saved(name, Form(graph.outputs[name].type, (Transpose(inverse(orders[name])), *views)))
+
+    found += [saved(*resident[x]) if x in resident else outputs.visible(x) for x in rest]
+    return Specialisation(_without_unread_inputs(graph), found, outputs.orders, session.checks)
+
+
+def _without_unread_inputs(graph: Graph) -> Graph:
+    needed = set(postorder(graph.outputs.values()))
+    return Graph({name: node for name, node in graph.inputs.items() if node in needed}, graph.outputs, graph.layers)

@@ -1,0 +1,207 @@
+"""The backend as autograd, optimisers and dynamo meet it."""
+
+import gc
+import subprocess
+import sys
+
+import pytest
+
+import nncompiler
+from tests.pytorch.against_eager import (
+    assert_all_close,
+    assert_close,
+    assert_matches_eager,
+    compiled,
+    run_both_ways,
+    torch,
+    variable,
+    widened,
+)
+
+nn, F = torch.nn, torch.nn.functional
+
+
+def small():
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 4), nn.Sigmoid())
+
+
+def gradients(model):
+    return {name: x.grad for name, x in model.named_parameters()}
+
+
+@pytest.fixture(params=["shared", "separate"])
+def either_memory(request):
+    if request.param == "separate":
+        request.getfixturevalue("separate_memory")
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Those that are compiled during a test."""
+    from nncompiler.torch_backend import function
+
+    made, make = [], function.Program
+    monkeypatch.setattr(function, "Program", lambda *given: made.append(make(*given)) or made[-1])
+    return made
+
+
+def test_a_new_batch_size_is_compiled_once(programs):
+    model = small()
+    reference, ours, counts = widened(model), compiled(model), []
+    for batch in (6, 5, 3, 6, 5, 3, 6):
+        x = variable(batch, 8)
+        assert_all_close(run_both_ways(ours, [x]), run_both_ways(reference, [widened(x)]))
+        counts.append(len(programs))
+    assert counts[:3] == [2, 4, 6]
+    assert counts[3:] == [counts[3]] * 4
+
+
+def test_sizes_and_numbers_that_change():
+    def function(x, factor):
+        return (x.flatten(1)[:, : x.shape[1] // 2] * factor / x.shape[0] ** 0.5).exp() + torch.arange(x.shape[1] // 2)
+
+    ours = compiled(function, dynamic=True)
+    for shape, factor in ((2, 6, 3), 0.5), ((3, 8, 2), 0.25):
+        x = variable(*shape)
+        assert_all_close(run_both_ways(ours, [x, factor]), run_both_ways(function, [widened(x), factor]))
+
+
+def test_two_forward_passes_accumulation_and_a_retained_graph(either_memory):
+    model, batches = small(), torch.randn(3, 6, 8)
+    reference = widened(model)
+    for net, (a, b, c) in (compiled(model), batches), (reference, batches.double()):
+        net(a).square().sum().backward()
+        loss = (net(b) * net(c)).sum()
+        loss.backward(retain_graph=True)
+        net(a)
+        loss.backward()
+    assert_all_close(gradients(model), gradients(reference))
+
+
+def test_checkpointing_inside_and_outside():
+    from torch.utils.checkpoint import checkpoint
+
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh()), torch.randn(6, 8)
+    reference = widened(model)
+    checkpoint(compiled(model), x, use_reentrant=False).sum().backward()
+    compiled(lambda x: checkpoint(model, x, use_reentrant=False))(x).sum().backward()
+    (2 * reference(x.double())).sum().backward()
+    assert_all_close(gradients(model), gradients(reference))
+
+
+def test_a_changed_parameter_is_never_stale(either_memory):
+    model, x = nn.Linear(8, 4), torch.randn(6, 8)
+    ours = compiled(model)
+    changes = (
+        lambda: model.weight.data.mul_(2),
+        lambda: model.weight.detach().numpy().__setitem__((3, 7), 5),
+        lambda: setattr(model.weight, "data", torch.randn(4, 8)),
+        lambda: model.load_state_dict(nn.Linear(8, 4).state_dict()),
+        torch.optim.SGD(model.parameters(), 0.1, foreach=True).step,
+        torch.optim.AdamW(model.parameters(), 0.1, fused=True).step,
+    )
+    for change in changes:
+        ours(x).sum().backward()
+        change()
+        assert_close(ours(x), model(x))
+
+
+def test_unchanged_parameters_and_saved_activations_are_not_uploaded(separate_memory):
+    model, x = nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Linear(256, 4)), torch.randn(6, 8)
+    ours = compiled(model)
+
+    def uploaded():
+        before = separate_memory.uploaded_bytes
+        ours(x).backward(torch.ones(6, 4))
+        return separate_memory.uploaded_bytes - before
+
+    data = 2 * x.nbytes + 6 * 4 * 4  # The input for each pass, and the output's gradient.
+    assert uploaded() == data + sum(parameter.nbytes for parameter in model.parameters())
+    assert uploaded() == data
+    model[2].weight.data += 1
+    assert uploaded() == data + model[2].weight.nbytes
+
+
+def test_device_memory_is_flat_over_500_steps(separate_memory):
+    model, held = small(), []
+    ours, optimiser = compiled(model), torch.optim.SGD(model.parameters(), 0.01)
+    gc.disable()  # Memory must come back at once, and not when a cycle is collected.
+    try:
+        for step in range(500):
+            optimiser.zero_grad()
+            ours(torch.randn(6, 8))  # Never goes backward.
+            ours(torch.randn(5 if step % 10 == 9 else 6, 8)).sum().backward()
+            optimiser.step()
+            held.append(separate_memory.pool.held_bytes)
+    finally:
+        gc.enable()
+    assert 0 < max(held[50:]) <= max(held[:50])
+
+
+def test_inputs_of_any_strides(either_memory):
+    whole = torch.randn(7, 12, 5)
+    inputs = whole[1:4, 1:9:2].mT, whole.flatten()[1:61].view(3, 5, 4), whole[0, :4, 0].expand(3, 5, 4), whole[:0]
+    assert_matches_eager(lambda a, b, c, d: ((a * b + c).sin(), d + 1), *(x.requires_grad_() for x in inputs))
+
+
+def test_views_share_storage_and_inputs_are_changed_in_place(either_memory):
+    def function(x, counter):
+        counter[1:] += 1
+        y = x.exp().t()
+        return x[1:].t(), y, y[2]
+
+    x, counter = torch.randn(3, 4), torch.zeros(3)
+    of_input, y, of_output = compiled(function)(x, counter)
+    assert counter.tolist() == [0, 1, 1]
+    assert_close(y, x.exp().t())
+    of_input.zero_(), of_output.zero_()
+    assert not x[1:].any() and x[0].all()
+    assert not y[2].any() and y[1].all()
+
+
+def test_changing_what_the_backward_pass_needs_is_an_error():
+    model = nn.Linear(8, 4)
+    loss = compiled(model)(variable(6, 8)).sum()
+    with torch.no_grad():
+        model.weight += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_graph_break_is_announced():
+    def function(x):
+        y = x.exp()
+        return y.sin() if y.sum() > 0 else y
+
+    x = variable(5)
+    with pytest.warns(UserWarning, match=r"breaks the graph at .*test_backend.py:\d+, and that part runs in PyTorch"):
+        actual = run_both_ways(torch.compile(function, backend="nncompiler"), [x])
+    assert_all_close(actual, run_both_ways(function, [widened(x)]))
+
+
+@pytest.mark.parametrize("index", [-1, 5])
+def test_an_index_out_of_range_is_an_error(index):
+    with pytest.raises(IndexError, match=r"aten\.embedding.*out of range for an axis of 5"):
+        compiled(nn.Embedding(5, 4))(torch.tensor([0, index]))
+    with pytest.raises(IndexError, match="out of range for an axis of 5"):
+        compiled(F.cross_entropy)(torch.randn(2, 5), torch.tensor([0, index]))
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda x: x.lgamma() + x.cummax(0)[0], {}, "not supported: aten.lgamma.default, aten.cummax.default"),
+        (lambda x: x.bfloat16() * 2, {}, "torch.bfloat16 are not supported"),
+        (torch.sin, {"fuse": False}, "unknown option 'fuse'"),
+        (torch.sin, {"precision": "int8"}, "precision must be one of"),
+        (torch.sin, {"device": "no such device"}, "no such device"),
+    ],
+)
+def test_refusals_name_their_cause(function, options, message):
+    with pytest.raises((nncompiler.CompileError, torch._dynamo.exc.BackendCompilerFailed), match=message):
+        compiled(function, **options)(torch.rand(3))
+
+
+def test_pytorch_finds_the_backend_with_no_import(tmp_path):
+    script = "import torch; print(torch.compile(lambda x: x * 2, backend='nncompiler')(torch.ones(2)).tolist())"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "[2.0, 2.0]\n"
