@@ -17,6 +17,8 @@ from tests.compiled import TARGETS, hopper_target, run_bundle
 from tests.kernels.contractions import CHANNELS, force, normal
 from tests.onnx_models import assert_outputs_close
 
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
+
 
 def by_definition(x, w, dy, window, groups):
     """Each output pixel and tap adds its share to both gradients."""
@@ -32,7 +34,7 @@ def by_definition(x, w, dy, window, groups):
     return dx.reshape(len(x), -1, *x.shape[3:]).astype(np.float32), dw.reshape(-1, *w.shape[2:]).astype(np.float32)
 
 
-def check(random, window, groups, depth, width, folder, wanted=("dx", "dw"), target="auto", **options):
+def check(random, window, groups, depth, width, folder, wanted=("dx", "dw"), target="auto", precision="fp32"):
     pixels = [axis.span + int(random.integers((30, 9, 3)[len(window) - 1])) for axis in window]
     x = normal(random, random.integers(1, 5), groups * depth, *pixels)
     feeds = {"x": x, "w": normal(random, groups * width, depth, *(axis.size for axis in window))}
@@ -50,8 +52,8 @@ def check(random, window, groups, depth, width, folder, wanted=("dx", "dw"), tar
     (folder / "ir").mkdir()
     save_graph(graph, folder / "ir")
     target = hopper_target(folder) if target == "nvidia-hopper" else target
-    nncompiler.compile(folder / "ir", folder / "bundle", target=target, **options)
-    assert_outputs_close(run_bundle(folder / "bundle", feeds), expected, *[5e-3] * ("precision" in options))
+    nncompiler.compile(folder / "ir", folder / "bundle", target=target, precision=precision)
+    assert_outputs_close(run_bundle(folder / "bundle", feeds), expected, tolerance=TOLERANCES[precision])
 
 
 def random_axis(random):
