@@ -82,7 +82,7 @@ class BundleWriter:
             Call(
                 launch.kernel,
                 launch.grid,
-                tuple(self._argument(buffer, plan) for buffer in launch.buffers),
+                tuple(self._argument(buffer, launch.bases.get(buffer, 0), plan) for buffer in launch.buffers),
                 tuple(launch.scalars.values()),
                 step.algorithm,
                 step.layers,
@@ -93,13 +93,13 @@ class BundleWriter:
             for launch in step.launches
         ]
 
-    def _argument(self, buffer: Buffer, plan: Plan) -> Argument:
+    def _argument(self, buffer: Buffer, base: int, plan: Plan) -> Argument:
         if buffer.constant:
             index, offset = self._weights.place(buffer.constant)
         else:
             index, offset = plan.places[buffer] if buffer.space is Space.ARENA else (buffer.port, 0)
         return Argument(
-            buffer.space, index, offset // buffer.type.dtype.itemsize, range(offset, offset + buffer.type.nbytes)
+            buffer.space, index, offset // buffer.type.dtype.itemsize + base, range(offset, offset + buffer.type.nbytes)
         )
 
     def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any]:

@@ -102,6 +102,7 @@ class Launch:
     scalars: dict[str, int] = field(default_factory=dict)
     flops: int = 0  # Useful operations, a multiply-add counting two.
     bytes: int = 0  # The least traffic: each tensor once.
+    bases: dict[Buffer, int] = field(default_factory=dict)  # The element at which an argument points, if not 0.
 
 
 def _finalize(value: Any) -> Any:
@@ -154,8 +155,23 @@ def render(
     traffic: int = 0,
     **context: Any,
 ) -> Launch:
-    """`template` holds the body. It reaches global memory only through `assign`, `store` and `pointer`."""
-    printer, scalars = Printer(target.has_long, inlines_math=target.runs_loops), scalars or {}
+    """`template` holds the body. It reaches global memory only through `assign`, `store` and `pointer`.
+
+    Where it leaves the start of a buffer alone, that offset moves out of the text and into the launch. So the steps of
+    an unrolled loop, which differ only in the slices that they read and write, share a kernel.
+    """
+    printer = Printer(target.has_long, inlines_math=target.runs_loops)
+    body = _body(template, target, printer, tuple(scalars or ()), context)
+    if bases := printer.tight_bases():
+        printer = Printer(target.has_long, inlines_math=target.runs_loops, bases=bases)
+        body = _body(template, target, printer, body.scalars, context)
+    require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
+    require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
+    traffic = traffic or sum(buffer.type.nbytes for buffer in printer.parameters)
+    return Launch(frame(stem, how, body, grid), grid, tuple(printer.parameters), scalars or {}, flops, traffic, bases)
+
+
+def _body(template: str, target: Target, printer: Printer, scalars: tuple[str, ...], context: dict[str, Any]) -> Body:
     arrays: list[LocalArray] = []
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
@@ -163,16 +179,12 @@ def render(
         arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
         return ""
 
-    hooks = {"assign": printer.assign, "store": printer.store, "pointer": printer.buffer, "helper": printer.helper}
+    hooks = {name: getattr(printer, name) for name in ("assign", "store", "pointer", "address", "helper")}
     text = (
         environment().get_template(f"kernels/{template}.cl.j2").render(target=target, local=local, **hooks, **context)
     )
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
-    body = Body(text, tensors, tuple(scalars), tuple(arrays), helpers, FLOAT64 in printer.dtypes)
-    require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
-    require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
-    traffic = traffic or sum(buffer.type.nbytes for buffer in printer.parameters)
-    return Launch(frame(stem, how, body, grid), grid, tuple(printer.parameters), scalars, flops, traffic)
+    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes)
 
 
 def frame(stem: str, how: str, body: Body, grid: Grid) -> Kernel:

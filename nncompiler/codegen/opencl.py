@@ -7,6 +7,7 @@ Everything else is spelled out lane by lane, so any expression can be printed at
 
 import math
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -95,6 +96,27 @@ class Printer:
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
     temporaries: "count[int]" = field(default_factory=count)
+    bases: Mapping[Buffer, int] = field(default_factory=dict)  # The element at which a parameter points, if not 0.
+    reaches: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # The least address, and the widest access.
+
+    def address(self, buffer: Buffer, offset: Affine, width: int = 1) -> Affine:
+        """`offset` as the kernel spells it."""
+        least, widest = self.reaches.get(buffer, (offset.low, width))
+        self.reaches[buffer] = min(least, offset.low), max(widest, width)
+        return offset - self.bases.get(buffer, 0)
+
+    def tight_bases(self) -> dict[Buffer, int]:
+        """How far each parameter could point into its buffer, with its vectors still aligned."""
+        found = {}
+        for buffer, (least, widest) in self.reaches.items():
+            if (base := min(least, buffer.type.size - widest) // widest * widest) > 0:
+                found[buffer] = base
+        return found
+
+    def pointer(self, buffer: Buffer, is_written: bool = False, start: Affine = ZERO) -> str:
+        """For a template that does its own addressing: from the buffer's start, or from `address` of `start`."""
+        self.address(buffer, start)
+        return self.buffer(buffer, is_written)
 
     def is_paired(self, dtype: DType) -> bool:
         return not self.has_long and dtype in NARROWED
@@ -168,18 +190,17 @@ class _Block:
     def store(self, store: Store) -> str:
         name, dtype = self.printer.buffer(store.buffer, is_written=True), store.buffer.type.dtype
         lane = lane_of(store)
+        at = self.printer.address(store.buffer, store.offset, lane.extent if lane else 1)
         if lane is None:
-            return self.finish(self._write(name, dtype, store.offset, self.value(store.value), 1))
+            return self.finish(self._write(name, dtype, at, self.value(store.value), 1))
         if dtype not in VECTOR_DTYPES:
             values = [self.value(value) for value in _each_lane(store.value, lane)]
         else:
             vector = self.widened(store.value, lane.extent)
-            if store.offset.stride(lane) == 1:
-                return self.finish(
-                    self._write(name, dtype, substitute(store.offset, {lane: ZERO}), vector, lane.extent)
-                )
+            if at.stride(lane) == 1:
+                return self.finish(self._write(name, dtype, substitute(at, {lane: ZERO}), vector, lane.extent))
             values = [f"({vector}).s{number:x}" for number in range(lane.extent)]
-        places = zip(_each_lane(store.offset, lane), values, strict=True)
+        places = zip(_each_lane(at, lane), values, strict=True)
         return self.finish(*[self._write(name, dtype, offset, value, 1) for offset, value in places])
 
     def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
@@ -201,7 +222,9 @@ class _Block:
     def _read(self, load: Load, lane: Variable | None) -> str:
         """A guarded load clamps its address too: some drivers evaluate both sides of a conditional."""
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
-        offset = substitute(load.offset, {lane: ZERO}) if lane else load.offset
+        offset = self.printer.address(
+            load.buffer, substitute(load.offset, {lane: ZERO}) if lane else load.offset, width
+        )
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
         if load.dtype == FLOAT16 and lane and offset.alignment % width == 0:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"

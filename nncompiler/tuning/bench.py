@@ -87,7 +87,11 @@ class Bench:
         kernels = []
         for launch in launches:
             kernel = cl.Kernel(self._build(launch.kernel.source), KERNEL_NAME)
-            tensors = [argument for buffer in launch.buffers for argument in (memory(buffer), np.int32(0))]
+            tensors = [
+                argument
+                for buffer in launch.buffers
+                for argument in (memory(buffer), np.int32(launch.bases.get(buffer, 0)))
+            ]
             _set_arguments(kernel, *tensors, *map(np.int32, launch.scalars.values()))
             kernels.append((kernel, launch))
         return kernels, scratch

@@ -4,6 +4,7 @@
 typedef struct Use {
     Kernel kernel;
     uint32_t argument;
+    int64_t base; /* Its own offset into the tensor. */
     struct Use *next;
 } Use;
 
@@ -106,7 +107,7 @@ static bool bind_arguments(Plan *plan, Kernel kernel, const Json *launch, const 
             Slot *slot = (equals(space, "input") ? plan->inputs : plan->outputs) + index;
             Use *use = take(&plan->pool, 1, sizeof *use);
             if (!use) return false;
-            *use = (Use){kernel, argument, slot->uses};
+            *use = (Use){kernel, argument, member(tensor, "offset")->integer, slot->uses};
             slot->uses = use;
         } else {
             const Buffer *buffer = (equals(space, "weights") ? weights : plan->arenas) + index;
@@ -177,7 +178,7 @@ static Window window_of(const Slot *slot, const Piece *piece) {
 static bool point_at(const Slot *slot, Memory memory, size_t offset) {
     int64_t elements = (int64_t)(offset / DTYPES[slot->tensor.dtype].size);
     for (const Use *use = slot->uses; use; use = use->next) {
-        if (!set_place(use->kernel, use->argument, memory, elements)) return false;
+        if (!set_place(use->kernel, use->argument, memory, elements + use->base)) return false;
     }
     return true;
 }
@@ -201,7 +202,8 @@ static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece) {
     size_t offset = tensor->offset + window.start;
     if (!slot->uses) return true;
     bool is_whole = window.length == slot->tensor.size && !slot->open_axes->count;
-    if (piece->is_on_device && is_whole && offset % ALIGNMENT == 0 && offset <= INT32_MAX &&
+    bool is_in_reach = (offset + window.length) / DTYPES[slot->tensor.dtype].size <= INT32_MAX;
+    if (piece->is_on_device && is_whole && offset % ALIGNMENT == 0 && is_in_reach &&
         !may_be_unaligned(piece->device, tensor->buffer)) {
         slot->is_own_bound = false;
         return point_at(slot, tensor->buffer, offset);
@@ -249,7 +251,8 @@ static bool copy_out(const Slot *slot, const nn_tensor *tensor, const Piece *pie
 static bool read_counts(const Plan *plan, nn_tensor *outputs, const Device *device) {
     const Slot *last = plan->outputs + plan->output_count;
     const int32_t *count = plan->counts;
-    int32_t code = cl.EnqueueReadBuffer(device->queue, last->own.memory, true, 0, last->tensor.size, plan->counts, NO_EVENTS);
+    int32_t code =
+        cl.EnqueueReadBuffer(device->queue, last->own.memory, true, 0, last->tensor.size, plan->counts, NO_EVENTS);
     if (!succeeded(code, "compute an output")) return false;
     for (const Slot *slot = plan->outputs; slot < last; ++slot, ++outputs) {
         outputs->dtype = slot->tensor.dtype;

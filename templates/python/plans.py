@@ -59,7 +59,7 @@ class Slot:
         self.range: list[int] | None = description.get("range")
         self.open_axes: list[int] = description.get("open_axes", [])  # Along these, `shape` is only a bound.
         self.size = int(np.prod(self.shape, dtype=np.int64)) * dtype.itemsize
-        self.arguments: list[tuple[cl.Kernel, int]] = []
+        self.arguments: list[tuple[cl.Kernel, int, int]] = []  # Each with its own offset into the tensor.
         self._own: cl.Buffer | None = None
         self._is_own_bound = False
         self._offset: int | None = None
@@ -84,11 +84,11 @@ class Slot:
         return start, min(self.size, array.nbytes - start)
 
     def _point_at(self, buffer: Any, offset: int) -> None:
-        for kernel, number in self.arguments:
+        for kernel, number, _ in self.arguments:
             kernel.set_arg(number, buffer)
         if offset != self._offset:
-            for kernel, number in self.arguments:
-                kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize))
+            for kernel, number, base in self.arguments:
+                kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize + base))
             self._offset = offset
 
     def _may_be_unaligned(self, buffer: Any) -> bool:
@@ -102,7 +102,8 @@ class Slot:
             return True
         if isinstance(array, cl_array.Array) and length == self.size:
             offset = array.offset + start
-            if offset % ALIGNMENT == 0 and offset < 1 << 31 and not self._may_be_unaligned(array.base_data):
+            is_in_reach = (offset + length) // self.dtype.itemsize < 1 << 31
+            if offset % ALIGNMENT == 0 and is_in_reach and not self._may_be_unaligned(array.base_data):
                 self._is_own_bound = False
                 self._point_at(array.base_data, offset)
                 return True
@@ -175,7 +176,7 @@ class Plan:
                 raise DeviceError(f"{reason}: {work_group_advice(limit)}")
             for number, tensor in enumerate(launch["tensors"]):
                 if tensor["space"] in slots:
-                    slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number))
+                    slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number, tensor["offset"]))
                 else:
                     kernel.set_arg(2 * number, buffers[tensor["space"]][tensor["index"]])
                     kernel.set_arg(2 * number + 1, np.int32(tensor["offset"]))

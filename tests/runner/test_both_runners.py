@@ -217,3 +217,13 @@ def test_a_loaded_model_does_not_read_its_folder_again(copy):
     with nncompiler.load(copy) as model:
         shutil.rmtree(copy)
         assert_all_close(model(*FEEDS.values()), small_expected(FEEDS))
+
+
+def test_a_launch_may_start_inside_an_input_or_an_output(run, tmp_path):
+    feeds = {"x": FEEDS["x"]}
+    bounds = {"start": np.int64([32]), "end": np.int64([64]), "axis": np.int64([1])}
+    nodes = [node("Slice", "x start end axis", "a"), node("Exp", "a", "b"), node("Neg", "x", "c")]
+    model = make_model([*nodes, node("Concat", "c b", "y", axis=1)], feeds, weights=bounds)
+    bundle = compile_model(model, tmp_path, batch=[3])
+    assert [[tensor["offset"] for tensor in launch["tensors"]] for launch in launches(bundle)] == [[0, 0], [64, 32]]
+    assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))

@@ -71,17 +71,22 @@ def _check_elements(x: Node, indices: Node, axis: int) -> None:
 
 
 def take(x: Node, indices: Node, axis: int) -> Node:
-    """A gather, or a reshape where the indices merely count along the axis, as in `mask[arange(batch), arange(n)]`.
+    """A gather, or a plain view where its indices allow one.
 
-    That way no constant has to be as large as the batch.
+    One known index is a slice, so that the steps of a loop share kernels. Indices that merely count along the axis, as
+    in `mask[arange(batch), arange(n)]`, are a reshape, so that no constant has to be as large as the batch.
     """
     axis = normalize_axis(axis, x.rank)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if isinstance(indices.op, Constant) and indices.size == 1 and indices.dtype.kind == "i":
+        require_indices(indices, x.shape[axis])
+        at = indices.op.value.item() % x.shape[axis]
+        return reshape(slice_axis(x, axis, at, at + 1), before + indices.shape + after)
     value = None if isinstance(x.op, Constant) or indices.size < max(x.shape[axis], 2) else static_value(indices)
     if value is not None and indices.dtype.kind == "i":
         for own in range(value.ndim):
             value = first if (value == (first := value.take([0], own))).all() else value
         if np.array_equal(value.ravel(), np.arange(x.shape[axis])):
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
             return broadcast(reshape(x, before + value.shape + after), before + indices.shape + after)
     return gather(x, indices, axis)
 

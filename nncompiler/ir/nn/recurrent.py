@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from ..build import concat, elementwise, matmul, slice_axis, squeeze, unsqueeze, where
 from ..graph import Node
+from .statistics import along
 
 Activation: TypeAlias = Callable[[Node], Node]
 State: TypeAlias = Sequence[Node]  # Each part is [batch, hidden]. The first is the output.
@@ -70,17 +73,23 @@ class LstmCell:
         return [gate(1, memory) * self.output(memory), memory]
 
 
+def _step_of(x: Node, step: int) -> Node:
+    """Steps that differ only in where they slice share their kernels."""
+    return squeeze(slice_axis(x, 0, step, step + 1), [0])
+
+
 def unroll(cell: Cell, x: Node, state: State, lengths: Node | None, *, reverse: bool) -> tuple[Node, State]:
     """The outputs for `x`, [steps, batch, features], and the last state.
 
     Beyond its length a sample keeps its state, and its outputs are zero.
     """
     outputs, direction = [], -1 if reverse else 1
+    activity = lengths and elementwise("lt", along(np.arange(x.shape[0]), 0, 3, lengths.dtype), unsqueeze(lengths, [1]))
     for step in range(x.shape[0])[::direction]:
-        after = cell(squeeze(slice_axis(x, 0, step, step + 1), [0]), state)
+        after = cell(_step_of(x, step), state)
         output = after[0]
-        if lengths is not None:
-            is_active = unsqueeze(elementwise("lt", step, lengths), [1])
+        if activity:
+            is_active = _step_of(activity, step)
             after = [where(is_active, new, old) for new, old in zip(after, state, strict=True)]
             output = where(is_active, after[0], 0)
         state = after
