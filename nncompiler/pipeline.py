@@ -17,12 +17,15 @@ from .ir import Graph, Node
 from .ir.printer import format_graph
 from .ir.verifier import verify
 from .options import Options
+from .passes.attention import fuse_attention
 from .passes.canonical import canonicalise, fold_constants
 from .passes.fuse import Group, partition
 from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
 from .passes.precision import choose_halves, find_exact
+from .passes.sharing import share_equal_nodes
+from .passes.siblings import merge_siblings
 from .targets import Target
 
 _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm adds.
@@ -30,7 +33,7 @@ _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm
 
 def simplify(graph: Graph, options: Options) -> Graph:
     """The passes that hold for every batch size and every target."""
-    return _run(graph, [merge_layers if options.fuse else canonicalise])
+    return _run(graph, [merge_layers, merge_siblings] if options.fuse else [canonicalise])
 
 
 def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
@@ -72,6 +75,12 @@ class Schedule:
 def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
     graph = _run(graph, [fold_constants] if target.has_long else [fold_constants, narrow_integers])
+    if options.fuse:
+
+        def has_kernel(node: Node) -> bool:
+            return bool(algorithms.candidates(node, target, precision=options.precision))
+
+        graph = _run(graph, [share_equal_nodes, partial(fuse_attention, accepts=has_kernel)])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
     exact = find_exact(graph)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import jinja2
@@ -125,7 +125,7 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    found.filters["c"] = _finalize
+    found.filters.update(c=_finalize, gcd=gcd)
     found.globals.update(
         variable=index.variable,
         variables=index.variables,
@@ -139,6 +139,7 @@ def environment() -> jinja2.Environment:
         vector=lambda width: value_type(FLOAT32, width),
         symbol=_symbol,
         symbols=lambda pattern, count, width: [_symbol(pattern % number, width) for number in range(count)],
+        numbered=lambda pattern, count: [pattern % number for number in range(count)],
         swizzle=swizzle,
     )
     return found

@@ -6,6 +6,8 @@ kernels that read it unless that would repeat work.
 """
 
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from ..ir import Graph, Node
@@ -25,6 +27,7 @@ from ..ir.ops import (
     View,
     Window,
 )
+from .attention import Attention
 from .layout import Layout, is_row_major
 from .legalise import Assembly
 
@@ -73,6 +76,8 @@ def _new_tensors(node: Node) -> int:
 
 def _is_reread(node: Node, position: int) -> bool:
     """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
+    if isinstance(node.op, Attention):
+        return True
     return isinstance(node.op, Contraction | Sort) if position == 0 else position == 1 and isinstance(node.op, Scatter)
 
 
@@ -145,6 +150,8 @@ class _Partition:
     def _accepts(self, use: _Use, node: Node) -> bool:
         if not self._has_room(use.group, node):
             return False
+        if use.group.anchor and isinstance(use.group.anchor.op, Attention) and use.needs_strides:
+            return isinstance(node.op, Rearrangement | Slice | Broadcast)
         if use.needs_strides:
             return self._has_strides(node)
         return not isinstance(node.op, Reduce) or self._accepts_reduction(use, node)
@@ -154,7 +161,7 @@ class _Partition:
         if not isinstance(view.op, Reshape):
             return isinstance(view.op, Transpose | Slice | Broadcast)
         x = view.inputs[0]
-        if [n for n in x.shape if n > 1] == [n for n in view.shape if n > 1]:
+        if set(accumulate(x.shape, mul)) <= {1, *accumulate(view.shape, mul)}:  # It merges no axes.
             return True
         return not isinstance(x.op, View) and is_row_major(x, self.layout[x])
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ..ir import Graph, Node
 from ..ir.ops import Convolution, MatMul, Reshape, Transpose
+from .attention import Attention
 
 Order: TypeAlias = tuple[int, ...]  # Axes from the outermost in memory to the innermost.
 Layout: TypeAlias = dict[Node, Order]
@@ -43,7 +44,7 @@ def choose_layout(graph: Graph) -> Layout:
             layout[node] = tuple(node.op.order.index(axis) for axis in layout[node.inputs[0]])
         elif isinstance(node.op, Reshape) and _keeps_channels_last(node, layout):
             layout[node] = channels_last(node.rank)
-        elif isinstance(node.op, Reshape | MatMul):
+        elif isinstance(node.op, Reshape | MatMul | Attention):
             layout[node] = row_major(node.rank)
         else:
             peers = [x for x in node.inputs if x.rank == node.rank and layout[x] != row_major(x.rank)]

@@ -9,6 +9,7 @@ from ..ir.ops import (
     Conv,
     ConvTranspose,
     Elementwise,
+    Gather,
     MatMul,
     Pad,
     Reshape,
@@ -110,7 +111,24 @@ def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
     return None
 
 
-RULES: list[Rule] = [fold_scale_into_weights, merge_biases, absorb_padding, drop_identity, merge_rearrangements]
+def gather_as_slice(node: Node, uses: Uses) -> Node | None:
+    """One constant index is a slice, which any kernel can read in place."""
+    match node:
+        case Node(Gather(axis, 0), (x, Node(Constant(index)))) if index.size == 1:
+            if -x.shape[axis] <= index.item() < x.shape[axis]:
+                start = index.item() % x.shape[axis]
+                return build.reshape(build.slice_axis(x, axis, start, start + 1), node.shape)
+    return None
+
+
+RULES: list[Rule] = [
+    gather_as_slice,
+    fold_scale_into_weights,
+    merge_biases,
+    absorb_padding,
+    drop_identity,
+    merge_rearrangements,
+]
 
 
 def merge_layers(graph: Graph) -> Graph:

@@ -69,7 +69,9 @@ def choose_halves(graph: Graph, precision: str) -> set[Node]:
     for node in reversed(graph.nodes):
         if isinstance(node.op, Contraction):
             upstream.update(node.inputs)
-            multiplied.update(node.inputs if product_precision(node, precision) == "fp16" else ())
+            factors, masks = node.inputs[:3], node.inputs[3:]  # Only attention has more than two inputs.
+            multiplied.update(factors if product_precision(node, precision) == "fp16" else ())
+            summed.update(masks)
         else:
             upstream.update(node.inputs if node in upstream else ())
             multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())

@@ -13,6 +13,7 @@ from ..codegen.site import Site
 from ..ir import Node
 from ..ir.ops import Contraction, Input
 from ..options import Options
+from ..passes.attention import Attention
 
 _HOPELESS = 2.5  # Times the best prediction.
 
@@ -73,7 +74,7 @@ def find_problems(sites: Iterable[Site], options: Options) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for site in sites:
         node = site.group.anchor
-        if node and isinstance(node.op, Contraction):
+        if node and isinstance(node.op, Contraction) and not isinstance(node.op, Attention):
             steps = [
                 (step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in site.group.epilogue
             ]

@@ -2,9 +2,11 @@
 
 from ...ir import Node
 from ...ir.ops import Convolution
+from ...passes.attention import Attention
 from ...passes.precision import product_precision
 from ...targets import Target
 from .algorithm import Algorithm
+from .attention import TensorAttention, VectorAttention
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
 from .lines import Depthwise, Shallow
@@ -18,7 +20,8 @@ ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Di
 def candidates(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> list[Algorithm]:
     """The legal candidates, the one predicted fastest first. `conv` narrows them to one algorithm if that is legal."""
     precision = product_precision(node, precision)
-    legal = [found for algorithm in ALGORITHMS for found in algorithm.candidates(node, target, precision)]
+    family = (TensorAttention, VectorAttention) if isinstance(node.op, Attention) else ALGORITHMS
+    legal = [found for algorithm in family for found in algorithm.candidates(node, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
     unforced = [found for found in legal if found.name != Winograd.name or precision != "fp16"]  # Its data is float.
     return sorted(forced or unforced, key=lambda found: (not _is_safe_bet(found, target), found.seconds(target)))

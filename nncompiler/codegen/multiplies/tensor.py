@@ -14,14 +14,14 @@ from .gemm import Edges, Gemm
 from .packing import Slabs
 from .tiled import TiledMultiply
 
-_ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
-_SQUAD_ROWS, _SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
+ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
+SQUAD_ROWS, SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
 
 # Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
 # average, and through fifty layers that would add up, so the packed weights are larger by as much.
-_TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
+TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
 
 SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Squads, and blocks of rows for each.
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
@@ -66,8 +66,8 @@ class TensorMultiply(TiledMultiply):
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         depth = cls.slabs(gemm).depth
         for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
-            whole = cls(gemm, splits, squads * blocks * _SQUAD_ROWS, columns, depth, squads, 1, 0)
-            is_oversized = whole.rows >= 2 * max(gemm.m, _SQUAD_ROWS) or columns >= gemm.n + 32
+            whole = cls(gemm, splits, squads * blocks * SQUAD_ROWS, columns, depth, squads, 1, 0)
+            is_oversized = whole.rows >= 2 * max(gemm.m, SQUAD_ROWS) or columns >= gemm.n + 32
             is_ragged = columns & (columns - 1) and -gemm.n % columns >= min(32, -gemm.n % 64)
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
@@ -82,15 +82,19 @@ class TensorMultiply(TiledMultiply):
 
     @staticmethod
     def slabs(gemm: Gemm) -> Slabs:
-        return Slabs(_ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, 1.0 if gemm.dtype == FLOAT16 else _TF32_GAIN)
+        return Slabs(ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, 1.0 if gemm.dtype == FLOAT16 else TF32_GAIN)
 
     @property
     def packing(self) -> Slabs:
         return self.slabs(self.gemm)
 
     @property
+    def precision(self) -> str:
+        return self.gemm.precision
+
+    @property
     def blocks(self) -> int:
-        return self.rows // (self.squads * _SQUAD_ROWS)
+        return self.rows // (self.squads * SQUAD_ROWS)
 
     @property
     def chunk(self) -> int:
@@ -99,7 +103,7 @@ class TensorMultiply(TiledMultiply):
 
     @property
     def threads(self) -> int:
-        return self.squads * _SQUAD_THREADS
+        return self.squads * SQUAD_THREADS
 
     @property
     def ahead(self) -> int:
@@ -108,7 +112,7 @@ class TensorMultiply(TiledMultiply):
 
     @property
     def local_bytes(self) -> int:
-        return self.stages * (self.rows + self.columns) * _ROW_BYTES
+        return self.stages * (self.rows + self.columns) * ROW_BYTES
 
     def seconds(self, target: Target, costs: Costs = COSTS) -> float:
         gemm, area = self.gemm, self.rows * self.columns

@@ -1,0 +1,175 @@
+"""Recognise attention in the primitives that it was lowered to, however its exporter spelled it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from ..ir import Array, Graph, Monoid, Node, Shape, TensorType, build
+from ..ir.graph import postorder
+from ..ir.interpreter import interpret
+from ..ir.ops import (
+    Broadcast,
+    Cast,
+    Constant,
+    Contraction,
+    Elementwise,
+    Input,
+    MatMul,
+    Pointwise,
+    Reduce,
+    Reshape,
+    Select,
+)
+from ..ir.types import BOOL, FLOAT16, FLOAT32
+from .rewrite import transform, with_inputs
+
+_MOST_STEPS = 24  # Between the first product and the softmax.
+
+
+@dataclass(frozen=True)
+class Attention(Contraction):
+    """softmax(scores(scale * queries @ keys, *extras)) @ values, with the softmax along the last axis.
+
+    `scores` is a graph of pointwise ops and of reshapes that keep the last two axes. Its first input is the product,
+    and the others, such as masks, are the node's inputs from the fourth on.
+    """
+
+    shape: Shape
+    scale: float
+    drops_nan: bool  # Whether a row of weights that would be NaN, as a wholly masked one is, becomes zeros.
+    scores: Graph = field(repr=False)
+
+    def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:
+        return values.with_shape(self.shape)
+
+    def evaluate(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:
+        product = (self.scale * (queries.astype(FLOAT32) @ keys.astype(FLOAT32))).astype(queries.dtype)
+        scores = interpret(self.scores, dict(zip(self.scores.inputs, (product, *extras), strict=True)))[""]
+        scores = scores.astype(FLOAT32).reshape(*self.shape[:-1], -1)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        weights /= weights.sum(-1, keepdims=True)
+        return np.asarray((np.where(np.isnan(weights), 0, weights) if self.drops_nan else weights) @ values)
+
+
+@dataclass
+class _Match:
+    """Old nodes, found by walking back from the second product."""
+
+    members: list[Node]  # All that the fused node replaces.
+    drops_nan: bool = False
+    blanked: Node | None = None  # A Select that zeroes whole rows of weights, and so can zero rows of the result.
+    steps: list[Node] = field(default_factory=list)  # From the first product to the input of the softmax.
+
+
+def _keeps_matrices(node: Node) -> bool:
+    return isinstance(node.op, Reshape) and node.shape[-2:] == node.inputs[0].shape[-2:]
+
+
+def _is_zero(node: Node) -> bool:
+    return isinstance(node.op, Constant) and not node.op.value.any()
+
+
+def _softmax_input(node: Node, found: _Match) -> Node | None:
+    """Walk back from the weights of the second product, through what exporters put after a softmax."""
+    while True:
+        found.members.append(node)
+        match node:
+            case Node(Cast() | Reshape(), (x,)) if x.dtype.kind == "f" and x.shape[-2:] == node.shape[-2:]:
+                node = x
+            case Node(Select(), (Node(Elementwise("ne"), tested) as test, zero, x)) if tested == (x, x) and _is_zero(
+                zero
+            ):
+                found.members.append(test)
+                node, found.drops_nan = x, True
+            case Node(Select(), (rows, zero, x)) if rows.shape[-1] == 1 and _is_zero(zero) and not found.blanked:
+                node, found.blanked = x, node
+            case Node(
+                Elementwise("div"), (Node(Elementwise("exp"), (Node(Elementwise("sub"), (x, peak)),)) as e, total)
+            ):
+                last = (node.rank - 1,)
+                found.members += e, *e.inputs, peak, total
+                has_peak = peak.op == Reduce(Monoid.MAX, last) and peak.inputs == (x,)
+                return x if has_peak and total.op == Reduce(Monoid.SUM, last) and total.inputs == (e,) else None
+            case _:
+                return None
+
+
+def _behind(scores: Node) -> Iterator[Node]:
+    """The nodes that reach `scores` element by element, nearest first."""
+    queue = [scores]
+    for node in queue:
+        yield node
+        if isinstance(node.op, Pointwise) or _keeps_matrices(node):
+            queue += (x for x in dict.fromkeys(node.inputs) if x.size == scores.size and x not in queue)
+
+
+def _match(result: Node, graph: Graph) -> _Match | None:
+    found = _Match([])
+    weights = result.inputs[0]
+    scores = _softmax_input(weights, found) if weights.shape[:-1] == result.shape[:-1] else None
+    if scores is None or scores.size != weights.size:
+        return None
+    near = list(islice(_behind(scores), _MOST_STEPS))
+    product = next((node for node in near if isinstance(node.op, MatMul)), None)
+    if product is None:
+        return None
+    found.steps = [product]
+    beyond = {x for node in near for x in node.inputs if x not in near}
+    for node in postorder([scores], known=beyond.union(product.inputs)):
+        if node in near and any(x in found.steps for x in node.inputs):
+            found.steps.append(node)
+    found.members += found.steps
+    inside = {*found.members, result}
+    is_private = all(inside.issuperset(graph.users[node]) and node not in graph.results for node in found.members)
+    is_plain = all(isinstance(node.op, Pointwise | Reshape) for node in found.steps[1:])
+    dtypes = {x.dtype for node in (*found.steps, result) for x in node.inputs}
+    outside = (result.inputs[1], *(found.blanked.inputs[:1] if found.blanked else ()))
+    fits = is_private and is_plain and dtypes <= {FLOAT32, FLOAT16, BOOL} and inside.isdisjoint(outside)
+    return found if fits and found.steps[-1] is scores else None
+
+
+def _unscaled(node: Node) -> tuple[Node, float]:
+    match node:
+        case Node(Elementwise("mul" | "div" as function), (x, Node(Constant(factor)))) if factor.size == 1:
+            if 2**-10 <= abs(factor.item()) <= 2**10:
+                return x, factor.item() if function == "mul" else 1 / factor.item()
+    return node, 1.0
+
+
+def _fuse(found: _Match, result: Node, new: dict[Node, Node]) -> Node:
+    product, *steps = found.steps
+    inner = {product: Input("", product.type)()}
+    extras: dict[Node, Node] = {}
+    for node in steps:
+        for x in node.inputs:
+            if x not in inner:
+                extra = new[x].inputs[0] if isinstance(new[x].op, Broadcast) else new[x]
+                inner[x] = Input(str(len(extras)), extra.type)()
+                extras[inner[x]] = extra
+        inner[node] = node.op(*(inner[x] for x in node.inputs))
+    ports = {"": inner[product]} | {str(number): port for number, port in enumerate(extras)}
+    (queries, left), (keys, right) = (_unscaled(new[x]) for x in product.inputs)
+    op = Attention(result.shape, left * right, found.drops_nan, Graph(ports, {"": inner[found.steps[-1]]}))
+    return op(queries, keys, new[result.inputs[1]], *extras.values())
+
+
+def fuse_attention(graph: Graph, *, accepts: Callable[[Node], bool]) -> Graph:
+    """Make one node of each attention that the target has a kernel for."""
+    new: dict[Node, Node] = {}
+    layers: dict[Node, tuple[str, ...]] = {}
+    position = {node: number for number, node in enumerate(graph.nodes)}
+
+    def fuse(old: Node, inputs: list[Node]) -> Node:
+        new[old] = with_inputs(old, inputs)
+        if isinstance(old.op, MatMul) and (found := _match(old, graph)) and accepts(fused := _fuse(found, old, new)):
+            layers[fused] = graph.layers_of(sorted([*found.members, old], key=position.__getitem__))
+            new[old] = fused
+            if found.blanked:
+                rows = build.broadcast(new[found.blanked.inputs[0]], (*found.blanked.shape[:-1], 1))
+                new[old] = build.where(build.reshape(rows, (*old.shape[:-1], 1)), 0, fused)
+        return new[old]
+
+    result = transform(graph, fuse)
+    return replace(result, layers={**result.layers, **layers})

@@ -1,0 +1,26 @@
+"""Compute once what a model computes several times, such as the mask that an exporter rebuilds for each layer."""
+
+from collections.abc import Hashable
+
+from ..ir import Graph, Node
+from ..ir.ops import Constant, View
+from .rewrite import transform, with_inputs
+
+_LARGEST_COMPARED = 64  # Elements of a constant. Larger ones are equal only if they are the same node.
+
+
+def share_equal_nodes(graph: Graph) -> Graph:
+    """Equal views stay apart: they cost nothing, and one with many readers would be stored."""
+    first: dict[Hashable, Node] = {}
+    original: dict[Node, Node] = {}
+
+    def share(old: Node, inputs: list[Node]) -> Node:
+        node = with_inputs(old, inputs)
+        if isinstance(node.op, Constant) and node.size <= _LARGEST_COMPARED:
+            key: Hashable = node.type, node.op.value.tobytes()
+        else:
+            key = (node.op, *(original[x] for x in inputs)) if inputs else node
+        original[node] = first.setdefault(key, node)
+        return node if isinstance(node.op, View) or not inputs else original[node]
+
+    return transform(graph, share)
