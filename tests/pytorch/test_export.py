@@ -62,6 +62,19 @@ def test_a_batch_size_that_is_data_gets_plans_of_its_own(tmp_path):
         nncompiler.load(tmp_path)(torch.randn(3, 3).numpy())
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [lambda x: -x if x.shape[0] == 7 else x * 2, lambda x: -x if x.shape[0] > 999 else x * 2, torch.squeeze],
+    ids=["one size", "large sizes", "squeeze"],
+)
+def test_a_branch_on_the_batch_size_gets_plans_of_its_own(forward, tmp_path):
+    model = type("Branch", (nn.Module,), {"forward": lambda self, x: forward(x)})()
+    nncompiler.compile(model, tmp_path, example_inputs=(torch.randn(4, 3),), batch=[2, 4])
+    assert_serves(tmp_path, model, torch.randn(2, 3))
+    with pytest.raises(nncompiler.InputError):
+        nncompiler.load(tmp_path)(torch.randn(7, 3).numpy())
+
+
 @pytest.mark.parametrize("dynamic_shapes", [None, ({0: torch.export.Dim("batch")},)], ids=["fixed", "open"])
 def test_a_saved_program_through_the_command(dynamic_shapes, tmp_path):
     model, path = classifier(), tmp_path / "model.pt2"

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
 from ...ir.types import format_shape
+from .batching import require_any_batch
 from .decompositions import decompositions
 from .graphs import lower_graph, placeholders, results
 from .operators import Session
@@ -38,6 +39,13 @@ class Exported:
             module, [{**self.fixed, **given}[x.name] for x in placeholders(module)], builder, Session()
         )
         return builder.finish({name: values[node] for name, node in self.outputs.items()})
+
+    def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
+        batched = [name for name, shape in shapes.items() if shape[:1] == (batch,)]
+        traced = (node.meta["val"].shape[0] for node in placeholders(self.program.graph_module) if node.name in batched)
+        require_any_batch(self.program, {size.node.expr for size in traced if not isinstance(size, int)})
+        self.build({**shapes, **{name: (1, *shapes[name][1:]) for name in batched}})  # A squeeze may drop one row.
+        return self.build(shapes)
 
     def _require_traced_sizes(self, given: Mapping[str, Node]) -> None:
         """The program says nothing of sizes outside the ranges that it was exported for. PyTorch lets 1 pass for 2."""
