@@ -26,16 +26,13 @@ class Program(model.Model):
         (self.plan,) = self._plans
         self._prepare(self.plan)
         self._slots = [*self.plan.inputs, *self.plan.outputs]
-        for kernel, number, base in (argument for slot in self._slots for argument in slot.arguments):
-            kernel.set_arg(number + 1, np.int32(base))
 
     def launch(self, blocks: Sequence[Block | None]) -> None:
         """Enqueue one run, given the inputs and then the outputs. An empty tensor has no block."""
         self._check_open()
         for slot, block in zip(self._slots, blocks, strict=True):
             if block:
-                for kernel, number, _ in slot.arguments:
-                    kernel.set_arg(number, block.buffer)
+                slot.point_at(block.buffer, 0)
                 if slot.range:
                     self._check_range(block, slot.dtype, *slot.range)
         self.plan.launch()

@@ -83,7 +83,7 @@ class Slot:
         start = row * (self.size // self.shape[0]) if self.is_batched else 0
         return start, min(self.size, array.nbytes - start)
 
-    def _point_at(self, buffer: Any, offset: int) -> None:
+    def point_at(self, buffer: Any, offset: int) -> None:
         for kernel, number, _ in self.arguments:
             kernel.set_arg(number, buffer)
         if offset != self._offset:
@@ -105,7 +105,7 @@ class Slot:
             is_in_reach = (offset + length) // self.dtype.itemsize < 1 << 31
             if offset % ALIGNMENT == 0 and is_in_reach and not self._may_be_unaligned(array.base_data):
                 self._is_own_bound = False
-                self._point_at(array.base_data, offset)
+                self.point_at(array.base_data, offset)
                 return True
         self.bind_own()
         return False
@@ -114,7 +114,7 @@ class Slot:
         if self._own is None:
             self._own = allocate(self.queue, self.size)
         if not self._is_own_bound:
-            self._point_at(self._own, 0)
+            self.point_at(self._own, 0)
             self._is_own_bound = True
 
     def copy(self, array: AnyArray, row: int, *, is_input: bool) -> cl.Event:
