@@ -8,6 +8,7 @@ import pytest
 
 from nncompiler.cli import nnprofile as command
 from nncompiler.cli.report import charts
+from nncompiler.ir import ops
 from nncompiler.profiling import peaks as peaks_module
 from nncompiler.profiling import sweep
 from nncompiler.profiling.results import Bound, Device, Peaks, Profile, Timing, Work
@@ -121,22 +122,29 @@ def test_kernels_of_a_bundle(profile, tmp_path):
 
 
 def test_the_sweep(profile, tmp_path, monkeypatch):
-    problems = [sweep.Gemm(8, 16, 32), sweep.Conv(2, 8, 4, 16, 3, stride=2), sweep.Gemm(4096, 4096, 4096)]
+    conv = sweep.Conv(2, 8, 4, 16, 3, stride=2)
+    problems = [sweep.Gemm(8, 16, 32), conv, sweep.Gemm(4096, 4096, 4096)]
+    problems += [sweep.Gradient(conv, "data"), sweep.Gradient(conv, "filter")]
     monkeypatch.setattr(sweep, "_problems", lambda batches: problems)
     _, found = profile("--peak", "--html", tmp_path / "page.html")
     assert [(row["layers"], row["flops"], row["bytes"]) for row in found["sweep"]] == [
         (["gemm 8x16x32"], 2 * 8 * 16 * 32, 4 * (256 + 512 + 128)),
-        (["conv 3x3/2 2x4x8x8 to 16"], 2 * (2 * 4 * 4 * 16) * 36, 4 * (512 + 576 + 512)),
+        *(
+            ([f"{kind}conv 3x3/2 2x4x8x8 to 16"], 2 * (2 * 4 * 4 * 16) * 36, 4 * (512 + 576 + 512))
+            for kind in ("", "backward-data ", "backward-filter ")
+        ),
     ]
-    assert Page(tmp_path / "page.html").count("circle") == 2
+    assert Page(tmp_path / "page.html").count("circle") == 4
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_problem_of_the_sweep_counts_the_operations_of_its_graph(precision):
     for problem in sweep.problems([1], replace(PEAKS, fp32=1e10, tensor_fp16=1e9), precision):
-        (product,) = [each for each in problem.graph().nodes if len(each.inputs) == 2]
+        (product,) = [each for each in problem.graph().nodes if isinstance(each.op, ops.Contraction)]
         x, w = product.inputs
-        assert problem.flops == 2 * product.size * w.size // product.shape[1]
+        y, filters = {ops.ConvTranspose: (x, w), ops.FilterGradient: (w, product)}.get(type(product.op), (product, w))
+        assert problem.flops == 2 * y.size * filters.size // y.shape[1]
+        x = x.inputs[0] if isinstance(x.op, ops.Pad) else x
         assert problem.elements == x.size + w.size + product.size
         assert problem.flops <= {"fp32": 1e9, "fp16": 1e8}[precision]
 
