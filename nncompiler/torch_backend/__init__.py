@@ -13,7 +13,7 @@ from functorch.compile import default_partition, make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from ..frontends.pytorch.decompositions import decompositions
+from ..frontends.pytorch.decompositions import decompositions, spelling_out_lstm
 from ..ir import require
 from ..options import Options
 from .function import Function
@@ -44,7 +44,8 @@ def compile_graph(
         partition_fn=partition,
         decompositions=decompositions(),
     )
-    compiled: Callable[..., Any] = backend(module, examples)
+    with spelling_out_lstm(module):
+        compiled: Callable[..., Any] = backend(module, examples)
     return compiled
 
 

@@ -1,5 +1,6 @@
 """Which operators PyTorch spells out in terms of others, and the lowering for each of the rest."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -26,3 +27,11 @@ def decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
     table = {**dict(core_aten_decompositions().items()), **further}
     return {operator: rule for operator, rule in table.items() if not lowering_for(operator)}
+
+
+def spelling_out_lstm(module: Any) -> AbstractContextManager[object]:
+    """While oneDNN is enabled, PyTorch traces an LSTM in this FX module as one operator with an opaque workspace."""
+    if any("lstm" in str(node.target) for node in module.graph.nodes if node.op == "call_function"):
+        without_onednn: AbstractContextManager[object] = torch.backends.mkldnn.flags(False, allow_tf32=None)
+        return without_onednn
+    return nullcontext()

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import Dim, ExportedProgram
@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
 from ...ir.types import format_shape
 from .batching import require_any_batch
-from .decompositions import decompositions
+from .decompositions import decompositions, spelling_out_lstm
 from .graphs import lower_graph, placeholders, results
 from .operators import Session
 from .tensors import constant, dtype_of
@@ -80,7 +80,7 @@ def _refusing(what: str) -> Iterator[None]:
 
 
 def open_program(program: Any, wanted: Sequence[str] | None) -> Exported:
-    with _refusing("PyTorch cannot decompose the program"):
+    with _refusing("PyTorch cannot decompose the program"), spelling_out_lstm(program.graph_module):
         program = program.run_decompositions(dict(decompositions()))
     signature, state = program.graph_signature, {**program.state_dict, **program.constants}
     inputs, fixed = [], {}
@@ -132,8 +132,13 @@ def open_object(model: Any, examples: Any, wanted: Sequence[str] | None) -> tupl
     positional = () if keywords else tuple(examples) if isinstance(examples, tuple | list) else (examples,)
     source = open_program(_export(model, positional, keywords), wanted)
     batch = _batch_size([*positional, *keywords.values()])
-    is_open = [port for port in source.inputs if port.shape and not isinstance(port.shape[0], int)]
-    return source, {port.name: tuple(n if isinstance(n, int) else batch for n in port.shape or ()) for port in is_open}
+    ports, shapes = [], {}
+    for port in source.inputs:
+        match port.shape:
+            case (str() | None, *rest):
+                port, shapes[port.name] = replace(port, shape=("batch", *rest)), (batch, *cast(list[int], rest))
+        ports.append(port)
+    return replace(source, inputs=tuple(ports)), shapes
 
 
 def _batch_size(examples: Sequence[Any]) -> int:
@@ -146,7 +151,7 @@ def _export(module: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) 
 
     def opened(x: Any) -> Any:
         if isinstance(x, torch.Tensor) and x.shape[:1] == (batch,):
-            x = torch.cat([x, x]) if batch == 1 else x
+            x = torch.cat([x, x]) if batch == 1 else x.detach()  # Exporting leaves marks on a tensor.
             sizes[x] = {0: Dim.DYNAMIC}
         return x
 
