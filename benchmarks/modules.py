@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from .networks import BRANCH_GAIN
+
 
 class Residual(nn.Module):  # type: ignore[misc]
     def __init__(self, branch: Any, shortcut: Any) -> None:
@@ -41,6 +43,7 @@ def resnet(branch: Callable[[int, int, int], list[Any]], depths: Sequence[int], 
         for block in range(depth):
             stride = 2 if stage > 0 and block == 0 else 1
             steps = branch(channels, 64 << stage, stride)
+            nn.init.constant_(steps[-1].weight, BRANCH_GAIN)
             filters = steps[-1].num_features
             shortcut = _conv_norm(channels, filters, 1, stride) if stride > 1 or filters != channels else []
             layers += [Residual(nn.Sequential(*steps), nn.Sequential(*shortcut)), _relu()]
