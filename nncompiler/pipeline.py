@@ -17,7 +17,7 @@ from .ir import Graph, Node
 from .ir.printer import format_graph
 from .ir.verifier import verify
 from .options import Options
-from .passes.attention import fuse_attention
+from .passes.attention import fuse_attention, widen_weights
 from .passes.canonical import canonicalise, fold_constants
 from .passes.fuse import Group, partition
 from .passes.layout import Layout, choose_layout
@@ -81,6 +81,7 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
             return bool(algorithms.candidates(node, target, precision=options.precision))
 
         graph = _run(graph, [share_equal_nodes, partial(fuse_attention, accepts=has_kernel)])
+    graph = _run(graph, [] if target.tensor_cores else [widen_weights])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
     exact = find_exact(graph)

@@ -173,3 +173,24 @@ def fuse_attention(graph: Graph, *, accepts: Callable[[Node], bool]) -> Graph:
 
     result = transform(graph, fuse)
     return replace(result, layers={**result.layers, **layers})
+
+
+def widen_weights(graph: Graph) -> Graph:
+    """Keep the weights of an unfused half attention in float. Without tensor cores, rounding only adds error."""
+
+    def widened(node: Node) -> Node:
+        match node:
+            case Node(Cast(), (x,)) if x.dtype == FLOAT32:
+                return x
+            case Node(Select(), (condition, zero, x)):
+                return build.where(condition, widened(zero), widened(x))
+            case Node(Reshape(), (x,)):
+                return node.op(widened(x))
+        return build.cast(node, FLOAT32)
+
+    def widen(old: Node, inputs: list[Node]) -> Node:
+        if isinstance(old.op, MatMul) and old.dtype == FLOAT16 and _match(old, graph):
+            return build.cast(old.op(widened(inputs[0]), build.cast(inputs[1], FLOAT32)), FLOAT16)
+        return with_inputs(old, inputs)
+
+    return transform(graph, widen)

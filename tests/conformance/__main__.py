@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nncompiler.runtime import devices
 from tests.conformance import table
-from tests.conformance.cases import FAILED, KNOWN_MISSES, PASSED, Outcome, eligible_cases, judge
+from tests.conformance.cases import FAILED, PASSED, Outcome, eligible_cases, judge
 
 
 def _arguments():
@@ -41,7 +41,7 @@ def main():
         device = devices.select_device(None).name.strip()
         table.PAGE.write_text(table.render(list(outcomes.values()), device), encoding="utf-8")
         print(f"wrote {table.PAGE}")
-    return int(any(outcome.verdict == FAILED and name not in KNOWN_MISSES for name, outcome in outcomes.items()))
+    return int(FAILED in verdicts)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,6 @@ PASSED, REFUSED, FAILED = "passed", "refused", "failed"
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 
-# Their expected values round to half inside the softmax, where we compute in float. They are reported as failed.
-KNOWN_MISSES = frozenset(["test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded"])
-
 
 class Outcome(NamedTuple):
     name: str

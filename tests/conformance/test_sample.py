@@ -6,6 +6,7 @@ from tests.conformance.cases import PASSED, REFUSED, eligible_cases, judge, oper
 from tests.conformance.table import PAGE
 
 SAMPLE_SIZE = 40
+DELICATE = ["test_attention_4d_causal_fp16", "test_nonmaxsuppression_iou_threshold_boundary"]  # One rounding decides.
 
 
 def rows_without_misses():
@@ -17,6 +18,6 @@ def rows_without_misses():
 def test_sample():
     """One test, so that only one process spends seconds on collecting the cases."""
     cases, complete = eligible_cases(), rows_without_misses()
-    outcomes = [judge(cases[name]) for name in random.Random(0).sample(sorted(cases), SAMPLE_SIZE)]
+    outcomes = [judge(cases[name]) for name in random.Random(0).sample(sorted(cases), SAMPLE_SIZE) + DELICATE]
     allowed = {name: [PASSED] if operator_of(name) in complete else [PASSED, REFUSED] for name, _, _ in outcomes}
     assert [outcome for outcome in outcomes if outcome.verdict not in allowed[outcome.name]] == []
