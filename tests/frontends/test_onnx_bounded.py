@@ -1,13 +1,24 @@
 """Shapes that depend on data: what is carried, against onnxruntime, and what is refused."""
 
 import numpy as np
+import onnx
 import pytest
 
 import nncompiler
 from nncompiler import CompileError
 from tests.compiled import compile_model, manifest, run_bundle
 from tests.frontends.onnx_bounded_cases import CASES, REFUSALS, bounded_feeds, bounded_model
-from tests.onnx_models import assert_outputs_close, run_interpreter, run_onnxruntime, save
+from tests.frontends.onnx_cases import CASES as OPERATOR_CASES
+from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
+from tests.onnx_models import (
+    assert_close,
+    assert_outputs_close,
+    make_model,
+    node,
+    run_interpreter,
+    run_onnxruntime,
+    save,
+)
 
 COUNTS = (0, 1, 2, 3, 7, 12)
 
@@ -37,6 +48,47 @@ def test_what_cannot_be_carried_is_refused(name, tmp_path):
     body, cause = REFUSALS[name]
     with pytest.raises(CompileError, match=f"node '.*': .*{cause}.*--outputs can cut the graph before it$"):
         compile_model(bounded_model(body), tmp_path, target="generic")
+
+
+def with_open_axis(case, names, axis):
+    """The same model, in which those inputs are first picked out of larger ones, from among junk."""
+    model, feeds = onnx.ModelProto(), dict(case.feeds)
+    model.CopyFrom(case.model)
+    graph = model.graph
+    for name in names:
+        x = feeds.pop(name)
+        junk = np.full_like(x, np.nan if x.dtype.kind == "f" else 99)
+        feeds[f"all {name}"] = np.concatenate([junk, x, junk], axis)
+        feeds[f"keep {name}"] = np.repeat([False, True, False], x.shape[axis])
+        graph.node.insert(0, node("Compress", [f"all {name}", f"keep {name}"], [name], axis=axis))
+    del graph.input[:]
+    graph.input.extend(make_model([], feeds).graph.input)
+    return model, feeds
+
+
+def test_every_operator_is_right_or_refused_along_every_axis(tmp_path):
+    carried = 0
+    for label, case in (OPERATOR_CASES | COMPOSITE_CASES).items():
+        if case.model.opset_import[0].version < 9 or not case.feeds:  # Compress is newer.
+            continue
+        expected = case.expected()
+        for name, x in case.feeds.items():
+            for axis in range(x.ndim):
+                alike = [other for other, y in case.feeds.items() if y.shape[axis : axis + 1] == (x.shape[axis],)]
+                for names in {(name,), tuple(alike)} if name == alike[0] else [(name,)]:
+                    model, feeds = with_open_axis(case, names, axis)
+                    try:
+                        actual = run_interpreter(save(model, tmp_path), feeds)
+                    except CompileError as error:
+                        assert "--outputs" in str(error), label
+                        continue
+                    carried += 1
+                    for output, value in expected.items():
+                        tolerance = 2e-3 if x.dtype == np.float16 else 1e-4
+                        assert_close(
+                            actual[output], value, tolerance=tolerance, name=f"{label}, axis {axis} of {names}"
+                        )
+    assert carried > 1000
 
 
 def test_a_fault_in_the_model_reads_no_padding(tmp_path):

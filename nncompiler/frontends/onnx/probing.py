@@ -14,7 +14,7 @@ from ...ir.ops import Broadcast, Input, Reshape
 from .operators.arguments import NeedsValuesError
 from .values import Value
 
-_PRIMES = (10_007, 10_009)
+_PRIMES = (211, 499)
 _STAND_IN = ""  # No input of a model has this name.
 _UNFIT = "it cannot take a tensor whose shape depends on run-time data"
 

@@ -1,7 +1,7 @@
 """What each primitive means for tensors with padding.
 
-An axis that an op carries keeps its count, whatever the padding holds. The ops that work along an open axis have a
-rule each, and any other is refused.
+An axis that an op carries keeps its count, whatever the padding holds. The ops that take in a whole open axis have a
+rule each. Any that picks positions along one is refused: those may have been worked out from a stand-in's extent.
 """
 
 from collections import defaultdict
@@ -51,10 +51,6 @@ def lift(node: Node, open_axes: Sequence[int], operands: Sequence[Bounded]) -> B
         case MatMul():
             axes = node.rank - 1, node.rank - 2
             nodes = [filled(x, 0, [axis]) for x, axis in zip(shortest(inputs, axes), axes, strict=True)]
-        case Gather(axis) if axis in inputs[0].open_axes:
-            extent = inputs[0].extents[axis]
-            gathered = build.apply(node.op, nodes[0], views.nearest(nodes[1], extent))
-            return Bounded(views.unless_empty(gathered, [extent]), result)
         case _:
             carried = (node.op.carry(node, at, axis) for at, x in enumerate(inputs) for axis in x.open_axes)
             require(None not in carried, _ACROSS)

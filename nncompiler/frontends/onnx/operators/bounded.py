@@ -147,6 +147,14 @@ def mean(
 # Indexing. Indices are first resolved against the true extents, and then serve for the padded tensor.
 
 
+def gather(x: Tensor, indices: Tensor, *, axis: int) -> Bounded:
+    data, places, axis = as_bounded(x), as_bounded(indices), build.normalize_axis(axis, x.rank)
+    extent = data.extents[axis]
+    resolved = places.node if isinstance(extent, int) else views.nearest(places.node, extent)
+    gathered = views.unless_empty(by_index.take(data.node, resolved, axis), [extent])
+    return Bounded(gathered, data.extents[:axis] + places.extents + data.extents[axis + 1 :])
+
+
 def _components(tuples: Bounded, shape: Sequence[Extent]) -> list[tuple[Node, Extent]]:
     depth = tuples.extents[-1] if tuples.rank else None
     require(isinstance(depth, int) and 0 < depth <= len(shape), "its indices do not fit its input")
@@ -212,6 +220,7 @@ OPERATORS: dict[str, Lowering] = {
     "ArgMin": partial(arg_extreme, Monoid.MIN),
     "ConstantOfShape": constant_of_shape,
     "Expand": lambda x, shape: views.broadcast(as_bounded(x), _sizes(shape, "shape")),
+    "Gather": gather,
     "GatherElements": gather_elements,
     "GatherND": gather_nd,
     "Pad": pad,
