@@ -1,7 +1,8 @@
-"""Time compiled networks beside onnxruntime on a CPU, or beside cuDNN on a GPU, after checking their outputs."""
+"""Time compiled networks beside other runtimes on a CPU or a GPU, after checking their outputs."""
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Collection
 from pathlib import Path
 
 import pyopencl as cl
@@ -9,38 +10,41 @@ from rich.console import Console
 
 from .compare import TOLERANCES, compare
 from .contenders import Unavailable
-from .networks import DEFAULT_NETWORKS, NETWORKS
+from .networks import GROUPS, NETWORKS
 from .ours import Ours
-from .peers import PEERS
+from .peers import PEERS, default_peers
 from .report import Report, one_line
 from .timing import Schedule
+
+TABLE_WIDTH = 200  # Room for every peer: on a narrower console, rich would cut figures short.
 
 
 def main() -> None:
     arguments = parse_arguments()
     ours = Ours(arguments.device, arguments.conv, arguments.precision, arguments.tune)
     device = ours.find_device()
-    default_peer, default_batches = (
-        ("cudnn", [1, 16, 64]) if device.type & cl.device_type.GPU else ("onnxruntime", [1, 16])
-    )
-    peer = PEERS[arguments.peer or default_peer](ours.precision)
+    gpu = bool(device.type & cl.device_type.GPU)
+    sizes = arguments.batch or ([1, 16, 64] if gpu else [1, 16])
+    rivals = {name: PEERS[name](ours.precision) for name in arguments.peer or default_peers(gpu)}
+    if len({peer.resident for peer in rivals.values()}) > 1:
+        sys.exit("error: peers on a GPU keep their data there and those on a CPU do not, so they need separate runs")
     try:
-        report = Report(describe(device), str(ours), peer.describe())
+        report = Report(describe(device), str(ours), {name: peer.describe() for name, peer in rivals.items()})
     except Unavailable as error:
-        sys.exit(f"error: {error}; --peer onnxruntime compares with the CPU instead")
+        sys.exit(f"error: {error}; --peer onnxruntime compares with onnxruntime on the CPU instead")
 
     schedule = Schedule(arguments.rounds, arguments.seconds)
     progress = Console(stderr=True, highlight=False, style="dim")
     progress.print(f"Timing on {report.device}", markup=False)
     for network in arguments.networks:
-        for comparison in compare(network, arguments.batch or default_batches, ours, peer, schedule):
+        for comparison in compare(network, sizes, ours, rivals, schedule):
             progress.print(one_line(comparison))
             report.comparisons.append(comparison)
             if arguments.json:  # Written at every step, so that an interrupted run leaves what it measured.
                 arguments.json.write_text(report.to_json())
 
-    Console().print("", report)
-    if report.mean_ratio() is None:
+    Console(width=TABLE_WIDTH).print("", report)
+    if not all(comparison.right for comparison in report.comparisons):
         sys.exit(
             f"error: the outputs marked wrong differ from the reference by more than {TOLERANCES[ours.precision]:.0e}"
         )
@@ -54,12 +58,23 @@ def parse_arguments() -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--device", metavar="SPEC", help="gpu, cpu, P:D indices or part of a name (default: as for nncompile)")
-    add("--networks", type=networks, default=DEFAULT_NETWORKS, metavar="A,B", help=f"any of {', '.join(NETWORKS)}")
+    add(
+        "--networks",
+        type=networks,
+        default="five",
+        metavar="A,B",
+        help=f"any of {', '.join(NETWORKS)}, or the groups {', '.join(GROUPS)} (default: %(default)s)",
+    )
     add("--batch", type=batches, metavar="N,M", help="default: 1,16 on a CPU and 1,16,64 on a GPU")
     add("--conv", choices=("auto", "direct", "gemm", "winograd"), default="auto", help="force a conv algorithm")
     add("--precision", choices=TOLERANCES, default="fp32", help="ours, and that of a peer on a GPU")
     add("--tune", action="store_true", help="compile with --tune")
-    add("--peer", choices=PEERS, help="default: onnxruntime on a CPU and cudnn on a GPU")
+    add(
+        "--peer",
+        type=peers,
+        metavar="A,B",
+        help=f"any of {', '.join(PEERS)} (default: cudnn on a GPU; onnxruntime, and openvino if installed, on a CPU)",
+    )
     add("--rounds", type=positive, default=5, metavar="N", help="turns that each side takes (default: %(default)s)")
     add("--seconds", type=float, default=1.0, metavar="S", help="time for each side of a row (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -70,9 +85,20 @@ def parse_arguments() -> Namespace:
 
 
 def networks(text: str) -> list[str]:
+    names = chosen(text, "network", [*NETWORKS, *GROUPS])
+    return list(dict.fromkeys(member for name in names for member in GROUPS.get(name, [name])))
+
+
+def peers(text: str) -> list[str]:
+    return chosen(text, "peer", PEERS)
+
+
+def chosen(text: str, kind: str, choices: Collection[str]) -> list[str]:
     names = text.split(",")
-    if unknown := [name for name in names if name not in NETWORKS]:
-        raise ArgumentTypeError(f"no network is called {', '.join(unknown)}; choose from {', '.join(NETWORKS)}")
+    if unknown := [name for name in names if name not in choices]:
+        raise ArgumentTypeError(
+            f"no {kind} is called {', '.join(map(repr, unknown))}; choose from {', '.join(choices)}"
+        )
     return names
 
 

@@ -1,6 +1,6 @@
-"""Checking and then timing one network, ours beside a peer's."""
+"""Checking and then timing one network, ours beside its peers'."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 from pathlib import Path
@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from .contenders import Inference, Network, Peer
-from .layers import Floats
-from .networks import build, random_images
+from .contenders import Bind, Inference, Network, Peer, Unavailable
+from .graph import Floats
+from .networks import build, random_feeds
 from .ours import Ours
 from .peers.ort import reference
 from .timing import Schedule, Timing
@@ -29,29 +29,50 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Each peer has either an outcome, or a reason to be absent."""
+
     network: str
     batch: int
     ours: Outcome
-    peer: Outcome
+    peers: Mapping[str, Outcome]
+    absent: Mapping[str, str]
 
     @property
-    def ratio(self) -> float | None:
+    def right(self) -> bool:
+        return all(outcome.timing for outcome in (self.ours, *self.peers.values()))
+
+    def ratio(self, peer: str) -> float | None:
         """The peer's time over ours, or None if either output was wrong."""
-        return self.peer.timing.ms / self.ours.timing.ms if self.peer.timing and self.ours.timing else None
+        theirs = self.peers[peer].timing
+        return theirs.ms / self.ours.timing.ms if theirs and self.ours.timing else None
 
 
-def compare(name: str, batches: Sequence[int], ours: Ours, peer: Peer, schedule: Schedule) -> Iterator[Comparison]:
+def compare(
+    name: str, batches: Sequence[int], ours: Ours, peers: Mapping[str, Peer], schedule: Schedule
+) -> Iterator[Comparison]:
     with TemporaryDirectory() as folder:
         network = Network(name, Path(folder, f"{name}.onnx"))
         onnx.save(build(name), network.path)
-        images = random_images(max(batches))
-        expected = reference(network, images)
-        runtimes = ours.load(network, batches, peer.resident), peer.load(network)
+        feeds = random_feeds(name, max(batches))
+        expected = reference(network, feeds)
+        present, absent = _load(network, peers)
+        runtimes = ours.load(network, batches, all(peer.resident for peer in peers.values())), *present.values()
         for batch in batches:
-            outcomes = _measure(
-                [bind(images[:batch]) for bind in runtimes], expected[:batch], TOLERANCES[ours.precision], schedule
+            given = {key: array[:batch] for key, array in feeds.items()}
+            own, *theirs = _measure(
+                [bind(given) for bind in runtimes], expected[:batch], TOLERANCES[ours.precision], schedule
             )
-            yield Comparison(name, batch, *outcomes)
+            yield Comparison(name, batch, own, dict(zip(present, theirs, strict=True)), absent)
+
+
+def _load(network: Network, peers: Mapping[str, Peer]) -> tuple[dict[str, Bind], dict[str, str]]:
+    present, absent = {}, {}
+    for name, peer in peers.items():
+        try:
+            present[name] = peer.load(network)
+        except Unavailable as error:
+            absent[name] = str(error)
+    return present, absent
 
 
 def _measure(inferences: Sequence[Inference], expected: Floats, tolerance: float, schedule: Schedule) -> list[Outcome]:

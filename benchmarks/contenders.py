@@ -5,23 +5,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from .layers import Floats
+from .graph import Floats
+from .networks.inputs import Feeds
 
 
 class Unavailable(Exception):
-    """A peer cannot run on this machine."""
+    """A peer cannot run on this machine, or cannot run one network."""
 
 
 @dataclass(frozen=True)
 class Network:
-    """A network's name in torchvision, and the ONNX file that holds its graph and weights."""
+    """A network's name, and the ONNX file that holds its graph and weights."""
 
     name: str
     path: Path
 
 
 class Inference(Protocol):
-    """One network bound to one input."""
+    """One network bound to its inputs."""
 
     def run(self) -> None:
         """Compute the output and wait until it is complete. This is the part that is timed."""
@@ -30,17 +31,17 @@ class Inference(Protocol):
         """The result of the latest run, on the host."""
 
 
-Bind: TypeAlias = Callable[[Floats], Inference]
+Bind: TypeAlias = Callable[[Feeds], Inference]
 
 
 class HostInference:
     """An inference with NumPy arrays in and out."""
 
-    def __init__(self, function: Callable[[Floats], Floats], x: Floats) -> None:
-        self._function, self._x = function, x
+    def __init__(self, function: Callable[[], Floats]) -> None:
+        self._function = function
 
     def run(self) -> None:
-        self._y = self._function(self._x)
+        self._y = self._function()
 
     def output(self) -> Floats:
         return self._y
@@ -51,9 +52,10 @@ class Peer(Protocol):
 
     @property
     def resident(self) -> bool:
-        """Whether its input and output stay on the device, in which case ours do too."""
+        """Whether its inputs and output stay on the device, in which case ours do too."""
 
     def describe(self) -> str:
         """Its name and version. Raises Unavailable if it cannot run here."""
 
-    def load(self, network: Network) -> Bind: ...
+    def load(self, network: Network) -> Bind:
+        """Raises Unavailable if it does not have this network."""

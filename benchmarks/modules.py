@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from .networks import BRANCH_GAIN
+from .networks.blocks import BRANCH_GAIN
 
 
 class Residual(nn.Module):  # type: ignore[misc]

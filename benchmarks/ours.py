@@ -14,17 +14,19 @@ import pyopencl.array as cl_array
 import nncompiler
 
 from .contenders import Bind, HostInference, Network
-from .layers import Floats, Layers
+from .graph import Floats
+from .layers import Layers
+from .networks.inputs import Feeds
 
 
 class DeviceInference:
-    """An inference whose input and output stay on the device."""
+    """An inference whose inputs and output stay on the device."""
 
-    def __init__(self, model: Any, x: Floats) -> None:
-        self._model, self._x = model, cl_array.to_device(model.queue, x)
+    def __init__(self, model: Any, feeds: Feeds) -> None:
+        self._model, self._inputs = model, [cl_array.to_device(model.queue, array) for array in feeds.values()]
 
     def run(self) -> None:
-        self._y = self._model(self._x)
+        self._y = self._model(*self._inputs)
         self._model.queue.finish()
 
     def output(self) -> Floats:
@@ -46,7 +48,10 @@ class Ours:
         return f"nncompiler {nncompiler.__version__}, {flags}"
 
     def load(self, network: Network, batches: Sequence[int], resident: bool) -> Bind:
-        return partial(DeviceInference if resident else HostInference, self._compile(network.path, batches))
+        model = self._compile(network.path, batches)
+        if resident:
+            return partial(DeviceInference, model)
+        return lambda feeds: HostInference(partial(model, *feeds.values()))
 
     def find_device(self) -> cl.Device:
         """The device that these settings select, as a one-layer model reports it."""

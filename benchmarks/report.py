@@ -16,47 +16,67 @@ from .compare import Comparison, Outcome
 class Report:
     device: str
     ours: str
-    peer: str
+    peers: dict[str, str]
     comparisons: list[Comparison] = field(default_factory=list)
 
-    def mean_ratio(self, batch: int | None = None) -> float | None:
-        """The geometric mean for one batch size or for all; None if it would have to leave out a failed check."""
-        ratios = [row.ratio for row in self.comparisons if batch in (None, row.batch)]
-        return None if None in ratios else geometric_mean(filter(None, ratios))
+    def mean_ratio(self, peer: str, batch: int | None = None) -> float | None:
+        """The geometric mean over the networks that the peer has, for one batch size or for all.
+
+        None if there are none, or if it would have to leave out a failed check.
+        """
+        ratios = [row.ratio(peer) for row in self.comparisons if peer in row.peers and batch in (None, row.batch)]
+        return geometric_mean(filter(None, ratios)) if ratios and None not in ratios else None
 
     def __rich__(self) -> Group:
-        numbers = ("batch", "ours ms", "peer ms", "ratio", "error", "peer error")
+        sides = {"device": self.device, "ours": self.ours, **self.peers}
+        heading = "".join(f"{name:{max(map(len, sides))}}  {text}\n" for name, text in sides.items())
+        notes = dict.fromkeys(
+            f"{peer} has no {row.network}, and its mean leaves that out: {reason}."
+            for row in self.comparisons
+            for peer, reason in row.absent.items()
+        )
+        legend = "\nratio: the peer's time over ours. ±: half the range of the rounds' medians."
+        return Group(Text(heading), self._table(), Text("\n".join([legend, *notes]), style="dim"))
+
+    def _table(self) -> Table:
+        numbers = ["batch", "ours ms", "error"]
+        numbers += [name for peer in self.peers for name in (f"{peer} ms", "error", "ratio")]
         table = Table("network", *(Column(name, justify="right") for name in numbers), box=None, pad_edge=False)
         for row in self.comparisons:
-            times = _time(row.ours), _time(row.peer)
-            table.add_row(row.network, str(row.batch), *times, _ratio(row.ratio), _error(row.ours), _error(row.peer))
+            cells = (cell for peer in self.peers for cell in _cells(row, peer))
+            table.add_row(row.network, str(row.batch), _time(row.ours), _error(row.ours), *cells)
         batches = sorted({row.batch for row in self.comparisons})
         table.add_row()
         for batch in [*batches, None] if len(batches) > 1 else batches:
-            table.add_row("geometric mean", str(batch or "all"), "", "", _ratio(self.mean_ratio(batch)), style="bold")
-        return Group(
-            Text(f"device  {self.device}\nours    {self.ours}\npeer    {self.peer}\n"),
-            table,
-            Text("\nratio: peer time over ours. ±: half the range of the rounds' medians.", style="dim"),
-        )
+            cells = (cell for peer in self.peers for cell in ("", "", _ratio(self.mean_ratio(peer, batch))))
+            table.add_row("geometric mean", str(batch or "all"), "", "", *cells, style="bold")
+        return table
 
     def to_json(self) -> str:
         results = [
             {
                 "network": row.network,
                 "batch": row.batch,
-                "ratio": row.ratio,
                 "ours": _record(row.ours),
-                "peer": _record(row.peer),
+                "peers": {peer: {**_record(outcome), "ratio": row.ratio(peer)} for peer, outcome in row.peers.items()},
+                "absent": row.absent,
             }
             for row in self.comparisons
         ]
-        summary = {"device": self.device, "ours": self.ours, "peer": self.peer, "geometric_mean": self.mean_ratio()}
+        means = {peer: self.mean_ratio(peer) for peer in self.peers}
+        summary = {"device": self.device, "ours": self.ours, "peers": self.peers, "geometric_mean": means}
         return json.dumps({**summary, "results": results}, indent=2) + "\n"
 
 
 def one_line(row: Comparison) -> str:
-    return f"{row.network}, batch {row.batch}: ours {_time(row.ours)}, peer {_time(row.peer)}"
+    times = [f"{name} {_time(outcome)}" for name, outcome in {"ours": row.ours, **row.peers}.items()]
+    return f"{row.network}, batch {row.batch}: {', '.join(times + [f'{peer} absent' for peer in row.absent])}"
+
+
+def _cells(row: Comparison, peer: str) -> tuple[str, str, str]:
+    if peer in row.absent:
+        return "-", "-", "-"
+    return _time(row.peers[peer]), _error(row.peers[peer]), _ratio(row.ratio(peer))
 
 
 def _time(outcome: Outcome) -> str:

@@ -1,16 +1,48 @@
 """Whole networks, and graphs of great length."""
 
+from math import prod
+
 import numpy as np
+import onnx
 import pytest
 
-from benchmarks.networks import build, random_images
+from benchmarks.networks import NETWORKS, build, random_feeds
 from tests.compiled import compile_model, launches, manifest, run_bundle
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+
+PUBLISHED_PARAMETERS = {
+    "alexnet": 61_100_840,
+    "resnet18": 11_689_512,
+    "resnet50": 25_557_032,
+    "vgg16": 138_357_544,
+    "mobilenet_v2": 3_504_872,
+    "resnext50_32x4d": 25_028_904,
+    "efficientnet_b0": 5_288_548,
+    "regnet_y_400mf": 4_344_144,
+    "densenet121": 7_978_856,
+    "convnext_tiny": 28_589_128,
+    "unet": 7_763_041,
+    "yolov8n": 3_157_200,
+    "vit_b_16": 86_567_656,
+    "bert_base": 109_482_240 - 768 * 769,  # Less the pooler.
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_is_valid_and_has_its_published_size(name):
+    model = build(name)
+    weights = model.graph.initializer
+    assert sum(prod(weight.dims) for weight in weights if ".running_" not in weight.name) == PUBLISHED_PARAMETERS[name]
+
+    # As inputs, the weights are checked without being copied.
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights)
+    del weights[:]
+    onnx.checker.check_model(model, full_check=True)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
 def test_a_network_matches_onnxruntime(name, tmp_path):
-    model, feeds = build(name), {"x": random_images(3, 0)}
+    model, feeds = build(name), random_feeds(name, 3, 0)
     assert_outputs_close(run_bundle(compile_model(model, tmp_path, batch=2), feeds), run_onnxruntime(model, feeds))
 
 

@@ -2,25 +2,22 @@
 
 import gc
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
-import onnx
-from onnx import numpy_helper
-
 from ..contenders import Bind, Network, Unavailable
-from ..layers import Floats
+from ..graph import Floats
+from ..networks.inputs import Feeds
 
 WARM_UP_RUNS = 3
 
 
 @dataclass(frozen=True)
 class CuDNN:
-    """torchvision's model with batch norm folded, cuDNN choosing algorithms by timing, replayed as a CUDA graph.
+    """A network's twin with batch norm folded, cuDNN choosing algorithms by timing, replayed as a CUDA graph.
 
-    Below fp32 it works channels-last, on an input that is already in that layout and type.
+    Below fp32 it works channels-last, on images that are already in that layout and type.
     `inductor` passes the model through torch.compile, with freezing, first.
     """
 
@@ -42,9 +39,13 @@ class CuDNN:
         )
 
     def load(self, network: Network) -> Bind:
-        return partial(self._capture, _fold_batch_norms(_torchvision_model(network, "cuda")))
+        from .twins import for_inference, twin
 
-    def _capture(self, module: Any, x: Floats) -> "GraphReplay":
+        module = for_inference(twin(network, "cuda"))
+        return lambda feeds: GraphReplay(*self.prepare(module, feeds, "cuda"))
+
+    def prepare(self, module: Any, feeds: Feeds, device: str) -> tuple[Any, list[Any]]:
+        """The module and its inputs, in this peer's type and layout."""
         import torch
 
         # These switches are global, but a captured graph keeps the kernels that were chosen under them.
@@ -59,16 +60,17 @@ class CuDNN:
             torch.compiler.reset()
             importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
             module = torch.compile(module, dynamic=False)
-        return GraphReplay(module, torch.tensor(x, device="cuda").to(**form))
+        inputs = (torch.tensor(array, device=device) for array in feeds.values())
+        return module, [x.to(**form) if x.is_floating_point() else x for x in inputs]
 
 
 class GraphReplay:
     """One forward pass, captured as a CUDA graph."""
 
-    def __init__(self, module: Any, x: Any) -> None:
+    def __init__(self, module: Any, inputs: Sequence[Any]) -> None:
         import torch
 
-        self._operands = module, x  # The graph holds only their addresses.
+        self._operands = module, inputs  # The graph holds only their addresses.
         self._synchronize = torch.cuda.synchronize
         self._graph = torch.cuda.CUDAGraph()
 
@@ -77,12 +79,12 @@ class GraphReplay:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.no_grad(), torch.cuda.stream(stream):
             for _ in range(WARM_UP_RUNS):
-                module(x)
+                module(*inputs)
         torch.cuda.synchronize()
         gc.collect()
 
         with torch.no_grad(), torch.cuda.graph(self._graph, stream=stream):
-            self._y = module(x)
+            self._y = module(*inputs)
 
     def run(self) -> None:
         self._graph.replay()
@@ -91,27 +93,3 @@ class GraphReplay:
     def output(self) -> Floats:
         y: Floats = self._y.float().cpu().numpy()
         return y
-
-
-def _torchvision_model(network: Network, device: str) -> Any:
-    import torch
-    import torchvision
-
-    with torch.device(device):  # Drawing the initial weights on the host would take seconds.
-        module = torchvision.models.get_model(network.name, weights=None)
-    initializers = onnx.load(network.path).graph.initializer
-    module.load_state_dict({tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in initializers})
-    return module.eval().requires_grad_(False)
-
-
-def _fold_batch_norms(module: Any) -> Any:
-    """In torchvision's classifiers, each batch norm is the next sibling of the convolution that feeds it."""
-    from torch import nn
-    from torch.nn.utils.fusion import fuse_conv_bn_eval
-
-    for parent in list(module.modules()):
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
-    return module

@@ -5,8 +5,8 @@ from functools import partial
 import onnxruntime
 
 from ..contenders import Bind, HostInference, Network
-from ..layers import Floats
-from ..networks import INPUT
+from ..graph import Floats
+from ..networks.inputs import Feeds
 
 PROVIDERS = ["CPUExecutionProvider"]
 
@@ -21,16 +21,16 @@ class OnnxRuntime:
 
     def load(self, network: Network) -> Bind:
         session = onnxruntime.InferenceSession(network.path, providers=PROVIDERS)
-        return partial(HostInference, partial(_run, session))
+        return lambda feeds: HostInference(partial(_run, session, feeds))
 
 
-def reference(network: Network, x: Floats) -> Floats:
+def reference(network: Network, feeds: Feeds) -> Floats:
     """The output of the graph exactly as written: no layer is folded, fused or given another layout."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return _run(onnxruntime.InferenceSession(network.path, options, providers=PROVIDERS), x)
+    return _run(onnxruntime.InferenceSession(network.path, options, providers=PROVIDERS), feeds)
 
 
-def _run(session: onnxruntime.InferenceSession, x: Floats) -> Floats:
-    outputs: list[Floats] = session.run(None, {INPUT: x})
+def _run(session: onnxruntime.InferenceSession, feeds: Feeds) -> Floats:
+    outputs: list[Floats] = session.run(None, feeds)
     return outputs[0]
