@@ -15,6 +15,7 @@ from .frontends.source import Source
 from .ir import require
 from .ir.saving import save_graph
 from .options import Options
+from .portions import in_portions
 from .shapes import families
 from .specialise import Variant, declared_ports, specialise
 from .targets import Target, find_target, shipped_targets, split_spec
@@ -74,6 +75,7 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
     target = find_target(options.target, options.device)
     has_format = target.has_half or options.precision != "fp16"
     require(has_format, f"target {target.name!r} cannot store float16: compile with --precision fp32")
+    variants = in_portions(variants, target) if options.fuse else variants
     plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
     if limit := _largest_buffer(target, options):
         _require_buffers_fit(plans, limit, target)

@@ -1,6 +1,6 @@
 """Import a model once for each plan, and find out whether the rows of its batch are independent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .frontends.source import ReadsShapes, Source
@@ -24,6 +24,7 @@ class Variant:
     imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
     batched_inputs: tuple[str, ...] = ()
     batched_outputs: tuple[str, ...] = ()
+    resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
 
 
 def specialise(source: Source, family: Family, options: Options) -> Iterator[Variant]:
@@ -82,7 +83,12 @@ def _rebatched(rows: Rows, batched: Sequence[str], batches: Sequence[int], optio
     simple = Rows.follow(simplify(rows.graph, options), batched)
     require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
     layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
-    return [Variant(simple.rebatch(n), layers, rows.rebatch(n) if options.check else None, *ports) for n in batches]
+    imported = rows if options.check else None
+
+    def resized(batch: int) -> Variant:
+        return Variant(simple.rebatch(batch), layers, imported.rebatch(batch) if imported else None, *ports, resized)
+
+    return list(map(resized, batches))
 
 
 def _alone(graph: Graph, options: Options) -> Variant:

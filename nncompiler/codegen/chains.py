@@ -5,7 +5,7 @@ set the pace. A CPU's driver puts its threads to sleep between launches, and wak
 Within a chain, counters in memory order the layers instead.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
@@ -22,7 +22,6 @@ from .storage import Buffer, Space, Tensor
 _FEWEST_LINKS, _MOST_LINKS = 3, 256
 _MOST_BODIES = 64
 _CPU_WORKERS = 1024  # A driver deals them to its threads many at a time. Those that start too late end at once.
-_LEAST_GAIN = 0.01  # Of a plan's time on a CPU.
 _COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
 _LINE = 128
 
@@ -60,7 +59,7 @@ def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) ->
     """The calls and the arenas with chains in place. Their counters get an arena, which a first call clears."""
     result: list[Call] = []
     counters = 0
-    for joins, run in groupby(calls, _joining(calls, target)):
+    for joins, run in groupby(calls, lambda call: _joins(call, target)):
         for links in _cut(run, target):
             if joins and len(links) >= _FEWEST_LINKS:
                 result.append(_chain(links, Argument(Space.ARENA, len(arenas), counters), target))
@@ -75,20 +74,14 @@ def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) ->
     return [reset, *result], [*arenas, clear.bytes]
 
 
-def _joining(calls: Sequence[Call], target: Target) -> Callable[[Call], bool]:
-    """A CPU runs a layer of any size as well inside a chain as alone, so it chains all of a plan or none."""
-
-    def is_small(call: Call) -> bool:
-        body, grid = call.kernel.body, call.grid
-        return bool(
-            body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
-        )
-
-    if not target.runs_loops:
-        return is_small
-    work = sum(cost.least_seconds(call.flops, call.bytes, target) for call in calls)
-    pays = bool(target.chain_groups) and len(calls) * cost.launch_seconds(target) > _LEAST_GAIN * work
-    return lambda call: pays and call.grid.work_group == 1
+def _joins(call: Call, target: Target) -> bool:
+    """A CPU runs a layer of any size as well inside a chain as alone."""
+    body, grid = call.kernel.body, call.grid
+    if target.runs_loops:
+        return bool(target.chain_groups) and grid.work_group == 1
+    return bool(
+        body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
+    )
 
 
 def _cut(calls: Iterable[Call], target: Target) -> Iterator[list[Call]]:

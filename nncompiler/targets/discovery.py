@@ -1,5 +1,6 @@
 """Describe an OpenCL device as a target."""
 
+import platform
 from typing import Any
 
 import pyopencl as cl
@@ -37,7 +38,7 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
     return {
         "work_group": 1,
         "vector_width": width,
-        "vector_registers": 32 if width == 16 else 16,
+        "vector_registers": 32 if width == 16 or platform.machine().lower() in ("aarch64", "arm64") else 16,
         "cache": (1 << 20) if width == 16 else (512 << 10),
         "shared_cache": max(device.global_mem_cache_size, 1 << 20),
         "gflops": 10.0 * width * device.max_compute_units,

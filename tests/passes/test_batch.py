@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nncompiler
-from tests.compiled import compile_model, run_bundle
+from tests.compiled import compile_model, manifest, run_bundle
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 WEIGHTS = {
@@ -107,3 +107,15 @@ def test_dependent_rows_run_only_at_the_compiled_sizes(name, tmp_path):
         assert_outputs_close(run_bundle(bundle, rows(count)), run_onnxruntime(model, rows(count)))
     with pytest.raises(nncompiler.InputError, match="--shape x=3x3x4"):
         nncompiler.load(bundle).run(rows(3))
+
+
+@pytest.mark.parametrize(("side", "planned"), [(8, [1, 6, 12]), (96, [1, 3])])
+def test_a_cpu_takes_a_batch_in_portions_that_fit_its_cache(side, planned, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {"x": random.standard_normal((13, 2, side, side), np.float32)}
+    weights = {"w": random.standard_normal((4, 2, 3, 3), np.float32)}
+    model = make_model([node("Conv", "x w", "y", pads=[1] * 4)], feeds, weights=weights, batch="n")
+    target = "cpu-avx2,compute_units=1,shared_cache=1000000,cache=1000"
+    bundle = compile_model(model, tmp_path, target=target, batch=[1, 6, 12], check=True)
+    assert [plan["inputs"][0]["shape"][0] for plan in manifest(bundle)["plans"]] == planned
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
