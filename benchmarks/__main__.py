@@ -34,7 +34,7 @@ def main() -> None:
         sys.exit(f"error: {error}; --peer onnxruntime compares with onnxruntime on the CPU instead")
 
     schedule = Schedule(arguments.rounds, arguments.seconds)
-    progress = Console(stderr=True, highlight=False, style="dim")
+    progress = Console(stderr=True, highlight=False, style="dim", soft_wrap=True)
     progress.print(f"Timing on {report.device}", markup=False)
     for network in arguments.networks:
         for comparison in compare(network, sizes, ours, rivals, schedule):
