@@ -5,12 +5,12 @@ That gives every compute unit a share, keeps each part's operands in the cache, 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import log
+from math import gcd, log
 from typing import TypeAlias
 
 from ...ir import Monoid, Node
-from ...ir.expr import Expr, Fold
-from ...ir.index import Affine, Index, atoms, variable
+from ...ir.expr import Expr, Fold, literal
+from ...ir.index import Affine, Index, atoms, variable, variables
 from ...ir.ops import FilterGradient
 from ...ir.types import FLOAT32
 from ...passes.layout import Order
@@ -21,6 +21,7 @@ Sink: TypeAlias = Callable[[Affine, Index, Expr], Store]  # Takes a part, a posi
 
 _BEST_LENGTH = 768
 _MOST_PARTIAL_SUMS = 1 << 24
+_FILTERS_TOGETHER = 16
 
 
 def count_parts(node: Node) -> int:
@@ -40,14 +41,25 @@ def filters_last(rank: int) -> Order:
 
 @contextmanager
 def summing_parts(site: Site, node: Node) -> Iterator[Sink]:
-    """Where the launches added inside put their sums. If there are several parts, one more launch adds them up."""
-    parts, order = count_parts(node), filters_last(node.rank)
-    if parts == 1:
+    """Where the launches added inside put their sums. One more launch adds up the parts, if there are several.
+
+    It is added for a single part too if filters lie far apart in the result. It then writes a few of them from end to
+    end, where a product would come back to each cache line once for each tap.
+    """
+    parts, (filter, *rest) = count_parts(node), variables("i", node.shape)
+    is_scattered = isinstance(node.op, FilterGradient) and _is_strided(site.fresh(), (filter, *rest))
+    if parts == 1 and not is_scattered:
         yield lambda _, index, value: site.finish(index, value)
         return
-    sums = site.scratch((parts, *node.shape), (0, *(axis + 1 for axis in order)))
+    sums = site.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))))
     yield lambda part, index, value: sums.store((part, *index), value)
-    each = variable("r", parts)
-    site.loop_over_anchor(
-        "add_parts", order, lambda at: Fold(Monoid.SUM, atoms([each]), sums.load((each, *at)), FLOAT32)
-    )
+    width = gcd(node.shape[0], _FILTERS_TOGETHER) if is_scattered else node.shape[0]
+    block, member, part = variable("block", node.shape[0] // width), variable("member", width), variable("r", parts)
+    index = block * width + member, *rest
+    total = Fold(Monoid.SUM, atoms([part]), sums.load((part, *index)), FLOAT32)
+    site.loop("add_parts", (block, *rest, member), site.finish(index, total))
+
+
+def _is_strided(site: Site, index: Index) -> bool:
+    address = site.finish(index, literal(0, site.group.epilogue[0].dtype)).offset
+    return any(address.stride(atom) != 1 for atom in atoms(index[:1]))
