@@ -70,7 +70,8 @@ def batch_norm(
     deviation = x - mean
     variance = _channel_mean(deviation * deviation)
     inverse = 1 / elementwise("sqrt", variance + epsilon)
-    result = _shifted((x - mean) * _scaled(inverse, weight), bias)  # Subtracting again is cheaper than storing.
+    factor = _scaled(inverse, weight)
+    result = x * factor + _shifted(0 - mean * factor, bias)  # Not from the deviation, which would then be stored.
     latest = _vector(mean), _vector(variance) * (count / max(count - 1, 1))
     updated = [
         build.cast(old, x.dtype) * (1 - momentum) + new * momentum for old, new in zip(running, latest, strict=False)
@@ -95,9 +96,12 @@ def batch_norm_backward(
         mean, inverse = running_mean, 1 / elementwise("sqrt", nn.widen(running_variance) + epsilon)
     mean, inverse = _per_channel(mean, x), _per_channel(inverse, x)
     of_bias, of_weight = channel_total(gradient), channel_total(gradient * (x - mean)) * inverse
+    factor = _scaled(inverse, weight)
+    result = gradient * factor
     if training:
-        gradient = gradient - of_bias * (1 / count) - (x - mean) * (of_weight * inverse * (1 / count))
-    return [gradient * _scaled(inverse, weight), _vector(of_weight), _vector(of_bias)]
+        slope = of_weight * inverse * factor * (-1 / count)
+        result += x * slope - (mean * slope + of_bias * factor * (1 / count))
+    return [result, _vector(of_weight), _vector(of_bias)]
 
 
 def layer_norm(x: Node, shape: Ints, weight: Node | None, bias: Node | None, epsilon: float) -> list[Node]:
