@@ -41,7 +41,7 @@ def compile_module(model: object, examples: object, directory: Path, options: Op
     """A PyTorch module or exported program. The examples give whichever open sizes the options do not."""
     require("torch" in sys.modules, f"a model must be a path or an nn.Module, not {type(model).__name__}")
     require(not options.weights and not options.random_weights, "a PyTorch model has its weights with it")
-    from .frontends.pytorch.exported import open_object
+    from .frontends.pytorch.modules import open_object
 
     source, shapes = open_object(model, examples, options.outputs)
     return _compile(source, directory, options if options.shape else replace(options, shape=shapes))

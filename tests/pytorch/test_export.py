@@ -52,7 +52,18 @@ def test_inputs_by_keyword_and_several_outputs(tmp_path):
     nncompiler.compile(model, tmp_path, example_inputs={"tokens": tokens, "padding": padding, "scale": 2.0})
     loaded = nncompiler.load(tmp_path)
     assert [port.name for port in (*loaded.inputs, *loaded.outputs)] == ["tokens", "padding", "output_0", "output_1"]
-    assert_serves(tmp_path, lambda *inputs: model(*inputs, scale=2.0), tokens, padding)
+    assert_serves(tmp_path, lambda *inputs: model(*inputs, scale=2.0), tokens[1:], padding[1:])
+
+
+class Lonely(nn.Module):
+    def forward(self, x):
+        return x.sin() if x.shape[0] == 1 else x.cos()
+
+
+def test_a_module_that_treats_one_row_differently(tmp_path):
+    nncompiler.compile(Lonely(), tmp_path, example_inputs=torch.randn(1, 3), batch=[1, 4])
+    for batch in (1, 4):
+        assert_serves(tmp_path, Lonely(), torch.randn(batch, 3))
 
 
 def test_a_batch_size_that_is_data_gets_plans_of_its_own(tmp_path):

@@ -1,14 +1,13 @@
-"""Programs of torch.export, saved or made here from a module. Their weights become constants."""
+"""Programs of torch.export, saved or in memory. Their weights become constants."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
@@ -66,7 +65,7 @@ def _declared(tensor: Any) -> tuple[int | str | None, ...]:
 
 
 @contextmanager
-def _refusing(what: str) -> Iterator[None]:
+def refusing(what: str) -> Iterator[None]:
     """PyTorch raises errors of every type, and logs them at length first."""
     earlier = logging.root.manager.disable
     logging.disable()
@@ -80,7 +79,7 @@ def _refusing(what: str) -> Iterator[None]:
 
 
 def open_program(program: Any, wanted: Sequence[str] | None) -> Exported:
-    with _refusing("PyTorch cannot decompose the program"), spelling_out_lstm(program.graph_module):
+    with refusing("PyTorch cannot decompose the program"), spelling_out_lstm(program.graph_module):
         program = program.run_decompositions(dict(decompositions()))
     signature, state = program.graph_signature, {**program.state_dict, **program.constants}
     inputs, fixed = [], {}
@@ -116,47 +115,6 @@ def _outputs(program: Any, wanted: Sequence[str] | None) -> dict[str, Any]:
 
 
 def load_program(path: Path, wanted: Sequence[str] | None) -> Exported:
-    with _refusing("it is not a program that torch.export.save wrote, or it is damaged"):
+    with refusing("it is not a program that torch.export.save wrote, or it is damaged"):
         program = torch.export.load(path)
     return open_program(program, wanted)
-
-
-def open_object(model: Any, examples: Any, wanted: Sequence[str] | None) -> tuple[Exported, dict[str, Shape]]:
-    """A module or a program that is in memory, and the shapes of the example inputs."""
-    if isinstance(model, ExportedProgram):
-        require(examples is None, "an exported program takes no example_inputs")
-        return open_program(model, wanted), {}
-    require(isinstance(model, torch.nn.Module), f"a model must be a path or an nn.Module, not {type(model).__name__}")
-    require(examples is not None, "an nn.Module needs example_inputs")
-    keywords = dict(examples) if isinstance(examples, Mapping) else {}
-    positional = () if keywords else tuple(examples) if isinstance(examples, tuple | list) else (examples,)
-    source = open_program(_export(model, positional, keywords), wanted)
-    batch = _batch_size([*positional, *keywords.values()])
-    ports, shapes = [], {}
-    for port in source.inputs:
-        match port.shape:
-            case (str() | None, *rest):
-                port, shapes[port.name] = replace(port, shape=("batch", *rest)), (batch, *cast(list[int], rest))
-        ports.append(port)
-    return replace(source, inputs=tuple(ports)), shapes
-
-
-def _batch_size(examples: Sequence[Any]) -> int:
-    return next((x.shape[0] for x in examples if isinstance(x, torch.Tensor) and x.ndim), 0)
-
-
-def _export(module: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """The batch is left open if PyTorch can trace the module so. It takes an extent of 1 for a constant."""
-    batch, sizes = _batch_size([*positional, *keywords.values()]), torch.export.ShapesCollection()
-
-    def opened(x: Any) -> Any:
-        if isinstance(x, torch.Tensor) and x.shape[:1] == (batch,):
-            x = torch.cat([x, x]) if batch == 1 else x.detach()  # Exporting leaves marks on a tensor.
-            sizes[x] = {0: Dim.DYNAMIC}
-        return x
-
-    with _refusing("torch.export cannot trace the module"):
-        with suppress(Exception):
-            arguments = tuple(map(opened, positional)), {name: opened(x) for name, x in keywords.items()}
-            return torch.export.export(module, *arguments, dynamic_shapes=sizes)
-        return torch.export.export(module, positional, keywords)
