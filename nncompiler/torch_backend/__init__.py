@@ -4,7 +4,6 @@ AOTAutograd traces a forward and a backward graph. Each is compiled when it firs
 Tensors stay on the CPU as far as PyTorch knows, and only what a forward pass saves for its backward pass does not.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,9 +15,12 @@ from torch._guards import TracingContext
 from ..frontends.pytorch.decompositions import decompositions, spelling_out_lstm
 from ..ir import require
 from ..options import Options
+from .announcing import announce_untraced_code
 from .function import Function
 
 _OPTIONS = ("device", "precision", "target")
+
+announce_untraced_code()  # PyTorch imports this when torch.compile names the backend.
 
 
 def compile_graph(
@@ -26,7 +28,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     forward = _read_options(options or {}, mode)
     backward = replace(forward, precision="tf32") if forward.precision == "fp16" else forward  # Halves underflow.
-    _announce_break(module)
+    announce_untraced_code()
     visible: list[int] = []
 
     def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
@@ -60,11 +62,3 @@ def _decline_donations() -> None:
     """No kernel writes over what is saved. AOTAutograd assumes that one may, and would then refuse `retain_graph`."""
     if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
         metadata.bw_donated_idxs = []
-
-
-def _announce_break(module: Any) -> None:
-    reason = getattr(module, "compile_subgraph_reason", None)
-    if reason and reason.graph_break:
-        place = f" at {reason.user_stack[-1].filename}:{reason.user_stack[-1].lineno}" if reason.user_stack else ""
-        why = reason.reason.strip().partition("\n")[0]
-        warnings.warn(f"torch.compile breaks the graph{place}, and that part runs in PyTorch: {why}", stacklevel=1)

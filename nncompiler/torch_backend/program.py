@@ -27,6 +27,9 @@ class Program(model.Model):
         self._prepare(self.plan)
         self._slots = [*self.plan.inputs, *self.plan.outputs]
 
+    def __del__(self) -> None:
+        """Every run has been waited for, so there is nothing to close."""
+
     def launch(self, blocks: Sequence[Block | None]) -> None:
         """Enqueue one run, given the inputs and then the outputs. An empty tensor has no block."""
         self._check_open()

@@ -1,6 +1,7 @@
 """The backend as autograd, optimisers and dynamo meet it."""
 
 import gc
+import re
 import subprocess
 import sys
 
@@ -174,7 +175,7 @@ def test_a_graph_break_is_announced():
         return y.sin() if y.sum() > 0 else y
 
     x = variable(5)
-    with pytest.warns(UserWarning, match=r"breaks the graph at .*test_backend.py:\d+, and that part runs in PyTorch"):
+    with pytest.warns(UserWarning, match=r"leaves code to PyTorch \(.*[Dd]ata.dependent"):
         actual = run_both_ways(torch.compile(function, backend="nncompiler"), [x])
     assert_all_close(actual, run_both_ways(function, [widened(x)]))
 
@@ -202,6 +203,12 @@ def test_refusals_name_their_cause(function, options, message):
         compiled(function, **options)(torch.rand(3))
 
 
-def test_pytorch_finds_the_backend_with_no_import(tmp_path):
-    script = "import torch; print(torch.compile(lambda x: x * 2, backend='nncompiler')(torch.ones(2)).tolist())"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "[2.0, 2.0]\n"
+def test_pytorch_finds_the_backend_with_no_import_and_a_model_that_it_gives_up_is_announced(tmp_path):
+    script = """if True:
+        import torch
+        torch.compile(torch.nn.LSTM(2, 2), backend="nncompiler")(torch.ones(3, 2))
+        print(torch.compile(lambda x: x * 2, backend="nncompiler")(torch.ones(2)).tolist())
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, text=True, capture_output=True)
+    assert done.stdout == "[2.0, 2.0]\n"
+    assert re.search(r"leaves code to PyTorch \(.*LSTM", done.stderr)
