@@ -139,3 +139,15 @@ def test_an_lstm(monkeypatch):
     model = nn.LSTM(8, 16, bidirectional=True)
     model.register_forward_hook(lambda _, inputs, result: (result[0], *result[1]))
     assert_matches_eager(model, variable(3, 2, 8))
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_the_fused_path_of_an_encoder_layer_in_inference(options):
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval(), torch.randn(2, 5, 16)
+    future, padding = torch.ones(5, 5, dtype=torch.bool).triu(1), torch.arange(5) > torch.tensor([[4], [2]])
+    with torch.no_grad():
+        assert_matches_eager(model, x, *((future, None) if options else (None, padding)))
+
+
+def test_weight_norm():
+    assert_matches_eager(nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 3)), variable(2, 3, 6))

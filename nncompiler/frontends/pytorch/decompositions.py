@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from . import fused
 from .operators import OPERATORS, Lowering
 
 _BEYOND_CORE = (
@@ -25,7 +26,7 @@ def lowering_for(operator: Any) -> Lowering | None:
 @cache
 def decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
-    table = {**dict(core_aten_decompositions().items()), **further}
+    table = {**dict(core_aten_decompositions().items()), **further, **fused.RULES}
     return {operator: rule for operator, rule in table.items() if not lowering_for(operator)}
 
 

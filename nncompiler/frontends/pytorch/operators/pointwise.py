@@ -209,6 +209,7 @@ OPERATORS: Table = {
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "gt": _comparison("lt", swapped=True),
     "ge": _comparison("le", swapped=True),
+    "prims.fma": _promoted(lambda a, b, c: a * b + c, 3),
     "div": divide,
     "fmod": fmod,
     "remainder": remainder,
