@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.ops import Concat, Reduce, Reshape, Scan, View
+from ..ir.ops import Concat, Pointwise, Reduce, Reshape, Scan, Slice, View
 from ..ir.types import arithmetic_dtype, ceil_div
 from .rewrite import transform, with_inputs
 
@@ -79,6 +79,8 @@ def assemble_in_place(graph: Graph, *, fuse: bool) -> Graph:
     def can_move(part: Node, join: Node) -> bool:
         """Whether `part` has a kernel of its own, and nothing else relies on where it lies."""
         is_computed = bool(part.inputs) and (isinstance(part.op, Concat) or not isinstance(part.op, View))
+        if isinstance(part.op, Pointwise) and all(isinstance(x.op, Slice) for x in part.inputs):
+            return False  # As in a rotary embedding: whatever reads the join computes it for nothing.
         is_claimed = any(isinstance(user.op, Concat | Reshape) for user in graph.users[part] if user is not join)
         return is_computed and not is_claimed and part not in graph.results and join.inputs.count(part) == 1
 

@@ -1,9 +1,12 @@
 """Rules that merge neighbouring layers algebraically. Batch norm arrives as a multiply and an add."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..ir import Graph, Monoid, Node, build
 from ..ir.ops import (
+    Concat,
     Constant,
     Contraction,
     Conv,
@@ -13,6 +16,7 @@ from ..ir.ops import (
     MatMul,
     Pad,
     Reshape,
+    Slice,
     Sliding,
     Transpose,
     Window,
@@ -121,7 +125,19 @@ def gather_as_slice(node: Node, uses: Uses) -> Node | None:
     return None
 
 
+def rejoin_slices(node: Node, uses: Uses) -> Node | None:
+    """Neighbouring slices of one tensor that are joined again are one slice, and often the whole tensor."""
+    for number, pair in enumerate(pairwise(node.inputs) if isinstance(node.op, Concat) else ()):
+        match node.op, *pair:
+            case Concat(axis), Node(Slice(own, start, 1, count), (x,)), Node(Slice() as second, (other,)):
+                if other is x and own == axis and second == Slice(axis, start + count, 1, second.count):
+                    both = build.slice_axis(x, axis, start, start + count + second.count)
+                    return build.concat([*node.inputs[:number], both, *node.inputs[number + 2 :]], axis)
+    return None
+
+
 RULES: list[Rule] = [
+    rejoin_slices,
     gather_as_slice,
     fold_scale_into_weights,
     merge_biases,

@@ -13,8 +13,9 @@ from nncompiler.passes.memory import Arenas
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest
 from tests.devices.networks import mnist, mobilenet
+from tests.kernels.test_attention import attention
 from tests.kernels.test_selection import suppression
-from tests.onnx_models import assert_outputs_close, run_onnxruntime
+from tests.onnx_models import assert_outputs_close, make_model, run_onnxruntime
 from tests.runner.harness import edit_manifest, execute
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
@@ -62,13 +63,22 @@ def assert_clean_and_right(model, feeds, folder, spec):
 @pytest.mark.parametrize("network", [mnist, mobilenet])
 @pytest.mark.parametrize("name", shipped_targets())
 def test_a_network_on_each_target(name, network, tmp_path, apart):
-    """Chains rest on the memory ordering of NVIDIA GPUs, and are tested on their own."""
+    """Oclgrind would take a chain's ordering by counters for a race. Chains are tested on their own."""
     assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
 
 
 @pytest.mark.parametrize("name", ["videocore4", "powervr-bxm", "cpu-avx2"])
 def test_suppression_on_small_targets(name, tmp_path, apart):
     assert_clean_and_right(*suppression(70, 2, batch=1), tmp_path, name)
+
+
+@pytest.mark.parametrize(
+    "name", ["cpu-avx512", "cpu-neon", "videocore4,shared_cache=1", "powervr-bxm,shared_cache=1", "mali,shared_cache=1"]
+)
+def test_attention_on_small_targets(name, tmp_path, apart):
+    nodes, feeds, weights = attention(np.random.default_rng(0), 19, 53, 16, 12, "keys", batch=(2, 1))
+    bundle = assert_clean_and_right(make_model(nodes, feeds, weights=weights), feeds, tmp_path, name)
+    assert {launch["algorithm"] for launch in launches(bundle)} == {"attention"}
 
 
 def test_slices_of_launches_in_shared_arenas(tmp_path):

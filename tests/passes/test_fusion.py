@@ -44,6 +44,34 @@ PATTERNS = {
     "layer norm and what follows": (1, [node("LayerNormalization", "x gain gain", "n"), node("Relu", "n", "y")]),
     "a join written in place": (2, [conv("x", "a"), conv("a", "b"), node("Concat", "a b", "y", axis=1)]),
 }
+HALVES = node("Split", "a", "first second", axis=1)
+SPLITS = {
+    "halves that are joined again": (
+        2,
+        [conv("x", "a"), HALVES, conv("a", "b"), node("Concat", "first second b", "y", axis=1)],
+    ),
+    "halves that change places": (2, [conv("x", "a"), HALVES, node("Concat", "second first", "y", axis=1)]),
+    "a rotary embedding": (
+        2,
+        [
+            conv("x", "a"),
+            HALVES,
+            node("Neg", "second", "n"),
+            node("Concat", "n first", "r", axis=1),
+            node("Add", "a r", "y"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_splits_and_joins(name, tmp_path):
+    count, nodes = SPLITS[name]
+    feeds = {"x": np.random.default_rng(1).standard_normal((2, 8, 6, 6), np.float32)}
+    model = make_model(nodes, feeds, weights={"w": WEIGHTS["w"]})
+    bundle = compile_model(model, tmp_path, conv="gemm", target="cpu-avx2")
+    assert len(launches(bundle)) == count
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 
 @pytest.mark.parametrize("name", PATTERNS)

@@ -16,7 +16,7 @@ from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
-from ..opencl import VECTOR_DTYPES
+from ..opencl import VECTOR_DTYPES, pieces
 from ..site import Site
 from ..storage import operand_dtype
 from .algorithm import Algorithm
@@ -83,6 +83,13 @@ class Lines(Algorithm):
     def extents(self) -> list[int]:
         samples, channels, *outer, last = self.node.shape
         return [samples, *outer, ceil_div(last, self.pixels), ceil_div(channels, self.vectors * self.width)]
+
+    @property
+    def last_channels(self) -> list[tuple[int, int, int]]:
+        """If the last job steps back along the channels, what it stores: each a vector, a first lane and a count."""
+        whole, rest = divmod(self.node.shape[1] % (self.vectors * self.width), self.width)
+        part = [(self.vectors - whole - 1, self.width - rest + lane, count) for lane, count in pieces(rest)]
+        return part + [(vector, 0, self.width) for vector in range(self.vectors - whole, self.vectors)]
 
     @cached_property
     def columns(self) -> dict[int, list[tuple[int, int]]]:
