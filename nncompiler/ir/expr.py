@@ -103,6 +103,8 @@ TRUE, FALSE = literal(True, BOOL), literal(False, BOOL)
 
 
 def call(function: str, *arguments: Expr) -> Expr:
+    if function in ("min", "max") and arguments[0] is arguments[1]:
+        return arguments[0]
     return Call(function, arguments, BOOL if FUNCTIONS[function].is_predicate else arguments[0].dtype)
 
 
