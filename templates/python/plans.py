@@ -185,10 +185,13 @@ class Plan:
             launches.append((kernel, (launch["global_size"],), (group,) if group else None))
         self.launches = launches
 
+    def _feed(self, inputs: Sequence[AnyArray], row: int) -> list[cl.Event]:
+        pairs = zip(self.inputs, inputs, strict=True)
+        return [slot.copy(array, row, is_input=True) for slot, array in pairs if not slot.bind(array, row)]
+
     def enqueue(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], row: int) -> list[cl.Event]:
         """Enqueue one run, on the rows from `row` on. Returns the copies, which the caller must see finish."""
-        pairs = zip(self.inputs, inputs, strict=True)
-        copies = [slot.copy(array, row, is_input=True) for slot, array in pairs if not slot.bind(array, row)]
+        copies = self._feed(inputs, row)
         staged = [(slot, array) for slot, array in zip(self.outputs, outputs, strict=True) if not slot.bind(array, row)]
         self.launch()
         return copies + [slot.copy(array, row, is_input=False) for slot, array in staged]
@@ -197,9 +200,7 @@ class Plan:
         self, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
     ) -> tuple[list[AnyArray], list[cl.Event]]:
         """Run a plan that has open axes, and wait for their extents. Returns new outputs, and the copies into them."""
-        copies = [
-            slot.copy(x, 0, is_input=True) for slot, x in zip(self.inputs, inputs, strict=True) if not slot.bind(x, 0)
-        ]
+        copies = self._feed(inputs, 0)
         for slot in self.written:
             if slot.arguments:
                 slot.bind_own()

@@ -110,6 +110,12 @@ CASES = {
         1,
     ),
     "assign by mask": ("a = Neg(rows)  y = ScatterND(boxes, tuples, a)", "y", 0),
+    "sum of a mask": (
+        """a = Cast<to = 7>(mask)  m = ReduceSum(a)  b = Expand(gap, m)  y = ScatterND(scores, tuples, b)
+        c = Mul(m, two)  z = Slice(boxes, one, c)  w = Expand(kept, m)""",
+        "y z w",
+        0,
+    ),
     "assign into kept": (
         """a = Shape(few)  m = Squeeze(a, zero)  r = Range(first, m, unit)  b = Sub(minus, r)
         y = ScatterElements<reduction = "add">(kept, b, few)""",

@@ -93,9 +93,8 @@ class BatchWatch:
         assert isinstance(x, Node) and isinstance(starts, Node | list) and isinstance(ends, Node | list)
         assert isinstance(axes, Node | list | None)
         follows = isinstance(ends, Node) and ends in self._sizes
-        for axis, start, end in zip(
-            ints(axes, "axes") or range(x.rank), ints(starts, ""), ints(ends, ""), strict=False
-        ):
+        sliced = ints(axes, "axes") or range(x.rank)
+        for axis, start, end in zip(sliced, ints(starts, "starts"), ints(ends, "ends"), strict=False):
             is_batch_end = follows and self._varies(np.array(end))
             if is_batch_end or self._varies(np.array(x.shape[axis])):
                 is_whole = end >= x.shape[axis] and (is_batch_end or end >= EXTENT_LIMIT - 1)
@@ -106,32 +105,25 @@ class BatchWatch:
         if name == "Range" and not self._sizes.isdisjoint(nodes_in(inputs)):
             require([_numbers(x).item() for x in data] == [0, 1], _DEPENDS)
             self._ramps.update(results)
-        elif (
-            name in ("Gather", "GatherND")
-            and data[0] not in self._ramps
-            and isinstance(results[0].op, Reshape | Broadcast)
-        ):
-            pass  # Its indices only counted along an axis, and are gone.
-        elif count := sum(x in self._ramps for x in data):
+            return
+        if name in ("Gather", "GatherND") and isinstance(results[0].op, Reshape | Broadcast):
+            data = data[:1]  # Its indices only counted along an axis, and are gone.
+        if count := sum(x in self._ramps for x in data):
             require(self._sizes.isdisjoint(data), _DEPENDS)
-            is_linear = (
-                name in ("Add", "Sub") or (name == "Mul" and count == 1) or _moves(name, data, self._ramps, results)
-            )
-            (self._ramps if is_linear else self._opaque).update(y for y in results if static_value(y) is not None)
+            is_linear = name in ("Add", "Sub") or (name == "Mul" and count == 1)
+            marked = self._ramps if is_linear or _moves(name, data, self._ramps, results) else self._opaque
+            marked.update(y for y in results if static_value(y) is not None)
 
     def _keeps_multiples(self, name: str, data: Sequence[Node], results: Sequence[Node]) -> bool:
         if name not in _ARITHMETIC:
             return _moves(name, data, self._sizes, results)
-        operands = [(x in self._sizes, _numbers(x)) for x in data]
+
+        def result(batch: int) -> Array:
+            operands = (self._at(batch, _numbers(x)) if x in self._sizes else _numbers(x) for x in data)
+            return np.asarray(_ARITHMETIC[name](*operands), np.float64)
+
         with np.errstate(all="ignore"):
-            here = _ARITHMETIC[name](*(numbers for _, numbers in operands))
-            return all(
-                np.array_equal(
-                    self._at(batch, here),
-                    _ARITHMETIC[name](*(self._at(batch, a) if varies else a for varies, a in operands)),
-                )
-                for batch in (1, EXTENT_LIMIT)
-            )
+            return all(np.array_equal(self._at(n, result(self._batch)), result(n)) for n in (1, EXTENT_LIMIT))
 
 
 def _numbers(x: Node) -> Array:

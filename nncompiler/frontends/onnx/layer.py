@@ -25,7 +25,7 @@ from ...ir import CompileError, DType, blame, require
 from ...ir.bounded import Bounded, settle
 from .functions import detached, has_body, input_types, schema_function
 from .operators import BOUNDED_OPERATORS, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, TAKES_ANY_TENSOR
-from .operators.arguments import CUT, Lowering
+from .operators.arguments import CUT, Lowering, NeedsValuesError
 from .operators.control import Subgraph
 from .probing import lower_lifted
 from .tensors import DTYPES, decode, text, type_name
@@ -220,7 +220,7 @@ class Lowered(Layer):
             if is_bounded and self.operator.schema.name not in TAKES_ANY_TENSOR:
                 results = self._lower_bounded(inputs)
             else:
-                results = self._apply(self.operator.lowering, inputs, **subgraphs)
+                results = self._lower_plain(inputs, subgraphs)
         except MemoryError:
             raise CompileError("the constants that it needs do not fit in memory") from None
         except CompileError as error:
@@ -235,6 +235,16 @@ class Lowered(Layer):
         assert lowering
         returned = lowering(*inputs, **{**self.attributes, **subgraphs})
         return returned if isinstance(returned, Sequence) else [returned]
+
+    def _lower_plain(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> Sequence[Value]:
+        """A size that is not known may yet have a bound, as the sum of a mask does."""
+        try:
+            return self._apply(self.operator.lowering, inputs, **subgraphs)
+        except NeedsValuesError:
+            if second := BOUNDED_OPERATORS.get(self.operator.schema.name):
+                with suppress(CompileError):
+                    return self._apply(second, inputs)
+            raise
 
     def _lower_bounded(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Arithmetic on shapes is always lifted, because that is what keeps track of their elements."""

@@ -33,15 +33,14 @@ class _Trace(NamedTuple):
 
 
 def _trace(lower: Callable[[Sequence[Value]], Sequence[Value]], inputs: Sequence[Value], prime: int) -> _Trace:
+    given = {x: as_bounded(x) for x in inputs if isinstance(x, Node)}
+
     def stand_in(x: Bounded) -> Node:
-        return Input(_STAND_IN, TensorType(x.dtype, tuple(prime if isinstance(a, Count) else a for a in x.extents)))()
+        node = Input(_STAND_IN, TensorType(x.dtype, tuple(prime if isinstance(a, Count) else a for a in x.extents)))()
+        given[node] = x
+        return node
 
     arguments = [stand_in(x) if isinstance(x, Bounded) else x for x in inputs]
-    given = {
-        a: as_bounded(x)
-        for a, x in zip(arguments, inputs, strict=True)
-        if isinstance(a, Node) and isinstance(x, Node | Bounded)
-    }
     try:
         values = lower(arguments)
     except NeedsValuesError as error:

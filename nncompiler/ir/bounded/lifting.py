@@ -6,23 +6,19 @@ rule each. Any that picks positions along one is refused: those may have been wo
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from .. import build
-from ..errors import CompileError, require
+from ..errors import require
 from ..graph import Node
-from ..interpreter import static_value
-from ..ops import Broadcast, Cast, Concat, Elementwise, Gather, MatMul, Reduce, Reshape, Scan, Select, View
-from ..types import BOOL, INT64, Array
+from ..ops import Broadcast, Concat, MatMul, Reduce, Reshape, Scan
 from . import extents, views
-from .extents import Count, Extent
+from .extents import Extent
+from .sizes import elements_of, follow
 from .tensor import Bounded, filled, shortest, stretched
 
-_MOST_ELEMENTS = 64  # Of a tensor that might serve as a shape.
 _ACROSS = "it works along an axis whose extent depends on run-time data"
 
 
@@ -32,7 +28,9 @@ def lift(node: Node, open_axes: Sequence[int], operands: Sequence[Bounded]) -> B
     The node's inputs stand in for them, with any extent above 1 for each count. That decides its own `open_axes`.
     """
     if not any(x.open_axes for x in operands) and not open_axes:
-        return Bounded(build.apply(node.op, *(x.node for x in operands)), node.shape, _elements(node, operands))
+        is_size = any(x.elements is not None for x in operands)
+        elements = follow(node, list(map(elements_of, operands))) if is_size else None
+        return Bounded(build.apply(node.op, *(x.node for x in operands)), node.shape, elements)
     if isinstance(node.op, Reshape):
         return views.reshape(operands[0], _reshaped(node, open_axes, operands[0]))
     inputs, shape = _paired(node, operands)
@@ -87,46 +85,3 @@ def _reshaped(node: Node, open_axes: Sequence[int], x: Bounded) -> list[Extent]:
         require((np.prod(source[:old]), source[old]) == (np.prod(node.shape[:new]), node.shape[new]), _ACROSS)
         shape[new] = x.extents[old]
     return shape
-
-
-def _known_elements(x: Bounded) -> Array | None:
-    if x.elements is not None or x.dtype.kind not in "ib" or x.node.size > _MOST_ELEMENTS:
-        return x.elements
-    value = static_value(x.node)
-    return None if value is None else value.astype(INT64).astype(object)
-
-
-def _elements(node: Node, operands: Sequence[Bounded]) -> Array | None:
-    """The result as an array of extents, if it is computed from them in a way that keeps them bounded."""
-    if all(x.elements is None for x in operands) or node.dtype.kind not in "ib" or node.size > _MOST_ELEMENTS:
-        return None
-    arrays = [array for x in operands if (array := _known_elements(x)) is not None]
-    if len(arrays) == len(operands):
-        with suppress(CompileError):
-            result = _compute(node, arrays)
-            least, most = (0, 1) if node.dtype == BOOL else (np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)
-            if all(least <= extents.low(a) and extents.high(a) <= most for a in result.flat):
-                return result
-    return None
-
-
-def _compute(node: Node, arrays: Sequence[Array]) -> Array:
-    result: Any
-    match node.op:
-        case Gather() if not any(isinstance(a, Count) for a in arrays[1].flat):
-            result = node.op.evaluate(*arrays)
-        case View() if not isinstance(node.op, Gather):
-            result = node.op.evaluate(*arrays)
-        case Cast():
-            result = np.frompyfunc(extents.differ, 2, 1)(arrays[0], 0) if node.dtype == BOOL else arrays[0]
-        case Select():
-            result = np.frompyfunc(extents.select, 3, 1)(*arrays)
-        case Elementwise(function) if function in extents.FUNCTIONS:
-            result = np.frompyfunc(extents.FUNCTIONS[function], len(arrays), 1)(*arrays)
-        case Reduce(monoid, axes) if arrays[0].size:
-            result = arrays[0]
-            for axis in axes:
-                result = np.frompyfunc(extents.FUNCTIONS[monoid], 2, 1).reduce(result, axis, keepdims=True)
-        case _:
-            raise CompileError("sizes are not followed through it")
-    return np.asarray(result, object)

@@ -7,9 +7,10 @@ other is lifted, by `probing`.
 from collections.abc import Sequence
 from functools import partial
 
-from ....ir import Monoid, Node, build, nn, require
+from ....ir import CompileError, Monoid, Node, build, nn, require
 from ....ir.bounded import Bounded, Extent, as_bounded, extents, selection, views
 from ....ir.bounded.extents import as_node, high
+from ....ir.bounded.sizes import elements_of
 from ....ir.bounded.tensor import filled, fitted, replaced, shortest, vector
 from ....ir.nn import indexing as by_index
 from ....ir.types import INT64, Array
@@ -20,11 +21,11 @@ from .arguments import Ints, Lowering, counted, distinct_axes, ints, scalar
 
 def _sizes(value: Tensor | Sequence[int] | None, name: str) -> list[Extent]:
     """An argument whose elements are known at compile time, or bounded."""
-    if not isinstance(value, Bounded):
-        return list(ints(value, name))
-    require(value.elements is not None, f"its {name!r} depends on run-time data, and has no bound")
-    assert value.elements is not None
-    return list(value.elements.flat)
+    if isinstance(value, Tensor) and (elements := elements_of(value)) is not None:
+        return list(elements.flat)
+    if isinstance(value, Bounded):
+        raise CompileError(f"its {name!r} depends on run-time data, and has no bound")
+    return list(ints(value, name))
 
 
 def _size(value: Tensor | int, name: str) -> Extent:
