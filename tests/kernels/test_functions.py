@@ -23,6 +23,10 @@ def test_inline_functions_are_within_a_few_units_in_the_last_place(size, tmp_pat
         finite = np.isfinite(expected)
         np.testing.assert_array_equal(actual[~finite], expected[~finite])
         np.testing.assert_array_max_ulp(actual[finite], expected[finite], 6)
+        saturated = (op != "Exp") & (np.abs(expected) > 0.99)  # A GELU of a negative number needs these digits.
+        np.testing.assert_array_less(
+            np.abs(actual - FUNCTIONS[op](np.float64(x.clip(-50, 50))))[saturated], 0.7 * 2**-24
+        )
 
 
 @pytest.mark.parametrize("length", [37, 197, 1000])
