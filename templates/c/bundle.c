@@ -77,6 +77,25 @@ static size_t open_axis_count(const Json *plan) {
     return count;
 }
 
+static bool are_sound_launches(const Bundle *bundle, const Json *plan, const Json *launches) {
+    const Json *segments = member(member(bundle->manifest, "weights"), "segments");
+    bool is_sound = true;
+    EACH(launch, launches) {
+        is_sound &= source_number(bundle, member(launch, "kernel")->text) < bundle->source_count;
+        is_sound &= are_sound_launches(bundle, plan, member(launch, "links"));
+        EACH(tensor, member(launch, "tensors")) {
+            const char *space = member(tensor, "space")->text;
+            size_t count = equals(space, "input")     ? bundle->input_count
+                           : equals(space, "output")  ? bundle->output_count + (open_axis_count(plan) > 0)
+                           : equals(space, "arena")   ? member(plan, "arenas")->count
+                           : equals(space, "weights") ? segments->count
+                                                      : 0;
+            is_sound &= (uint64_t)member(tensor, "index")->integer < count;
+        }
+    }
+    return is_sound;
+}
+
 /* The checksum stands for the numbers. This makes sure that following the manifest stays inside our own arrays. */
 static bool is_consistent(const Bundle *bundle) {
     static const char *const sides[] = {"inputs", "outputs"};
@@ -97,20 +116,7 @@ static bool is_consistent(const Bundle *bundle) {
             }
         }
     }
-    EACH(plan, plans) {
-        EACH(launch, member(plan, "launches")) {
-            is_sound &= source_number(bundle, member(launch, "kernel")->text) < bundle->source_count;
-            EACH(tensor, member(launch, "tensors")) {
-                const char *space = member(tensor, "space")->text;
-                size_t count = equals(space, "input")     ? bundle->input_count
-                               : equals(space, "output")  ? bundle->output_count + (open_axis_count(plan) > 0)
-                               : equals(space, "arena")   ? member(plan, "arenas")->count
-                               : equals(space, "weights") ? member(member(manifest, "weights"), "segments")->count
-                                                          : 0;
-                is_sound &= (uint64_t)member(tensor, "index")->integer < count;
-            }
-        }
-    }
+    EACH(plan, plans) is_sound &= are_sound_launches(bundle, plan, member(plan, "launches"));
     return is_sound;
 }
 

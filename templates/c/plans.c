@@ -137,8 +137,21 @@ static bool add_launch(Plan *plan, const Json *launch, const Programs *programs,
     return bind_arguments(plan, kernel, launch, weights);
 }
 
+/* A chain of single work-items is written for PoCL on a CPU. Any other device runs its links one by one. */
+static void take_chains_apart(Json *launches, const Device *device) {
+    if (equals(device->platform_name, POCL) && device->type & TYPE_CPU) return;
+    for (Json **at = &launches->first; *at; at = &(*at)->next) {
+        const Json *links = member(*at, "links");
+        if (!links->count || member(*at, "local_size")->integer != 1) continue;
+        ((Json *)element(links, links->count - 1))->next = (*at)->next;
+        launches->count += links->count - 1;
+        *at = links->first;
+    }
+}
+
 static bool build_plan(Plan *plan, Programs *programs, const Buffer *weights) {
     const Json *launches = member(plan->description, "launches"), *arenas = member(plan->description, "arenas");
+    take_chains_apart((Json *)launches, programs->device);
     Buffer *arena = plan->arenas = take(&plan->pool, arenas->count, sizeof *arena);
     plan->launches = take(&plan->pool, launches->count, sizeof *plan->launches);
     if (!plan->arenas || !plan->launches || !build_kernels(&plan->pool, programs, launches)) return false;

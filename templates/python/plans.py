@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .devices import work_group_advice
 from .errors import DeviceError
 from .memory import ALIGNMENT, allocate
-from .programs import Programs, Progress
+from .programs import POCL, Programs, Progress
 
 AnyArray = NDArray[Any] | cl_array.Array
 Launch = tuple[cl.Kernel, tuple[int], tuple[int] | None]
@@ -47,6 +47,13 @@ def _repeater(queue: cl.CommandQueue, launches: Sequence[Launch]) -> Callable[[]
                 return
 
     return enqueue_directly
+
+
+def _launches_for(device: cl.Device, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A chain of single work-items is written for PoCL on a CPU. Any other device runs its links one by one."""
+    if device.platform.name == POCL and device.type & cl.device_type.CPU:
+        return listed
+    return [link for launch in listed for link in (launch["local_size"] == 1 and launch.get("links")) or [launch]]
 
 
 class Slot:
@@ -163,7 +170,8 @@ class Plan:
         return rows.pop() if len(rows) == 1 else None
 
     def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
-        listed, device = self.description["launches"], self.queue.device
+        device = self.queue.device
+        listed = _launches_for(device, self.description["launches"])
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
         buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +16,8 @@ from tests.compiled import compile_model, launches, manifest
 from tests.devices.networks import mnist, mobilenet
 from tests.kernels.test_attention import attention
 from tests.kernels.test_selection import suppression
-from tests.onnx_models import assert_outputs_close, make_model, run_onnxruntime
-from tests.runner.harness import edit_manifest, execute
+from tests.onnx_models import assert_close, assert_outputs_close, make_model, run_onnxruntime
+from tests.runner.harness import cmake_build, edit_manifest, execute
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
 
@@ -79,6 +80,28 @@ def test_attention_on_small_targets(name, tmp_path, apart):
     nodes, feeds, weights = attention(np.random.default_rng(0), 19, 53, 16, 12, "keys", batch=(2, 1))
     bundle = assert_clean_and_right(make_model(nodes, feeds, weights=weights), feeds, tmp_path, name)
     assert {launch["algorithm"] for launch in launches(bundle)} == {"attention"}
+
+
+def test_another_driver_runs_the_links_of_a_cpu_chain(tmp_path):
+    model, feeds = mnist()
+    bundle = assert_clean_and_right(model, feeds, tmp_path, "cpu-avx2")
+    assert "links" in manifest(bundle)["plans"][0]["launches"][-1]
+    cmake_build(bundle, tmp_path / "out")
+    np.save(tmp_path / "x.npy", feeds["x"])
+    command = (
+        tmp_path / "out/run",
+        "--bundle",
+        bundle,
+        "--device",
+        "oclgrind",
+        "--output",
+        tmp_path,
+        tmp_path / "x.npy",
+    )
+    runtime = next(Path(shutil.which("oclgrind")).parent.parent.glob("lib/**/liboclgrind-rt.so"))
+    result = execute(*command, NNCOMPILER_OPENCL=runtime, NNCOMPILER_CACHE=tmp_path / "cache", OCLGRIND_DATA_RACES="1")
+    assert (result.returncode, "race" in result.stderr) == (0, False), result.stderr
+    assert_close(np.load(tmp_path / "0.npy"), run_onnxruntime(model, feeds)["y"])
 
 
 def test_slices_of_launches_in_shared_arenas(tmp_path):
