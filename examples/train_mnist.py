@@ -20,9 +20,10 @@ except ImportError as error:
     sys.exit(f"error: {error}; run `pip install -e '.[torch,examples]'` in the checkout")
 
 SIZE = 28
-BATCH = 64
+BATCH = 32
+MEAN, DEVIATION = 0.3, 0.3  # Near enough for both sets, on a scale from 0 to 1.
 
-Digits = tuple[Any, Any]  # Images from 0 to 1 as [count, 1, SIZE, SIZE], and their labels.
+Digits = tuple[Any, Any]  # Images as [count, 1, SIZE, SIZE], and their labels.
 
 
 def conv_net() -> Any:
@@ -36,11 +37,11 @@ def main() -> None:
     arguments = parse_arguments()
     torch.manual_seed(arguments.seed)
     (images, labels), held_out = read_mnist(arguments.mnist) if arguments.mnist else read_digits()
-    epochs = arguments.epochs or (2 if arguments.mnist else 10)
+    epochs = arguments.epochs or (2 if arguments.mnist else 15)
 
     model = conv_net()
     compiled = torch.compile(model, backend="nncompiler", fullgraph=True, options={"device": arguments.device})
-    optimiser = torch.optim.Adam(model.parameters(), lr=2e-3)
+    optimiser = torch.optim.Adadelta(model.parameters())
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
 
     for epoch in range(1, epochs + 1):
@@ -48,7 +49,7 @@ def main() -> None:
         model.train()
         for batch in torch.randperm(len(images)).split(BATCH):
             optimiser.zero_grad()
-            loss = functional.cross_entropy(compiled(images[batch]), labels[batch], label_smoothing=0.1)
+            loss = functional.cross_entropy(compiled(images[batch]), labels[batch])
             loss.backward()
             optimiser.step()
             total += loss.item() * len(batch)
@@ -71,7 +72,9 @@ def read_digits() -> tuple[Digits, Digits]:
     except ImportError as error:
         sys.exit(f"error: {error}; run `pip install -e '.[examples]'` in the checkout, or give --mnist")
     digits = load_digits()
-    images = functional.interpolate(torch.tensor(digits.images / 16).float()[:, None], SIZE, mode="bilinear")
+    images = functional.interpolate(
+        torch.tensor((digits.images / 16 - MEAN) / DEVIATION).float()[:, None], SIZE, mode="bilinear"
+    )
     labels, is_held_out = torch.tensor(digits.target).long(), torch.arange(len(images)) % 5 == 0
     return (images[~is_held_out], labels[~is_held_out]), (images[is_held_out], labels[is_held_out])
 
@@ -81,7 +84,7 @@ def read_mnist(folder: Path) -> tuple[Digits, Digits]:
         images, labels = read_idx(folder, f"{name}-images", 3), read_idx(folder, f"{name}-labels", 1)
         if images.shape != (len(labels), SIZE, SIZE):
             sys.exit(f"error: {name}-images in {folder} does not have one {SIZE}x{SIZE} image for each label")
-        return images[:, None] / 255, labels.long()
+        return (images[:, None] / 255 - MEAN) / DEVIATION, labels.long()
 
     return part("train"), part("t10k")
 
@@ -103,7 +106,7 @@ def parse_arguments() -> Namespace:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--mnist", type=Path, metavar="FOLDER", help="holds MNIST's four idx files, gzipped or not")
     parser.add_argument("--device", metavar="SPEC", help="gpu, cpu, P:D indices or part of a name")
-    parser.add_argument("--epochs", type=int, help="default: 2 for MNIST, and 10 for scikit-learn's digits")
+    parser.add_argument("--epochs", type=int, help="default: 2 for MNIST, and 15 for scikit-learn's digits")
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 

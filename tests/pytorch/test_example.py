@@ -20,7 +20,7 @@ def test_it_learns_real_digits():
 
 
 def test_it_reads_the_files_of_mnist(tmp_path):
-    from examples.train_mnist import read_mnist
+    from examples.train_mnist import DEVIATION, MEAN, read_mnist
 
     def idx(array):
         return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
@@ -34,5 +34,7 @@ def test_it_reads_the_files_of_mnist(tmp_path):
         read_mnist(tmp_path)
     (raw / "t10k-labels.idx1-ubyte").write_bytes(idx(labels[1:]))
     (seen, seen_labels), (held_out, held_out_labels) = read_mnist(tmp_path)
-    torch.testing.assert_close(torch.cat([seen, held_out])[:, 0] * 255, torch.tensor(images[[0, 1, 2, 1, 2]]).float())
+    torch.testing.assert_close(
+        torch.cat([seen, held_out])[:, 0] * DEVIATION + MEAN, torch.tensor(images[[0, 1, 2, 1, 2]]) / 255
+    )
     assert [*seen_labels, *held_out_labels] == [7, 0, 9, 0, 9]
