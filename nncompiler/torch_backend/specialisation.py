@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
 from ..frontends.pytorch.tensors import memory_order
-from ..ir import Graph, Node, Op, TensorType, build
+from ..ir import Graph, Node, Op, TensorType, build, require
 from ..ir.graph import postorder
 from ..ir.nn.random import UINT32, Key
 from ..ir.ops import Transpose
@@ -116,6 +116,10 @@ def specialise(
     session = Session(_key(builder))
     given = [x.over(builder.input(str(at), x.stored)) if isinstance(x, Form) else x for at, x in enumerate(arguments)]
     values = lower_graph(module, given, builder, session)
+
+    for node in filter(values.__contains__, results(module)):
+        is_number = isinstance(values[node], Node) and not isinstance(node.meta["val"], Tensor)
+        require(not is_number, f"{node.name!r} is a Python number that depends on data: keep it as a tensor")
 
     outputs = _Outputs(values, {x: Argument(at) for at, x in enumerate(placeholders(module)) if on_host[at]})
     found = list(map(outputs.visible, results(module)[:first_saved]))
