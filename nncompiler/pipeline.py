@@ -81,7 +81,7 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
             return bool(algorithms.candidates(node, target, precision=options.precision))
 
         graph = _run(graph, [share_equal_nodes, partial(fuse_attention, accepts=has_kernel)])
-    graph = _run(graph, [] if target.tensor_cores else [widen_weights])
+    graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores))])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
     exact = find_exact(graph)

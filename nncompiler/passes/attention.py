@@ -25,7 +25,7 @@ from ..ir.ops import (
 from ..ir.types import BOOL, FLOAT16, FLOAT32
 from .rewrite import transform, with_inputs
 
-_MOST_STEPS = 24  # Between the first product and the softmax.
+_MOST_STEPS = 24  # Between a product and the softmax.
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class Attention(Contraction):
         return np.asarray((np.where(np.isnan(weights), 0, weights) if self.drops_nan else weights) @ values)
 
 
+def is_large(queries: int, keys: int) -> bool:
+    """Otherwise the scores are too few to matter."""
+    return min(queries, keys) >= 8
+
+
 @dataclass
 class _Match:
     """Old nodes, found by walking back from the second product."""
@@ -71,29 +76,31 @@ def _is_zero(node: Node) -> bool:
     return isinstance(node.op, Constant) and not node.op.value.any()
 
 
-def _softmax_input(node: Node, found: _Match) -> Node | None:
-    """Walk back from the weights of the second product, through what exporters put after a softmax."""
-    while True:
-        found.members.append(node)
-        match node:
-            case Node(Cast() | Reshape(), (x,)) if x.dtype.kind == "f" and x.shape[-2:] == node.shape[-2:]:
-                node = x
-            case Node(Select(), (Node(Elementwise("ne"), tested) as test, zero, x)) if tested == (x, x) and _is_zero(
-                zero
-            ):
-                found.members.append(test)
-                node, found.drops_nan = x, True
-            case Node(Select(), (rows, zero, x)) if rows.shape[-1] == 1 and _is_zero(zero) and not found.blanked:
-                node, found.blanked = x, node
-            case Node(
-                Elementwise("div"), (Node(Elementwise("exp"), (Node(Elementwise("sub"), (x, peak)),)) as e, total)
-            ):
-                last = (node.rank - 1,)
-                found.members += e, *e.inputs, peak, total
+def _softmax_input(weights: Node, found: _Match) -> Node | None:
+    match weights:
+        case Node(Elementwise("div"), (Node(Elementwise("exp"), (shifted,)) as powers, total)):
+            if shifted.op == Elementwise("sub"):
+                (x, peak), last = shifted.inputs, (weights.rank - 1,)
+                found.members += weights, powers, shifted, peak, total
                 has_peak = peak.op == Reduce(Monoid.MAX, last) and peak.inputs == (x,)
-                return x if has_peak and total.op == Reduce(Monoid.SUM, last) and total.inputs == (e,) else None
-            case _:
-                return None
+                return x if has_peak and total.op == Reduce(Monoid.SUM, last) and total.inputs == (powers,) else None
+    return None
+
+
+def _scores(weights: Node, found: _Match) -> Node | None:
+    """Walk back from the weights of the second product, through what exporters put after a softmax."""
+    match weights:
+        case Node(Cast() | Reshape(), (x,)) if x.dtype.kind == "f" and x.shape[-2:] == weights.shape[-2:]:
+            pass
+        case Node(Select(), (test, zero, x)) if _is_zero(zero) and (test.op, *test.inputs) == (Elementwise("ne"), x, x):
+            found.members.append(test)
+            found.drops_nan = True
+        case Node(Select(), (rows, zero, x)) if _is_zero(zero) and rows.shape[-1] == 1 and not found.blanked:
+            found.blanked = weights
+        case _:
+            return _softmax_input(weights, found)
+    found.members.append(weights)
+    return _scores(x, found) if len(found.members) < _MOST_STEPS else None
 
 
 def _behind(scores: Node) -> Iterator[Node]:
@@ -108,7 +115,7 @@ def _behind(scores: Node) -> Iterator[Node]:
 def _match(result: Node, graph: Graph) -> _Match | None:
     found = _Match([])
     weights = result.inputs[0]
-    scores = _softmax_input(weights, found) if weights.shape[:-1] == result.shape[:-1] else None
+    scores = _scores(weights, found) if weights.shape[:-1] == result.shape[:-1] else None
     if scores is None or scores.size != weights.size:
         return None
     near = list(islice(_behind(scores), _MOST_STEPS))
@@ -175,8 +182,8 @@ def fuse_attention(graph: Graph, *, accepts: Callable[[Node], bool]) -> Graph:
     return replace(result, layers={**result.layers, **layers})
 
 
-def widen_weights(graph: Graph) -> Graph:
-    """Keep the weights of an unfused half attention in float. Without tensor cores, rounding only adds error."""
+def widen_weights(graph: Graph, *, has_tensor_cores: bool) -> Graph:
+    """Keep the weights of an unfused half attention in float. Rounding them pays only where tensor cores are busy."""
 
     def widened(node: Node) -> Node:
         match node:
@@ -189,7 +196,8 @@ def widen_weights(graph: Graph) -> Graph:
         return build.cast(node, FLOAT32)
 
     def widen(old: Node, inputs: list[Node]) -> Node:
-        if isinstance(old.op, MatMul) and old.dtype == FLOAT16 and _match(old, graph):
+        is_half = isinstance(old.op, MatMul) and old.dtype == FLOAT16
+        if is_half and not (has_tensor_cores and is_large(*inputs[0].shape[-2:])) and _match(old, graph):
             return build.cast(old.op(widened(inputs[0]), build.cast(inputs[1], FLOAT32)), FLOAT16)
         return with_inputs(old, inputs)
 

@@ -13,7 +13,7 @@ from ...ir.index import Affine, Index, unravel
 from ...ir.ops import Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
-from ...passes.attention import Attention
+from ...passes.attention import Attention, is_large
 from ...targets import Target
 from .. import cost
 from ..kernel import Grid, Jobs
@@ -22,7 +22,6 @@ from ..site import Site
 from ..storage import Store, Symbol, operand_dtype
 from .algorithm import Algorithm
 
-_FEWEST_QUERIES, _FEWEST_KEYS = 8, 8  # With fewer, the scores are too small to matter.
 _DEEPEST = 256
 _KEYS_AT_ONCE = 48
 _MOST_ROWS = 8
@@ -57,8 +56,7 @@ class FusedAttention(Algorithm):
 
     @property
     def is_worthwhile(self) -> bool:
-        is_large = self.queries >= _FEWEST_QUERIES and self.keys >= _FEWEST_KEYS
-        return is_large and max(self.depth, self.channels) <= _DEEPEST
+        return is_large(self.queries, self.keys) and max(self.depth, self.channels) <= _DEEPEST
 
     @property
     def flops(self) -> int:
