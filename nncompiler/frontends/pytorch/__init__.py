@@ -12,7 +12,7 @@ def recognizes(path: Path) -> bool:
 
 
 def open_model(path: Path, request: Request) -> Source:
-    require(find_spec("torch"), "reading a torch.export program needs PyTorch: pip install 'nncompiler[torch]'")
+    require(find_spec("torch"), "reading a torch.export program needs PyTorch: pip install torch")
     from .exported import load_program
 
     return load_program(path, request.outputs)

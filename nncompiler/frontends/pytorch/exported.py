@@ -1,6 +1,7 @@
 """Programs of torch.export, saved or in memory. Their weights become constants."""
 
 import logging
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,7 +71,8 @@ def refusing(what: str) -> Iterator[None]:
     earlier = logging.root.manager.disable
     logging.disable()
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of its own use of its own code.
+            yield
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
         raise CompileError(f"{what}: {type(error).__name__}: {first_line}") from error
