@@ -110,7 +110,8 @@ class Model:
                 del self._programs
 
     def __del__(self) -> None:
-        self.close()
+        if os is not None:  # An interpreter that is exiting may have cleared this module already.
+            self.close()
 
     def __enter__(self: _Model) -> _Model:
         return self
