@@ -75,7 +75,7 @@ def test_no_fuse_gives_each_layer_its_own_launch(nncompile, tmp_path, out):
 
 
 def test_the_function_takes_every_flag_and_writes_the_same_bytes(nncompile, tmp_path, out):
-    keywords = set(inspect.signature(nncompiler.compile).parameters) - {"model", "output"}
+    keywords = set(inspect.signature(nncompiler.compile).parameters) - {"model", "output", "example_inputs"}
     assert keywords == {field.name for field in fields(Options)}
     flags = "--batch 2,8 --no-fuse --conv gemm --image x --mean 8 --scale 1/16 --argmax logits --target cpu-avx2"
     nncompile(DIGITS, "-o", out, *flags.split()).succeeded()
