@@ -4,6 +4,7 @@ from ..ir.types import ceil_div
 from ..targets import Target
 
 LANES_PER_UNIT = 128  # Of a GPU. With the target's speed, this turns cycles into seconds.
+FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
 _REGISTERS_PER_UNIT = 65536
 _MOST_RESIDENT_GROUPS = 16
 _CACHE_SPEEDUP = 2.0
@@ -44,8 +45,9 @@ def fma_seconds(fmas: float, target: Target) -> float:
     return 2 * fmas / (target.gflops * 1e9)
 
 
-def least_seconds(flops: float, traffic: float, target: Target) -> float:
-    return max(fma_seconds(flops / 2, target), weight_seconds(traffic, target))
+def tile_slots(rows: int, vectors: int) -> float:
+    """The time, in vector multiply-adds, of one step of a CPU's register tile."""
+    return max(rows * vectors, rows + vectors, FMAS_IN_FLIGHT) + 0.5 * vectors + 0.5
 
 
 def overlap(*seconds: float) -> float:

@@ -31,7 +31,7 @@ def fit_launches(plan: Plan, target: Target) -> Plan:
 def _groups_per_slice(launch: Launch, target: Target) -> int:
     groups, count = launch.grid.groups, 1
     if target.max_launch_ms:
-        seconds = cost.least_seconds(launch.flops, launch.bytes, target)
+        seconds = max(cost.fma_seconds(launch.flops / 2, target), cost.weight_seconds(launch.bytes, target))
         count = max(count, ceil(1000 * seconds / target.max_launch_ms))
     if target.max_launch_groups:
         count = max(count, ceil_div(groups, target.max_launch_groups))

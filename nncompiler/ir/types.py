@@ -1,9 +1,9 @@
 """Element types, tensor types, and the declared inputs and outputs of a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from .errors import require
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+T = TypeVar("T")
 Shape: TypeAlias = tuple[int, ...]
 
 BOOL: DType = np.dtype(np.bool_)
@@ -80,3 +81,7 @@ class Port:
     name: str
     dtype: DType
     shape: tuple[int | str | None, ...] | None
+
+
+def replaced(items: Sequence[T], at: int, item: T) -> tuple[T, ...]:
+    return (*items[:at], item, *items[at + 1 :])

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..ir import Graph, Monoid, Node, build
+from ..ir.nn.indexing import take
 from ..ir.ops import (
     Concat,
     Constant,
@@ -118,10 +119,9 @@ def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
 def gather_as_slice(node: Node, uses: Uses) -> Node | None:
     """One constant index is a slice, which any kernel can read in place."""
     match node:
-        case Node(Gather(axis, 0), (x, Node(Constant(index)))) if index.size == 1:
+        case Node(Gather(axis, 0), (x, Node(Constant(index)) as indices)) if index.size == 1:
             if -x.shape[axis] <= index.item() < x.shape[axis]:
-                start = index.item() % x.shape[axis]
-                return build.reshape(build.slice_axis(x, axis, start, start + 1), node.shape)
+                return take(x, indices, axis)
     return None
 
 

@@ -11,6 +11,7 @@ from ..frontends.pytorch.tensors import dtype_of, memory_order
 from ..ir import Node, Op, TensorType, require
 from ..ir.ops import Broadcast, Transpose
 from .memory import Block
+from .saving import inverse
 
 _TICKET_DTYPE = torch.complex64  # No tensor that a graph accepts has it.
 
@@ -68,7 +69,7 @@ def resolve(tensor: Any) -> Given | Resident:
     distinct = data[tuple(slice(None if stride else 1) for stride in data.stride())]
     order = memory_order(distinct)
     data = distinct.permute(order).contiguous()
-    views = Transpose(tuple(map(order.index, range(data.ndim)))), Broadcast(tuple(tensor.shape))
+    views = Transpose(inverse(order)), Broadcast(tuple(tensor.shape))
     return Given(
         Form(TensorType(dtype, tuple(data.shape)), views[: 1 + (distinct.shape != tensor.shape)]), data, tensor
     )

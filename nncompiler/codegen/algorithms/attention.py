@@ -167,7 +167,7 @@ class VectorAttention(FusedAttention):
 
     def seconds(self, target: Target) -> float:
         def slots(rows: int) -> float:
-            return (max(rows * self.vectors, rows + self.vectors, 8) + 0.5 * self.vectors + 0.5) / rows
+            return cost.tile_slots(rows, self.vectors) / rows
 
         each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
         return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)

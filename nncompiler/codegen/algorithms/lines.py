@@ -26,7 +26,6 @@ _WIDEST_KERNEL = 16
 _DEEPEST_GROUP = 32
 _ITEMS_TO_FILL_UNIT = 512
 _MOST_PIXELS = 14
-_FMAS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class Lines(Algorithm):
         else:
             load = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
         loads = load * len(self.columns) + size * self.vectors
-        line = cost.overlap(size * max(tile, _FMAS_IN_FLIGHT), loads) + 8
+        line = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
         return prod(self.lines) * line + 3 * tile + 40
 
     def emit(self, site: Site) -> None:

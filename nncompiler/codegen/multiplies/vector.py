@@ -23,7 +23,6 @@ _MOST_ROWS = 12
 _MOST_TILES_TO_PREFETCH = 64
 _MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
-_FMAS_IN_FLIGHT = 8
 _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
 
 
@@ -63,7 +62,7 @@ class VectorMultiply(Multiply):
 
     def seconds(self, target: Target) -> float:
         gemm, tile = self.gemm, self.rows * self.vectors
-        step = max(tile, self.rows + self.vectors, _FMAS_IN_FLIGHT) + 0.5 * self.vectors + 0.5
+        step = cost.tile_slots(self.rows, self.vectors)
         slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
         activations = cost.activation_seconds((gemm.a_size + gemm.c_size) * gemm.dtype.itemsize, target)

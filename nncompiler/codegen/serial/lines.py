@@ -6,17 +6,13 @@ from typing import TypeAlias
 from ...ir import Shape, TensorType
 from ...ir.expr import Expr
 from ...ir.index import Affine, Index, unravel
-from ...ir.types import INT32
+from ...ir.types import INT32, replaced
 from ...passes.layout import Order
 from ..kernel import Grid, Jobs
 from ..site import Site
 from ..storage import Buffer, Space, Store, Tensor
 
 Sink: TypeAlias = Callable[[Index, Expr], Store]
-
-
-def resized(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
 def new_positions(shape: Shape, order: Order) -> Tensor:
@@ -37,7 +33,7 @@ def launch(
         return tuple(index[order.index(own)] for own in range(len(shape)))
 
     def along(index: Index, position: Affine) -> Index:
-        return (*index[:axis], position, *index[axis + 1 :])
+        return replaced(index, axis, position)
 
     jobs = Jobs.deal(extents, site.target)
     grid = jobs.grid if team == 1 else Grid(jobs.count * team, team)

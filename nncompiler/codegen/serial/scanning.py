@@ -5,11 +5,12 @@ from functools import partial
 from ...ir import Node
 from ...ir.expr import call, literal
 from ...ir.ops import Scan
+from ...ir.types import replaced
 from ...passes.layout import Order
 from ..opencl import value_type
 from ..site import Site
 from ..storage import Symbol
-from .lines import launch, resized
+from .lines import launch
 
 
 def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
@@ -18,7 +19,7 @@ def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
         site,
         "scan",
         f"one work-item for each line of {extent}",
-        resized(node.shape, op.axis, 1),
+        replaced(node.shape, op.axis, 1),
         order,
         op.axis,
         extent=extent,

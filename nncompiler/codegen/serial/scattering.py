@@ -7,12 +7,12 @@ from ...ir.expr import call
 from ...ir.index import Index, clamp
 from ...ir.ops import Constant, Scatter, Sort
 from ...ir.ops.pointwise import broadcast_index
-from ...ir.types import INT32
+from ...ir.types import INT32, replaced
 from ...passes.layout import Order
 from ..opencl import value_type
 from ..site import Site
 from ..storage import Symbol
-from .lines import launch, new_positions, resized
+from .lines import launch, new_positions
 from .sorting import sort
 
 
@@ -32,7 +32,7 @@ def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
         position = clamp(ranked.load(broadcast_index(index, indices.shape)), count)
         return (*index[: op.axis], position, *index[op.axis + 1 :])
 
-    bounds = new_positions(resized(indices.shape, op.axis, node.shape[op.axis] + 1), order)
+    bounds = new_positions(replaced(indices.shape, op.axis, node.shape[op.axis] + 1), order)
     launch(
         site,
         "scatter_bounds",

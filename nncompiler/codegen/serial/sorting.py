@@ -10,12 +10,12 @@ from ...ir.expr import Expr, call
 from ...ir.graph import Operand
 from ...ir.index import Index
 from ...ir.ops import Sort
-from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div
+from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
 from ...passes.layout import Order
 from ..opencl import value_type
 from ..site import Site
 from ..storage import Buffer, Space, Symbol, Tensor
-from .lines import Sink, launch, new_positions, resized
+from .lines import Sink, launch, new_positions
 
 _WAYS = 16  # Runs that one launch merges. More would mean fewer launches, but more comparisons.
 _SHORTEST_HEAP_RUN = 8192  # Less is not worth another thread and a merge.
@@ -57,10 +57,10 @@ class _Sorter:
 
     def slots(self, run: int) -> Shape:
         """Room for what is kept of each run."""
-        return resized(self.x.shape, self.op.axis, ceil_div(self.extent, run) * min(run, self.op.count))
+        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run) * min(run, self.op.count))
 
     def one_for_each(self, run: int) -> Shape:
-        return resized(self.x.shape, self.op.axis, ceil_div(self.extent, run))
+        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run))
 
     def precedes(self, a: str, b: str) -> Expr:
         """Whether the key in one variable comes strictly before that in another."""

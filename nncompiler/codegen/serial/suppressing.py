@@ -3,12 +3,12 @@
 from ...ir import Node
 from ...ir.ops import Suppress
 from ...ir.ops.pointwise import broadcast_index
-from ...ir.types import FLOAT32, INT32, ceil_div, round_up
+from ...ir.types import FLOAT32, INT32, ceil_div, replaced, round_up
 from ...passes.layout import Order
 from ...targets import Target
 from ..site import Site
 from ..storage import Symbol
-from .lines import launch, new_positions, resized
+from .lines import launch, new_positions
 
 _FIELDS = 5  # A score and four coordinates.
 _LARGEST_TEAM = 128
@@ -30,7 +30,7 @@ def suppress(site: Site, node: Node, op: Suppress, order: Order) -> None:
         site,
         "suppress",
         f"picking up to {op.count} of {extent} boxes, with {team * width} compared at a time",
-        resized(node.shape, op.axis, 1),
+        replaced(node.shape, op.axis, 1),
         order,
         op.axis,
         team,

@@ -10,10 +10,10 @@ from ..errors import require
 from ..graph import Node
 from ..ops import Constant, Suppress
 from ..scalar import Monoid
-from ..types import BOOL, INT32, INT64, Shape
+from ..types import BOOL, INT32, INT64, Shape, replaced
 from . import extents, views
 from .extents import Extent, as_node, high
-from .tensor import Bounded, filled, fitted, is_real, replaced, shortest
+from .tensor import Bounded, filled, fitted, is_real, shortest
 
 _MOST_COLUMNS = 256  # Rows are sorted one column at a time.
 

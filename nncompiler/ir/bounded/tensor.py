@@ -4,17 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 
 from .. import build
 from ..graph import Node
-from ..types import INT64, Array, DType, Shape
+from ..types import INT64, Array, DType, Shape, replaced
 from . import extents
 from .extents import Count, Extent, as_node, high
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +62,6 @@ def vector(elements: Sequence[Extent], shape: Shape = (-1,)) -> Bounded:
     parts = [build.reshape(build.cast(as_node(a), INT64), [1]) for a in elements] or [build.constant([], INT64)]
     array = np.array(elements, object).reshape(shape)
     return Bounded(build.reshape(build.concat(parts, 0), array.shape), array.shape, array)
-
-
-def replaced(items: Sequence[T], at: int, item: T) -> tuple[T, ...]:
-    return (*items[:at], item, *items[at + 1 :])
 
 
 def fitted(x: Node, shape: Iterable[Extent]) -> Bounded:

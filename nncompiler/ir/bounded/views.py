@@ -7,10 +7,10 @@ from .. import build
 from ..errors import require
 from ..graph import Node
 from ..nn.activations import clip
-from ..types import INT32, format_shape
+from ..types import INT32, format_shape, replaced
 from . import extents
 from .extents import Count, Extent, as_node, high, low
-from .tensor import Bounded, as_bounded, filled, fitted, flattened, is_real, replaced, stretched, unflattened
+from .tensor import Bounded, as_bounded, filled, fitted, flattened, is_real, stretched, unflattened
 
 
 def _runs(shape: Sequence[Extent]) -> list[Extent]:

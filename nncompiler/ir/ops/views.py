@@ -9,7 +9,7 @@ from ..errors import require
 from ..expr import Expr, both, call, convert, literal, select
 from ..graph import Node, Op, Operand
 from ..index import ZERO, Index, clamp, ravel, unravel
-from ..types import INT32, Array, Shape, TensorType, format_shape
+from ..types import INT32, Array, Shape, TensorType, format_shape, replaced
 from .pointwise import broadcast_index, broadcast_shape, common_dtype
 
 
@@ -94,7 +94,7 @@ class Slice(View):
         require(0 <= self.axis < x.rank and self.step != 0, "a slice needs a valid axis and a step")
         ends = (self.start, self.start + self.step * (self.count - 1))
         require(self.count == 0 or all(0 <= end < x.shape[self.axis] for end in ends), "a slice is out of range")
-        return x.with_shape(_replace(x.shape, self.axis, self.count))
+        return x.with_shape(replaced(x.shape, self.axis, self.count))
 
     def evaluate(self, x: Array) -> Array:
         return np.moveaxis(np.moveaxis(x, self.axis, 0)[self.start :: self.step][: self.count], 0, self.axis)
@@ -155,10 +155,10 @@ class Concat(View):
 
     def infer(self, *parts: TensorType) -> TensorType:
         require(parts and all(0 <= self.axis < part.rank for part in parts), "concatenation needs a valid axis")
-        agree = len({_replace(part.shape, self.axis, 0) for part in parts}) == 1
+        agree = len({replaced(part.shape, self.axis, 0) for part in parts}) == 1
         require(agree, f"cannot join {', '.join(format_shape(part.shape) for part in parts)} along axis {self.axis}")
         extent = sum(part.shape[self.axis] for part in parts)
-        return TensorType(common_dtype(*parts), _replace(parts[0].shape, self.axis, extent))
+        return TensorType(common_dtype(*parts), replaced(parts[0].shape, self.axis, extent))
 
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
@@ -205,7 +205,7 @@ class Gather(View):
         positions = np.where(wide < 0, wide + extent, wide).clip(0, extent - 1)
         if not self.shared:
             return np.asarray(np.take(x, positions, self.axis))
-        lines = _replace(indices.shape[: self.shared] + (1,) * (x.ndim - self.shared), self.axis, -1)
+        lines = replaced(indices.shape[: self.shared] + (1,) * (x.ndim - self.shared), self.axis, -1)
         return np.take_along_axis(x, positions.reshape(lines), self.axis).reshape(self._shape(x.shape, indices.shape))
 
     def element(self, index: Index, x: Operand, indices: Operand) -> Expr:
@@ -220,7 +220,3 @@ class Gather(View):
         if position == 1:
             return axis if axis < self.shared else self.axis + axis - self.shared
         return axis if axis < self.axis else None if axis == self.axis else axis + node.rank - node.inputs[0].rank
-
-
-def _replace(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -11,9 +11,9 @@ from ....ir import CompileError, Monoid, Node, build, nn, require
 from ....ir.bounded import Bounded, Extent, as_bounded, extents, selection, views
 from ....ir.bounded.extents import as_node, high
 from ....ir.bounded.sizes import elements_of
-from ....ir.bounded.tensor import filled, fitted, replaced, shortest, vector
+from ....ir.bounded.tensor import filled, fitted, shortest, vector
 from ....ir.nn import indexing as by_index
-from ....ir.types import INT64, Array
+from ....ir.types import INT64, Array, replaced
 from ..values import Tensor, tensor
 from . import indexing, shapes
 from .arguments import Ints, Lowering, counted, distinct_axes, ints, scalar

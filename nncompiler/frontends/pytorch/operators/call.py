@@ -9,7 +9,7 @@ import numpy as np
 from ....ir import CompileError, DType, Monoid, Node, Shape, build, require
 from ....ir.interpreter import static_value
 from ....ir.nn import random
-from ....ir.ops import Constant
+from ....ir.ops import Constant, Sliding
 
 Lowering: TypeAlias = Callable[..., Any]
 Table: TypeAlias = dict[str, Lowering]
@@ -76,3 +76,11 @@ def per_axis(values: Ints | int, rank: int) -> list[int]:
     """One number may stand for all the spatial axes."""
     given = [values] if isinstance(values, int) else list(values)
     return given * rank if len(given) == 1 else given
+
+
+def sliding_window(
+    rank: int, kernel: Ints, stride: Ints, padding: Ints | int, dilation: Ints | int = 1
+) -> list[Sliding]:
+    """A pool may leave its stride empty, for that of its kernel."""
+    axes = zip(*(per_axis(values, rank) for values in (kernel, stride or kernel, dilation, padding)), strict=True)
+    return [Sliding(size, step, gap, pad, pad) for size, step, gap, pad in axes]

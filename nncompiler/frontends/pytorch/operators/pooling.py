@@ -11,12 +11,7 @@ from ....ir.nn.mixing import Mixing, mix
 from ....ir.nn.peaks import max_pool_gradient, peak_positions, scatter_to_peaks
 from ....ir.ops import Sliding
 from ....ir.types import INT64
-from .call import Ints, Table, per_axis
-
-
-def _window(rank: int, kernel: Ints, stride: Ints, padding: Ints | int, dilation: Ints | int = 1) -> list[Sliding]:
-    axes = zip(*(per_axis(values, rank) for values in (kernel, stride or kernel, dilation, padding)), strict=True)
-    return [Sliding(size, step, gap, pad, pad) for size, step, gap, pad in axes]
+from .call import Ints, Table, per_axis, sliding_window
 
 
 def max_pool(
@@ -28,7 +23,7 @@ def max_pool(
     dilation: Ints | int = 1,
     ceil_mode: bool = False,
 ) -> tuple[Node, Node]:
-    window = _window(rank, kernel, stride, padding, dilation)
+    window = sliding_window(rank, kernel, stride, padding, dilation)
     peaks = nn.max_pool(x, window, ceil_mode=ceil_mode)
     return peaks, peak_positions(x, peaks, window, ceil_mode=ceil_mode)
 
@@ -44,7 +39,7 @@ def max_pool_backward(
     ceil_mode: bool,
     positions: Node,
 ) -> Node:
-    return max_pool_gradient(gradient, positions, _window(rank, kernel, stride, padding, dilation), x.shape)
+    return max_pool_gradient(gradient, positions, sliding_window(rank, kernel, stride, padding, dilation), x.shape)
 
 
 def average_pool(
@@ -57,7 +52,7 @@ def average_pool(
     count_padding: bool = True,
     divisor: int | None = None,
 ) -> Node:
-    window = _window(rank, kernel, stride, padding)
+    window = sliding_window(rank, kernel, stride, padding)
     if divisor:
         return nn.pool(Monoid.SUM, x, window, ceil_mode=ceil_mode) / divisor
     return nn.average_pool(x, window, ceil_mode=ceil_mode, count_padding=count_padding)
@@ -74,7 +69,7 @@ def average_pool_backward(
     count_padding: bool,
     divisor: int | None,
 ) -> Node:
-    for axis, sliding in enumerate(_window(rank, kernel, stride, padding), x.rank - rank):
+    for axis, sliding in enumerate(sliding_window(rank, kernel, stride, padding), x.rank - rank):
         extent, starts = x.shape[axis], np.arange(gradient.shape[axis]) * sliding.stride - sliding.before
         stops = np.minimum(starts + sliding.size, extent + sliding.after)
         inside = starts.clip(0), stops.clip(None, extent)

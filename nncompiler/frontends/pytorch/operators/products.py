@@ -6,8 +6,7 @@ from math import inf
 
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.nn.gradients import conv_data_gradient, conv_filter_gradient
-from ....ir.ops import Sliding
-from .call import Ints, Table, per_axis
+from .call import Ints, Table, per_axis, sliding_window
 from .normalization import channel_total
 
 
@@ -41,11 +40,6 @@ def distances_backward(gradient: Node, a: Node, b: Node, p: float, lengths: Node
     return build.reduce(Monoid.SUM, terms, [-2], keepdims=False)
 
 
-def _window(weights: Node, stride: Ints, padding: Ints, dilation: Ints) -> list[Sliding]:
-    axes = zip(weights.shape[2:], *(per_axis(x, weights.rank - 2) for x in (stride, dilation, padding)), strict=True)
-    return [Sliding(size, step, gap, pad, pad) for size, step, gap, pad in axes]
-
-
 def convolution(
     x: Node,
     weights: Node,
@@ -57,7 +51,7 @@ def convolution(
     output_padding: Ints,
     groups: int,
 ) -> Node:
-    window = _window(weights, stride, padding, dilation)
+    window = sliding_window(weights.rank - 2, weights.shape[2:], stride, padding, dilation)
     if not transposed:
         return nn.conv(x, weights, bias, window, groups)
     extended = zip(window, per_axis(output_padding, len(window)), strict=True)
@@ -78,7 +72,10 @@ def convolution_backward(
     wanted: Sequence[bool],
 ) -> list[Node]:
     """A transposed convolution is the data gradient of a plain one, with the roles of its two images exchanged."""
-    window, bias = _window(weights, stride, padding, dilation), build.reshape(channel_total(gradient), [-1])
+    window, bias = (
+        sliding_window(weights.rank - 2, weights.shape[2:], stride, padding, dilation),
+        build.reshape(channel_total(gradient), [-1]),
+    )
     if not transposed:
         data = conv_data_gradient(gradient, weights, window, groups, x.shape)
         return [data, conv_filter_gradient(x, gradient, window, groups), bias]
