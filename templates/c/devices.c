@@ -102,20 +102,30 @@ static bool holds(int memory, uintptr_t address, const char *text, size_t size) 
     return pread(memory, found, size, (off_t)address) == (ssize_t)size && memcmp(found, text, size) == 0;
 }
 
-/* Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 5 under the PoCL that pip installs.
+/* PoCL's compiler rejects the name "generic". A Zen with AVX-512 may pass for one without: a build for many CPUs
+ * then links AVX2 kernels to its AVX-512 library, and they disagree on how a vector is passed. */
+static bool is_misnamed(const Device *device, const char *given) {
+    bool is_old_zen = equals(given, "znver1") || equals(given, "znver2") || equals(given, "znver3");
+    bool is_mismatched = is_old_zen && strstr(device->platform_version, "DISTRO") && strstr(nearest_cpu_name(), "512");
+    return equals(given, "generic") || is_mismatched;
+}
+
+/* Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 4 and 5 under the PoCL that pip installs.
  *
- * It calls such a CPU "generic", its compiler rejects that name, and no option overrides it. So the name is replaced
- * in the driver's record of the device, where it follows the target triple. The record is searched through
- * /proc/self/mem, which cannot fault, and is left alone unless both strings are found. */
+ * No option overrides its name for the CPU. So the name is replaced in the driver's record of the device, where it
+ * follows the target triple. The record is searched through /proc/self/mem, which cannot fault, and is left alone
+ * unless both strings are found. */
 static void repair_pocl(const Device *device) {
     uintptr_t words[256];
     const char *triple = strstr(device->version, "x86_64-");
-    if (!equals(device->platform_name, POCL) || !triple || !equals(strrchr(triple, '-'), "-generic")) return;
+    if (!equals(device->platform_name, POCL) || !triple) return;
+    const char *given = strrchr(triple, '-') + 1;
+    if (!is_misnamed(device, given)) return;
     int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
     if (memory < 0) return;
     ssize_t size = pread(memory, words, sizeof words, (off_t)(uintptr_t)device->id);
     for (ssize_t n = 1; n < size / (ssize_t)sizeof *words; ++n) {
-        if (holds(memory, words[n - 1], "x86_64-", 7) && holds(memory, words[n], "generic", 8)) {
+        if (holds(memory, words[n - 1], "x86_64-", 7) && holds(memory, words[n], given, strlen(given) + 1)) {
             char *name = strdup(nearest_cpu_name()); /* The driver owns the string from here on. */
             if (name) ((char **)device->id)[n] = name;
         }

@@ -142,17 +142,34 @@ def _pin_pocl_threads() -> None:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
-def repair_pocl(device: cl.Device) -> None:
-    """Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 5 under the PoCL that pip installs.
+@cache
+def _cpu_flags() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split())
 
-    It calls such a CPU "generic", its compiler rejects that name, and no option overrides it. So the name is replaced
-    in the driver's record of the device, where it follows the target triple. The record is searched through
-    /proc/self/mem, which cannot fault, and is left alone unless both strings are found.
+
+def _better_cpu_name(given: bytes, has_many_libraries: bool, flags: set[str]) -> bytes | None:
+    """PoCL's compiler rejects the name "generic". A Zen with AVX-512 may pass for one without: a build for many CPUs
+    then links AVX2 kernels to its AVX-512 library, and they disagree on how a vector is passed.
     """
-    if device.platform.name != POCL or not re.search(r"x86_64-.*-generic$", device.version):
+    nearest = next(name for name, needs in _CPU_NAMES if needs <= flags)
+    is_mismatched = has_many_libraries and given in (b"znver1", b"znver2", b"znver3") and b"avx512" in nearest
+    return nearest if given == b"generic" or is_mismatched else None
+
+
+def repair_pocl(device: cl.Device) -> None:
+    """Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 4 and 5 under the PoCL that pip installs.
+
+    No option overrides its name for the CPU. So the name is replaced in the driver's record of the device, where it
+    follows the target triple. The record is searched through /proc/self/mem, which cannot fault, and is left alone
+    unless both strings are found.
+    """
+    if device.platform.name != POCL or "x86_64-" not in device.version:
         return
+    given = device.version.rpartition("-")[2].encode()
     try:
-        flags = set(Path("/proc/cpuinfo").read_text().split())
+        name = _better_cpu_name(given, "DISTRO" in device.platform.version, _cpu_flags())
+        if name is None:
+            return
         memory = os.open("/proc/self/mem", os.O_RDONLY)
     except OSError:
         return
@@ -166,10 +183,9 @@ def repair_pocl(device: cl.Device) -> None:
     try:
         words = [word for (word,) in struct.iter_unpack("P", os.pread(memory, 2048, device.int_ptr))]
         for number in range(1, len(words)):
-            if holds(words[number - 1], b"x86_64-") and holds(words[number], b"generic\0"):
+            if holds(words[number - 1], b"x86_64-") and holds(words[number], given + b"\0"):
                 duplicate = ctypes.CDLL(None).strdup  # The driver owns the string from here on.
                 duplicate.restype = ctypes.c_void_p
-                name = next(name for name, needs in _CPU_NAMES if needs <= flags)
                 ctypes.c_void_p.from_address(device.int_ptr + 8 * number).value = duplicate(name)
     finally:
         os.close(memory)

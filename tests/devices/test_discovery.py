@@ -1,9 +1,11 @@
-"""Descriptions of GPUs that are not present, from what their drivers would report."""
+"""Devices that are not present, from what their drivers would report."""
 
 from types import SimpleNamespace
 
 import pyopencl as cl
+import pytest
 
+from nncompiler.runtime import devices
 from nncompiler.targets import find_target
 from nncompiler.targets.discovery import describe
 
@@ -49,3 +51,22 @@ def test_a_watchdog_turns_chains_into_bounded_launches():
     free, watched = (describe(SimpleNamespace(**HOPPER, kernel_exec_timeout_nv=timeout)) for timeout in (0, 1))
     assert (free.chain_groups, free.max_launch_ms, free.max_launch_groups) == (4, 0, 0)
     assert (watched.chain_groups, watched.max_launch_ms) == (0, 50)
+
+
+AVX2 = {"avx2", "bmi2", "f16c", "fma"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+
+
+@pytest.mark.parametrize(
+    ("given", "has_many_libraries", "flags", "expected"),
+    [
+        (b"generic", True, AVX512, b"skylake-avx512"),
+        (b"generic", False, AVX2, b"haswell"),
+        (b"znver3", True, AVX512, b"skylake-avx512"),
+        (b"znver3", True, AVX2, None),
+        (b"znver3", False, AVX512, None),
+        (b"haswell", True, AVX512, None),
+    ],
+)
+def test_pocl_gets_another_name_only_for_a_cpu_that_it_mistakes(given, has_many_libraries, flags, expected):
+    assert devices._better_cpu_name(given, has_many_libraries, flags) == expected
