@@ -1,7 +1,7 @@
 """Render a template into a kernel, and describe its launch."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from math import gcd, prod
 from typing import Any
 
@@ -161,10 +161,11 @@ def render(
     Where it leaves the start of a buffer alone, that offset moves out of the text and into the launch. So the steps of
     an unrolled loop, which differ only in the slices that they read and write, share a kernel.
     """
-    printer = Printer(target.has_long, inlines_math=target.runs_loops)
+    new_printer = partial(Printer, target.has_long, target.runs_loops, approximates_halves=bool(target.tensor_cores))
+    printer = new_printer()
     body = _body(template, target, printer, tuple(scalars or ()), context)
     if bases := printer.tight_bases():
-        printer = Printer(target.has_long, inlines_math=target.runs_loops, bases=bases)
+        printer = new_printer(bases=bases)
         body = _body(template, target, printer, body.scalars, context)
     require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
     require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")

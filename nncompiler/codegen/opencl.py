@@ -19,6 +19,7 @@ from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, variable
 from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
+from .approximations import approximate
 from .storage import Buffer, Load, Space, Store, Symbol
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/functions.toml").read_text())
@@ -92,6 +93,7 @@ class Printer:
 
     has_long: bool = True
     inlines_math: bool = False
+    approximates_halves: bool = False
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
@@ -135,6 +137,8 @@ class Printer:
     def store(self, store: Store) -> str:
         if store.guard is FALSE:
             return ""
+        if self.approximates_halves and store.buffer.type.dtype == FLOAT16:
+            store = Store(store.buffer, store.offset, approximate(store.value), store.guard)
         if store.guard is not TRUE:
             assert lane_of(store.guard) is None
             return f"if ({self.inline(store.guard)}) {{\n{_Block(self).store(store)}\n}}"

@@ -1,11 +1,12 @@
-"""What CPU kernels do for themselves: transcendental functions, and rows of odd length."""
+"""What kernels do for themselves: transcendental functions, and rows of odd length."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
-from tests.compiled import run_compiled
+from tests.compiled import compile_model, run_bundle, run_compiled
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 FUNCTIONS = {"Exp": np.exp, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
@@ -40,3 +41,44 @@ def test_rows_whose_length_is_no_multiple_of_a_vector(length, tmp_path):
     ]
     model = make_model(nodes, feeds, ["y", "z", "m"], {"gain": random.standard_normal(length, np.float32)})
     assert_outputs_close(run_compiled(model, feeds, tmp_path, target="cpu-avx512"), run_onnxruntime(model, feeds))
+
+
+def logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
+ACTIVATIONS = {
+    "gelu": (node("Gelu", "x", "a"), lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2),
+    "gelu-tanh": (
+        node("Gelu", "x", "a", approximate="tanh"),
+        lambda x: x * logistic((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    ),
+    "sigmoid": (node("Sigmoid", "x", "a"), logistic),
+    "exp": (node("Exp", "x", "a"), np.exp),
+    "third": (node("Div", "x three", "a"), lambda x: x / 3),
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_approximations_cost_a_half_at_most_its_last_place(name, tmp_path):
+    magnitudes = np.concatenate([np.geomspace(1e-9, 1e30, 2000), np.linspace(0, 20, 6000)])
+    x = np.float32([*magnitudes, *-magnitudes, np.inf, -np.inf, np.nan, 0])
+    activation, function = ACTIVATIONS[name]
+    model = make_model(
+        [activation, node("Cast", "a", "y", to=10)], {"x": x}, weights={"three": np.float32(3)}, opset=20
+    )
+    bundle = compile_model(model, tmp_path, target="nvidia-hopper")
+    assert not re.search(r"\b(erf|tanh|exp)\(| / ", next(bundle.glob("kernels/*.cl")).read_text().partition("*/")[2])
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected = np.float16(function(np.float64(x)))
+    actual, finite = run_bundle(bundle, {"x": x})["y"], np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    np.testing.assert_allclose(np.float64(actual[finite]), expected[finite], rtol=2**-10, atol=2**-22)
+
+
+def test_what_is_cut_to_a_whole_number_is_not_approximated(tmp_path):
+    """41 times the float nearest to 1/41 is less than one."""
+    x = np.arange(0, 41 * 64, 41, dtype=np.float32)
+    nodes = [node("Div", "x step", "a"), node("Floor", "a", "b"), node("Cast", "b", "y", to=10)]
+    model = make_model(nodes, {"x": x}, weights={"step": np.float32(41)})
+    np.testing.assert_array_equal(run_compiled(model, {"x": x}, tmp_path, target="nvidia-hopper")["y"], np.arange(64))
