@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -26,6 +26,7 @@ from ...ir.bounded import Bounded, settle
 from .functions import detached, has_body, input_types, schema_function
 from .operators import BOUNDED_OPERATORS, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, TAKES_ANY_TENSOR
 from .operators.arguments import CUT, Lowering, NeedsValuesError
+from .operators.contrib import CONTRIB_OPERATORS, schema_of
 from .operators.control import Subgraph
 from .probing import lower_lifted
 from .tensors import DTYPES, decode, text, type_name
@@ -122,7 +123,11 @@ class Operator:
     lowering: Lowering | None  # With none, it is expanded from the function body in its schema.
     parameters: frozenset[str]
     defaults: Mapping[str, Any]
-    formals: Sequence[Formal]  # The last also serves any further inputs.
+
+    @cached_property
+    def formals(self) -> Sequence[Formal]:
+        """The last also serves any further inputs."""
+        return list(map(Formal.read, self.schema.inputs))
 
     def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         schema = self.schema
@@ -159,20 +164,27 @@ def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
-def _parameters(lowering: Lowering, schema: defs.OpSchema) -> frozenset[str]:
-    parameters = inspect.signature(lowering).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return frozenset(parameters).union(schema.attributes if takes_any else ())
+def _lowered_by(lowering: Lowering, schema: defs.OpSchema) -> Operator:
+    signature = inspect.signature(lowering).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.values())
+    parameters = frozenset(signature).union(schema.attributes if takes_any else ())
+    defaults = {
+        name: _attribute_value(formal.default_value, Path())
+        for name, formal in schema.attributes.items()
+        if formal.default_value.type and name in parameters
+    }
+    return Operator(schema, lowering, parameters, defaults)
 
 
 @cache
 def _find_operator(domain: str, op_type: str, opset: int) -> Operator | str:
     """The operator, or else how to list it among the unsupported ones."""
     schema = _schema(domain, op_type, opset)
-    formals = list(map(Formal.read, schema.inputs if schema else ()))
+    if schema is None and (lowering := CONTRIB_OPERATORS.get((domain, op_type))):
+        return _lowered_by(lowering, schema_of(op_type, lowering))
     if domain or op_type not in OPERATORS:
         if schema and has_body(schema, opset):
-            return Operator(schema, None, frozenset(schema.attributes), {}, formals)
+            return Operator(schema, None, frozenset(schema.attributes), {})
         return f"{domain}.{op_type}" if domain else op_type
     if schema is None:
         return f"{op_type}, which does not exist in opset {opset}"
@@ -181,13 +193,7 @@ def _find_operator(domain: str, op_type: str, opset: int) -> Operator | str:
         return f"{op_type} as of opset {opset} (opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported)"
     entry = OPERATORS[op_type]
     lowering = entry[max(since for since in entry if since <= opset)] if isinstance(entry, Mapping) else entry
-    parameters = _parameters(lowering, schema)
-    defaults = {
-        name: _attribute_value(formal.default_value, Path())
-        for name, formal in schema.attributes.items()
-        if formal.default_value.type and name in parameters
-    }
-    return Operator(schema, lowering, parameters, defaults, formals)
+    return _lowered_by(lowering, schema)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,237 @@
+"""Attention and rotary embeddings. Between their ends, tensors are [batch, heads, steps, width]."""
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+
+from .....ir import CompileError, Node, build, nn, require
+from .....ir.build import cast, elementwise, where
+from .....ir.nn.indexing import diagonals, is_within, per_sample, take
+from .....ir.types import FLOAT32, INT32, format_shape
+from ..arguments import Lowering, counted, scalar
+from .fused import biased
+
+_LOWEST = float(np.finfo(FLOAT32).min)
+
+
+def _heads(x: Node, count: int) -> Node:
+    fits = x.rank == 3 and count > 0 and x.shape[2] > 0 and x.shape[2] % count == 0
+    require(fits, f"shape {format_shape(x.shape)} does not divide into {count} heads")
+    return build.transpose(build.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
+
+
+def _joined(x: Node) -> Node:
+    return nn.flatten(build.transpose(x, (0, 2, 1, 3)), 2)
+
+
+def _for_each_head(x: Node, query: Node) -> Node:
+    """A group of query heads may share one head of keys and values."""
+    fits = x.rank == 4 and x.shape[0] == query.shape[0] and x.shape[1] and query.shape[1] % x.shape[1] == 0
+    require(fits, f"keys or values {format_shape(x.shape)} do not fit queries {format_shape(query.shape)}")
+    group = query.shape[1] // x.shape[1]
+    return x if group == 1 else nn.flatten(build.broadcast(build.unsqueeze(x, [2]), (group, 1, 1)), 1, 2)
+
+
+def _scores(query: Node, key: Node, scale: float) -> Node:
+    """A scale of zero stands for the usual one."""
+    product = build.matmul(query, build.move_axis(_for_each_head(key, query), -1, -2))
+    return nn.scaled(nn.widen(product), scale or query.shape[-1] ** -0.5)
+
+
+def _weighted(scores: Node, value: Node) -> Node:
+    return _joined(build.matmul(cast(nn.softmax(scores, [-1]), value.dtype), _for_each_head(value, scores)))
+
+
+# Rotary embeddings
+
+
+def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, interleaved: int) -> Node:
+    """Turn pairs of channels by the angles of their step. Channels beyond the tables' pairs stay as they are."""
+    fits = cosines.rank == positions.rank == 2 and cosines.shape == sines.shape and 2 * cosines.shape[1] <= x.shape[3]
+    require(fits, f"angles {format_shape(cosines.shape)} do not fit heads of {x.shape[3]} channels")
+    pairs, member = cosines.shape[1], 4 if interleaved else 3
+    cos, sin = (build.unsqueeze(nn.widen(take(table, positions, 0)), [1, member]) for table in (cosines, sines))
+    turned = nn.widen(build.slice_axis(x, 3, 0, 2 * pairs))
+    paired = build.reshape(turned, (*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs))))
+    partners = build.slice_axis(paired, member, None, None, -1) * nn.along(np.array([-1, 1]), member, 5, turned.dtype)
+    turned = cast(build.reshape(nn.affine(paired, cos) + nn.affine(partners, sin), turned.shape), x.dtype)
+    return turned if turned.shape == x.shape else build.concat([turned, build.slice_axis(x, 3, 2 * pairs, None)], 3)
+
+
+def rotary_embedding(
+    x: Node,
+    positions: Node,
+    cosines: Node,
+    sines: Node,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1,
+) -> Node:
+    """A lone position is that of the first step."""
+    require(not is_packed_batching and scale == 1, "packed batches and scales are not supported")
+    require(x.rank in (3, 4) and cosines.rank == 2 and cosines.size, "it needs an input of rank 3 or 4, and a table")
+    heads = x if x.rank == 4 else _heads(x, num_heads or x.shape[2] // (2 * cosines.shape[1]))
+    if positions.rank < 2:
+        positions = build.reshape(positions, ()) + nn.along(np.arange(heads.shape[2]), 1, 2, positions.dtype)
+    width = rotary_embedding_dim or heads.shape[3]
+    require(0 < width <= 2 * cosines.shape[1], f"its tables do not have the angles of {width} channels")
+    tables = (build.slice_axis(table, -1, 0, width // 2) for table in (cosines, sines))
+    turned = _rotated(heads, positions, *tables, interleaved=interleaved)
+    return turned if x.rank == 4 else _joined(turned)
+
+
+# Attention with a mask
+
+
+def _is_seen(mask: Node, scores: Node) -> Node:
+    """A mask has a flag for each key, or for each query and key, or it is the number of keys of each sample."""
+    require(mask.dtype == INT32 and 1 <= mask.rank <= 3, f"a mask of type {mask.type} is not supported")
+    if mask.rank == 1:
+        return elementwise("lt", nn.positions(scores, 3), per_sample(mask, scores, 0))
+    return elementwise("lt", 0, build.unsqueeze(mask, range(1, 5 - mask.rank)))
+
+
+def _attend(
+    query: Node,
+    new: Sequence[Node],
+    past: Sequence[Node],
+    mask: Node | None,
+    bias: Node | None,
+    unidirectional: int,
+    mask_filter_value: float,
+    scale: float,
+) -> list[Node]:
+    """The result, and all the keys and values so far. Masks are finite, so a row with no key to see is not NaN."""
+    key, value = (build.concat(pair, 2) for pair in zip(past, new, strict=True)) if past else new
+    scores = biased(_scores(query, key, scale), bias)
+    penalty = mask and where(_is_seen(mask, scores), build.constant(0, scores.dtype), mask_filter_value)
+    if unidirectional and query.shape[2] > 1:
+        is_later = elementwise("lt", key.shape[2] - new[0].shape[2], diagonals(scores.shape[2:]))
+        penalty = where(is_later, _LOWEST, penalty or build.constant(0, scores.dtype))
+    return [_weighted(biased(scores, penalty), value), key, value]
+
+
+def attention(
+    x: Node,
+    weights: Node,
+    bias: Node | None = None,
+    mask: Node | None = None,
+    past: Node | None = None,
+    attention_bias: Node | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Sequence[int] = (),
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000,
+    scale: float = 0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Node]:
+    """Self-attention with its projection. The past and the present are keys and values in one tensor."""
+    require(not do_rotary and not past_present_share_buffer, "rotation and shared buffers are not supported")
+    parts = nn.split(biased(build.matmul(x, weights), bias), -1, counted(qkv_hidden_sizes or [1] * 3, 3, "sizes"))
+    query, *new = (_heads(part, num_heads) for part in parts)
+    earlier = [build.squeeze(part, [0]) for part in nn.split(past, 0, [1, 1])] if past else []
+    y, key, value = _attend(query, new, earlier, mask, attention_bias, unidirectional, mask_filter_value, scale)
+    return [y, build.concat([build.unsqueeze(z, [0]) for z in (key, value)], 0)] if key.shape == value.shape else [y]
+
+
+def multi_head_attention(
+    query: Node,
+    key: Node,
+    value: Node,
+    bias: Node | None = None,
+    mask: Node | None = None,
+    attention_bias: Node | None = None,
+    past_key: Node | None = None,
+    past_value: Node | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000,
+    scale: float = 0,
+) -> list[Node]:
+    """Keys and values of rank 4 come from a cache, and have their heads and their bias already."""
+    require(query.rank == 3 and key.rank == value.rank in (3, 4), "packed queries, keys and values are not supported")
+    require(bool(past_key) == bool(past_value), "it needs both past keys and past values, or neither")
+    operands = [query, key, value]
+    widths = [x.shape[2] if x.rank == 3 else x.shape[1] * x.shape[3] for x in operands]
+    biases = nn.split(bias, 0, widths) if bias else [None] * 3
+    query, *new = (_heads(biased(x, b), num_heads) if x.rank == 3 else x for x, b in zip(operands, biases, strict=True))
+    earlier = [past_key, past_value] if past_key and past_value else []
+    return _attend(query, new, earlier, mask, attention_bias, unidirectional, mask_filter_value, scale)
+
+
+# Attention with a length for each sample
+
+
+def _appended(past: Node | None, new: Node, start: Node, length: int) -> Node:
+    """A cache of `length` steps: the past up to `start`, then the new steps, then zeros."""
+    steps = nn.along(np.arange(length), 2, 4, INT32) - start
+    cache = where(is_within(steps, new.shape[2]), build.take_along(new, nn.clip(steps, 0, new.shape[2] - 1), 2), 0)
+    if past is None or not past.size:
+        return cache
+    kept = build.pad(past, [(0, 0), (0, 0), (0, length - past.shape[2]), (0, 0)])
+    return where(elementwise("lt", steps, 0), nn.stretched(kept, cache), cache)
+
+
+def group_query_attention(
+    query: Node,
+    key: Node | None,
+    value: Node | None,
+    past_key: Node | None,
+    past_value: Node | None,
+    last_steps: Node,
+    total_length: Node,
+    cosines: Node | None = None,
+    sines: Node | None = None,
+    positions: Node | None = None,
+    attention_bias: Node | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0,
+    softcap: float = 0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+) -> list[Node]:
+    """Causal attention. A first prompt starts at step 0, and anything else ends at its sample's last step."""
+    require(smooth_softmax != 1, "a smooth softmax is not supported")
+    require(bool(key) == bool(value) and bool(past_key) == bool(past_value), "its keys and values do not pair up")
+    counts = num_heads, kv_num_heads, kv_num_heads
+    parts = (query, key, value) if key and value else nn.split(query, -1, counts)
+    query, key, value = map(_heads, parts, counts)
+    count, total = query.shape[2], int(scalar(total_length, "total_sequence_length"))
+    require(0 < count == key.shape[2] == value.shape[2] <= total, f"its steps do not fit a total length of {total}")
+    require(not past_key or past_key.rank == 4, "its cache must have rank 4")
+    last = per_sample(cast(build.reshape(last_steps, [-1]), INT32), query, 0)
+    start = build.constant([[[[0]]]], INT32) if count == total else last + (1 - count)
+    steps = start + nn.positions(query, 2)
+
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise CompileError("it has no angles to rotate by")
+        places = positions or build.squeeze(steps, [1, 3])
+        query, key = (_rotated(x, places, cosines, sines, interleaved=rotary_interleaved) for x in (query, key))
+    length = max(total, past_key.shape[2] if past_key else 0)
+    key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
+
+    scores = _scores(query, build.slice_axis(key, 2, 0, total), scale)
+    scores = biased(elementwise("tanh", scores / softcap) * softcap if softcap > 0 else scores, attention_bias)
+    distance = elementwise("min", steps, last) - nn.positions(scores, 3)
+    is_seen = is_within(distance, local_window_size if local_window_size > 0 else total)
+    return [_weighted(where(is_seen, scores, -inf), build.slice_axis(value, 2, 0, total)), key, value]
+
+
+OPERATORS: dict[str, Lowering] = {
+    "Attention": attention,
+    "GroupQueryAttention": group_query_attention,
+    "MultiHeadAttention": multi_head_attention,
+    "RotaryEmbedding": rotary_embedding,
+}

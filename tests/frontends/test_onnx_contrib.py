@@ -1,0 +1,216 @@
+"""The operators of onnxruntime's own domain mean what onnxruntime computes."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from nncompiler import CompileError
+from nncompiler.frontends.onnx.operators.contrib import CONTRIB_OPERATORS
+from tests.compiled import compile_model, run_bundle
+from tests.frontends.onnx_cases import adder, node_case
+from tests.onnx_models import assert_outputs_close, run_interpreter, save
+
+CASES = {}
+_random = np.random.default_rng(7)
+
+
+def normal(*shape):
+    return _random.standard_normal(shape).astype(np.float32)
+
+
+def octets(*shape, dtype=np.uint8):
+    return _random.integers(0, 256, shape).astype(dtype)
+
+
+def i32(*values):
+    return np.array(values, np.int32)
+
+
+def contrib_case(op_type, *operands, domain="com.microsoft", **options):
+    case = node_case(op_type, *operands, opset=14, **options)
+    case.model.graph.node[0].domain = domain
+    case.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return case
+
+
+add = adder(CASES, contrib_case)
+
+
+def _fused():
+    x, image, w = normal(2, 5, 8), normal(2, 4, 6, 6), normal(3, 4, 3, 3)
+    for activation, parameters in [("Relu", ()), ("Clip", (0.0, 6.0)), ("HardSigmoid", (0.2, 0.5)), ("Tanh", ())]:
+        extra = {"activation_params": parameters} if parameters else {}
+        add(f"conv_{activation}", "FusedConv", image, w, normal(3), activation=activation, strides=[2, 1], **extra)
+    add("conv_residual", "FusedConv", image, w, normal(3), normal(2, 3, 4, 4), activation="Relu", fed=4)
+    add("gemm", "FusedGemm", x[0], normal(3, 8), normal(3), transB=1, activation="LeakyRelu", activation_alpha=0.1)
+    for flags in product((0, 1), repeat=4):
+        named = dict(zip(("transA", "transB", "transBatchA", "transBatchB"), flags, strict=True))
+        add(f"matmul_{flags}", "FusedMatMul", normal(3, 3, 3, 3), normal(3, 3, 3, 3), alpha=0.5, **named)
+    add("gelu", "Gelu", x)
+    add("bias_gelu", "BiasGelu", x, normal(8))
+    add("fast_gelu", "FastGelu", x, normal(8))
+    add("quick_gelu", "QuickGelu", x)
+    add("swish", "QuickGelu", x, alpha=1.0)
+    add("layer_norm", "LayerNormalization", x, normal(8), normal(8), domain="", outputs="y mean inverse")
+    add("rms_norm", "SimplifiedLayerNormalization", x, normal(5, 8), domain="", axis=1, epsilon=0.1, stash_type=1)
+    results = "y mean inverse total"
+    add("skip", "SkipLayerNormalization", x, normal(2, 5, 8), *normal(3, 8), fed=2, outputs=results)
+    add("skip_shared", "SkipLayerNormalization", x, normal(5, 8), normal(8), epsilon=0.1)
+    add("skip_rms", "SkipSimplifiedLayerNormalization", x, normal(2, 5, 8), *normal(2, 8), fed=2, outputs=results)
+    ids, mask, tables = i32([3, 1, 4], [1, 5, 0]), i32([1, 1, 1], [1, 1, 0]), normal(3, 6, 8)
+    add("embed", "EmbedLayerNormalization", ids, mask, *tables, *normal(2, 8), mask, fed=2, outputs="y count total")
+    plain = ids, None, *tables[:2], None, *normal(2, 8)
+    add("embed_positions", "EmbedLayerNormalization", *plain, None, i32([2, 0, 5]), outputs="y count")
+
+
+def _attention():
+    x, w, bias, past = normal(2, 3, 16), normal(16, 48) / 4, normal(48), normal(2, 2, 2, 4, 8)
+    masks = {
+        "none": None,
+        "lengths": i32(3, 2),
+        "keys": i32([1, 0, 1], [0, 1, 1]),
+        "blind": i32([1, 1, 0], [0, 0, 0]),
+        "pairs": _random.integers(0, 2, (2, 3, 3), np.int32) | np.eye(3, dtype=np.int32),
+    }
+    for (name, mask), causal in product(masks.items(), (0, 1)):
+        how = {"num_heads": 2, "unidirectional": causal, "mask_filter_value": -100.0}
+        add(f"attention_{name}_{causal}", "Attention", x, w, bias, mask, **how)
+        add(f"heads_{name}_{causal}", "MultiHeadAttention", *normal(3, 2, 3, 16), bias, mask, fed=3, **how)
+    add(
+        "attention_sizes",
+        "Attention",
+        x,
+        w,
+        bias,
+        None,
+        None,
+        normal(1, 2, 3, 3),
+        num_heads=2,
+        qkv_hidden_sizes=[12, 12, 24],
+    )
+    add("attention_past", "Attention", x, w, bias, None, past, num_heads=2, unidirectional=1, scale=0.5, outputs="y kv")
+    cached = None, None, normal(2, 1, 3, 7), *past
+    add("heads_past", "MultiHeadAttention", x, x, -x, *cached, num_heads=2, unidirectional=1, outputs="y k v")
+    add("heads_across", "MultiHeadAttention", x, normal(2, 5, 16), normal(2, 5, 6), normal(38), num_heads=2, scale=0.1)
+    add("heads_cached", "MultiHeadAttention", x, *past, bias, num_heads=2)
+
+    places = np.array([[4, 0, 2], [1, 2, 3]])
+    for interleaved in (0, 1):
+        add(f"rotary_{interleaved}", "RotaryEmbedding", x, places, *normal(2, 9, 4), fed=2, interleaved=interleaved)
+        part = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": interleaved}
+        add(
+            f"rotary_part_{interleaved}", "RotaryEmbedding", normal(2, 2, 3, 8), np.array([5]), *normal(2, 9, 2), **part
+        )
+
+
+def _grouped(name, steps, past, lasts, total, *more, packed=False, **attributes):
+    batch = len(lasts)
+    new = [normal(batch, steps, 128), None, None] if packed else [normal(batch, steps, n) for n in (64, 32, 32)]
+    operands = *new, *normal(2, batch, 2, past, 16), i32(*lasts), np.array(total, np.int32), *more
+    add(name, "GroupQueryAttention", *operands, fed=6, outputs="y k v", num_heads=4, kv_num_heads=2, **attributes)
+
+
+def _grouped_attention():
+    angles = normal(2, 12, 8)
+    _grouped("prompt", 9, 0, [8, 8], 9)
+    _grouped("prompt_rotated", 5, 0, [4, 4], 5, *angles, do_rotary=1, packed=True)
+    _grouped("prompt_in_buffer", 3, 8, [2, 2], 3, softcap=2.0, scale=0.5)
+    _grouped("prompt_window", 7, 0, [6], 7, local_window_size=3)
+    _grouped("second_prompt", 3, 4, [6], 7, *angles, do_rotary=1, rotary_interleaved=1)
+    _grouped("token", 1, 6, [6, 3], 7, *angles, do_rotary=1)
+    _grouped("token_in_buffer", 1, 9, [2, 5], 6, local_window_size=4, smooth_softmax=0)
+    _grouped("token_placed", 1, 6, [6, 6], 7, *angles, np.array([[9], [2]]), normal(2, 1, 1, 7), do_rotary=1)
+
+
+def _quantized():
+    def steps(scale, zero, dtype):
+        return np.array(scale, np.float32), np.array(zero - 128 * (dtype == np.int8), dtype)
+
+    for dtype in (np.uint8, np.int8):
+        a, b, result = steps(0.0213, 120, dtype), steps(0.0171, 131, dtype), steps(0.0337, 99, dtype)
+        x, y, kind = octets(2, 3, 4, 5, dtype=dtype), octets(3, 1, 5, dtype=dtype), dtype.__name__
+        add(f"add_{kind}", "QLinearAdd", x, *a, y, *b, *result)
+        add(f"mul_{kind}", "QLinearMul", x, *a, y, *b, *result)
+        add(f"sigmoid_{kind}", "QLinearSigmoid", x, *a, *steps(1 / 256, 0, dtype))
+        add(f"leaky_{kind}", "QLinearLeakyRelu", x, *a, *result, alpha=0.1)
+        add(f"concat_{kind}", "QLinearConcat", *result, x, *a, x[:, :1], *b, fed=3, axis=1)
+        add(f"softmax_{kind}", "QLinearSoftmax", x, *a, *steps(1 / 256, 0, dtype), axis=2)
+        CASES[f"softmax_{kind}"].model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
+        for last in (0, 1):
+            add(f"mean_{kind}_{last}", "QLinearGlobalAveragePool", x, *a, *result, channels_last=last)
+            add(
+                f"pool_{kind}_{last}",
+                "QLinearAveragePool",
+                x,
+                *a,
+                *result,
+                channels_last=last,
+                kernel_shape=[2, 3],
+                pads=[1] * 4,
+            )
+        weights, scales = octets(4, 5, dtype=np.int8) // 2, np.abs(normal(4)) / 300
+        operands = x[0, 0], *a, weights, scales, np.zeros(4, np.int8), i32(900, -700, 0, 50)
+        add(f"gemm_{kind}", "QGemm", *operands, *result, transB=1)
+        add(f"gemm_to_float_{kind}", "QGemm", *operands, transB=1, alpha=0.5)
+        add(f"to_float_{kind}", "MatMulIntegerToFloat", x, weights.T, a[0], scales, a[1], None, normal(4))
+    add("dynamic", "DynamicQuantizeMatMul", normal(2, 3, 5), octets(5, 4), scales, octets(4), normal(4))
+    add("dynamic_zeros", "DynamicQuantizeMatMul", np.zeros((2, 5), np.float32), weights.T, a[0], None, normal(4))
+    add("quantize", "QuantizeLinear", normal(2, 4), scales, np.int16([5, -9, 0, 7]))
+    add("dequantize", "DequantizeLinear", octets(4, 2, dtype=np.uint16), scales, np.uint16([5, 9, 0, 7]), axis=0)
+
+
+def _packed():
+    for bits in (2, 4, 8):
+        operands = normal(2, 3, 40), octets(5, 3, 2 * bits), normal(15)
+        shape = {"K": 40, "N": 5, "bits": bits, "block_size": 16}
+        add(f"bits_{bits}", "MatMulNBits", *operands, **shape)
+        add(f"bits_{bits}_zeros", "MatMulNBits", *operands, octets(5, -(-3 * bits // 8)), None, normal(5), **shape)
+        table = octets(6, 4 * bits), np.array([[5, -1], [0, 2]]), normal(6, 2)
+        add(f"gather_{bits}", "GatherBlockQuantized", *table, bits=bits, block_size=16, fed=2)
+        add(f"gather_{bits}_zeros", "GatherBlockQuantized", *table, octets(6, -(-bits // 4)), bits=bits, block_size=16)
+    add("bits_float_zeros", "MatMulNBits", normal(3, 32), octets(5, 2, 8), *normal(2, 5, 2), K=32, N=5, block_size=16)
+
+
+for _add_cases in (_fused, _attention, _grouped_attention, _quantized, _packed):
+    _add_cases()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, tmp_path):
+    case = CASES[name]
+    assert_outputs_close(run_interpreter(save(case.model, tmp_path), case.feeds), case.expected())
+
+
+def test_every_operator_has_a_case():
+    nodes = [case.model.graph.node[0] for case in CASES.values()]
+    assert {(x.domain, x.op_type) for x in nodes} == set(CONTRIB_OPERATORS)
+
+
+@pytest.mark.parametrize(("name", "target"), [("prompt", "auto"), ("token", "generic")])
+def test_kernels_serve_a_batch_that_they_were_not_compiled_for(name, target, tmp_path):
+    case = CASES[name]
+    model = type(case.model).FromString(case.model.SerializeToString())
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    bundle = compile_model(model, tmp_path, batch=3, target=target)
+    assert_outputs_close(run_bundle(bundle, case.feeds), case.expected())
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (contrib_case("QuickGelu", normal(3), beta=1.0), "attribute 'beta'"),
+        (contrib_case("QuickGelu", normal(3), alpha=1), "its type must be FLOAT"),
+        (contrib_case("QuickGelu", normal(3), normal(3)), "cannot take 2 input"),
+        (contrib_case("QuickGelu", normal(3), outputs="y z"), "its output 'z' is not supported"),
+        (contrib_case("Attention", normal(1, 2, 4), normal(4, 12)), "attribute 'num_heads' is missing"),
+        (contrib_case("SkipLayerNormalization", normal(1, 2, 4), None, normal(4)), "its input 'skip' is missing"),
+        (contrib_case("FusedConv", normal(1, 1, 2), normal(1, 1, 1), activation="Mish"), "activation 'Mish'"),
+        (contrib_case("MoE", normal(3)), "com.microsoft.MoE"),
+    ],
+)
+def test_refusal(case, message, tmp_path):
+    with pytest.raises(CompileError, match=message):
+        run_interpreter(save(case.model, tmp_path), case.feeds)
