@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -157,6 +158,16 @@ def _quantized():
         add(f"to_float_{kind}", "MatMulIntegerToFloat", x, weights.T, a[0], scales, a[1], None, normal(4))
     add("dynamic", "DynamicQuantizeMatMul", normal(2, 3, 5), octets(5, 4), scales, octets(4), normal(4))
     add("dynamic_zeros", "DynamicQuantizeMatMul", np.zeros((2, 5), np.float32), weights.T, a[0], None, normal(4))
+    projection = octets(2, 3, 8), octets(8, 24, dtype=np.int8) // 2, normal(24), a[0], np.abs(normal(24)) / 300
+    add("attention_8_bits", "QAttention", *projection, i32(3, 2), np.uint8(120), np.zeros(24, np.int8), num_heads=2)
+    ids, tables = i32([3, 1, 4], [1, 5, 0]), [*octets(3, 6, 8), *octets(2, 8)]
+    parameters = [*np.abs(normal(5)), *octets(5)]
+    add("embed_8_bits", "QEmbedLayerNormalization", ids, ids % 2, *tables, ids % 2, *parameters, outputs="y count")
+    for name, shape in (("tensor", (2,)), ("column", (2, 12))):
+        operands = normal(4, 2, 5), *(octets(2, n, 12, dtype=np.int8) // 2 for n in (5, 3)), normal(2, 24), *[None] * 4
+        parameters = [np.abs(normal(*shape)) / 99, np.zeros(shape, np.int8)] * 2
+        how = {"hidden_size": 3, "direction": "bidirectional", "outputs": "y h c"}
+        add(f"lstm_by_{name}", "DynamicQuantizeLSTM", *operands, *parameters, **how)
     add("quantize", "QuantizeLinear", normal(2, 4), scales, np.int16([5, -9, 0, 7]))
     add("dequantize", "DequantizeLinear", octets(4, 2, dtype=np.uint16), scales, np.uint16([5, 9, 0, 7]), axis=0)
 
@@ -170,6 +181,12 @@ def _packed():
         table = octets(6, 4 * bits), np.array([[5, -1], [0, 2]]), normal(6, 2)
         add(f"gather_{bits}", "GatherBlockQuantized", *table, bits=bits, block_size=16, fed=2)
         add(f"gather_{bits}_zeros", "GatherBlockQuantized", *table, octets(6, -(-bits // 4)), bits=bits, block_size=16)
+    for kind in (ml_dtypes.int4, ml_dtypes.uint4):
+        table, zeros, scales = octets(5, 33).astype(kind), octets(5, 3).astype(kind), normal(5, 3)
+        add(f"gather_{kind.__name__}", "GatherBlockQuantized", table, i32(4, 0), scales, block_size=16, fed=0)
+        add(f"gather_{kind.__name__}_zeros", "GatherBlockQuantized", table, i32(4), scales, zeros, block_size=16, fed=0)
+        blocks = node_case("DequantizeLinear", table, scales, zeros, block_size=16, fed=0, opset=21)
+        CASES[f"dequantize_{kind.__name__}"] = blocks
     add("bits_float_zeros", "MatMulNBits", normal(3, 32), octets(5, 2, 8), *normal(2, 5, 2), K=32, N=5, block_size=16)
 
 
@@ -185,7 +202,7 @@ def test_case(name, tmp_path):
 
 def test_every_operator_has_a_case():
     nodes = [case.model.graph.node[0] for case in CASES.values()]
-    assert {(x.domain, x.op_type) for x in nodes} == set(CONTRIB_OPERATORS)
+    assert {(x.domain, x.op_type) for x in nodes} >= set(CONTRIB_OPERATORS)
 
 
 @pytest.mark.parametrize(("name", "target"), [("prompt", "auto"), ("token", "generic")])
@@ -208,6 +225,8 @@ def test_kernels_serve_a_batch_that_they_were_not_compiled_for(name, target, tmp
         (contrib_case("Attention", normal(1, 2, 4), normal(4, 12)), "attribute 'num_heads' is missing"),
         (contrib_case("SkipLayerNormalization", normal(1, 2, 4), None, normal(4)), "its input 'skip' is missing"),
         (contrib_case("FusedConv", normal(1, 1, 2), normal(1, 1, 1), activation="Mish"), "activation 'Mish'"),
+        (node_case("QuantizeLinear", normal(3), np.float32(1), np.zeros((), ml_dtypes.int4), opset=21), "4-bit type"),
+        (node_case("Identity", np.zeros(3, ml_dtypes.uint4), fed=0, opset=21), "4-bit type"),
         (contrib_case("MoE", normal(3)), "com.microsoft.MoE"),
     ],
 )

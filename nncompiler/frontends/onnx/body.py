@@ -14,7 +14,7 @@ from .batching import BatchWatch
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers
 from .schedule import captured, schedule
 from .tensors import Initializer, initializers, text
-from .values import Value, nodes_in
+from .values import Nibbles, Value, nodes_in
 
 _NODES_PER_LAYER = 8  # More than real models average.
 
@@ -71,7 +71,8 @@ class Importer:
         scope = ChainMap(dict(zip(body.inputs, arguments, strict=True)), outer)  # type: ignore[arg-type]
         for name, initializer in body.initializers.items():
             with blame(f"initializer {name!r}"):
-                scope[name] = build.constant(initializer.value)
+                weight = build.constant(initializer.value)
+                scope[name] = Nibbles(weight) if initializer.has_nibbles else weight
         # To the user a standard operator is one layer, whatever it expands to.
         has_labels = not any(isinstance(caller, Call) and caller.is_standard for caller in callers)
         for layer in body.layers:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, SparseTensorProto, TensorProto, TensorShapeProto, ValueInfoProto, numpy_helper
 
 from ...ir import Array, CompileError, DType, Port, TensorType, blame, require
-from ...ir.types import format_shape
+from ...ir.types import ceil_div, format_shape
 from ..files import companion, reading
 
 DTYPES: dict[int, DType] = {
@@ -92,6 +92,16 @@ def decode(tensor: TensorProto | SparseTensorProto, model: Path) -> Array:
         raise CompileError(f"its data is damaged, or does not fit shape {format_shape(tensor.dims)}: {error}") from None
 
 
+def _decode_nibbles(tensor: TensorProto | SparseTensorProto, model: Path) -> Array:
+    """4-bit integers as int8. Each byte holds two, and the first is in its low bits."""
+    assert isinstance(tensor, TensorProto)
+    type, packed = TensorType(np.dtype(np.int8), tuple(tensor.dims)), TensorProto()
+    packed.CopyFrom(tensor)
+    packed.data_type, packed.dims[:] = TensorProto.UINT8, [ceil_div(type.size, 2)]
+    octets = decode(packed, model).view(np.int8 if tensor.data_type == TensorProto.INT4 else np.uint8)
+    return (np.stack([octets << 4, octets], 1) >> 4).view(np.int8).ravel()[: type.size].reshape(type.shape)
+
+
 class Initializer:
     """A weight that is decoded on first use.
 
@@ -100,10 +110,11 @@ class Initializer:
 
     def __init__(self, tensor: TensorProto | SparseTensorProto, model: Path) -> None:
         self._tensor, self._model = tensor, model
+        self.has_nibbles = isinstance(tensor, TensorProto) and tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
 
     @cached_property
     def value(self) -> Array:
-        value = decode(self._tensor, self._model)
+        value = (_decode_nibbles if self.has_nibbles else decode)(self._tensor, self._model)
         del self._tensor
         return value
 

@@ -15,13 +15,23 @@ class Tensors:
     items: tuple[Node, ...]
 
 
+@dataclass(frozen=True)
+class Nibbles:
+    """A weight of 4-bit integers, held as int8. It can only be dequantised, which gives the same for either type."""
+
+    node: Node
+
+
 Tensor: TypeAlias = Node | Bounded
-Value: TypeAlias = Tensor | Tensors | None  # An optional is its element, or else None, like an input that is left out.
+# An optional is its element, or else None, like an input that is left out.
+Value: TypeAlias = Tensor | Tensors | Nibbles | None
 
 
 def kind_of(value: Value) -> str:
     if isinstance(value, Tensor):
         return f"of type {value.dtype}"
+    if isinstance(value, Nibbles):
+        return "of a 4-bit type"
     return "an empty optional" if value is None else "a sequence"
 
 
@@ -40,4 +50,4 @@ def tensor(value: Value) -> Node:
 
 def nodes_in(values: Iterable[Value]) -> Iterator[Node]:
     for value in filter(None, values):
-        yield from value.items if isinstance(value, Tensors) else [as_bounded(value).node]
+        yield from value.items if isinstance(value, Tensors) else [value if isinstance(value, Node) else value.node]

@@ -175,6 +175,7 @@ def lstm(
     p: Node | None = None,
     *,
     input_forget: int,
+    before_product: Activation = lambda hidden: hidden,
     **common: Any,
 ) -> list[Node]:
     def make_cell(own: Direction) -> tuple[Cell, Node]:
@@ -182,7 +183,7 @@ def lstm(
         peepholes = recurrent.gates(_part(p, own.number), 3) if p else []
         activations = own.clipped(0), own.clipped(1), own.activations[2]
         cell = recurrent.LstmCell(own.weights, peepholes, *activations, bool(input_forget))
-        return cell, own.input_bias + own.state_bias
+        return lambda x, state: cell(x, [before_product(state[0]), state[1]]), own.input_bias + own.state_bias
 
     return Recurrence(x, w, r, b, lengths, **common).run(4, ["Sigmoid", "Tanh", "Tanh"], [h, c], make_cell)
 

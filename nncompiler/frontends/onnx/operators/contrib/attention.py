@@ -115,6 +115,23 @@ def _attend(
     return [_weighted(biased(scores, penalty), value), key, value]
 
 
+def self_attention(
+    parts: Sequence[Node],
+    past: Node | None,
+    bias: Node | None,
+    mask: Node | None,
+    heads: int,
+    unidirectional: int,
+    mask_filter_value: float,
+    scale: float,
+) -> list[Node]:
+    """`parts` are the queries, the keys and the values. The past and the present have the latter two in one tensor."""
+    query, *new = (_heads(part, heads) for part in parts)
+    earlier = [build.squeeze(part, [0]) for part in nn.split(past, 0, [1, 1])] if past else []
+    y, key, value = _attend(query, new, earlier, mask, bias, unidirectional, mask_filter_value, scale)
+    return [y, build.concat([build.unsqueeze(z, [0]) for z in (key, value)], 0)] if key.shape == value.shape else [y]
+
+
 def attention(
     x: Node,
     weights: Node,
@@ -131,13 +148,9 @@ def attention(
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
 ) -> list[Node]:
-    """Self-attention with its projection. The past and the present are keys and values in one tensor."""
     require(not do_rotary and not past_present_share_buffer, "rotation and shared buffers are not supported")
     parts = nn.split(biased(build.matmul(x, weights), bias), -1, counted(qkv_hidden_sizes or [1] * 3, 3, "sizes"))
-    query, *new = (_heads(part, num_heads) for part in parts)
-    earlier = [build.squeeze(part, [0]) for part in nn.split(past, 0, [1, 1])] if past else []
-    y, key, value = _attend(query, new, earlier, mask, attention_bias, unidirectional, mask_filter_value, scale)
-    return [y, build.concat([build.unsqueeze(z, [0]) for z in (key, value)], 0)] if key.shape == value.shape else [y]
+    return self_attention(parts, past, attention_bias, mask, num_heads, unidirectional, mask_filter_value, scale)
 
 
 def multi_head_attention(

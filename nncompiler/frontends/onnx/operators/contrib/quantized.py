@@ -10,10 +10,12 @@ from .....ir import Monoid, Node, build, nn, require
 from .....ir.build import cast, elementwise, where
 from .....ir.nn.indexing import take
 from .....ir.types import FLOAT32, ceil_div
-from ..arguments import Lowering
+from ..arguments import Lowering, counted
 from ..quantization import dequantize, integer_matmul, quantize
+from ..recurrent import lstm
 from ..windows import average_pool
-from .fused import biased
+from .attention import self_attention
+from .fused import biased, embed_layer_norm
 
 UINT8 = np.dtype(np.uint8)
 
@@ -93,6 +95,26 @@ def concat(scale: Node, zero: Node, *triples: Node, axis: int) -> Node:
     return build.concat([_like(zero, part, scale, zero) for part in parts], axis)
 
 
+def embed(
+    ids: Node,
+    segments: Node,
+    words: Node,
+    positions: Node,
+    segment_table: Node,
+    gamma: Node,
+    beta: Node,
+    mask: Node | None,
+    *parameters: Node,
+    epsilon: float = 1e-12,
+) -> list[Node]:
+    """`parameters` are the scales of its five weights, and then their zero points."""
+    scales, zeros = counted(parameters, 10, "scales and zero points")[:5], parameters[5:]
+    words, positions, segment_table, gamma, beta = map(
+        _real, (words, positions, segment_table, gamma, beta), scales, zeros
+    )
+    return embed_layer_norm(ids, segments, words, positions, segment_table, gamma, beta, mask, epsilon=epsilon)
+
+
 def quantize_linear(x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1) -> Node:
     return quantize(x, scale, zero, axis=axis)
 
@@ -123,16 +145,69 @@ def matmul_to_float(
     return cast(biased(scaled, bias), a_scale.dtype)
 
 
-def dynamic_matmul(a: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None) -> Node:
-    """`a` is quantised to the 255 steps that span its values and zero."""
-    require(a.dtype == FLOAT32, f"it cannot quantise {a.dtype}")
+def _quantized_to_fit(x: Node) -> tuple[Node, Node, Node]:
+    """`x` in the 255 steps that span its values and zero, with their scale and their zero point."""
+    require(x.dtype == FLOAT32, f"it cannot quantise {x.dtype}")
     low, high = (
-        elementwise(name, build.reduce(monoid, a, range(a.rank), keepdims=False), 0)
-        for name, monoid in (("min", Monoid.MIN), ("max", Monoid.MAX))
+        elementwise(monoid.value, build.reduce(monoid, x, range(x.rank), keepdims=False), 0)
+        for monoid in (Monoid.MIN, Monoid.MAX)
     )
     scale = where(elementwise("eq", low, high), 1, (high - low) / 255)
     zero = quantize(0 - low, scale)
-    return matmul_to_float(quantize(a, scale, zero), b, scale, b_scale, zero, b_zero, bias)
+    return quantize(x, scale, zero), scale, zero
+
+
+def dynamic_matmul(a: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None) -> Node:
+    steps, scale, zero = _quantized_to_fit(a)
+    return matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+def attention(
+    x: Node,
+    weights: Node,
+    bias: Node,
+    x_scale: Node,
+    weight_scale: Node,
+    mask: Node | None = None,
+    x_zero: Node | None = None,
+    weight_zero: Node | None = None,
+    past: Node | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000,
+    scale: float = 0,
+) -> list[Node]:
+    parts = nn.split(matmul_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias), -1, [1, 1, 1])
+    return self_attention(parts, past, None, mask, num_heads, unidirectional, mask_filter_value, scale)
+
+
+def dynamic_lstm(
+    x: Node,
+    w: Node,
+    r: Node,
+    bias: Node | None,
+    lengths: Node | None,
+    hidden: Node | None,
+    memory: Node | None,
+    peepholes: Node | None,
+    w_scale: Node,
+    w_zero: Node,
+    r_scale: Node,
+    r_zero: Node,
+    **attributes: Any,
+) -> list[Node]:
+    """Whatever meets a weight is rounded to 8 bits first: the whole input at once, and the state at each step."""
+
+    def weights(steps: Node, scale: Node, zero: Node) -> Node:
+        steps = cast(build.transpose(steps, (0, 2, 1)), FLOAT32)
+        return nn.affine(steps - nn.stretched(nn.with_rank(zero, 3), steps), nn.with_rank(scale, 3))
+
+    def rounded(values: Node) -> Node:
+        return dequantize(*_quantized_to_fit(values))
+
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    return lstm(rounded(x), w, r, bias, lengths, hidden, memory, peepholes, before_product=rounded, **attributes)
 
 
 def gemm(
@@ -167,19 +242,23 @@ def _unpacked(x: Node, bits: int, count: int) -> Node:
     return build.slice_axis(nn.flatten(elementwise("bitand", shifted, 2**bits - 1), -2), -1, 0, count)
 
 
-def _from_blocks(packed: Node, scales: Node, zeros: Node | None, bits: int, block_size: int, count: int) -> Node:
-    """Rows of `count` numbers. Each block has a scale and a zero point, which is packed too unless it is float."""
+def _from_blocks(steps: Node, scales: Node, zeros: Node, block_size: int) -> Node:
+    """Dequantise rows that have a scale and a zero point for each block."""
     require(block_size > 0 and scales.dtype.kind == "f", "it needs blocks, with a floating-point scale for each")
-    blocks = ceil_div(count, block_size)
-    require(scales.shape == (*packed.shape[:-1], blocks), f"it needs {blocks} scale(s) for each row")
-    if zeros is None:
-        zeros = build.constant(2 ** (bits - 1), FLOAT32)
-    elif zeros.dtype.kind != "f":
-        zeros = _unpacked(zeros, bits, blocks)
-    padded = build.pad(_unpacked(packed, bits, count), [(0, 0)] * (packed.rank - 1) + [(0, -count % block_size)])
-    steps = cast(build.reshape(padded, (*scales.shape, block_size)), FLOAT32)
-    values = nn.affine(steps - nn.stretched(build.unsqueeze(zeros, [-1]), steps), build.unsqueeze(scales, [-1]))
+    *rows, count = steps.shape
+    require(scales.shape == (*rows, ceil_div(count, block_size)), "it needs one scale for each block")
+    padded = build.pad(steps, [(0, 0)] * len(rows) + [(0, -count % block_size)])
+    blocks = cast(build.reshape(padded, (*scales.shape, block_size)), FLOAT32)
+    values = nn.affine(blocks - nn.stretched(build.unsqueeze(zeros, [-1]), blocks), build.unsqueeze(scales, [-1]))
     return cast(build.slice_axis(nn.flatten(values, -2), -1, 0, count), scales.dtype)
+
+
+def _from_packed(packed: Node, scales: Node, zeros: Node | None, bits: int, block_size: int, count: int) -> Node:
+    """Rows of `count` numbers. Zero points are packed too unless they are float, and by default lie mid-range."""
+    steps = _unpacked(packed, bits, count)
+    if zeros and zeros.dtype.kind != "f":
+        zeros = _unpacked(zeros, bits, scales.shape[-1])
+    return _from_blocks(steps, scales, zeros or build.constant(2 ** (bits - 1)), block_size)
 
 
 def matmul_n_bits(
@@ -198,7 +277,7 @@ def matmul_n_bits(
 ) -> Node:
     require(groups is None, "'g_idx' is not supported")
     b, scales = build.reshape(b, (N, -1)), build.reshape(scales, (N, -1))
-    weights = _from_blocks(b, scales, zeros and build.reshape(zeros, (N, -1)), bits, block_size, K)
+    weights = _from_packed(b, scales, zeros and build.reshape(zeros, (N, -1)), bits, block_size, K)
     return biased(build.matmul(a, build.transpose(weights, (1, 0))), bias)
 
 
@@ -214,18 +293,23 @@ def gather_blocks(
     quantize_axis: int = 1,
 ) -> Node:
     """Only the rows that are picked are unpacked, so the table stays small."""
-    fits = table.rank > 1 and gather_axis == 0 and quantize_axis in (-1, table.rank - 1) and bits > 0
+    fits = table.rank == scales.rank > 1 and gather_axis == 0 and quantize_axis in (-1, table.rank - 1) and bits > 0
     require(fits, "it supports only rows that are picked along the first axis and quantised along the last")
     rows, scales, zeros = take(table, indices, 0), take(scales, indices, 0), zeros and take(zeros, indices, 0)
-    return _from_blocks(rows, scales, zeros, bits, block_size, table.shape[-1] * 8 // bits)
+    if table.dtype == np.int8:  # It had a 4-bit type, and is unpacked already.
+        return _from_blocks(rows, scales, zeros or build.constant(0), block_size)
+    return _from_packed(rows, scales, zeros, bits, block_size, table.shape[-1] * 8 // bits)
 
 
 OPERATORS: dict[str, Lowering] = {
     "DequantizeLinear": dequantize_linear,
+    "DynamicQuantizeLSTM": dynamic_lstm,
     "DynamicQuantizeMatMul": dynamic_matmul,
     "GatherBlockQuantized": gather_blocks,
     "MatMulIntegerToFloat": matmul_to_float,
     "MatMulNBits": matmul_n_bits,
+    "QAttention": attention,
+    "QEmbedLayerNormalization": embed,
     "QGemm": gemm,
     "QLinearAdd": _binary(add),
     "QLinearAveragePool": pool,
