@@ -7,7 +7,7 @@ keeps its types, no conversion is ever a node, and a model's inputs and outputs 
 import numpy as np
 
 from ..ir import Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, View, Window
+from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View, Window
 from ..ir.types import FLOAT16, FLOAT32
 
 _HALF_RANGE = (2.0**-10, 65504.0)  # For the largest weight. Below it, too many of the others would be subnormal.
@@ -37,6 +37,23 @@ def _is_discrete(node: Node) -> bool:
     return is_step or (isinstance(node.op, Pointwise) and node.dtype.kind != "f")
 
 
+def _follows(node: Node, x: Node, steps: int = 4) -> bool:
+    is_step = steps > 0 and isinstance(node.op, Elementwise)
+    return node is x or (is_step and any(_follows(operand, x, steps - 1) for operand in node.inputs))
+
+
+def _is_kink(test: Node, graph: Graph) -> bool:
+    """Whether it only chooses between two functions of a value by that value's sign, as in a leaky ReLU or an ELU."""
+    match test:
+        case Node(Elementwise("lt" | "le"), (x, Node(Constant(zero))) | (Node(Constant(zero)), x)) if not zero.any():
+            choices = (
+                isinstance(user.op, Select) and all(_follows(branch, x) for branch in user.inputs[1:])
+                for user in graph.users[test]
+            )
+            return test not in graph.results and all(choices)
+    return False
+
+
 def find_exact(graph: Graph) -> set[Node]:
     """The products that are compared or cut to integers, at most a bias later, and what lies between.
 
@@ -46,7 +63,9 @@ def find_exact(graph: Graph) -> set[Node]:
     judged: set[Node] = set()
     for node in reversed(graph.nodes):
         is_bias = node.op == Elementwise("add") and isinstance(node.inputs[1].op, Constant)
-        if _is_discrete(node) or (node in judged and (is_bias or isinstance(node.op, View))):
+        if (_is_discrete(node) and not _is_kink(node, graph)) or (
+            node in judged and (is_bias or isinstance(node.op, View))
+        ):
             judged.update(node.inputs)
     exact: set[Node] = set()
     for node in graph.nodes:

@@ -145,3 +145,14 @@ def test_a_deep_input_is_staged_for_the_tensor_cores(op, x, w, tmp_path):
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", conv="gemm")
     assert launches(bundle)[0]["kernel"].endswith("pack")
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)
+
+
+@pytest.mark.parametrize("activation", ["LeakyRelu c y", "PRelu c slope y", "Elu c y", "Selu c y", "Celu c y"])
+@pytest.mark.parametrize(("precision", "kernel"), [("fp32", "winograd_gemm"), ("fp16", "tensor")])
+def test_an_activation_that_tests_a_sign_needs_no_exact_product(activation, precision, kernel, tmp_path):
+    random, (op, *names) = np.random.default_rng(0), activation.split()
+    weights = {"w": normal(random, 64, 64, 3, 3), "b": normal(random, 64), "slope": normal(random, 64, 1, 1)}
+    nodes = [node("Conv", "x w b", "c"), node(op, names[:-1], "y")]
+    model = make_model(nodes, {"x": normal(random, 8, 64, 58, 58)}, weights=weights)
+    bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision=precision)
+    assert any(launch["kernel"].endswith(kernel) for launch in launches(bundle))
