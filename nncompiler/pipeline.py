@@ -23,6 +23,7 @@ from .passes.fuse import Group, partition
 from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
+from .passes.pooling import fuse_max_pools
 from .passes.precision import choose_halves, find_exact
 from .passes.sharing import share_equal_nodes
 from .passes.siblings import merge_siblings
@@ -80,7 +81,9 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
         def has_kernel(node: Node) -> bool:
             return bool(algorithms.candidates(node, target, precision=options.precision))
 
+        pays = partial(algorithms.pooling_pays, target=target, conv=options.conv, precision=options.precision)
         graph = _run(graph, [share_equal_nodes, partial(fuse_attention, accepts=has_kernel)])
+        graph = _run(graph, [partial(fuse_max_pools, pays=pays)])
     graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores))])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)

@@ -1,7 +1,7 @@
 """Render a template into a kernel, and describe its launch."""
 
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, partial, reduce
 from math import gcd, prod
 from typing import Any
 
@@ -133,6 +133,7 @@ def environment() -> jinja2.Environment:
         clamp=index.clamp,
         unravel=index.unravel,
         both=expr.both,
+        greatest=lambda values: reduce(partial(expr.call, "max"), values),
         lanes=lanes,
         float32=FLOAT32,
         uint32=UINT32,

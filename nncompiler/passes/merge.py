@@ -25,6 +25,7 @@ from ..ir.ops import (
 from ..ir.types import FLOAT32, FLOAT64
 from . import canonical
 from .canonical import is_constant
+from .pooling import average_before_mixing
 from .rewrite import Rule, Uses, rewrite
 
 
@@ -143,6 +144,7 @@ RULES: list[Rule] = [
     merge_biases,
     absorb_padding,
     drop_identity,
+    average_before_mixing,
     merge_rearrangements,
 ]
 

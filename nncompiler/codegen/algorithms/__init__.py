@@ -5,6 +5,8 @@ from ...ir.ops import Convolution
 from ...passes.attention import Attention
 from ...passes.precision import product_precision
 from ...targets import Target
+from .. import cost
+from ..storage import operand_dtype
 from .algorithm import Algorithm
 from .attention import TensorAttention, VectorAttention
 from .direct import Direct
@@ -12,7 +14,7 @@ from .implicit_gemm import ImplicitGemm
 from .lines import Depthwise, Shallow
 from .winograd import Winograd
 
-__all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose"]
+__all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "pooling_pays"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct, Shallow)
 
@@ -34,3 +36,11 @@ def _is_safe_bet(found: Algorithm, target: Target) -> bool:
 
 def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> Algorithm:
     return candidates(node, target, conv, precision)[0]
+
+
+def pooling_pays(pooled: Node, plain: Node, target: Target, conv: str, precision: str) -> bool:
+    """Whether the algorithm of a convolution can pool its result for less than a launch that follows it would cost."""
+    together, apart = (candidates(node, target, conv, precision)[0] for node in (pooled, plain))
+    traffic = (plain.size + pooled.size) * operand_dtype(precision).itemsize
+    pooling = cost.launch_seconds(target, bool(target.chain_groups)) + cost.activation_seconds(traffic, target)
+    return type(together) is type(apart) and together.seconds(target) < apart.seconds(target) + pooling

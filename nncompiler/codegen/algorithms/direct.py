@@ -11,6 +11,7 @@ from ...ir.index import variable, variables
 from ...ir.ops import Conv, Convolution, FilterGradient
 from ...ir.types import FLOAT16, FLOAT32
 from ...passes.layout import channels_last, row_major
+from ...passes.pooling import pool_size
 from ...targets import Target
 from .. import cost
 from ..site import Site
@@ -40,7 +41,7 @@ class Direct(Algorithm):
     def seconds(self, target: Target) -> float:
         (x, w), node = self.node.inputs, self.node
         filter_count = node.shape[0 if isinstance(node.op, FilterGradient) else 1]
-        terms = w.size / filter_count if isinstance(node.op, Convolution) else x.shape[-1]
+        terms = w.size / filter_count * pool_size(node) ** 2 if isinstance(node.op, Convolution) else x.shape[-1]
         idle = max(1.0, 256 * target.compute_units / node.size / count_parts(node)) if target.local_memory else 1.0
         compute = cost.fma_seconds(prod(node.shape) * terms * _SLOWDOWN * idle, target)
         memory = cost.activation_seconds(4 * (x.size + node.size), target) + 2 * cost.weight_seconds(4 * w.size, target)

@@ -45,7 +45,7 @@ class Lines(Algorithm):
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         op = node.op
-        if not (isinstance(op, Conv) and cls.serves(op, target) and node.dtype in VECTOR_DTYPES):
+        if not (type(op) is Conv and cls.serves(op, target) and node.dtype in VECTOR_DTYPES):
             return
         if op.kernel[-1] > _WIDEST_KERNEL or node.inputs[1].shape[1] > _DEEPEST_GROUP:
             return

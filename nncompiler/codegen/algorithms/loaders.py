@@ -14,6 +14,7 @@ from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
 from ...passes.layout import Order, channels_last, row_major
+from ...passes.pooling import PooledConv
 from ..multiplies import Edges, Gemm, Packing
 from ..site import Site
 from ..storage import Store
@@ -84,8 +85,7 @@ class ConvLoader(Loader):
         return self._gemm(groups, samples * prod(pixels), channels // groups, prod(self.op.kernel), depth)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
-        (sample, _, *pixel), _ = self.result(g, m, ZERO)
-        taps = unravel(tap, self.op.kernel)
+        (sample, *pixel), taps = self._pixel(m), unravel(tap, self.op.kernel)
         source, inside = slide_index(self.op.window, tuple(pixel), taps, self.node.inputs[0].shape[2:])
         return (sample, g * self.gemm.depth + channel, *source), inside
 
@@ -95,8 +95,31 @@ class ConvLoader(Loader):
         return build.reshape(build.transpose(grouped, (0, 3, 2, 1)), (gemm.batch, gemm.k, gemm.n))
 
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
-        sample, *pixel = unravel(m, (self.node.shape[0], *self.node.shape[2:]))
+        sample, *pixel = self._pixel(m)
         return (sample, g * self.gemm.n + n, *pixel), TRUE
+
+    def _pixel(self, m: Affine) -> Index:
+        return unravel(m, (self.node.shape[0], *self.node.shape[2:]))
+
+
+@dataclass(frozen=True)
+class PooledConvLoader(ConvLoader):
+    """The four pixels of a block are neighbouring rows."""
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        (samples, channels, height, width), groups = self.node.shape, self.op.groups
+        depth = self.node.inputs[1].shape[1]
+        gemm = self._gemm(groups, samples * height * width * 4, channels // groups, prod(self.op.kernel), depth)
+        return replace(gemm, pooled_rows=4)
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        sample, *block = super()._pixel(m // 4)
+        return (sample, g * self.gemm.n + n, *block), TRUE
+
+    def _pixel(self, m: Affine) -> Index:
+        sample, row, column = super()._pixel(m // 4)
+        return sample, row * 2 + m // 2 % 2, column * 2 + m % 2
 
 
 @dataclass(frozen=True)
@@ -231,6 +254,8 @@ class MatMulLoader(Loader):
 
 def loader_for(node: Node, precision: str) -> Loader:
     match node.op:
+        case PooledConv():
+            return PooledConvLoader(node, precision, node.op)
         case Conv():
             return ConvLoader(node, precision, node.op)
         case ConvTranspose():

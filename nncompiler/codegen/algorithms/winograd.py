@@ -13,6 +13,7 @@ from ...ir.expr import Expr, Fold, call, literal, select
 from ...ir.index import ZERO, Affine, atoms, variable, variables
 from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.types import FLOAT32, ceil_div
+from ...passes.pooling import pool_size
 from ...targets import Target
 from .. import cost
 from ..kernel import Jobs
@@ -177,7 +178,7 @@ class Winograd(Algorithm):
         transform("input", gemm.k, source=source, spread=spread)
         edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
         self.multiply.emit(site, edges, "winograd_gemm")
-        transform("output", gemm.n, products=products, exact=exact, finish=site.finish)
+        transform("output", gemm.n, products=products, exact=exact, finish=site.finish, pool=pool_size(self.node))
 
         site.launches = once + [
             replace(launch, scalars=dict.fromkeys(launch.scalars, first))
@@ -195,4 +196,5 @@ def _is_being_trained(node: Node) -> bool:
 
 
 def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:
-    return node.shape[0], ceil_div(node.shape[2], outputs), ceil_div(node.shape[3], outputs)
+    kept = outputs // pool_size(node)
+    return node.shape[0], ceil_div(node.shape[2], kept), ceil_div(node.shape[3], kept)

@@ -26,6 +26,7 @@ class Gemm:
     a_size: int  # Distinct elements behind the left matrix, which repeats them when windows overlap.
     precision: str = "fp32"  # How far the operands may be rounded. Sums are always float.
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
+    pooled_rows: int = 1  # Of each run of this many rows, only the greatest in each column is finished.
 
     @property
     def k(self) -> int:

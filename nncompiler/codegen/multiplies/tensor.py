@@ -71,6 +71,8 @@ class TensorMultiply(TiledMultiply):
             is_ragged = columns & (columns - 1) and -gemm.n % columns >= min(32, -gemm.n % 64)
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
+            if gemm.pooled_rows > 1 and (splits > 1 or 2 * blocks != gemm.pooled_rows):
+                continue  # One work-item must hold the whole sums of a run.
             for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
                 found = replace(whole, stages=stages, in_flight=in_flight)
                 if found.local_bytes <= target.tensor_local_memory and found.threads <= target.max_work_group:

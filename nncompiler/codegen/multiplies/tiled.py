@@ -57,7 +57,7 @@ class TiledMultiply(Multiply):
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
         gemm, width = self.gemm, self.gemm.dtype.itemsize
-        results = gemm.c_size * (4 * self.splits if self.splits > 1 else width)
+        results = gemm.c_size // gemm.pooled_rows * (4 * self.splits if self.splits > 1 else width)
         weights, activations = gemm.b_size * width, gemm.a_size * width + results
         is_chained = cost.joins_chain(
             self.threads, self.groups, self.local_bytes, weights + activations, gemm.flops, target

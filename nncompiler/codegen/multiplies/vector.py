@@ -41,7 +41,8 @@ class VectorMultiply(Multiply):
         choices = range(1, min(max(target.vector_registers // 8, 1), count) + 1)
         vectors = min(choices, key=lambda v: ceil_div(count, v) * v * {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0))
         most = (target.vector_registers - vectors - 1) // vectors
-        for rows in range(1, min(most, gemm.m, _MOST_POINTERS if gemm.taps > 1 else _MOST_ROWS) + 1):
+        most = min(most, gemm.m, _MOST_POINTERS if gemm.taps > 1 else _MOST_ROWS)
+        for rows in range(gemm.pooled_rows, most + 1, gemm.pooled_rows):
             yield cls(gemm, rows, vectors, width)
 
     @property
@@ -65,7 +66,9 @@ class VectorMultiply(Multiply):
         step = cost.tile_slots(self.rows, self.vectors)
         slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
-        activations = cost.activation_seconds((gemm.a_size + gemm.c_size) * gemm.dtype.itemsize, target)
+        activations = cost.activation_seconds(
+            (gemm.a_size + gemm.c_size // gemm.pooled_rows) * gemm.dtype.itemsize, target
+        )
         weights = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target)
         return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
 
