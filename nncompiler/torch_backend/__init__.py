@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from functorch.compile import default_partition, make_boxed_func
+import torch
+from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
@@ -17,6 +18,7 @@ from ..ir import require
 from ..options import Options
 from .announcing import announce_untraced_code
 from .function import Function
+from .partitioning import partition
 
 _OPTIONS = ("device", "precision", "target")
 
@@ -31,9 +33,9 @@ def compile_graph(
     announce_untraced_code()
     visible: list[int] = []
 
-    def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
+    def split(joint: Any, inputs: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
         visible.append(num_fwd_outputs)
-        return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest)
+        return partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest)
 
     def compile_forward(graph: Any, _: Any) -> Any:
         _decline_donations()
@@ -42,8 +44,8 @@ def compile_graph(
     backend = aot_autograd(
         inference_compiler=lambda graph, _: make_boxed_func(Function(graph, forward)),
         fw_compiler=compile_forward,
-        bw_compiler=lambda graph, _: make_boxed_func(Function(graph, backward)),
-        partition_fn=partition,
+        bw_compiler=lambda graph, _: make_boxed_func(_first_order(Function(graph, backward))),
+        partition_fn=split,
         decompositions=decompositions(),
     )
     with spelling_out_lstm(module):
@@ -56,6 +58,16 @@ def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
     for name in given:
         require(name in _OPTIONS, f"unknown option {name!r}: the options are {', '.join(_OPTIONS)}")
     return Options(**given)
+
+
+def _first_order(backward: Function) -> Callable[..., list[Any]]:
+    """Some versions of AOTAutograd drop a second derivative, unless they saved a tensor that needs a gradient."""
+
+    def run(*arguments: Any) -> list[Any]:
+        require(not torch.is_grad_enabled(), "second derivatives (create_graph=True) are not supported")
+        return backward(*arguments)
+
+    return run
 
 
 def _decline_donations() -> None:

@@ -67,6 +67,13 @@ def test_sizes_and_numbers_that_change():
         assert_all_close(run_both_ways(ours, [x, factor]), run_both_ways(function, [widened(x), factor]))
 
 
+def test_resizing_to_a_size_that_changes():
+    def function(x):
+        return F.interpolate(x, (x.shape[3], x.shape[2]), mode="bilinear", align_corners=True)
+
+    assert_matches_eager(function, variable(2, 3, 4, 7), dynamic=True)
+
+
 def test_two_forward_passes_accumulation_and_a_retained_graph(either_memory):
     model, batches = small(), torch.randn(3, 6, 8)
     reference = widened(model)
@@ -88,6 +95,32 @@ def test_checkpointing_inside_and_outside():
     compiled(lambda x: checkpoint(model, x, use_reentrant=False))(x).sum().backward()
     (2 * reference(x.double())).sum().backward()
     assert_all_close(gradients(model), gradients(reference))
+
+
+def test_a_checkpoint_keeps_its_random_numbers_and_its_statistics():
+    from torch.utils.checkpoint import checkpoint
+
+    def function(ones, x):
+        return checkpoint(lambda: (F.dropout(ones) * ones, norm(x)), use_reentrant=False)
+
+    norm, ones, x = nn.BatchNorm1d(3), torch.ones(40, requires_grad=True), variable(6, 3)
+    expected = run_both_ways(widened(norm), [widened(x)])
+    dropped, normal = compiled(function)(ones, x)
+    (dropped.sum() + normal.mul(torch.randn(6, 3, generator=torch.Generator().manual_seed(1))).sum()).backward()
+    assert_close(ones.grad, 2 * dropped)
+    assert_close(x.grad, expected["gradient of input 0"])
+    assert_close(norm.running_var, expected["running_var"])
+
+
+def test_a_second_derivative_is_refused():
+    x = variable(5)
+
+    def penalise():
+        (slope,) = torch.autograd.grad(compiled(lambda x: (2 * x).sin())(x).sum(), x, create_graph=True)
+        (slope + x).sum().backward()
+
+    with pytest.raises((nncompiler.CompileError, RuntimeError), match=r"create_graph|double backward"):
+        penalise()
 
 
 def test_a_changed_parameter_is_never_stale(either_memory):
@@ -191,7 +224,7 @@ def test_an_index_out_of_range_is_an_error(index):
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (lambda x: x.lgamma() + x.cummax(0)[0], {}, "not supported: aten.lgamma.default, aten.cummax.default"),
+        (lambda x: x.lgamma() + x.digamma(), {}, "not supported: aten.lgamma.default, aten.digamma.default"),
         (lambda x: x.bfloat16() * 2, {}, "torch.bfloat16 are not supported"),
         (torch.sin, {"fuse": False}, "unknown option 'fuse'"),
         (torch.sin, {"precision": "int8"}, "precision must be one of"),

@@ -94,6 +94,23 @@ def test_a_saved_program_through_the_command(dynamic_shapes, tmp_path):
     assert_serves(tmp_path / "bundle", model, torch.randn(5, 3, 8, 8))
 
 
+class Picky(nn.Module):
+    def forward(self, x):
+        return -x if x.shape[0] == 7 or x.shape[1] % 3 == 0 else x * 2
+
+
+def test_a_saved_program_keeps_its_guards(tmp_path):
+    path, bundle, dynamic = tmp_path / "model.pt2", tmp_path / "bundle", torch.export.Dim.DYNAMIC
+    torch.export.save(torch.export.export(Picky(), (torch.randn(2, 4),), dynamic_shapes=((dynamic, dynamic),)), path)
+    for shape in (7, 4), (2, 6):
+        with pytest.raises(nncompiler.CompileError, match="it was exported for sizes where"):
+            nncompiler.compile(path, bundle, shape={"x": shape})
+    nncompiler.compile(path, bundle, shape={"x": (4, 5)})
+    assert_serves(bundle, Picky(), torch.randn(4, 5))
+    with pytest.raises(nncompiler.InputError):
+        nncompiler.load(bundle)(torch.randn(7, 5).numpy())
+
+
 def test_refusals_name_their_cause(tmp_path):
     def refused(model, message, **options):
         with pytest.raises(nncompiler.CompileError, match=message):

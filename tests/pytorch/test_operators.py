@@ -74,9 +74,31 @@ def pooling(x):
     )
 
 
-def resizing(x, grid):
-    sizes = [F.interpolate(x, (9, 4), mode=mode) for mode in ("nearest", "bilinear", "bicubic")]
-    return *sizes, F.grid_sample(x.detach(), grid.detach(), align_corners=False)
+def resizing(x):
+    smoothed = [F.interpolate(x, (7, 2), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
+    return *(F.interpolate(x, (9, 4), mode=mode) for mode in ("nearest", "bilinear", "bicubic")), *smoothed
+
+
+def sampling(x, grid, points):
+    return (
+        F.grid_sample(x, grid, "bilinear", "reflection", align_corners=False),
+        F.grid_sample(x, grid, "bicubic", "zeros", align_corners=True),
+        F.grid_sample(x[:, None], points.clamp(-1, 1), "bilinear", "border", align_corners=True),
+    )
+
+
+def bags(table, indices, offsets, weights):
+    return (
+        F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True),
+        *(F.embedding_bag(indices, table, offsets, mode=mode, padding_idx=2) for mode in ("mean", "max")),
+    )
+
+
+def orders(x, repeats):
+    return (
+        *(*x.cummax(1), *x.median(1), *x.kthvalue(2, 0), torch.searchsorted(x[0].sort()[0], x, right=True)),
+        x.repeat_interleave(repeats, 0, output_size=5),
+    )
 
 
 def losses(x, y, labels):
@@ -134,7 +156,10 @@ CASES = {
     in_place: lambda: (variable(4, 6), torch.randn(4, 6) > 1),
     indexing: lambda: (variable(4, 5, 6), torch.tensor([3, 0, 3]), torch.tensor([1, 4, 1])),
     pooling: lambda: (variable(2, 4, 9, 8),),
-    resizing: lambda: (variable(2, 3, 5, 6), variable(2, 3, 4, 2)),
+    resizing: lambda: (variable(2, 3, 5, 6),),
+    sampling: lambda: (variable(2, 3, 5, 6), variable(2, 3, 4, 2), variable(2, 1, 2, 5, 3)),
+    bags: lambda: (variable(5, 3), torch.tensor([1, 2, 4, 4, 0, 1, 2]), torch.tensor([0, 4, 4, 7]), variable(7)),
+    orders: lambda: (variable(3, 6), torch.tensor([2, 0, 3])),
     losses: lambda: (variable(6, 5), variable(6, 5), torch.tensor([0, 1, 4, 2, 2, 3])),
     products: lambda: (variable(2, 3, 5), variable(2, 4, 5), variable(2, 5, 5)),
     convolutions: lambda: (variable(2, 6, 8, 7), variable(6, 6, 3, 3)),
@@ -176,3 +201,14 @@ def test_random_numbers_have_their_distributions():
     x = torch.zeros(200_000)
     for ours, theirs in zip(compiled(draw)(x), draw(x), strict=True):
         torch.testing.assert_close(quantiles(ours), quantiles(theirs), atol=0.04, rtol=0)
+
+
+def test_classes_are_drawn_by_their_odds():
+    def draw(odds):
+        return torch.multinomial(odds.expand(20_000, 4), 2), torch.multinomial(odds, 20_000, replacement=True)
+
+    odds = torch.tensor([1.0, 0, 6, 3])
+    pairs, repeated = compiled(draw)(odds)
+    assert (pairs[:, 0] != pairs[:, 1]).all()
+    for sample in pairs[:, 0], repeated:
+        torch.testing.assert_close(sample.bincount() / len(sample), odds / 10, atol=0.02, rtol=0)

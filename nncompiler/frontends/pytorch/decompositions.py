@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from . import fused
+from . import bags, fused, searching
 from .operators import OPERATORS, Lowering
 
 _BEYOND_CORE = (
-    *("_addmm_activation", "addmv", "bucketize", "dist", "ldexp", "grid_sampler_2d", "linalg_vector_norm"),
+    *("_addmm_activation", "addmv", "bucketize", "dist", "ldexp", "linalg_vector_norm"),
     *("narrow_copy", "permute_copy", "tril_indices", "triu_indices", "unbind_copy"),
     *("upsample_bicubic2d", "upsample_bilinear2d", "upsample_nearest2d", "upsample_trilinear3d", "as_strided_copy"),
 )
@@ -26,7 +26,7 @@ def lowering_for(operator: Any) -> Lowering | None:
 @cache
 def decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
-    table = {**dict(core_aten_decompositions().items()), **further, **fused.RULES}
+    table = {**dict(core_aten_decompositions().items()), **further, **bags.RULES, **fused.RULES, **searching.RULES}
     return {operator: rule for operator, rule in table.items() if not lowering_for(operator)}
 
 

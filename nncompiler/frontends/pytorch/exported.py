@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
-from ...ir.types import format_shape
-from .batching import require_any_batch
+from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, build, require
 from .decompositions import decompositions, spelling_out_lstm
 from .graphs import lower_graph, placeholders, results
+from .guards import require_any_batch, require_traced_sizes, restore_guards
 from .operators import Session
 from .tensors import constant, dtype_of
 
@@ -34,7 +33,7 @@ class Exported:
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         builder, module = build.GraphBuilder(), self.program.graph_module
         given = {port.name: builder.input(port.name, TensorType(port.dtype, shapes[port.name])) for port in self.inputs}
-        self._require_traced_sizes(given)
+        require_traced_sizes(self.program, shapes)
         values = lower_graph(
             module, [{**self.fixed, **given}[x.name] for x in placeholders(module)], builder, Session()
         )
@@ -42,22 +41,9 @@ class Exported:
 
     def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
         batched = [name for name, shape in shapes.items() if shape[:1] == (batch,)]
-        traced = (node.meta["val"].shape[0] for node in placeholders(self.program.graph_module) if node.name in batched)
-        require_any_batch(self.program, {size.node.expr for size in traced if not isinstance(size, int)})
+        require_any_batch(self.program, shapes, batch)
         self.build({**shapes, **{name: (1, *shapes[name][1:]) for name in batched}})  # A squeeze may drop one row.
         return self.build(shapes)
-
-    def _require_traced_sizes(self, given: Mapping[str, Node]) -> None:
-        """The program says nothing of sizes outside the ranges that it was exported for. PyTorch lets 1 pass for 2."""
-        for node in (node for node in placeholders(self.program.graph_module) if node.name in given):
-            for size, traced in zip(given[node.name].shape, node.meta["val"].shape, strict=True):
-                limits = None if isinstance(traced, int) else self.program.range_constraints.get(traced.node.expr)
-                if limits:
-                    is_inside = (limits.lower <= size or limits.lower <= 2) and size <= limits.upper
-                    require(is_inside, f"input {node.name!r} was exported for sizes in {limits}, not for {size}")
-                elif isinstance(traced, int):
-                    exported = f"input {node.name!r} was exported as {format_shape(_declared(node.meta['val']))}"
-                    require(size == traced, f"{exported}: export it again for {format_shape(given[node.name].shape)}")
 
 
 def _declared(tensor: Any) -> tuple[int | str | None, ...]:
@@ -82,6 +68,7 @@ def refusing(what: str) -> Iterator[None]:
 
 def open_program(program: Any, wanted: Sequence[str] | None) -> Exported:
     with refusing("PyTorch cannot decompose the program"), spelling_out_lstm(program.graph_module):
+        restore_guards(program)
         program = program.run_decompositions(dict(decompositions()))
     signature, state = program.graph_signature, {**program.state_dict, **program.constants}
     inputs, fixed = [], {}

@@ -210,7 +210,7 @@ OPERATORS: Table = {
     "gt": _comparison("lt", swapped=True),
     "ge": _comparison("le", swapped=True),
     "prims.fma": _promoted(lambda a, b, c: a * b + c, 3),
-    "div": divide,
+    **dict.fromkeys(("div", "true_divide"), divide),
     "fmod": fmod,
     "remainder": remainder,
     "pow": power,

@@ -73,6 +73,16 @@ def _cumulative(monoid: Monoid) -> Lowering:
     return lambda x, dim, *, call: build.scan(monoid, build.cast(x, call.dtype), dim) if x.rank else x
 
 
+def _running_extreme(monoid: Monoid) -> Lowering:
+    """Of equal elements the last counts."""
+
+    def lower(x: Node, dim: int) -> list[Node]:
+        values, places = build.scan(monoid, x, dim), nn.positions(x, build.normalize_axis(dim, x.rank))
+        return [values, build.scan(Monoid.MAX, build.where(nn.attains(x, values), places, 0), dim)]
+
+    return _along_one_axis(lower)
+
+
 def top(x: Node, count: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Node]:
     order = build.argsort(build.cast(x, "u1") if x.dtype == BOOL else x, dim, count, descending=largest)
     return [build.take_along(x, order, dim), order]
@@ -80,6 +90,18 @@ def top(x: Node, count: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> list[Node]:
     return top(x, x.shape[dim], dim, descending)
+
+
+def kth_value(x: Node, k: int, dim: int = -1, keepdim: bool = False) -> list[Node]:
+    results = [build.slice_axis(result, dim, k - 1, k) for result in top(x, k, dim, largest=False)]
+    return results if keepdim else [build.squeeze(result, [dim]) for result in results]
+
+
+def median(x: Node, dim: int, keepdim: bool = False) -> list[Node]:
+    """The lower of two in the middle, unless there is a NaN."""
+    middle, greatest = kth_value(x, (x.shape[dim] + 1) // 2, dim, keepdim), _extreme(Monoid.MAX)(x, dim, keepdim)
+    has_nan = nn.is_nan(greatest[0])
+    return [build.where(has_nan, a, build.cast(b, a.dtype)) for a, b in zip(greatest, middle, strict=True)]
 
 
 def _softmax(function: Callable[[Node, Ints], Node]) -> Lowering:
@@ -101,6 +123,11 @@ OPERATORS: Table = {
     "argmin": _position(Monoid.MIN),
     "cumsum": _cumulative(Monoid.SUM),
     "cumprod": _cumulative(Monoid.PRODUCT),
+    "cummax": _running_extreme(Monoid.MAX),
+    "cummin": _running_extreme(Monoid.MIN),
+    "kthvalue": _along_one_axis(kth_value),
+    "median.dim": _along_one_axis(median),
+    "median.default": lambda x: median(build.reshape(x, [x.size]), 0)[0],
     "sort": _along_one_axis(sort),
     "topk": _along_one_axis(top),
     "_softmax": _softmax(nn.softmax),
