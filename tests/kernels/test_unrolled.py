@@ -49,7 +49,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(("name", "target"), zip(MODELS, ["cpu-avx512,chain_groups=0", "nvidia"] * 2, strict=True))
+@pytest.mark.parametrize(("name", "target"), [*zip(MODELS, ["cpu-avx512,chain_groups=0", "nvidia"] * 2, strict=True)])
 def test_more_steps_add_no_kernels(name, target, tmp_path):
     """Chains are left out: each has its table of links in its text."""
     short, long = (manifest(compile_model(MODELS[name](n)[0], tmp_path, target=target))["kernels"] for n in (32, 64))
