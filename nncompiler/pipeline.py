@@ -82,8 +82,8 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
             return bool(algorithms.candidates(node, target, precision=options.precision))
 
         pays = partial(algorithms.pooling_pays, target=target, conv=options.conv, precision=options.precision)
-        graph = _run(graph, [share_equal_nodes, partial(fuse_attention, accepts=has_kernel)])
-        graph = _run(graph, [partial(fuse_max_pools, pays=pays)])
+        fusions = partial(fuse_attention, accepts=has_kernel), partial(fuse_max_pools, pays=pays)
+        graph = _run(graph, [share_equal_nodes, *fusions])
     graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores))])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)

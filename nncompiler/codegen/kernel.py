@@ -1,7 +1,7 @@
 """Render a template into a kernel, and describe its launch."""
 
 from dataclasses import dataclass, field
-from functools import cache, partial, reduce
+from functools import cache, partial
 from math import gcd, prod
 from typing import Any
 
@@ -133,7 +133,7 @@ def environment() -> jinja2.Environment:
         clamp=index.clamp,
         unravel=index.unravel,
         both=expr.both,
-        greatest=lambda values: reduce(partial(expr.call, "max"), values),
+        greatest=expr.greatest,
         lanes=lanes,
         float32=FLOAT32,
         uint32=UINT32,

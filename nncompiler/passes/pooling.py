@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from itertools import product
 
 import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node, TensorType
-from ..ir.expr import Expr, call
+from ..ir.expr import Expr, greatest
 from ..ir.graph import Layers, Operand
 from ..ir.index import Index
 from ..ir.ops import Constant, Conv, Elementwise, Select, Sliding, Window
@@ -30,7 +29,7 @@ class PooledConv(Conv):
     def element(self, index: Index, x: Operand, w: Operand) -> Expr:
         (sample, channel, row, column), plain = index, super().element
         cells = (plain((sample, channel, row * 2 + i, column * 2 + j), x, w) for i, j in product(range(2), repeat=2))
-        return reduce(partial(call, "max"), cells)
+        return greatest(cells)
 
 
 def pool_size(node: Node) -> int:

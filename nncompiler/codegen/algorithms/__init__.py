@@ -40,7 +40,7 @@ def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp3
 
 def pooling_pays(pooled: Node, plain: Node, target: Target, conv: str, precision: str) -> bool:
     """Whether the algorithm of a convolution can pool its result for less than a launch that follows it would cost."""
-    together, apart = (candidates(node, target, conv, precision)[0] for node in (pooled, plain))
+    together, apart = (choose(node, target, conv, precision) for node in (pooled, plain))
     traffic = (plain.size + pooled.size) * operand_dtype(precision).itemsize
     pooling = cost.launch_seconds(target, bool(target.chain_groups)) + cost.activation_seconds(traffic, target)
     return type(together) is type(apart) and together.seconds(target) < apart.seconds(target) + pooling

@@ -14,7 +14,7 @@ from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
 from ...passes.layout import Order, channels_last, row_major
-from ...passes.pooling import PooledConv
+from ...passes.pooling import PooledConv, pool_size
 from ..multiplies import Edges, Gemm, Packing
 from ..site import Site
 from ..storage import Store
@@ -81,8 +81,9 @@ class ConvLoader(Loader):
     @cached_property
     def gemm(self) -> Gemm:
         (samples, channels, *pixels), groups = self.node.shape, self.op.groups
-        depth = self.node.inputs[1].shape[1]
-        return self._gemm(groups, samples * prod(pixels), channels // groups, prod(self.op.kernel), depth)
+        depth, pooled = self.node.inputs[1].shape[1], pool_size(self.node) ** 2
+        gemm = self._gemm(groups, samples * prod(pixels) * pooled, channels // groups, prod(self.op.kernel), depth)
+        return replace(gemm, pooled_rows=pooled)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
         (sample, *pixel), taps = self._pixel(m), unravel(tap, self.op.kernel)
@@ -105,13 +106,6 @@ class ConvLoader(Loader):
 @dataclass(frozen=True)
 class PooledConvLoader(ConvLoader):
     """The four pixels of a block are neighbouring rows."""
-
-    @cached_property
-    def gemm(self) -> Gemm:
-        (samples, channels, height, width), groups = self.node.shape, self.op.groups
-        depth = self.node.inputs[1].shape[1]
-        gemm = self._gemm(groups, samples * height * width * 4, channels // groups, prod(self.op.kernel), depth)
-        return replace(gemm, pooled_rows=4)
 
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
         sample, *block = super()._pixel(m // 4)

@@ -30,7 +30,7 @@ def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
     def unsorted(index: Index) -> Index:
         """Where the update lies that comes at `index` in sorted order."""
         position = clamp(ranked.load(broadcast_index(index, indices.shape)), count)
-        return (*index[: op.axis], position, *index[op.axis + 1 :])
+        return replaced(index, op.axis, position)
 
     bounds = new_positions(replaced(indices.shape, op.axis, node.shape[op.axis] + 1), order)
     launch(

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..build import (
+    broadcast,
     cast,
     constant,
     elementwise,
@@ -18,6 +19,7 @@ from ..build import (
     move_axis,
     reduce,
     reshape,
+    scatter,
     slice_axis,
     squeeze,
     transpose,
@@ -30,7 +32,7 @@ from ..ops import Sliding
 from ..ops.sliding import slide_shape
 from ..scalar import Monoid
 from ..types import INT32, format_shape
-from .activations import clip, relu
+from .activations import clip, relu, sign
 from .convolution import conv
 from .indexing import is_within, one_hot
 from .operands import real_valued
@@ -82,6 +84,18 @@ def cubic(position: Node) -> tuple[Node, Node]:
     return pixels, where(elementwise("lt", distance, 1), near, far)
 
 
+def linear_slopes(position: Node) -> tuple[Node, Node]:
+    """In place of the weights of `linear`, the rates at which they change with the position."""
+    return linear(position)[0], constant([-1, 1], position.dtype)
+
+
+def cubic_slopes(position: Node) -> tuple[Node, Node]:
+    pixels, distance = _neighbours(position, 2)
+    near = distance * (distance * (3 * _CUBIC_SLOPE + 6) - (2 * _CUBIC_SLOPE + 6))
+    far = (distance - 2) * (distance * 3 - 4) * _CUBIC_SLOPE
+    return pixels, where(elementwise("lt", distance, 1), near, far) * sign(unsqueeze(position, [-1]) - pixels)
+
+
 def _mirrored(pixels: Node, extent: int, repeats: int) -> Node:
     period = max(2 * (extent - 1 + repeats), 1)
     phase = elementwise("rem", elementwise("max", pixels, -repeats - pixels), period)
@@ -101,20 +115,41 @@ def taps(position: Node, extent: int, kernel: Kernel, outside: Outside) -> Taps:
     )
 
 
+def _crossed(function: str, parts: Sequence[Node]) -> Node:
+    """Give the taps of each axis an axis of their own."""
+    rank = len(parts)
+    apart = (unsqueeze(part, [own - rank for own in range(rank) if own != at]) for at, part in enumerate(parts))
+    return fold(lambda a, b: elementwise(function, a, b), apart)
+
+
+def _in_flat_image(axes: Sequence[Taps], spatial: Sequence[int]) -> Taps:
+    """Every combination of one tap from each axis."""
+    return Taps(
+        _crossed("add", [axis.pixels * prod(spatial[at + 1 :]) for at, axis in enumerate(axes)]),
+        _crossed("mul", [axis.weights for axis in axes]),
+        _crossed("and", [axis.counts for axis in axes]),
+    )
+
+
 def sample(x: Node, axes: Sequence[Taps], monoid: Monoid = Monoid.SUM) -> Node:
     """[batch, channels, *points] from [batch, channels, *spatial], given taps for [batch, *points] along each axis."""
-    rank, (samples, channels, *spatial) = len(axes), x.shape
+    samples, channels, *spatial = x.shape
+    pixels, weights, counts = _in_flat_image(axes, spatial)
+    values = move_axis(gather(reshape(x, (samples, channels, prod(spatial))), pixels, 2, shared=1), 1, 0)
+    terms = where(counts, values * weights, 0)
+    return reduce(monoid, move_axis(terms, 0, 1), range(-len(axes), 0), keepdims=False)
 
-    def crossed(function: str, parts: Sequence[Node]) -> Node:
-        """Give the taps of each axis an axis of their own."""
-        spread = (unsqueeze(part, [own - rank for own in range(rank) if own != at]) for at, part in enumerate(parts))
-        return fold(lambda a, b: elementwise(function, a, b), spread)
 
-    flat = crossed("add", [axis.pixels * prod(spatial[at + 1 :]) for at, axis in enumerate(axes)])
-    values = move_axis(gather(reshape(x, (samples, channels, prod(spatial))), flat, 2, shared=1), 1, 0)
-    weighted = values * crossed("mul", [axis.weights for axis in axes])
-    terms = where(crossed("and", [axis.counts for axis in axes]), weighted, 0)
-    return reduce(monoid, move_axis(terms, 0, 1), range(-rank, 0), keepdims=False)
+def sample_gradient(gradient: Node, axes: Sequence[Taps], shape: Sequence[int]) -> Node:
+    """The adjoint of a `sample` that sums, for an input of this shape."""
+    samples, channels, *spatial = shape
+    pixels, weights, counts = _in_flat_image(axes, spatial)
+    targets = where(counts, pixels, -1)
+    for_each_tap = unsqueeze(move_axis(gradient, 1, -1), range(-1 - len(axes), -1))
+    terms = for_each_tap * unsqueeze(broadcast(weights, targets.shape), [-1])
+    count, zeros = prod(targets.shape[1:]), broadcast(constant(0, gradient.dtype), (samples, prod(spatial), channels))
+    targets, terms = reshape(targets, (samples, count, 1)), reshape(terms, (samples, count, channels))
+    return reshape(move_axis(scatter(zeros, targets, terms, 1, Monoid.SUM), -1, 1), shape)
 
 
 def _column(table: Node, at: int, axis: int = -1) -> Node:

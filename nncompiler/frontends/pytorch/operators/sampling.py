@@ -1,12 +1,11 @@
 """Antialiased resizing and `grid_sample`, with their gradients. PyTorch spells out the other kinds of resizing."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from math import prod
+from functools import partial
 
 import numpy as np
 
-from ....ir import Monoid, Node, build, nn, require
+from ....ir import Node, build, nn, require
 from ....ir.build import elementwise, where
 from ....ir.nn import resizing, sampling
 from ....ir.nn.mixing import Mixing, mix
@@ -15,7 +14,6 @@ from .call import Ints, Table, filled
 
 _NEAREST, _CUBIC = 1, 2  # Modes, after the linear one.
 _ZEROS, _REFLECTION = 0, 2  # Paddings, with the border's between them.
-_CUBIC_SLOPE = -0.75
 
 
 def _antialiasing(
@@ -46,19 +44,6 @@ def resize_backward(
     return gradient
 
 
-def _linear_slopes(position: Node) -> tuple[Node, Node]:
-    return sampling.linear(position)[0], build.constant([-1, 1], position.dtype)
-
-
-def _cubic_slopes(position: Node) -> tuple[Node, Node]:
-    pixels, _ = sampling.cubic(position)
-    offset = build.unsqueeze(position, [-1]) - pixels
-    distance = elementwise("abs", offset)
-    near = distance * (distance * (3 * _CUBIC_SLOPE + 6) - (2 * _CUBIC_SLOPE + 6))
-    far = (distance - 2) * (distance * 3 - 4) * _CUBIC_SLOPE
-    return pixels, where(elementwise("lt", distance, 1), near, far) * nn.sign(offset)
-
-
 def _reflected(position: Node, slope: Node, start: float, span: int) -> tuple[Node, Node]:
     phase = elementwise("rem", elementwise("abs", position - start), 2 * span)
     is_returning = elementwise("le", span, phase)
@@ -74,10 +59,11 @@ def _axes(x: Node, grid: Node, mode: int, padding: int, align_corners: bool) -> 
         position, slope = (nn.widen(coordinate) + 1) * (span / 2) + start, build.constant(span / 2, x.dtype)
         if mode == _CUBIC:  # Each tap is brought inside the image. Otherwise it is the position that is.
             mirror = Outside.MIRROR_AT_CENTER if align_corners else Outside.MIRROR_AT_RIM
-            kernel, slopes, outside = sampling.cubic, _cubic_slopes, (Outside.ZEROS, Outside.EDGE, mirror)[padding]
+            kernel = sampling.cubic
+            slopes, outside = sampling.cubic_slopes, (Outside.ZEROS, Outside.EDGE, mirror)[padding]
         else:
             kernel = sampling.nearest if mode == _NEAREST else sampling.linear
-            slopes, outside = _linear_slopes, Outside.ZEROS
+            slopes, outside = sampling.linear_slopes, Outside.ZEROS
             if padding == _REFLECTION and span:
                 position, slope = _reflected(position, slope, start, span)
             if padding != _ZEROS:
@@ -92,23 +78,6 @@ def grid_sample(x: Node, grid: Node, mode: int, padding: int, align_corners: boo
     return sampling.sample(x, [taps for taps, _ in _axes(x, grid, mode, padding, align_corners)])
 
 
-def _spread(gradient: Node, shape: Ints, axes: Sequence[Taps]) -> Node:
-    """The adjoint of `sampling.sample`."""
-    rank, (samples, channels, *spatial) = len(axes), shape
-
-    def crossed(function: str, parts: Sequence[Node]) -> Node:
-        apart = (build.unsqueeze(x, [own - rank for own in range(rank) if own != at]) for at, x in enumerate(parts))
-        return reduce(partial(elementwise, function), apart)
-
-    flat = crossed("add", [axis.pixels * prod(spatial[at + 1 :]) for at, axis in enumerate(axes)])
-    targets = where(crossed("and", [axis.counts for axis in axes]), flat, -1)
-    weights = build.broadcast(crossed("mul", [axis.weights for axis in axes]), targets.shape)
-    terms = build.unsqueeze(build.move_axis(gradient, 1, -1), range(-1 - rank, -1)) * build.unsqueeze(weights, [-1])
-    count, zeros = prod(targets.shape[1:]), filled((samples, prod(spatial), channels), 0, gradient.dtype)
-    targets, terms = build.reshape(targets, (samples, count, 1)), build.reshape(terms, (samples, count, channels))
-    return build.reshape(build.move_axis(build.scatter(zeros, targets, terms, 1, Monoid.SUM), -1, 1), shape)
-
-
 def grid_sample_backward(
     gradient: Node, x: Node, grid: Node, mode: int, padding: int, align_corners: bool, wanted: Sequence[bool]
 ) -> tuple[Node, Node]:
@@ -119,7 +88,7 @@ def grid_sample_backward(
         slopes = sampling.sample(x, [*axes[:at], axes[at]._replace(weights=rates[at]), *axes[at + 1 :]])
         return build.move_axis(nn.total(gradient * slopes, [1]), 1, -1)
 
-    of_x = _spread(gradient, x.shape, axes)
+    of_x = sampling.sample_gradient(gradient, axes, x.shape)
     if mode == _NEAREST:
         return of_x, filled(grid.shape, 0, grid.dtype)
     return of_x, build.concat([of_coordinate(at) for at in reversed(range(len(axes)))], -1)
