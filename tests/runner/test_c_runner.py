@@ -42,7 +42,9 @@ def assert_right(outputs, feeds):
 
 @pytest.fixture(scope="module")
 def queue():
-    return cl.CommandQueue(cl.Context([devices.select_device()]))
+    context = cl.Context([devices.select_device()])  # To Intel's runtime, a queue does not keep its context alive.
+    yield cl.CommandQueue(context)
+    del context
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,8 @@ def test_unusable_memory_is_refused(model, queue):
     x, n = FEEDS.values()
     y, m = np.empty_like(x), np.empty_like(n)
     dx, dn, dy, dm = (cl_array.to_device(queue, array) for array in (x, n, y, m))
-    foreign = cl_array.to_device(cl.CommandQueue(cl.Context([queue.device])), x)
+    elsewhere = cl.Context([queue.device])
+    foreign = cl_array.to_device(cl.CommandQueue(elsewhere), x)
     cases = [
         ("run", [x, n], [y[:3], m], "output 'y' needs 1024 bytes, and was given 768"),
         ("run", [x, n], [x, m], "output 'y' overlaps input 'x'"),

@@ -123,7 +123,8 @@ def test_unusable_device_arrays(model):
 
 
 def test_a_queue_of_the_callers_own(small, model):
-    queue = cl.CommandQueue(cl.Context([model.queue.device]))
+    context = cl.Context([model.queue.device])
+    queue = cl.CommandQueue(context)
     with nncompiler.load(small, queue=queue) as own:
         assert own.queue is queue
         outputs = own.run(on_device(queue, FEEDS))
