@@ -1,0 +1,126 @@
+"""Layers that multiply 8-bit matrices."""
+
+from typing import Any
+
+from .....ir import Monoid, Node, build, nn, require
+from .....ir.build import cast, elementwise, where
+from .....ir.types import FLOAT32
+from ..arguments import Lowering
+from ..quantization import dequantize, integer_matmul, quantize
+from ..recurrent import lstm
+from .attention import self_attention
+from .fused import biased
+from .quantized import quantized_like
+
+
+def _sums(a: Node, b: Node, a_zero: Node | None, b_zero: Node | None) -> Node:
+    require(all(x.dtype.kind in "iu" and x.dtype.itemsize == 1 for x in (a, b)), "it multiplies only 8-bit integers")
+    return integer_matmul(a, b, a_zero, b_zero)
+
+
+def matmul_to_float(
+    a: Node,
+    b: Node,
+    a_scale: Node,
+    b_scale: Node,
+    a_zero: Node | None = None,
+    b_zero: Node | None = None,
+    bias: Node | None = None,
+) -> Node:
+    scaled = nn.affine(cast(_sums(a, b, a_zero, b_zero), FLOAT32), nn.widen(a_scale) * nn.widen(b_scale))
+    return cast(biased(scaled, bias), a_scale.dtype)
+
+
+def _quantized_to_fit(x: Node) -> tuple[Node, Node, Node]:
+    """`x` in the 255 steps that span its values and zero, with their scale and their zero point."""
+    require(x.dtype == FLOAT32, f"it cannot quantise {x.dtype}")
+    low, high = (
+        elementwise(monoid.value, build.reduce(monoid, x, range(x.rank), keepdims=False), 0)
+        for monoid in (Monoid.MIN, Monoid.MAX)
+    )
+    scale = where(elementwise("eq", low, high), 1, (high - low) / 255)
+    zero = quantize(0 - low, scale)
+    return quantize(x, scale, zero), scale, zero
+
+
+def dynamic_matmul(a: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None) -> Node:
+    steps, scale, zero = _quantized_to_fit(a)
+    return matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+def attention(
+    x: Node,
+    weights: Node,
+    bias: Node,
+    x_scale: Node,
+    weight_scale: Node,
+    mask: Node | None = None,
+    x_zero: Node | None = None,
+    weight_zero: Node | None = None,
+    past: Node | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000,
+    scale: float = 0,
+) -> list[Node]:
+    parts = nn.split(matmul_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias), -1, [1, 1, 1])
+    return self_attention(parts, past, None, mask, num_heads, unidirectional, mask_filter_value, scale)
+
+
+def dynamic_lstm(
+    x: Node,
+    w: Node,
+    r: Node,
+    bias: Node | None,
+    lengths: Node | None,
+    hidden: Node | None,
+    memory: Node | None,
+    peepholes: Node | None,
+    w_scale: Node,
+    w_zero: Node,
+    r_scale: Node,
+    r_zero: Node,
+    **attributes: Any,
+) -> list[Node]:
+    """Whatever meets a weight is rounded to 8 bits first: the whole input at once, and the state at each step."""
+
+    def weights(steps: Node, scale: Node, zero: Node) -> Node:
+        steps = cast(build.transpose(steps, (0, 2, 1)), FLOAT32)
+        return nn.affine(steps - nn.stretched(nn.with_rank(zero, 3), steps), nn.with_rank(scale, 3))
+
+    def rounded(values: Node) -> Node:
+        return dequantize(*_quantized_to_fit(values))
+
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    return lstm(rounded(x), w, r, bias, lengths, hidden, memory, peepholes, before_product=rounded, **attributes)
+
+
+def gemm(
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    bias: Node | None = None,
+    scale: Node | None = None,
+    zero: Node | None = None,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Node:
+    """With no scale for its result, that is float."""
+    left, right = (build.transpose(x, (1, 0) if flag else (0, 1)) for x, flag in ((a, transA), (b, transB)))
+    y = nn.affine(cast(biased(_sums(left, right, a_zero, b_zero), bias), FLOAT32), a_scale * b_scale * alpha)
+    return quantized_like(a, y, scale, zero) if scale else y
+
+
+OPERATORS: dict[str, Lowering] = {
+    "DynamicQuantizeLSTM": dynamic_lstm,
+    "DynamicQuantizeMatMul": dynamic_matmul,
+    "MatMulIntegerToFloat": matmul_to_float,
+    "QAttention": attention,
+    "QGemm": gemm,
+}
