@@ -137,6 +137,9 @@ def _normalizations():
     add("batch_norm", "BatchNormalization", x, *batch_norm_weights(6).values(), epsilon=0.01, momentum=0.5, opset=9)
     add("batch_norm_rows", "BatchNormalization", normal(3, 5), *batch_norm_weights(5).values())
     add("batch_norm_fed", "BatchNormalization", x, *batch_norm_weights(6).values(), fed=5)
+    for name, values in ("images", x), ("rows", x[:, :, 0, 0]):
+        weights = batch_norm_weights(6).values()
+        add(f"batch_norm_training_{name}", "BatchNormalization", values, *weights, outputs="y m v", training_mode=1)
     add("batch_norm_per_element", "BatchNormalization", x, *batch_norm_weights(6, 3, 4).values(), spatial=0, opset=7)
     add("instance_norm", "InstanceNormalization", x, normal(6), normal(6), epsilon=0.1, opset=7)
     add("layer_norm", "LayerNormalization", x, normal(4))

@@ -15,6 +15,20 @@ def _check_stash_type(x: Node, stash_type: int) -> None:
     require(stash in (FLOAT32, arithmetic_dtype(x.dtype)), f"stash_type {stash} is not supported for {x.dtype}")
 
 
+def _batch_norm_by_own_moments(
+    x: Node, scale: Node, bias: Node, running: Sequence[Node], epsilon: float, momentum: float
+) -> list[Node]:
+    """Models for inference use this too: NFNets and BiT standardise their weights with it."""
+    columns = x if x.rank > 1 else build.unsqueeze(x, [1])
+    moments = nn.moments(columns, [0, *nn.spatial_axes(columns)])
+    y = nn.affine(moments.standardized(epsilon), nn.per_channel(scale, columns), nn.per_channel(bias, columns))
+    updated = (
+        build.cast(nn.affine(build.reshape(new, old.shape), build.constant(1 - momentum), old * momentum), old.dtype)
+        for old, new in zip(running, (moments.mean, moments.variance), strict=True)
+    )
+    return [build.reshape(build.cast(y, x.dtype), x.shape), *updated]
+
+
 def batch_norm(
     x: Node,
     scale: Node,
@@ -24,12 +38,14 @@ def batch_norm(
     *,
     outputs: int,
     epsilon: float,
-    momentum: float,  # It matters only in training.
+    momentum: float,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Node:
-    require(outputs == 1 and not training_mode, "training mode is not supported; export the model for inference")
+) -> Node | list[Node]:
     require(x.rank, "the input must not be a scalar")
+    if training_mode:
+        return _batch_norm_by_own_moments(x, scale, bias, [mean, variance], epsilon, momentum)
+    require(outputs == 1, "more than one output needs 'training_mode', which came in opset 14")
     if spatial and x.rank > 1:
         return nn.batch_norm(x, scale, bias, mean, variance, epsilon)
     # Every element of a sample has statistics of its own, as if it were a channel.
