@@ -15,14 +15,19 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from nncompiler.codegen import cost
-from nncompiler.codegen.multiplies import Gemm, simt, tensor
+from nncompiler.codegen.multiplies import Gemm, paired, simt, tensor
 from nncompiler.runtime import programs
 from nncompiler.targets import Target, find_target
 
 Trial = dict[str, Any]
 Vector = NDArray[np.float64]
 
-MODELS: dict[type[Any], Any] = {simt.SimtMultiply: simt.COSTS, tensor.TensorMultiply: tensor.COSTS}
+MODELS: dict[type[Any], Any] = {
+    simt.SimtMultiply: simt.COSTS,
+    tensor.TensorMultiply: tensor.COSTS,
+    paired.DepthwiseMultiply: paired.DEPTHWISE_COSTS,
+    paired.BackToBackMultiply: paired.BACK_TO_BACK_COSTS,
+}
 SHARED_ERROR = 0.6  # How much to forgive an error that all the candidates of a product share: it changes no pick.
 ANCHOR = 0.05  # The pull of the present constants, which settles those that the data says little about.
 

@@ -11,6 +11,7 @@ from .codegen.algorithms import Algorithm
 from .codegen.algorithms.winograd import Winograd
 from .codegen.limits import BYTES_PER_TENSOR, fit_launches
 from .codegen.narrowing import narrow_integers
+from .codegen.pairing import pair_groups
 from .codegen.plan import Plan, assign_storage, make_plan
 from .codegen.site import Site
 from .ir import Graph, Node
@@ -41,6 +42,7 @@ def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list
     """A plan for each graph."""
     schedules = [schedule(graph, target, options) for graph in graphs]
     exact = {node for found in schedules for node in found.exact}
+    feeders = {group.anchor: group.feeder.anchor for found in schedules for group in found.groups if group.feeder}
     winners: dict[Node, Algorithm] = {}
     if options.tune:
         from .tuning import tune  # Loads OpenCL.
@@ -52,6 +54,8 @@ def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list
     def choose(node: Node) -> Algorithm:
         if node in exact:
             return next(found for found in algorithms.candidates(node, target) if not isinstance(found, Winograd))
+        if first := feeders.get(node):
+            return winners.get(node) or algorithms.pairs(first, node, target, options.precision)[0]
         return winners.get(node) or algorithms.choose(node, target, options.conv, options.precision)
 
     plans = (make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules)
@@ -91,9 +95,10 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     halves = choose_halves(graph, options.precision) - exact
     layout = choose_layout(graph)
     most_tensors = min(target.max_argument_bytes // BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
-    return Schedule(
-        graph, layout, exact, halves, partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
-    )
+    groups = partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
+    if options.fuse and options.conv == "auto":
+        groups = pair_groups(graph, groups, exact, target, options.precision, most_tensors)
+    return Schedule(graph, layout, exact, halves, groups)
 
 
 def _run(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:

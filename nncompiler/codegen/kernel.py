@@ -182,7 +182,7 @@ def _body(template: str, target: Target, printer: Printer, scalars: tuple[str, .
         arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
         return ""
 
-    hooks = {name: getattr(printer, name) for name in ("assign", "store", "pointer", "address", "helper")}
+    hooks = {name: getattr(printer, name) for name in ("assign", "store", "stored", "pointer", "address", "helper")}
     text = (
         environment().get_template(f"kernels/{template}.cl.j2").render(target=target, local=local, **hooks, **context)
     )

@@ -38,6 +38,15 @@ def lane_of(expr: Expr) -> Variable | None:
     return next((v for v in expr.variables if isinstance(v, Variable) and v.name == "lane"), None)
 
 
+def aligned_load(run: Expr, width: int) -> Load | None:
+    """The load of the first lane, if `run` loads `width` adjacent elements from a multiple of `width`."""
+    lane = lane_of(run)
+    if isinstance(run, Load) and lane and lane.extent == width and _is_vector_load(run, lane):
+        first = substitute(run, {lane: ZERO})
+        return first if first.offset.alignment % width == 0 else None
+    return None
+
+
 def memory_type(dtype: DType) -> str:
     if dtype.kind == "f":
         return _FLOATS[dtype.itemsize]
@@ -134,11 +143,15 @@ class Printer:
         block = _Block(self)
         return block.finish(f"{destination} = {block.widened(expr, width)};")
 
+    def stored(self, store: Store) -> Expr:
+        """The value of a store, computed only as well as its buffer would keep it."""
+        is_rough = self.approximates_halves and store.buffer.type.dtype == FLOAT16
+        return approximate(store.value) if is_rough else store.value
+
     def store(self, store: Store) -> str:
         if store.guard is FALSE:
             return ""
-        if self.approximates_halves and store.buffer.type.dtype == FLOAT16:
-            store = Store(store.buffer, store.offset, approximate(store.value), store.guard)
+        store = Store(store.buffer, store.offset, self.stored(store), store.guard)
         if store.guard is not TRUE:
             assert lane_of(store.guard) is None
             return f"if ({self.inline(store.guard)}) {{\n{_Block(self).store(store)}\n}}"
@@ -308,6 +321,8 @@ class _Block:
                 dtype.kind == "f" and bound.value == bound.value
             ):
                 function += "_of_number"
+            case Call("exp2" | "reciprocal", (x,)):
+                return f"{self.printer.helper(f'rough_{function}', value_type(source, width))}({self.value(x)})"
             case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_DTYPES:
                 return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)

@@ -53,7 +53,8 @@ def make_plan(
         site = Site(group, stored, target)
         with blame(graph.describe(group.anchor or group.root)):
             algorithm = _emit(site, layout, choose)
-        layers = graph.layers_of(sorted(group.members, key=position.__getitem__))
+        members = (node for part in group.parts for node in part.members)
+        layers = graph.layers_of(sorted(members, key=position.__getitem__))
         steps.append(Step(group, layers, algorithm, site.launches, stored[group.root]))
 
     lifetimes = _lifetimes([launch for step in steps for launch in step.launches])
@@ -71,7 +72,7 @@ def assign_storage(
         for port, (name, node) in enumerate(ports.items()):
             with blame(f"{space} {name!r}"):
                 stored[node] = Tensor.over(Buffer(space, node.type, port))
-    roots = {group.root for group in groups}
+    roots = {part.root for group in groups for part in group.parts}
     for node in reversed(graph.nodes):
         if node not in stored and (node in roots or isinstance(node.op, Assembly)):
             with blame(graph.describe(node)):

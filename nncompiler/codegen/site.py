@@ -31,6 +31,13 @@ class Site:
         return Site(self.group, self._stored, self.target)
 
     @property
+    def feeder(self) -> "Site":
+        assert self.group.feeder
+        found = Site(self.group.feeder, self._stored, self.target)
+        found.launches = self.launches
+        return found
+
+    @property
     def result(self) -> Tensor:
         return self._stored[self.group.root]
 

@@ -45,10 +45,15 @@ class Group:
     members: list[Node] = field(default_factory=list)
     reductions: list[tuple[Node, Path]] = field(default_factory=list)
     tensors: int = 2  # At most this many are read or written.
+    feeder: "Group | None" = None  # Computed in the same kernel, on the way to the anchor. Its root is not stored.
 
     @property
     def anchor(self) -> Node | None:
         return self.epilogue[0] if self.epilogue else None
+
+    @property
+    def parts(self) -> list["Group"]:
+        return [self.feeder, self] if self.feeder else [self]
 
     @property
     def swept_axes(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Rules that merge neighbouring layers algebraically. Batch norm arrives as a multiply and an add."""
 
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from . import canonical
 from .canonical import is_constant
 from .pooling import average_before_mixing
 from .rewrite import Rule, Uses, rewrite
+
+_FEWEST_IN_PATCH = 128
 
 
 def _channel_values(value: Node, y: Node) -> Node | None:
@@ -97,6 +100,23 @@ def absorb_padding(node: Node, uses: Uses) -> Node | None:
     return None
 
 
+def gather_patches(node: Node, uses: Uses) -> Node | None:
+    """A convolution that cuts an image into patches is a pointwise one, on an image with a channel for each tap.
+
+    That costs a copy. It pays where the channels are too few for a product to fetch them as vectors.
+    """
+    match node:
+        case Node(Conv(window, 1) as op, (x, w)) if all(axis == Sliding(axis.size, axis.size) for axis in window):
+            (samples, channels, *extents), (filters, *pixels) = x.shape, node.shape[1:]
+            cut = [count for pair in zip(pixels, op.kernel, strict=True) for count in pair]
+            if channels < 8 and w.size >= _FEWEST_IN_PATCH * filters and prod(cut) == prod(extents) and is_constant(w):
+                order = (0, 1, *range(3, 2 + len(cut), 2), *range(2, 2 + len(cut), 2))
+                patches = build.transpose(build.reshape(x, (samples, channels, *cut)), order)
+                flat = build.reshape(w, (filters, w.size // filters, *[1] * len(window)))
+                return Conv((Sliding(),) * len(window), 1)(build.reshape(patches, (samples, flat.shape[1], *pixels)), flat)
+    return None
+
+
 def drop_identity(node: Node, uses: Uses) -> Node | None:
     """A window of one element changes nothing, and neither does a factor of one. Adaptive pooling leaves both."""
     match node:
@@ -143,6 +163,7 @@ RULES: list[Rule] = [
     fold_scale_into_weights,
     merge_biases,
     absorb_padding,
+    gather_patches,
     drop_identity,
     average_before_mixing,
     merge_rearrangements,

@@ -14,20 +14,27 @@ from ..ir import Node
 from ..ir.ops import Contraction, Input
 from ..options import Options
 from ..passes.attention import Attention
+from ..passes.fuse import Group
 
 _HOPELESS = 2.5  # Times the best prediction.
 
 
 @dataclass
 class Problem:
-    """A contraction with its epilogue. `nodes` lists every layer that poses it."""
+    """A contraction with its epilogue. `groups` has every layer that poses it, by its anchor."""
 
     key: str
     site: Site
     options: Options
-    nodes: list[Node] = field(default_factory=list)
+    groups: dict[Node, Group] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self.groups)
 
     def candidates_for(self, node: Node) -> list[Algorithm]:
+        if feeder := self.groups[node].feeder:
+            return algorithms.pairs(feeder.epilogue[0], node, self.site.target, self.options.precision)
         return algorithms.candidates(node, self.site.target, self.options.conv, self.options.precision)
 
     @cached_property
@@ -66,7 +73,10 @@ class Problem:
     @cached_property
     def reference(self) -> list[Launch]:
         """The op's own definition, which shares no tiling with any candidate."""
-        return self.launches(Direct(self.nodes[0], "fp32"))
+        site = self.site.fresh()
+        for part in [site.feeder, site] if site.group.feeder else [site]:
+            Direct(part.group.epilogue[0], "fp32").emit(part)
+        return site.launches
 
 
 def find_problems(sites: Iterable[Site], options: Options) -> list[Problem]:
@@ -75,10 +85,9 @@ def find_problems(sites: Iterable[Site], options: Options) -> list[Problem]:
     for site in sites:
         node = site.group.anchor
         if node and isinstance(node.op, Contraction) and not isinstance(node.op, Attention):
-            steps = [
-                (step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in site.group.epilogue
-            ]
+            nodes = (step for part in site.group.parts for step in part.epilogue)
+            steps = [(step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in nodes]
             identity = steps, site.result.buffer.type.dtype, options.precision, options.conv, site.target
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            problems.setdefault(key, Problem(key, site, options)).nodes.append(node)
+            problems.setdefault(key, Problem(key, site, options)).groups[node] = site.group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

@@ -7,7 +7,7 @@ from math import gcd, inf, prod, sqrt
 from typing import Self
 
 from ...ir import DType, Node
-from ...ir.expr import TRUE, Expr, call, literal, select
+from ...ir.expr import TRUE, Call, Expr, call, literal, select
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, unravel
 from ...ir.ops import Constant, Pointwise
@@ -18,8 +18,9 @@ from ...targets import Target
 from .. import cost
 from ..kernel import Grid, Jobs
 from ..multiplies.tensor import ROW_BYTES, SQUAD_ROWS, SQUAD_THREADS, TF32_GAIN
+from ..opencl import aligned_load
 from ..site import Site
-from ..storage import Store, Symbol, operand_dtype
+from ..storage import Load, Store, Symbol, operand_dtype
 from .algorithm import Algorithm
 
 _DEEPEST = 256
@@ -93,6 +94,7 @@ class FusedAttention(Algorithm):
             return site.finish(at(self.node, g, query, channel), value)
 
         queries, keys, values, *_ = self.node.inputs
+        key = reader(keys, product)
         site.launch(
             template,
             grid,
@@ -101,7 +103,8 @@ class FusedAttention(Algorithm):
             flops=self.flops,
             tile=self,
             query=reader(queries, product),
-            key=reader(keys, product),
+            key=key,
+            key_row=lambda g, row, channel, inside: key(g, channel, row, inside),
             value=reader(values, self.node),
             score=score,
             finish=finish,
@@ -194,7 +197,7 @@ class TensorAttention(FusedAttention):
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         if isinstance(node.op, Attention) and target.tensor_cores and precision != "fp32":
             found = cls(node, node.op, precision)
-            if found.is_worthwhile and 16 * found.places[-1] <= target.tensor_local_memory:
+            if found.is_worthwhile and found.local_bytes <= target.tensor_local_memory:
                 yield found
 
     @property
@@ -220,11 +223,32 @@ class TensorAttention(FusedAttention):
         return round_up(self.channels, 32)
 
     @property
-    def places(self) -> tuple[int, ...]:
-        """Where the keys, the weights and the values start in local memory, and where they end, in 16-byte chunks."""
-        keys = 8 * self.slabs * SQUAD_ROWS
-        weights = keys + 8 * self.slabs * self.block
-        return keys, weights, weights + 8 * SQUAD_ROWS, weights + 8 * (SQUAD_ROWS + self.columns)
+    def steps(self) -> int:
+        return ceil_div(self.keys, self.block)
+
+    @property
+    def query_chunks(self) -> int:
+        """Local memory has the queries and then two stages, each of keys and then values. A chunk is 16 bytes."""
+        return 8 * self.slabs * SQUAD_ROWS
+
+    @property
+    def key_chunks(self) -> int:
+        return 8 * self.slabs * self.block
+
+    @property
+    def stage_chunks(self) -> int:
+        return self.key_chunks + 8 * round_up(self.columns, self.block)
+
+    @property
+    def local_bytes(self) -> int:
+        """In the end the same memory takes the result, as floats."""
+        return max(16 * (self.query_chunks + min(self.steps, 2) * self.stage_chunks), 4 * SQUAD_ROWS * self.columns)
+
+    @staticmethod
+    def copyable(run: Expr) -> Load | None:
+        """The first of the eight halves that `run` reads, if a copy of 16 bytes can bring them."""
+        found = aligned_load(run.operands[1] if isinstance(run, Call) and run.function == "select" else run, 8)
+        return found if found and found.dtype == FLOAT16 else None
 
     @property
     def tiles(self) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Convolutions in which each output reads few channels, and so gains most from sharing loads with its neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -9,6 +9,7 @@ from typing import Self
 
 from ...ir import Node, Shape
 from ...ir.expr import Expr, literal, select
+from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
 from ...ir.ops import Conv
 from ...ir.ops.sliding import slide_index
@@ -18,7 +19,7 @@ from .. import cost
 from ..kernel import Jobs
 from ..opencl import VECTOR_DTYPES, pieces
 from ..site import Site
-from ..storage import operand_dtype
+from ..storage import Store, operand_dtype
 from .algorithm import Algorithm
 from .direct import filters
 
@@ -128,14 +129,15 @@ class Lines(Algorithm):
         line = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
         return prod(self.lines) * line + 3 * tile + 40
 
+    @property
+    def flops(self) -> int:
+        return 2 * self.node.size * prod(self.op.kernel) * self.lines[-1]
+
+    def edges(self, site: Site) -> "LineEdges":
+        x, weight = site.operand(self.node.inputs[0]), filters(site, self.node, self.precision)
+        return LineEdges(self, x, weight, site.finish, site.target)
+
     def emit(self, site: Site) -> None:
-        x, window, depth = site.operand(self.node.inputs[0]), self.op.window, self.lines[-1]
-
-        def source(sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
-            inside = column.within(x.shape[-1])
-            value = x((sample, channel // self.group_width * depth + member, *line, column), inside)
-            return select(inside, value, literal(0, x.dtype))
-
         def start(number: Affine, size: int, extent: int) -> Affine:
             if not site.target.runs_loops:
                 return number * size
@@ -143,22 +145,36 @@ class Lines(Algorithm):
             return clamp(number * (size // unit), (extent - size) // unit + 1) * unit
 
         jobs = Jobs.deal(self.extents, site.target)
-        site.launch(
-            "lines",
-            jobs.grid,
-            f"conv_{self.name}",
-            f"{self.pixels} pixels by {self.vectors * self.width} channels at a time",
-            flops=2 * self.node.size * prod(self.op.kernel) * depth,
-            tile=self,
-            jobs=jobs,
-            axis=window[-1],
-            lines=prod(self.lines),
-            line=lambda outputs, taps: slide_index(window[:-1], outputs, taps, x.shape[2:-1]),
-            start=start,
-            source=source,
-            weight=filters(site, self.node, self.precision),
-            finish=site.finish,
-        )
+        how = f"{self.pixels} pixels by {self.vectors * self.width} channels at a time"
+        context = {"lines": self.edges(site), "jobs": jobs, "start": start}
+        site.launch("lines", jobs.grid, f"conv_{self.name}", how, flops=self.flops, **context)
+
+
+@dataclass(frozen=True)
+class LineEdges:
+    """Where the operands of a job come from, and where its sums go."""
+
+    tile: Lines
+    x: Operand
+    weight: Operand
+    finish: Callable[[Index, Expr], Store]
+    target: Target
+
+    @property
+    def count(self) -> int:
+        return prod(self.tile.lines)
+
+    @property
+    def unrolled(self) -> int:
+        return self.count if self.count <= 3 else 1 if self.target.runs_loops or self.count % 4 else 4
+
+    def locate(self, outputs: Index, taps: Index) -> tuple[Index, Expr]:
+        """A line of the input, and whether it exists."""
+        return slide_index(self.tile.op.window[:-1], outputs, taps, self.x.shape[2:-1])
+
+    def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
+        first, inside = channel // self.tile.group_width * self.tile.lines[-1], column.within(self.x.shape[-1])
+        return select(inside, self.x((sample, first + member, *line, column), inside), literal(0, self.x.dtype))
 
 
 class Depthwise(Lines):

@@ -7,8 +7,10 @@ from typing import Self, TypeAlias
 
 from ...ir import DType
 from ...ir.expr import TRUE, Expr, literal, select
-from ...ir.index import Affine, atoms, variable
+from ...ir.index import ZERO, Affine, variable
+from ...ir.types import FLOAT32
 from ...targets import Target
+from ..opencl import aligned_load, lanes
 from ..site import Site
 from ..storage import Load, Store, Tensor, operand_dtype
 from .packing import Packing, Panels
@@ -88,14 +90,16 @@ class Edges:
         """Dropped past the end of m or n."""
         return self.finish(g, m, n, value).when((m < self.gemm.m) & (n < self.gemm.n))
 
+    @property
+    def result_dtype(self) -> DType:
+        return self.finish(ZERO, ZERO, ZERO, literal(0, FLOAT32)).buffer.type.dtype
+
     def channel_run(self, width: int) -> Load | None:
         """The load of `width` channels of the left matrix, if they are adjacent and aligned wherever they start."""
         gemm = self.gemm
-        g, m, tap, run, lane = map(variable, "gmtrl", (gemm.batch, gemm.m, gemm.taps, gemm.depth // width, width))
-        source, _ = self.locate(g, m, tap, run * width + lane, TRUE)
-        if gemm.depth % width == 0 and isinstance(source, Load) and (source.offset - lane).alignment % width == 0:
-            return source if all(source.offset.stride(atom) == 1 for atom in atoms([lane])) else None
-        return None
+        g, m, tap, run = map(variable, "gmtr", (gemm.batch, gemm.m, gemm.taps, gemm.depth // width))
+        source, _ = self.locate(g, m, tap, run * width + lanes(width), TRUE)
+        return aligned_load(source, width) if gemm.depth % width == 0 else None
 
 
 def plain(tensor: Tensor) -> Locate:

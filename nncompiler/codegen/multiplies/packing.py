@@ -38,11 +38,15 @@ class Slabs:
     depth: int
     dtype: DType
     scale: float = 1.0
+    is_permuted: bool = False  # For a left matrix that is held in registers: each 4x4 words of k are transposed.
 
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape
         scaled = matrices if self.scale == 1 else matrices * self.scale
         padded = build.pad(build.cast(scaled, self.dtype), [(0, 0), (0, -k % self.depth), (0, 0)])
+        if self.is_permuted:
+            words = build.reshape(padded, (-1, 4, 4, 4 // self.dtype.itemsize * n))
+            padded = build.transpose(words, (0, 2, 1, 3))
         return build.transpose(build.reshape(padded, (batch, -1, self.depth, n)), (0, 1, 3, 2))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:

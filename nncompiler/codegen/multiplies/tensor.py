@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from math import gcd
-from typing import Self
+from typing import NamedTuple, Self
 
+from ...ir.index import Affine, clamp
 from ...ir.types import FLOAT16
 from ...targets import Target
 from .. import cost
@@ -17,6 +18,7 @@ from .tiled import TiledMultiply
 ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 SQUAD_ROWS, SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
+_FEWEST_TO_STEP_BACK = 6
 _MOST_SUMS = 128  # For each work-item.
 
 # Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
@@ -33,21 +35,30 @@ _SPLITS = (1, 2, 4, 8, 16)
 class Costs:
     """Cycles of one compute unit, fitted by `python -m benchmarks.fit`."""
 
-    multiply: float = 0.972
-    chunk: float = 0.286
+    multiply: float = 0.64
+    chunk: float = 0.219
     gathered_chunk: float = 0.521
     uneven_gather: float = 1.85
     warp_step: float = 32.6
-    result: float = 0.262
+    result: float = 0.277
+    shallow_step: float = 126.0
     step: float = 84.6
     lone_chunk: float = 2.41
     latency: float = 640.0
     start: float = 5240.0
     lone_result: float = 0.127
-    memory: float = 0.774
+    memory: float = 0.886
 
 
 COSTS = Costs()
+
+
+class Demand(NamedTuple):
+    """A work-group keeps a unit busy for `work` cycles, and takes `alone` cycles with its waits."""
+
+    work: float
+    alone: float
+    registers: float  # For each work-item.
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,7 @@ class TensorMultiply(TiledMultiply):
         for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
             whole = cls(gemm, splits, squads * blocks * SQUAD_ROWS, columns, depth, squads, 1, 0)
             is_oversized = whole.rows >= 2 * max(gemm.m, SQUAD_ROWS) or columns >= gemm.n + 32
-            is_ragged = columns & (columns - 1) and -gemm.n % columns >= min(32, -gemm.n % 64)
+            is_ragged = columns & (columns - 1) and -gemm.n % columns >= max(1, min(32, -gemm.n % 64))
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
             if gemm.pooled_rows > 1 and (splits > 1 or 2 * blocks != gemm.pooled_rows):
@@ -113,10 +124,29 @@ class TensorMultiply(TiledMultiply):
         return self.steps if self.stages == self.steps else self.stages - 1 - self.in_flight
 
     @property
+    def awaits_early(self) -> bool:
+        """Hopper's fence is slow just after copies have started, so a deep ring gives up a stage to put it first."""
+        return self.ahead >= 4
+
+    @property
     def local_bytes(self) -> int:
         return self.stages * (self.rows + self.columns) * ROW_BYTES
 
     def seconds(self, target: Target, costs: Costs = COSTS) -> float:
+        return self._seconds(self.demand(target, costs), costs.memory, target)
+
+    def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
+        share = (self.local_bytes + 1024) / target.tensor_local_memory
+        resident = cost.resident_groups(self.threads, demand.registers, share)
+        compute = cost.queued_seconds(self.groups, resident, demand.work, demand.alone, target)
+        return self._total_seconds(compute, memory_factor, target)
+
+    def _multiplying(self, columns: int, target: Target) -> float:
+        """The cycles that the tensor cores need for one step."""
+        rate = target.tensor_gflops / target.gflops * cost.LANES_PER_UNIT
+        return self.rows * 64 * max(columns, 32 + columns / 2) / rate
+
+    def demand(self, target: Target, costs: Costs = COSTS) -> Demand:
         gemm, area = self.gemm, self.rows * self.columns
         is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
@@ -126,35 +156,48 @@ class TensorMultiply(TiledMultiply):
             else costs.chunk
         )
         copying = 8 * filled * (min(self.rows, gemm.m) * a_cost + self.columns * costs.chunk)
-        rate = target.tensor_gflops / target.gflops * cost.LANES_PER_UNIT
-        multiplying = costs.multiply * filled * self.rows * 64 * max(self.columns, 32 + self.columns / 2) / rate
-        step = cost.overlap(copying, multiplying)
-        work = self.steps * (step + costs.warp_step * self.squads) + costs.result * area * gemm.dtype.itemsize / 2
+        step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
+        is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
+        work = self.steps * (step + costs.warp_step * self.squads + costs.shallow_step * is_shallow)
+        work += costs.result * area * gemm.dtype.itemsize / 2
 
-        registers = self.blocks * self.columns // 2 + 56
-        resident = cost.resident_groups(self.threads, registers, (self.local_bytes + 1024) / target.tensor_local_memory)
         waiting = costs.latency / (1 if is_gathered else self.ahead)
         issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
         alone = self.steps * cost.overlap(step + issuing / (1 + self.in_flight), waiting)
         alone += costs.start + costs.lone_result * area / self.squads
-        compute = cost.queued_seconds(self.groups, resident, work, alone, target)
-        return self._total_seconds(compute, costs.memory, target)
+        return Demand(work, alone, self.blocks * self.columns // 2 + 56)
 
-    def _can_copy(self, edges: Edges) -> bool:
+    def first_row(self, tile: Affine) -> Affine:
+        """The last of many tiles steps back to fit, and stores some results that the one before it stores too.
+
+        Then no row needs a test, which would keep the epilogue's loads for one row from starting beside the next's.
+        """
+        if self.tiles[2] < _FEWEST_TO_STEP_BACK:
+            return tile * self.rows
+        unit = gcd(self.rows, self.gemm.m)  # Keeps what is known of the alignment.
+        return clamp(tile * (self.rows // unit), (self.gemm.m - self.rows) // unit + 1) * unit
+
+    def can_copy(self, edges: Edges) -> bool:
         run = edges.channel_run(self.chunk)
         return run is not None and run.dtype == self.gemm.dtype
 
     def wants_staging(self, edges: Edges) -> bool:
-        return self._could_copy and not self._can_copy(edges)
+        return self._could_copy and not self.can_copy(edges)
 
     @property
     def _could_copy(self) -> bool:
         """Whether the channels are whole chunks, and enough of them to be worth a staged copy."""
         return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
 
-    def emit(self, site: Site, edges: Edges, stem: str) -> None:
-        gemm, is_gathered = self.gemm, not self._can_copy(edges)
+    def run_width(self, edges: Edges) -> int:
+        """How many neighbouring sums a work-item holds: 16 bytes of the result, so that a warp's stores leave no gaps."""
+        return self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
+
+    @property
+    def how(self) -> str:
         tiles = f"tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
-        how = f"{gemm} on {gemm.precision} tensor cores, {tiles}"
-        c_width = gcd(gemm.n, self.chunk)
-        self._launch(site, edges, "gemm_tensor", f"{stem}_tensor", how, is_gathered=is_gathered, c_width=c_width)
+        return f"{self.gemm} on {self.precision} tensor cores, {tiles}"
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        context = {"is_gathered": not self.can_copy(edges), "width": self.run_width(edges)}
+        self._launch(site, edges, "gemm_tensor", f"{stem}_tensor", self.how, **context)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 from ...ir import Monoid
 from ...ir.expr import Expr, Fold
@@ -47,6 +48,10 @@ class TiledMultiply(Multiply):
         return batch * splits * down * across
 
     @property
+    def grid(self) -> Grid:
+        return Grid(self.groups * self.threads, self.threads)
+
+    @property
     def steps(self) -> int:
         return ceil_div(self.gemm.k, self.depth * self.splits)
 
@@ -54,10 +59,14 @@ class TiledMultiply(Multiply):
     def has_empty_split(self) -> bool:
         return (self.splits - 1) * self.steps * self.depth >= self.gemm.k
 
+    @property
+    def _results(self) -> int:
+        return self.gemm.c_size // self.gemm.pooled_rows
+
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
         gemm, width = self.gemm, self.gemm.dtype.itemsize
-        results = gemm.c_size // gemm.pooled_rows * (4 * self.splits if self.splits > 1 else width)
+        results = self._results * (4 * self.splits if self.splits > 1 else width)
         weights, activations = gemm.b_size * width, gemm.a_size * width + results
         is_chained = cost.joins_chain(
             self.threads, self.groups, self.local_bytes, weights + activations, gemm.flops, target
@@ -67,7 +76,7 @@ class TiledMultiply(Multiply):
         adding = launch + cost.launch_seconds(target) + cost.activation_seconds(results + gemm.c_size * width, target)
         return launch + cost.overlap(compute, memory_factor * memory) + (adding if self.splits > 1 else 0)
 
-    def _launch(self, site: Site, edges: Edges, template: str, stem: str, how: str, **context: object) -> None:
+    def _launch(self, site: Site, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
         """The template stores its sums with `result`: to the epilogue or, if k is split, to scratch space."""
         gemm = self.gemm
         partial = site.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
@@ -77,13 +86,9 @@ class TiledMultiply(Multiply):
                 return edges.c(g, m, n, value)
             return partial.store((split, g, m, n), value, (m < gemm.m) & (n < gemm.n))
 
-        grid, how = (
-            Grid(self.groups * self.threads, self.threads),
-            how + f", k split {self.splits} ways" * bool(partial),
-        )
-        site.launch(
-            template, grid, stem, how, flops=gemm.flops, tile=self, gemm=gemm, edges=edges, result=result, **context
-        )
+        how += f", k split {self.splits} ways" * bool(partial)
+        context |= {"tile": self, "gemm": gemm, "edges": edges, "result": result}
+        site.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
         if partial:
             split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
             total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), FLOAT32)
