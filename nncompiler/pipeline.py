@@ -28,6 +28,7 @@ from .passes.pooling import fuse_max_pools
 from .passes.precision import choose_halves, find_exact
 from .passes.sharing import share_equal_nodes
 from .passes.siblings import merge_siblings
+from .passes.trimming import trim_to_slices
 from .targets import Target
 
 _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm adds.
@@ -35,7 +36,7 @@ _SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm
 
 def simplify(graph: Graph, options: Options) -> Graph:
     """The passes that hold for every batch size and every target."""
-    return _run(graph, [merge_layers, merge_siblings] if options.fuse else [canonicalise])
+    return _run(graph, [merge_layers, trim_to_slices, merge_siblings] if options.fuse else [canonicalise])
 
 
 def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
