@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nncompiler.runtime import programs
+from nncompiler.runtime import devices, programs
 from tests.compiled import compile_model
 from tests.onnx_models import make_model, node
 from tests.runner.harness import SANITIZERS, cmake_build, run_program, run_python
@@ -31,6 +31,8 @@ def caching_program(bundles, tmp_path_factory):
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
+    """The device is named, as choosing among several would build a trial program."""
+    monkeypatch.setenv("NNCOMPILER_DEVICE", devices.select_device().name)
     monkeypatch.setattr(programs, "caches_programs_itself", lambda device: False)
     monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "new" / "cache"))
     return tmp_path / "new" / "cache"
