@@ -10,6 +10,7 @@ _MOST_RESIDENT_GROUPS = 16
 _CACHE_SPEEDUP = 2.0
 _CHAINED_LAUNCH = 0.3
 _MOST_ROUNDS_IN_CHAIN = 2
+_CROWDING_IN_CHAIN = 2  # Tickets go to whoever asks first, so the busiest unit has this many more than its share.
 
 
 def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
@@ -62,8 +63,10 @@ def resident_groups(threads: int, registers: float, share_of_local_memory: float
     )
 
 
-def queued_seconds(groups: int, resident: int, work: float, alone: float, target: Target) -> float:
+def queued_seconds(
+    groups: int, resident: int, work: float, alone: float, target: Target, is_chained: bool = False
+) -> float:
     """For work-groups that each keep a unit busy for `work` cycles, and take `alone` cycles with their waits."""
     queued = ceil_div(groups, target.compute_units)
-    cycles = overlap(queued * work, ceil_div(queued, resident) * alone)
+    cycles = overlap((queued + _CROWDING_IN_CHAIN * is_chained) * work, ceil_div(queued, resident) * alone)
     return fma_seconds(cycles * LANES_PER_UNIT * target.compute_units, target)

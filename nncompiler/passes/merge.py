@@ -113,7 +113,9 @@ def gather_patches(node: Node, uses: Uses) -> Node | None:
                 order = (0, 1, *range(3, 2 + len(cut), 2), *range(2, 2 + len(cut), 2))
                 patches = build.transpose(build.reshape(x, (samples, channels, *cut)), order)
                 flat = build.reshape(w, (filters, w.size // filters, *[1] * len(window)))
-                return Conv((Sliding(),) * len(window), 1)(build.reshape(patches, (samples, flat.shape[1], *pixels)), flat)
+                return Conv((Sliding(),) * len(window), 1)(
+                    build.reshape(patches, (samples, flat.shape[1], *pixels)), flat
+                )
     return None
 
 

@@ -26,7 +26,9 @@ def _wanted_slices(graph: Graph) -> dict[Node, Slice]:
     for node in reversed(graph.nodes):
         is_dense = isinstance(node.op, MatMul) and is_constant(node.inputs[1])
         if (is_dense or isinstance(node.op, Pointwise | Reduce | Transpose)) and node not in graph.results:
-            readers = ((user, position) for user in graph.users[node] for position, x in enumerate(user.inputs) if x is node)
+            readers = (
+                (user, position) for user in graph.users[node] for position, x in enumerate(user.inputs) if x is node
+            )
             cut, *others = {_slice_read(user, position, wanted) for user, position in readers}
             if cut and not others and 0 < cut.count < node.shape[cut.axis]:
                 wanted[node] = cut

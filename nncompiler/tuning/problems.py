@@ -34,7 +34,7 @@ class Problem:
 
     def candidates_for(self, node: Node) -> list[Algorithm]:
         if feeder := self.groups[node].feeder:
-            return algorithms.pairs(feeder.epilogue[0], node, self.site.target, self.options.precision)
+            return [*algorithms.pairs(feeder.epilogue[0], node, self.site.target, self.options.precision)]
         return algorithms.candidates(node, self.site.target, self.options.conv, self.options.precision)
 
     @cached_property

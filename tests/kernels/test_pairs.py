@@ -1,10 +1,13 @@
 """Two convolutions in one kernel, against onnxruntime."""
 
+import json
+
 import numpy as np
 import pytest
 
 from nncompiler.codegen import algorithms
 from nncompiler.codegen.algorithms.pairs import BackToBack, Separable
+from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, hopper_target, launches, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
@@ -42,9 +45,9 @@ def block(random, shape, filters, width, between="Sigmoid", outputs=("y",), seco
     return make_model(nodes, feeds, list(outputs), weights), feeds
 
 
-def check(model, feeds, folder, precision="fp16", tensor_cores="wgmma", chain_groups=0, **options):
+def check(model, feeds, folder, precision="fp16", tensor_cores="wgmma", **options):
     """The launches that compute the second convolution."""
-    target = hopper_target(folder, tensor_cores, chain_groups)
+    target = hopper_target(folder, tensor_cores)
     bundle = compile_model(model, folder, target=target, precision=precision, **options)
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=2e-3)
     return [launch for launch in launches(bundle) if "second" in launch["layers"]]
@@ -84,3 +87,29 @@ def test_layers_stay_apart(changes, options, tmp_path, monkeypatch):
     force_pairs(monkeypatch, random, BackToBack)
     found = check(*block(random, (2, 8, 9, 9), (16, 8, 3, 3), 8, **changes), tmp_path, **options)
     assert found and not any("first" in launch["layers"] for launch in found)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "width", "algorithm"),
+    [
+        ((16, 64, 56, 56), (64, 64, 3, 3), 256, BackToBack.name),
+        ((16, 32, 112, 112), (32, 1, 3, 3), 16, Separable.name),
+        ((1, 960, 7, 7), (960, 1, 3, 3), 160, "gemm"),
+    ],
+)
+def test_layers_pair_where_the_image_is_large(shape, filters, width, algorithm, tmp_path):
+    model, _ = block(np.random.default_rng(0), shape, filters, width, pads=[1] * 4, group=shape[1] // filters[1])
+    bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), precision="fp16")
+    assert {launch["algorithm"] for launch in launches(bundle) if "second" in launch["layers"]} == {algorithm}
+
+
+def test_a_pair_is_tuned_and_checked_as_one_layer(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(algorithms, "pair_saving", lambda *problem: 1.0)
+    monkeypatch.setattr(Problem, "shortlist", lambda problem, count: problem.candidates[-2:])
+    model, feeds = block(np.random.default_rng(0), (2, 8, 9, 9), (16, 8, 3, 3), 40)
+    (launch,) = check(model, feeds, tmp_path, tune=True, check=True)
+    (entry,) = (json.loads(path.read_text()) for path in tmp_path.glob("cache/tuning/*/*.json"))
+    assert [trial["settings"]["algorithm"] for trial in entry["trials"]] == [BackToBack.name] * 2
+    source = (tmp_path / "bundle" / "kernels" / f"{launch['kernel']}.cl").read_text()
+    assert "tiles of {rows}x{columns}x{depth} in {stages} stages".format(**entry["winner"]) in source

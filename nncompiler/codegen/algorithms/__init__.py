@@ -12,7 +12,7 @@ from .attention import TensorAttention, VectorAttention
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
 from .lines import Depthwise, Shallow
-from .pairs import BackToBack, Separable
+from .pairs import BackToBack, Pair, Separable
 from .winograd import Winograd
 
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "pair_saving", "pairs", "pooling_pays"]
@@ -39,21 +39,25 @@ def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp3
     return candidates(node, target, conv, precision)[0]
 
 
-def pairs(first: Node, node: Node, target: Target, precision: str) -> list[Algorithm]:
+def pairs(first: Node, node: Node, target: Target, precision: str) -> list[Pair]:
     """The legal ways to compute a convolution and the pointwise one after it together, the fastest first."""
     own = product_precision(node, precision)
     if not target.tensor_cores or own == "fp32" or own != product_precision(first, precision):
         return []
-    legal = [*Separable.after(first, node, target, own), *BackToBack.after(first, node, target, own)]
+    legal: list[Pair] = [*Separable.after(first, node, target, own), *BackToBack.after(first, node, target, own)]
     return sorted(legal, key=lambda found: found.seconds(target))
 
 
 def pair_saving(first: Node, node: Node, target: Target, precision: str) -> float:
-    """The predicted seconds by which the best pair beats the two layers apart."""
-    for together in pairs(first, node, target, precision):
-        apart = (candidates(layer, target, precision=precision)[0] for layer in (first, node))
-        return sum(found.seconds(target) for found in apart) - together.seconds(target)
-    return 0.0
+    """The predicted seconds by which the best pair beats the two layers apart.
+
+    Inside a chain there is little to save, and the pair's registers would slow every other link.
+    """
+    best = next(iter(pairs(first, node, target, precision)), None)
+    if best is None or best.multiply.joins_chain(target):
+        return 0.0
+    apart = (candidates(layer, target, precision=precision)[0] for layer in (first, node))
+    return sum(found.seconds(target) for found in apart) - best.seconds(target)
 
 
 def pooling_pays(pooled: Node, plain: Node, target: Target, conv: str, precision: str) -> bool:

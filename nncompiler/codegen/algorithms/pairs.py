@@ -1,4 +1,4 @@
-"""A convolution and the pointwise one after it as one kernel on tensor cores. The image between them is never stored."""
+"""A convolution and the pointwise one after it as one tensor-core kernel, which stores nothing between them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from ...ir import Node
 from ...ir.ops import Conv
 from ...targets import Target
 from ..multiplies.paired import BackToBackMultiply, DepthwiseMultiply
+from ..multiplies.tensor import TensorMultiply
 from ..site import Site
 from .algorithm import Algorithm
 from .lines import Depthwise
@@ -22,11 +23,15 @@ class Pair(Algorithm):
     """It computes `first` and its epilogue on the way to `node`. They are the group of its site's `feeder`."""
 
     first: Node
+    multiply: TensorMultiply
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         """No node has any by itself."""
         yield from ()
+
+    def seconds(self, target: Target) -> float:
+        return self.multiply.seconds(target)
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,6 @@ class Separable(Pair):
             inputs = prod(op.kernel[:-1]) * len(Depthwise(first, op, precision, pixels, 1).columns)
             for multiply in DepthwiseMultiply.around(gemm, target, pixels, taps, taps + inputs):
                 yield cls(node, first, multiply)
-
-    def seconds(self, target: Target) -> float:
-        return self.multiply.seconds(target)
 
     def emit(self, site: Site) -> None:
         multiply, op = self.multiply, self.first.op
@@ -81,9 +83,6 @@ class BackToBack(Pair):
         gemm = loader_for(first, precision).gemm
         if gemm.batch == 1 and not gemm.is_scattered:
             yield from (cls(node, first, found) for found in BackToBackMultiply.around(gemm, target, node.shape[1]))
-
-    def seconds(self, target: Target) -> float:
-        return self.multiply.seconds(target)
 
     def emit(self, site: Site) -> None:
         multiply, precision = self.multiply, self.multiply.precision

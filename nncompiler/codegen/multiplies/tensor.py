@@ -18,7 +18,6 @@ from .tiled import TiledMultiply
 ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 SQUAD_ROWS, SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
-_FEWEST_TO_STEP_BACK = 6
 _MOST_SUMS = 128  # For each work-item.
 
 # Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
@@ -138,7 +137,9 @@ class TensorMultiply(TiledMultiply):
     def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
         share = (self.local_bytes + 1024) / target.tensor_local_memory
         resident = cost.resident_groups(self.threads, demand.registers, share)
-        compute = cost.queued_seconds(self.groups, resident, demand.work, demand.alone, target)
+        compute = cost.queued_seconds(
+            self.groups, resident, demand.work, demand.alone, target, self.joins_chain(target)
+        )
         return self._total_seconds(compute, memory_factor, target)
 
     def _multiplying(self, columns: int, target: Target) -> float:
@@ -168,11 +169,11 @@ class TensorMultiply(TiledMultiply):
         return Demand(work, alone, self.blocks * self.columns // 2 + 56)
 
     def first_row(self, tile: Affine) -> Affine:
-        """The last of many tiles steps back to fit, and stores some results that the one before it stores too.
+        """The last tile steps back to fit, and stores some results that the one before it stores too.
 
         Then no row needs a test, which would keep the epilogue's loads for one row from starting beside the next's.
         """
-        if self.tiles[2] < _FEWEST_TO_STEP_BACK:
+        if self.gemm.m < self.rows:
             return tile * self.rows
         unit = gcd(self.rows, self.gemm.m)  # Keeps what is known of the alignment.
         return clamp(tile * (self.rows // unit), (self.gemm.m - self.rows) // unit + 1) * unit
@@ -190,7 +191,7 @@ class TensorMultiply(TiledMultiply):
         return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
 
     def run_width(self, edges: Edges) -> int:
-        """How many neighbouring sums a work-item holds: 16 bytes of the result, so that a warp's stores leave no gaps."""
+        """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""
         return self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
 
     @property

@@ -63,17 +63,24 @@ class TiledMultiply(Multiply):
     def _results(self) -> int:
         return self.gemm.c_size // self.gemm.pooled_rows
 
+    @property
+    def _traffic(self) -> tuple[int, int, int]:
+        """The bytes of the left matrix, of the right one, and of the sums."""
+        gemm, width = self.gemm, self.gemm.dtype.itemsize
+        return gemm.a_size * width, gemm.b_size * width, self._results * (4 * self.splits if self.splits > 1 else width)
+
+    def joins_chain(self, target: Target) -> bool:
+        return cost.joins_chain(
+            self.threads, self.groups, self.local_bytes, sum(self._traffic), self.gemm.flops, target
+        )
+
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
-        gemm, width = self.gemm, self.gemm.dtype.itemsize
-        results = self._results * (4 * self.splits if self.splits > 1 else width)
-        weights, activations = gemm.b_size * width, gemm.a_size * width + results
-        is_chained = cost.joins_chain(
-            self.threads, self.groups, self.local_bytes, weights + activations, gemm.flops, target
-        )
-        launch = cost.launch_seconds(target, is_chained)
-        memory = cost.weight_seconds(weights, target) + cost.activation_seconds(activations, target)
-        adding = launch + cost.launch_seconds(target) + cost.activation_seconds(results + gemm.c_size * width, target)
+        gemm, (left, weights, results) = self.gemm, self._traffic
+        launch = cost.launch_seconds(target, self.joins_chain(target))
+        memory = cost.weight_seconds(weights, target) + cost.activation_seconds(left + results, target)
+        adding = launch + cost.launch_seconds(target)
+        adding += cost.activation_seconds(results + gemm.c_size * gemm.dtype.itemsize, target)
         return launch + cost.overlap(compute, memory_factor * memory) + (adding if self.splits > 1 else 0)
 
     def _launch(self, site: Site, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
