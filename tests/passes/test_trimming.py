@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
+from nncompiler.frontends import open_model
+from nncompiler.ir.ops import MatMul
+from nncompiler.options import Options
+from nncompiler.pipeline import simplify
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import normal
-from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime, save
 
 BATCH, TOKENS, WIDTH = 2, 12, 8
 DENSE_FLOPS = 2 * 2 * BATCH * TOKENS * WIDTH * TOKENS
@@ -29,7 +33,8 @@ def product_flops(tail, constants, folder, outputs=("y",)):
     model = make_model(nodes, feeds, list(outputs), weights | {name: np.array(x) for name, x in constants.items()})
     bundle = compile_model(model, folder, shape={"x": feeds["x"].shape})
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
-    return sum(launch["flops"] for launch in launches(bundle) if "matmul" in launch["kernel"])
+    graph = simplify(open_model(save(model, folder)).build({"x": feeds["x"].shape}), Options())
+    return sum(2 * found.size * found.inputs[0].shape[-1] for found in graph.nodes if isinstance(found.op, MatMul))
 
 
 def cut(start, stop, axis, step=1):
@@ -53,7 +58,7 @@ TOKEN = node("Gather", "z index", "y", axis=1)
     ],
 )
 def test_only_what_is_read_is_multiplied(tail, constants, share, tmp_path):
-    assert product_flops(tail, constants, tmp_path) <= share * DENSE_FLOPS
+    assert product_flops(tail, constants, tmp_path) == share * DENSE_FLOPS
 
 
 @pytest.mark.parametrize("other", ["z", "second"])
