@@ -1,4 +1,8 @@
-"""Winograd's minimal filtering: transform tiles, multiply them as a batch of matrices, and transform back."""
+"""Winograd's minimal filtering: transform tiles, multiply them as a batch of matrices, and transform back.
+
+The transforms mix a tile's pixels, so each output errs in proportion to the largest of them, in its window or not. A
+tile where that would show, as beside a fill value or a masked region, is computed by definition instead.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +14,7 @@ import numpy as np
 
 from ...ir import Array, Monoid, Node, build
 from ...ir.expr import Expr, Fold, call, literal, select
-from ...ir.index import ZERO, Affine, atoms, variable, variables
+from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
 from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.types import FLOAT32, ceil_div
 from ...passes.pooling import pool_size
@@ -26,6 +30,10 @@ from .loaders import loader_for
 _POINTS = (0, 1, -1, 2, -2)
 _OUTPUTS = {3: (2, 4), 5: (2,)}  # By kernel size. Larger tiles would need points that cost too much accuracy.
 _FEWEST_TILES = 192  # In a chunk, so that reading the weights again for each chunk stays cheap.
+
+# How many times larger than the values in its window an output's tile may be. Up to here the error stays within
+# fp32's bound, and the activations of trained networks lie well inside.
+_DYNAMIC_RANGE = 64
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,10 @@ class Winograd(Algorithm):
             return
         if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
             return
+        if any(not 0 <= pad < axis.size for axis in op.window for pad in (axis.before, axis.after)):
+            return
+        if op.kernel[0] in _OUTPUTS and _is_partly_blind(node):
+            return
         for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
             points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
             budget = target.shared_cache // 4 if target.runs_loops else 8 * target.shared_cache
@@ -96,6 +108,12 @@ class Winograd(Algorithm):
     @property
     def grid(self) -> tuple[int, int, int]:
         return _tile_grid(self.node, self.outputs)
+
+    @property
+    def probes(self) -> range:
+        """Rows of a tile, and so columns, such that every window holds one of them."""
+        last = self.op.kernel[0] - 1
+        return range(last, max(last + 1, self.outputs))
 
     def seconds(self, target: Target) -> float:
         gemm = self.multiply.gemm
@@ -140,6 +158,11 @@ class Winograd(Algorithm):
         site.loop("winograd_filter", (panel, channel, point, column), panels.store(index, total))
         return panels
 
+    def _gains(self, w: Node) -> Node:
+        """The largest weight for each input channel, which makes channels in different units comparable."""
+        magnitudes = build.elementwise("abs", w)
+        return build.reduce(Monoid.MAX, magnitudes, (int(not isinstance(self.op, Conv)), 2, 3), keepdims=False)
+
     def emit(self, site: Site) -> None:
         gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
         spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
@@ -149,6 +172,19 @@ class Winograd(Algorithm):
             row, column = row - above, column - left
             inside = row.within(x.shape[2]) & column.within(x.shape[3])
             return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
+
+        def weight(channel: Affine, row: Affine, column: Affine, filter: Affine) -> Expr:
+            tap = row * window[0].size + column
+            return exact.b(
+                ZERO, (tap if isinstance(self.op, Conv) else tap * -1 + self.taps - 1) * gemm.k + channel, filter
+            )
+
+        def probe(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
+            """In place of padding it takes the nearest pixel, which the same windows hold."""
+            return x((sample, channel, clamp(row - above, x.shape[2]), clamp(column - left, x.shape[3])))
+
+        def weighed(value: Expr, channel: Affine) -> Expr:
+            return call("mul", value, gains.load((channel,))) if gains else value
 
         def transform(direction: str, channels: int, **context: object) -> None:
             width = gcd(channels, site.target.vector_width if site.target.runs_loops else 2)
@@ -168,17 +204,20 @@ class Winograd(Algorithm):
                 width=width,
                 matrix=getattr(transforms(self.outputs, window[0].size), direction).tolist(),
                 combine=combine,
+                source=source,
                 **context,
             )
 
         exact = loader_for(self.node, "fp32").edges(site, self.multiply.packing)
         panels = self._panels(site, exact)
+        w = self.node.inputs[1]
+        gains = site.packed(w, self._gains) if isinstance(w.op, Constant) else None
         once, site.launches = site.launches, []
 
-        transform("input", gemm.k, source=source, spread=spread)
+        transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
         edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
         self.multiply.emit(site, edges, "winograd_gemm")
-        transform("output", gemm.n, products=products, exact=exact, finish=site.finish, pool=pool_size(self.node))
+        transform("output", gemm.n, products=products, weight=weight, finish=site.finish, pool=pool_size(self.node))
 
         site.launches = once + [
             replace(launch, scalars=dict.fromkeys(launch.scalars, first))
@@ -193,6 +232,20 @@ def _is_being_trained(node: Node) -> bool:
     A larger error would flip the sign of more activations near zero, and each flip changes a gradient by a whole term.
     """
     return isinstance(node.op, Conv) and not isinstance(node.inputs[1].op, Constant)
+
+
+def _is_partly_blind(node: Node) -> bool:
+    """Whether its filters ignore whole taps or most channels, as masked and hand-made ones do.
+
+    A large value in the window then says nothing of the output's size, so the test of a tile's range would not hold.
+    """
+    weights = node.inputs[1].op
+    if not isinstance(weights, Constant) or weights.value.all():
+        return False
+    used = (weights.value if isinstance(node.op, Conv) else weights.value.swapaxes(0, 1)) != 0
+    used = used[used.any((1, 2, 3))][:, used.any((0, 2, 3))]  # What is pruned altogether does no harm.
+    is_blind = ~used.any(1).all((1, 2)) | (2 * used.any((2, 3)).sum(1) <= used.shape[1])
+    return bool(8 * is_blind.sum() > len(used))
 
 
 def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:
