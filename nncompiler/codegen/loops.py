@@ -162,7 +162,7 @@ class Nest:
 
     @cached_property
     def largest_group(self) -> int:
-        fits = self.target.local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
+        fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
         traffic = sum(
             {e.buffer: e.buffer.type.nbytes for e in walk(self.store) if isinstance(e, Load | Store)}.values()
         )

@@ -9,6 +9,7 @@ from ..ir import CompileError, DType, blame, require
 
 FORMAT_VERSION = 1
 TENSOR_CORES = ("", "mma", "wgmma", "emulated")  # None; NVIDIA from Ampere on; Hopper; the same in plain OpenCL.
+_DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
     *("tensor_local_memory", "chain_groups", "work_group"),
@@ -78,6 +79,14 @@ class Target:
     def runs_loops(self) -> bool:
         """Whether a work-item is a thread's next job, and not one lane among thousands."""
         return self.work_group == 1
+
+    @property
+    def usable_local_memory(self) -> int:
+        return max(self.local_memory - _DRIVER_LOCAL_MEMORY, 0)
+
+    @property
+    def usable_tensor_local_memory(self) -> int:
+        return max(self.tensor_local_memory - _DRIVER_LOCAL_MEMORY, 0)
 
     def lanes(self, dtype: DType) -> int:
         """The widest vector worth moving: a CPU's register of floats, or on a GPU the same number of bytes."""

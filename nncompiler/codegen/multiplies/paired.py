@@ -75,8 +75,8 @@ class BackToBackMultiply(TensorMultiply):
             if plain.splits == 1 == plain.tiles[3] and gemm.n % plain.chunk == 0:
                 for turn in (32, 64, 128):
                     found = cls(**vars(plain), outputs=outputs, turn=turn)
-                    fits = found._registers <= _MOST_REGISTERS and found.local_bytes <= target.tensor_local_memory
-                    if fits and turn < outputs + 32:
+                    fits = found.local_bytes <= target.usable_tensor_local_memory
+                    if fits and found._registers <= _MOST_REGISTERS and turn < outputs + 32:
                         yield found
 
     @property

@@ -72,7 +72,7 @@ class SimtMultiply(TiledMultiply):
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         for tile, splits in product(TILES, _SPLITS):
             found = cls(gemm, splits, *tile)
-            fits = found.threads <= target.max_work_group and found.local_bytes <= target.local_memory
+            fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
             has_idle_units = found.groups // splits < 4 * target.compute_units
             if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1):
                 continue  # A maximum needs whole sums.

@@ -85,7 +85,8 @@ class TensorMultiply(TiledMultiply):
                 continue  # One work-item must hold the whole sums of a run.
             for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
                 found = replace(whole, stages=stages, in_flight=in_flight)
-                if found.local_bytes <= target.tensor_local_memory and found.threads <= target.max_work_group:
+                fits = found.local_bytes <= target.usable_tensor_local_memory
+                if fits and found.threads <= target.max_work_group:
                     yield found
 
     def _is_worth_splitting(self, target: Target) -> bool:

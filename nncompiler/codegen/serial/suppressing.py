@@ -16,7 +16,7 @@ _LARGEST_TEAM = 128
 
 def _team(extent: int, target: Target) -> int:
     """How many work-items share a line. Each needs two words of local memory."""
-    most = min(target.work_group, target.local_memory // 16, _LARGEST_TEAM, extent)
+    most = min(target.work_group, target.usable_local_memory // 16, _LARGEST_TEAM, extent)
     return 1 << max(most.bit_length() - 1, 0)
 
 
