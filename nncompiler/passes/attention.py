@@ -64,7 +64,7 @@ class _Match:
 
     members: list[Node]  # All that the fused node replaces.
     drops_nan: bool = False
-    blanked: Node | None = None  # A Select that zeroes whole rows of weights, and so can zero rows of the result.
+    blanked: Node | None = None  # A Select that zeroes whole rows of weights.
     steps: list[Node] = field(default_factory=list)  # From the first product to the input of the softmax.
 
 
@@ -145,7 +145,17 @@ def _unscaled(node: Node) -> tuple[Node, float]:
     return node, 1.0
 
 
+def _blank_rows(found: _Match, like: Node, new: dict[Node, Node]) -> Node:
+    """Which rows of `like` have their weights zeroed."""
+    assert found.blanked
+    rows = new[found.blanked.inputs[0]]
+    if like.shape[:-1] == found.blanked.shape[:-1]:
+        return rows
+    return build.reshape(build.broadcast(rows, (*found.blanked.shape[:-1], 1)), (*like.shape[:-1], 1))
+
+
 def _fuse(found: _Match, result: Node, new: dict[Node, Node]) -> Node:
+    """A blank row gets equal scores, so that its result is finite just where the values are."""
     product, *steps = found.steps
     inner = {product: Input("", product.type)()}
     extras: dict[Node, Node] = {}
@@ -156,9 +166,14 @@ def _fuse(found: _Match, result: Node, new: dict[Node, Node]) -> Node:
                 inner[x] = Input(str(len(extras)), extra.type)()
                 extras[inner[x]] = extra
         inner[node] = node.op(*(inner[x] for x in node.inputs))
+    scores = inner[found.steps[-1]]
+    if found.blanked:
+        for extra in (_blank_rows(found, scores, new), build.constant(np.zeros((1,) * scores.rank, scores.dtype))):
+            extras[Input(str(len(extras)), extra.type)()] = extra
+        scores = Select()(*list(extras)[-2:], scores)
     ports = {"": inner[product]} | {str(number): port for number, port in enumerate(extras)}
     (queries, left), (keys, right) = (_unscaled(new[x]) for x in product.inputs)
-    op = Attention(result.shape, left * right, found.drops_nan, Graph(ports, {"": inner[found.steps[-1]]}))
+    op = Attention(result.shape, left * right, found.drops_nan, Graph(ports, {"": scores}))
     return op(queries, keys, new[result.inputs[1]], *extras.values())
 
 
@@ -172,10 +187,7 @@ def fuse_attention(graph: Graph, *, accepts: Callable[[Node], bool]) -> Graph:
         new[old] = with_inputs(old, inputs)
         if isinstance(old.op, MatMul) and (found := _match(old, graph)) and accepts(fused := _fuse(found, old, new)):
             layers[fused] = graph.layers_of(sorted([*found.members, old], key=position.__getitem__))
-            new[old] = fused
-            if found.blanked:
-                rows = build.broadcast(new[found.blanked.inputs[0]], (*found.blanked.shape[:-1], 1))
-                new[old] = build.where(build.reshape(rows, (*old.shape[:-1], 1)), 0, fused)
+            new[old] = build.where(_blank_rows(found, old, new), fused - fused, fused) if found.blanked else fused
         return new[old]
 
     result = transform(graph, fuse)
