@@ -8,7 +8,6 @@ from functools import partial
 
 from .codegen import algorithms
 from .codegen.algorithms import Algorithm
-from .codegen.algorithms.winograd import Winograd
 from .codegen.limits import BYTES_PER_TENSOR, fit_launches
 from .codegen.narrowing import narrow_integers
 from .codegen.pairing import pair_groups
@@ -25,7 +24,8 @@ from .passes.layout import Layout, choose_layout
 from .passes.legalise import assemble_in_place, separate_outputs, split_reductions
 from .passes.merge import merge_layers
 from .passes.pooling import fuse_max_pools
-from .passes.precision import choose_halves, find_exact
+from .passes.precision import EXACT, Rounding, choose_rounding
+from .passes.sensitivity import round_correctly
 from .passes.sharing import share_equal_nodes
 from .passes.siblings import merge_siblings
 from .passes.trimming import trim_to_slices
@@ -42,24 +42,21 @@ def simplify(graph: Graph, options: Options) -> Graph:
 def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list[Plan]:
     """A plan for each graph."""
     schedules = [schedule(graph, target, options) for graph in graphs]
-    exact = {node for found in schedules for node in found.exact}
+    precisions = {node: precision for found in schedules for node, precision in found.rounding.products.items()}
     feeders = {group.anchor: group.feeder.anchor for found in schedules for group in found.groups if group.feeder}
     winners: dict[Node, Algorithm] = {}
     if options.tune:
         from .tuning import tune  # Loads OpenCL.
 
-        winners = tune(
-            [site for found in schedules for site in found.sites(target) if site.group.anchor not in exact], options
-        )
+        tuned = {node: precision for node, precision in precisions.items() if precision != EXACT}
+        winners = tune([site for found in schedules for site in found.sites(target)], tuned, options)
 
     def choose(node: Node) -> Algorithm:
-        if node in exact:
-            return next(found for found in algorithms.candidates(node, target) if not isinstance(found, Winograd))
         if first := feeders.get(node):
-            return winners.get(node) or algorithms.pairs(first, node, target, options.precision)[0]
-        return winners.get(node) or algorithms.choose(node, target, options.conv, options.precision)
+            return winners.get(node) or algorithms.pairs(first, node, target, precisions[node])[0]
+        return winners.get(node) or algorithms.choose(node, target, options.conv, precisions[node])
 
-    plans = (make_plan(found.graph, found.layout, found.groups, target, choose, found.halves) for found in schedules)
+    plans = (make_plan(s.graph, s.layout, s.groups, target, choose, s.rounding.halves) for s in schedules)
     return [fit_launches(plan, target) for plan in plans]
 
 
@@ -69,12 +66,11 @@ class Schedule:
 
     graph: Graph
     layout: Layout
-    exact: set[Node]
-    halves: set[Node]
+    rounding: Rounding
     groups: list[Group]
 
     def sites(self, target: Target) -> list[Site]:
-        stored = assign_storage(self.graph, self.layout, self.groups, self.halves)
+        stored = assign_storage(self.graph, self.layout, self.groups, self.rounding.halves)
         return [Site(group, stored, target) for group in self.groups]
 
 
@@ -82,24 +78,20 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
     """The passes for one plan."""
     graph = _run(graph, [fold_constants] if target.has_long else [fold_constants, narrow_integers])
     if options.fuse:
-
-        def has_kernel(node: Node) -> bool:
-            return bool(algorithms.candidates(node, target, precision=options.precision))
-
+        accepts = partial(algorithms.attention_pays, target=target, precision=options.precision)
         pays = partial(algorithms.pooling_pays, target=target, conv=options.conv, precision=options.precision)
-        fusions = partial(fuse_attention, accepts=has_kernel), partial(fuse_max_pools, pays=pays)
+        fusions = partial(fuse_attention, accepts=accepts), partial(fuse_max_pools, pays=pays)
         graph = _run(graph, [share_equal_nodes, *fusions])
-    graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores))])
+    graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores)), round_correctly])
     graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
-    exact = find_exact(graph)
-    halves = choose_halves(graph, options.precision) - exact
+    rounding = choose_rounding(graph, options.precision)
     layout = choose_layout(graph)
     most_tensors = min(target.max_argument_bytes // BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
     groups = partition(graph, layout, fuse=options.fuse, most_tensors=most_tensors)
     if options.fuse and options.conv == "auto":
-        groups = pair_groups(graph, groups, exact, target, options.precision, most_tensors)
-    return Schedule(graph, layout, exact, halves, groups)
+        groups = pair_groups(graph, groups, rounding.products, target, most_tensors)
+    return Schedule(graph, layout, rounding, groups)
 
 
 def _run(graph: Graph, passes: Iterable[Callable[[Graph], Graph]]) -> Graph:

@@ -326,10 +326,12 @@ class _Block:
             case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_DTYPES:
                 return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
+        operand = value_type(source, width)
         if spelling.startswith("nn_"):
-            self.printer.helper(function, value_type(source))
+            self.printer.helper(function, operand)
         arguments = [self.widened(argument, width) for argument in call.arguments]
-        return spelling.format(*arguments, source=value_type(source), result=self.printer.type(call.dtype))
+        unsigned = "ulong" if source.itemsize == 8 and self.printer.has_long else "uint"
+        return spelling.format(*arguments, operand=operand, result=self.printer.type(call.dtype), unsigned=unsigned)
 
     def _sum(self, index: Affine) -> str:
         def term(atom: Atom, scale: int) -> str:

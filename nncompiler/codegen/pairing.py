@@ -1,24 +1,26 @@
 """Choose the groups that are computed on the way to the next one, by a `Pair`."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..ir import Graph, Node
 from ..ir.ops import Constant, Conv, Pointwise, Sliding
 from ..passes.fuse import Group
+from ..passes.precision import EXACT
 from ..targets import Target
 from . import algorithms
 from .opencl import VECTOR_DTYPES
 
 
 def pair_groups(
-    graph: Graph, groups: Sequence[Group], exact: Container[Node], target: Target, precision: str, most_tensors: int
+    graph: Graph, groups: Sequence[Group], precisions: Mapping[Node, str], target: Target, most_tensors: int
 ) -> list[Group]:
     """The groups, with some moved into the next as its `feeder`. Pairs that are predicted to save most choose first."""
     offers = [
-        (algorithms.pair_saving(feeder.epilogue[0], group.epilogue[0], target, precision), feeder, group)
-        for feeder, group in _neighbours(graph, [group for group in groups if group.anchor not in exact])
-        if feeder.tensors + group.tensors - 2 <= most_tensors
+        (algorithms.pair_saving(first, second, target, precisions[first]), feeder, group)
+        for feeder, group in _neighbours(graph, groups)
+        for first, second in [(feeder.epilogue[0], group.epilogue[0])]
+        if feeder.tensors + group.tensors - 2 <= most_tensors and precisions[first] == precisions[second] != EXACT
     ]
     paired: dict[Group, Group | None] = {}
     for saving, feeder, group in sorted(offers, key=lambda offer: -offer[0]):

@@ -51,6 +51,8 @@ FUNCTIONS: dict[str, Function] = {
     "sub": Function(2, _NUMBER, np.subtract),
     "mul": Function(2, _NUMBER, np.multiply),
     "div": Function(2, _NUMBER, _divide),
+    "exact_div": Function(2, _REAL, np.divide),  # Correctly rounded on any device, as is the next.
+    "exact_sqrt": Function(1, _REAL, np.sqrt),
     "rem": Function(2, _NUMBER, np.fmod),  # Takes the sign of the dividend.
     "pow": Function(2, _NUMBER, _power),
     "max": Function(2, _ANY, np.maximum),  # NaN wins, here and in "min".

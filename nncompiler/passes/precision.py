@@ -1,16 +1,59 @@
-"""Choose what may be rounded: which tensors `--precision fp16` stores as halves, and which products stay exact.
+"""Choose what may be rounded: how far each product's operands, and which tensors `--precision fp16` stores as halves.
 
 Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
 keeps its types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
 """
 
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
 import numpy as np
 
-from ..ir import Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View, Window
+from ..ir import Array, Graph, Monoid, Node
+from ..ir.ops import Constant, Contraction, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
+from .legalise import Assembly
+from .magnitudes import estimate_peaks
+from .sensitivity import find_demands
 
-_HALF_RANGE = (2.0**-10, 65504.0)  # For the largest weight. Below it, too many of the others would be subnormal.
+EXACT = "exact"  # The precision of a product that is a plain float sum, whatever the options say.
+
+# For a tensor's largest value. Below the least, too many of the others would be subnormal.
+_LARGEST_HALF = 65504.0
+_LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
+
+
+@dataclass(frozen=True)
+class Rounding:
+    products: Mapping[Node, str]  # The precision of each contraction.
+    halves: Container[Node]
+
+
+def choose_rounding(graph: Graph, precision: str) -> Rounding:
+    """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
+    demanded = find_demands(graph).keys()
+    unfit = _find_unfit(graph) if precision == "fp16" else set()
+    products = {
+        node: EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else "tf32"
+        for node in graph.nodes
+        if isinstance(node.op, Contraction)
+    }
+    halves = _whole_buffers(graph, _near_products(graph, products), unfit | demanded) if precision == "fp16" else ()
+    return Rounding(products, halves)
+
+
+def operand_precision(node: Node, precision: str) -> str:
+    """What the multiplies of a contraction see of its precision."""
+    return "fp16" if node.dtype == FLOAT16 else "fp32" if precision == EXACT else precision
+
+
+def weights_fit_half(weights: Array) -> bool:
+    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= _LARGEST_HALF)
+
+
+def _factors(product: Node) -> tuple[Node, ...]:
+    """Only attention has more than two, and after those its masks."""
+    return product.inputs[:3]
 
 
 def _is_statistic(node: Node) -> bool:
@@ -21,76 +64,36 @@ def _moves_elements(node: Node) -> bool:
     return isinstance(node.op, View | Window) and not _is_statistic(node)
 
 
-def product_precision(node: Node, precision: str) -> str:
-    """What a contraction may round its operands to. Weights that halves cannot hold keep it in float."""
-    weights = node.inputs[1].op
-    if node.dtype == FLOAT16:
-        return "fp16"
-    if precision == "fp16" and isinstance(weights, Constant):
-        largest = max(-np.min(weights.value), np.max(weights.value))
-        return precision if _HALF_RANGE[0] <= largest <= _HALF_RANGE[1] else "tf32"
-    return precision
+def _find_unfit(graph: Graph) -> set[Node]:
+    """The float tensors that are expected to leave the range of halves, in whole or in part."""
+    unfit: set[Node] = set()
+    for node, peaks in estimate_peaks(graph).items():
+        if node.dtype != FLOAT32:
+            continue
+        if isinstance(node.op, Constant):
+            fits = weights_fit_half(node.op.value) or not node.op.value.any()
+        elif _moves_elements(node):
+            fits = unfit.isdisjoint(node.inputs)
+        else:
+            fits = all(_LEAST_ACTIVATION <= peak <= _LARGEST_HALF or not peak for peak in peaks)
+        unfit.update(() if fits else [node])
+    return unfit
 
 
-def _is_discrete(node: Node) -> bool:
-    is_step = isinstance(node.op, Elementwise) and node.op.function in ("floor", "ceil", "rint")
-    return is_step or (isinstance(node.op, Pointwise) and node.dtype.kind != "f")
-
-
-def _follows(node: Node, x: Node, steps: int = 4) -> bool:
-    is_step = steps > 0 and isinstance(node.op, Elementwise)
-    return node is x or (is_step and any(_follows(operand, x, steps - 1) for operand in node.inputs))
-
-
-def _is_kink(test: Node, graph: Graph) -> bool:
-    """Whether it only chooses between two functions of a value by that value's sign, as in a leaky ReLU or an ELU."""
-    match test:
-        case Node(Elementwise("lt" | "le"), (x, Node(Constant(zero))) | (Node(Constant(zero)), x)) if not zero.any():
-            choices = (
-                isinstance(user.op, Select) and all(_follows(branch, x) for branch in user.inputs[1:])
-                for user in graph.users[test]
-            )
-            return test not in graph.results and all(choices)
-    return False
-
-
-def find_exact(graph: Graph) -> set[Node]:
-    """The products that are compared or cut to integers, at most a bias later, and what lies between.
-
-    Models count this way, and an 8.999 that should be 9 would change the answer. Plain float sums of whole numbers
-    are exact, but those of Winograd and of tensor cores are not.
-    """
-    judged: set[Node] = set()
-    for node in reversed(graph.nodes):
-        is_bias = node.op == Elementwise("add") and isinstance(node.inputs[1].op, Constant)
-        if (_is_discrete(node) and not _is_kink(node, graph)) or (
-            node in judged and (is_bias or isinstance(node.op, View))
-        ):
-            judged.update(node.inputs)
-    exact: set[Node] = set()
-    for node in graph.nodes:
-        if node in judged and (isinstance(node.op, Contraction) or not exact.isdisjoint(node.inputs[:1])):
-            exact.add(node)
-    return exact
-
-
-def choose_halves(graph: Graph, precision: str) -> set[Node]:
+def _near_products(graph: Graph, products: Mapping[Node, str]) -> set[Node]:
     """The activations on their way to a product, which would round them anyway.
 
-    What a sum or a norm reads or yields stays float unless a product reads it directly, because squares, variances
-    and masked scores overflow a half. So does everything after the last product.
+    What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
+    about to be taken from it. Nor is anything after the last product.
     """
-    if precision != "fp16":
-        return set()
     multiplied: set[Node] = set()  # A product reads its very elements.
     upstream: set[Node] = set()  # A product comes after it.
     summed: set[Node] = set()  # A statistic reads it before any product does.
     for node in reversed(graph.nodes):
-        if isinstance(node.op, Contraction):
+        if node in products:
             upstream.update(node.inputs)
-            factors, masks = node.inputs[:3], node.inputs[3:]  # Only attention has more than two inputs.
-            multiplied.update(factors if product_precision(node, precision) == "fp16" else ())
-            summed.update(masks)
+            multiplied.update(_factors(node) if products[node] == "fp16" else ())
+            summed.update(node.inputs[len(_factors(node)) :])
         else:
             upstream.update(node.inputs if node in upstream else ())
             multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
@@ -98,6 +101,19 @@ def choose_halves(graph: Graph, precision: str) -> set[Node]:
 
     activations: set[Node] = set()  # A product comes before it, with no statistic between.
     for node in graph.nodes:
-        if isinstance(node.op, Contraction) or (not _is_statistic(node) and not activations.isdisjoint(node.inputs)):
+        if node in products or (not _is_statistic(node) and not activations.isdisjoint(node.inputs)):
             activations.add(node)
     return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}
+
+
+def _whole_buffers(graph: Graph, wanted: set[Node], barred: set[Node]) -> set[Node]:
+    """Those of `wanted` of which no part needs float: as an output, a slice for other uses, or a part of a join."""
+    floats = set(graph.results)
+    for node in reversed(graph.nodes):
+        if (node in floats and _moves_elements(node)) or (isinstance(node.op, Slice) and node not in wanted):
+            floats.update(node.inputs)
+    floats |= barred
+    for node in graph.nodes:
+        if isinstance(node.op, Assembly) and not floats.isdisjoint(node.inputs):
+            floats.add(node)
+    return wanted - floats

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..ir import Graph, Node, build
 from ..ir.ops import Constant, Elementwise, MatMul, Rearrangement, Reshape
+from .precision import weights_fit_half
 from .rewrite import transform, with_inputs
 
 
@@ -40,8 +41,10 @@ def merge_siblings(graph: Graph) -> Graph:
     families: dict[object, list[_Dense]] = defaultdict(list)
     for node in graph.nodes:
         if dense := _as_dense(node, graph):
-            x = node.inputs[0]
-            families[x.inputs[0] if isinstance(x.op, Reshape) else x, x.shape].append(dense)
+            x, weights = node.inputs
+            assert isinstance(weights.op, Constant)
+            source = x.inputs[0] if isinstance(x.op, Reshape) else x
+            families[source, x.shape, weights_fit_half(weights.op.value)].append(dense)  # They will share a precision.
     family_of = {dense.result: family for family in families.values() if len(family) > 1 for dense in family}
     new: dict[Node, Node] = {}
     parts: dict[Node, Node] = {}

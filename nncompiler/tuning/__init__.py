@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import cache
 from typing import Any
@@ -32,13 +32,13 @@ _BUDGET_SECONDS = 300.0
 Entrants = list[tuple[Algorithm, list[Launch]]]
 
 
-def tune(sites: Iterable[Site], options: Options) -> dict[Node, Algorithm]:
-    """The winner for each contraction. Those that the time budget does not reach are left to the cost model."""
+def tune(sites: Iterable[Site], precisions: Mapping[Node, str], options: Options) -> dict[Node, Algorithm]:
+    """The winner for each contraction in `precisions`. Those that time does not reach are left to the cost model."""
     deadline = time.monotonic() + _budget()
     device = devices.select_device(options.device)
     queue = cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
     devices.repair_pocl(device)
-    winners, problems = Winners(device), find_problems(sites, options)
+    winners, problems = Winners(device), find_problems(sites, precisions, options)
     settings = {problem.key: winners.recall(problem.key) for problem in problems}
     waiting = [problem for problem in problems if not problem.find(problem.nodes[0], settings[problem.key])]
 

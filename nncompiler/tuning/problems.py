@@ -1,8 +1,8 @@
 """The distinct contractions of a compile, and the candidates that are worth trying for each."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..codegen import algorithms
@@ -11,7 +11,7 @@ from ..codegen.algorithms.direct import Direct
 from ..codegen.kernel import Launch
 from ..codegen.site import Site
 from ..ir import Node
-from ..ir.ops import Contraction, Input
+from ..ir.ops import Input
 from ..options import Options
 from ..passes.attention import Attention
 from ..passes.fuse import Group
@@ -79,15 +79,16 @@ class Problem:
         return site.launches
 
 
-def find_problems(sites: Iterable[Site], options: Options) -> list[Problem]:
+def find_problems(sites: Iterable[Site], precisions: Mapping[Node, str], options: Options) -> list[Problem]:
     """The one that is predicted to take the most time comes first."""
     problems: dict[str, Problem] = {}
     for site in sites:
         node = site.group.anchor
-        if node and isinstance(node.op, Contraction) and not isinstance(node.op, Attention):
+        if node and node in precisions and not isinstance(node.op, Attention):
+            own = replace(options, precision=precisions[node])
             nodes = (step for part in site.group.parts for step in part.epilogue)
             steps = [(step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in nodes]
-            identity = steps, site.result.buffer.type.dtype, options.precision, options.conv, site.target
+            identity = steps, site.result.buffer.type.dtype, own.precision, own.conv, site.target
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            problems.setdefault(key, Problem(key, site, options)).groups[node] = site.group
+            problems.setdefault(key, Problem(key, site, own)).groups[node] = site.group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

@@ -3,7 +3,7 @@
 from ...ir import Node
 from ...ir.ops import Convolution
 from ...passes.attention import Attention
-from ...passes.precision import product_precision
+from ...passes.precision import EXACT, operand_precision
 from ...targets import Target
 from .. import cost
 from ..storage import operand_dtype
@@ -15,15 +15,16 @@ from .lines import Depthwise, Shallow
 from .pairs import BackToBack, Pair, Separable
 from .winograd import Winograd
 
-__all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "pair_saving", "pairs", "pooling_pays"]
+__all__ = ["ALGORITHMS", "Algorithm", "attention_pays", "candidates", "choose", "pair_saving", "pairs", "pooling_pays"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct, Shallow)
 
 
 def candidates(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> list[Algorithm]:
     """The legal candidates, the one predicted fastest first. `conv` narrows them to one algorithm if that is legal."""
-    precision = product_precision(node, precision)
     family = (TensorAttention, VectorAttention) if isinstance(node.op, Attention) else ALGORITHMS
+    family = tuple(algorithm for algorithm in family if precision != EXACT or algorithm is not Winograd)
+    precision = operand_precision(node, precision)
     legal = [found for algorithm in family for found in algorithm.candidates(node, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
     unforced = [found for found in legal if found.name != Winograd.name or precision != "fp16"]  # Its data is float.
@@ -41,8 +42,8 @@ def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp3
 
 def pairs(first: Node, node: Node, target: Target, precision: str) -> list[Pair]:
     """The legal ways to compute a convolution and the pointwise one after it together, the fastest first."""
-    own = product_precision(node, precision)
-    if not target.tensor_cores or own == "fp32" or own != product_precision(first, precision):
+    own = operand_precision(node, precision)
+    if not target.tensor_cores or own == "fp32" or own != operand_precision(first, precision):
         return []
     legal: list[Pair] = [*Separable.after(first, node, target, own), *BackToBack.after(first, node, target, own)]
     return sorted(legal, key=lambda found: found.seconds(target))
@@ -58,6 +59,12 @@ def pair_saving(first: Node, node: Node, target: Target, precision: str) -> floa
         return 0.0
     apart = (candidates(layer, target, precision=precision)[0] for layer in (first, node))
     return sum(found.seconds(target) for found in apart) - best.seconds(target)
+
+
+def attention_pays(node: Node, target: Target, precision: str) -> bool:
+    """Whether a kernel for the fused attention is expected to beat its three launches."""
+    fused = candidates(node, target, precision=precision)
+    return any(not isinstance(found, VectorAttention) or found.beats_three_launches for found in fused)
 
 
 def pooling_pays(pooled: Node, plain: Node, target: Target, conv: str, precision: str) -> bool:

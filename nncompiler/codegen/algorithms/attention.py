@@ -127,17 +127,17 @@ class VectorAttention(FusedAttention):
             width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
             for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
                 yield cls(node, node.op, width, vectors, target)
-        elif single._beats_three_launches:
+        else:
             yield single
 
     @property
-    def _beats_three_launches(self) -> bool:
+    def beats_three_launches(self) -> bool:
         """A GPU needs a query for each lane, and registers for it. Scores that would crowd its memory decide too."""
         target, rows = self.target, self.batch * self.queries
         fills = rows >= cost.LANES_PER_UNIT * target.compute_units
         fits = self.depth + self.channels <= 4 * target.vector_registers
         is_crowded = 4 * rows * self.keys > min(target.max_allocation, 8 * target.shared_cache)
-        return is_crowded or (fills and fits)
+        return target.runs_loops or is_crowded or (fills and fits)
 
     @property
     def block(self) -> int:
@@ -197,7 +197,7 @@ class TensorAttention(FusedAttention):
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         if isinstance(node.op, Attention) and target.tensor_cores and precision != "fp32":
             found = cls(node, node.op, precision)
-            if found.is_worthwhile and found.local_bytes <= target.tensor_local_memory:
+            if found.is_worthwhile and found.local_bytes <= target.usable_tensor_local_memory:
                 yield found
 
     @property
