@@ -1,5 +1,6 @@
 """Build the C runner of a bundle, and drive either runner from a test."""
 
+import atexit
 import ctypes
 import json
 import os
@@ -16,6 +17,7 @@ import numpy as np
 import pyopencl
 
 import nncompiler
+from nncompiler.runtime import devices
 from tests.onnx_models import make_model, node, run_onnxruntime
 
 ROOT = Path(__file__).parents[2]
@@ -56,9 +58,22 @@ def snapshot(folder):
 
 @cache
 def opencl_library():
-    """The loader that pyopencl uses, so that both runners see the same devices."""
+    """The loader that pyopencl uses, so that both runners can find the same drivers."""
     bundled = sorted(PIP_LIBRARIES.glob("libOpenCL*")) + sorted(PIP_LIBRARIES.parent.parent.glob("*.libs/libOpenCL*"))
     return str(bundled[0]) if bundled else ""
+
+
+@cache
+def sole_driver():
+    """A folder that lists only the default device's driver. Others may leak, or refuse to load under a sanitizer."""
+    dispatch_table = ctypes.POINTER(ctypes.c_void_p).from_address(devices.select_device().platform.int_ptr)
+    found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the library's path.
+    assert ctypes.CDLL(None).dladdr(ctypes.c_void_p(dispatch_table[1]), found)
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    if Path(os.fsdecode(found[0])).resolve().parent != PIP_LIBRARIES.resolve():  # pip's loader finds that one anyway.
+        Path(folder, "driver.icd").write_bytes(found[0])
+    return folder
 
 
 def environment(**changes):
@@ -66,8 +81,12 @@ def environment(**changes):
     leaks = Path(__file__).with_name("driver_leaks.supp")
     defaults = {
         "NNCOMPILER_OPENCL": opencl_library(),
-        "PYOPENCL_HOME": None,  # Importing pyopencl sets these two, and a C program has to manage without.
+        "OCL_ICD_VENDORS": sole_driver(),
+        "OCL_ICD_FILENAMES": None,
+        "PYOPENCL_HOME": None,  # Importing pyopencl sets it, and a C program has to manage without.
         "POCL_AFFINITY": None,
+        "NEOReadDebugKeys": 1,  # Intel's GPU driver then heeds the next. AddressSanitizer forbids RTLD_DEEPBIND.
+        "DisableDeepBind": 1,
         "ASAN_OPTIONS": "protect_shadow_gap=0:exitcode=99",  # NVIDIA's driver maps memory in that gap.
         "LSAN_OPTIONS": f"suppressions='{leaks}':print_suppressions=0",
         "UBSAN_OPTIONS": "exitcode=99",

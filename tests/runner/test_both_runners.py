@@ -105,13 +105,14 @@ def test_a_bundle_survives_a_move_and_new_line_endings(run, copy, tmp_path):
 
 
 def test_device_specs(run, small):
-    device = devices.select_device()
-    indices = next(key for key, value in devices.list_devices().items() if value == device)
-    for spec in (indices, device.name.strip()[1:].swapcase()):
-        assert_all_close(run(small, FEEDS, spec), small_expected(FEEDS))
+    """The indices are those that the runner lists, as they depend on the drivers that it sees."""
+    name = devices.select_device().name.strip()
     for spec in ("9:9", "abacus"):
-        with pytest.raises(Refused, match=f"no OpenCL device matches '{spec}': choose one of .*{indices} "):
+        with pytest.raises(Refused, match=f"no OpenCL device matches '{spec}': choose one of ") as refusal:
             run(small, FEEDS, spec)
+    indices = re.search(rf"(\d+:\d+) {re.escape(name)}", str(refusal.value))[1]
+    for spec in (indices, name[1:].swapcase()):
+        assert_all_close(run(small, FEEDS, spec), small_expected(FEEDS))
 
 
 def test_the_environment_sets_only_the_default_device(run, small, monkeypatch):
