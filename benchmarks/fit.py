@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 
 from nncompiler.codegen import cost
 from nncompiler.codegen.multiplies import Gemm, paired, simt, tensor
-from nncompiler.runtime import programs
+from nncompiler.runtime import caches
 from nncompiler.targets import Target, find_target
 
 Trial = dict[str, Any]
@@ -78,7 +78,7 @@ def refit(present: Any, products: Sequence[list[Sample]], target: Target) -> str
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
-    parser.add_argument("--results", type=Path, default=programs.cache_directory() / "tuning", metavar="FOLDER")
+    parser.add_argument("--results", type=Path, default=caches.cache_directory() / "tuning", metavar="FOLDER")
     parser.add_argument("--target", default="auto", help="the target that was tuned (default: auto)")
     arguments = parser.parse_args()
     entries = [json.loads(path.read_bytes()) for path in sorted(arguments.results.rglob("*.json"))]

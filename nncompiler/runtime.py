@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from templates.python import bundle, devices, errors, model, plans, programs
+    from templates.python import bundle, caches, devices, errors, model, plans, pocl, programs
 else:
-    from .templates.python import bundle, devices, errors, model, plans, programs
+    from .templates.python import bundle, caches, devices, errors, model, plans, pocl, programs
 
-__all__ = ["bundle", "devices", "errors", "model", "plans", "programs"]
+__all__ = ["bundle", "caches", "devices", "errors", "model", "plans", "pocl", "programs"]

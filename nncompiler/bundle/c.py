@@ -9,7 +9,7 @@ from ..ir import require
 
 _LIBRARY = (
     *("support.c", "checksums.c", "json.c", "bundle.c"),
-    *("opencl.c", "devices.c", "programs.c", "choice.c", "memory.c", "plans.c", "batches.c", "api.c"),
+    *("opencl.c", "devices.c", "pocl.c", "programs.c", "choice.c", "memory.c", "plans.c", "batches.c", "api.c"),
 )
 _PROGRAM = ("npy.c", "run.c")
 

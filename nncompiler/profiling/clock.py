@@ -44,7 +44,6 @@ def _no_collection() -> Iterator[None]:
 
 
 def profiling_queue(device: cl.Device) -> cl.CommandQueue:
-    devices.repair_pocl(device)
     return cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 

@@ -1,6 +1,7 @@
 """Targets: the ones that ship as data beside this file, a user's own, and that of a device present."""
 
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -35,14 +36,17 @@ def find_target(spec: str, device: str | None) -> Target:
 
 
 def _named_target(spec: str, device: str | None) -> Target:
-    """With "auto", a device that was asked for by name must exist."""
+    """With "auto", a device that was asked for by name must exist, and a driver that is installed must work."""
     shipped = shipped_targets()
     if spec == "auto":
         from ..runtime import devices  # Only here does compiling touch OpenCL.
         from .discovery import describe
 
-        is_deviceless = not devices.requested_device(device) and not devices.list_devices()
-        return shipped["generic"] if is_deviceless else describe(devices.select_device(device))
+        if devices.requested_device(device) or devices.list_devices() or devices.driver_fault():
+            return describe(devices.select_device(device))
+        note = "There is no OpenCL device, so the target is generic, which is slow: --target names another"
+        logging.getLogger("nncompiler").warning(note)
+        return shipped["generic"]
     if spec in shipped:
         return shipped[spec]
     require(Path(spec).is_file(), f"unknown target {spec!r}: give auto, a JSON file, or one of {', '.join(shipped)}")

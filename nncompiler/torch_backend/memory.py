@@ -129,6 +129,5 @@ class SharedMemory(Memory):
 @cache
 def memory_of(device: cl.Device) -> Memory:
     """All graphs on a device share one queue and one pool."""
-    devices.repair_pocl(device)
     queue = cl.CommandQueue(devices.shared_context(device))
     return SharedMemory(queue) if device.type & cl.device_type.CPU else Memory(queue)

@@ -37,7 +37,6 @@ def tune(sites: Iterable[Site], precisions: Mapping[Node, str], options: Options
     deadline = time.monotonic() + _budget()
     device = devices.select_device(options.device)
     queue = cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    devices.repair_pocl(device)
     winners, problems = Winners(device), find_problems(sites, precisions, options)
     settings = {problem.key: winners.recall(problem.key) for problem in problems}
     waiting = [problem for problem in problems if not problem.find(problem.nodes[0], settings[problem.key])]

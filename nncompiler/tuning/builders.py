@@ -17,7 +17,7 @@ from typing import Self
 
 import pyopencl as cl
 
-from ..runtime import devices, programs
+from ..runtime import caches, devices, programs
 
 _MOST_PROCESSES = 16
 
@@ -68,13 +68,12 @@ class Builders:
 
 
 def _environment() -> dict[str, str]:
-    return {**os.environ, "NNCOMPILER_CACHE": str(programs.cache_directory().absolute())}
+    return {**os.environ, "NNCOMPILER_CACHE": str(caches.cache_directory().absolute())}
 
 
 def _serve(spec: str) -> None:
     device = devices.select_device(spec)
     queue = cl.CommandQueue(devices.shared_context(device))
-    devices.repair_pocl(device)
     builder = programs.Programs(queue, {})
     for line in sys.stdin:
         with contextlib.suppress(cl.Error):

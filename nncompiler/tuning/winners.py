@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..runtime import programs
+from ..runtime import caches
 
 FORMAT_VERSION = 1
 
@@ -16,7 +16,7 @@ class Winners:
     def __init__(self, device: cl.Device) -> None:
         self._device = {"platform": device.platform.name, "device": device.name, "driver": device.driver_version}
         digest = hashlib.sha256(json.dumps(self._device).encode()).hexdigest()
-        self._folder = programs.cache_directory() / "tuning" / digest[:16]
+        self._folder = caches.cache_directory() / "tuning" / digest[:16]
 
     def recall(self, key: str) -> Any:
         """The settings of the winner, or None. A file that cannot be read only means tuning again."""
@@ -28,4 +28,4 @@ class Winners:
     def remember(self, key: str, winner: object, trials: list[dict[str, Any]]) -> None:
         entry = {"format_version": FORMAT_VERSION, **self._device, "winner": winner, "trials": trials}
         with contextlib.suppress(OSError):
-            programs.write_whole(self._folder / f"{key}.json", json.dumps(entry).encode())
+            caches.write_whole(self._folder / f"{key}.json", json.dumps(entry).encode())

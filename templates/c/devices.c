@@ -1,7 +1,5 @@
 /* ---- Finding OpenCL devices, and what they offer. ---- */
 
-static const char POCL[] = "Portable Computing Language";
-
 typedef struct Device {
     DeviceId id;
     PlatformId platform;
@@ -10,6 +8,7 @@ typedef struct Device {
     const char *name, *version, *driver_version, *extensions;
     const char *platform_name, *platform_version;
     uint64_t type, largest_buffer, fp_config;
+    uint32_t units;
     size_t largest_group;
     uint64_t strength; /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
     bool is_skipped;
@@ -35,7 +34,7 @@ static const char *query_text(Pool *pool, const Device *device, uint32_t what) {
 #define QUERY_INTO(variable, id, what) cl.GetDeviceInfo(id, what, sizeof(variable), &(variable), NULL)
 
 static Device *describe_device(Pool *pool, DeviceId id) {
-    uint32_t units = 0, megahertz = 0, is_unified = 0;
+    uint32_t megahertz = 0, is_unified = 0;
     size_t item_sizes[16] = {SIZE_MAX};
     Device *device = take(pool, 1, sizeof *device);
     if (!device) return NULL;
@@ -47,12 +46,12 @@ static Device *describe_device(Pool *pool, DeviceId id) {
     QUERY_INTO(device->fp_config, id, DEVICE_SINGLE_FP_CONFIG);
     QUERY_INTO(device->largest_group, id, DEVICE_MAX_WORK_GROUP_SIZE);
     QUERY_INTO(item_sizes, id, DEVICE_MAX_WORK_ITEM_SIZES);
-    QUERY_INTO(units, id, DEVICE_MAX_COMPUTE_UNITS);
+    QUERY_INTO(device->units, id, DEVICE_MAX_COMPUTE_UNITS);
     QUERY_INTO(megahertz, id, DEVICE_MAX_CLOCK_FREQUENCY);
     QUERY_INTO(is_unified, id, DEVICE_HOST_UNIFIED_MEMORY);
     if (item_sizes[0] < device->largest_group) device->largest_group = item_sizes[0];
     uint64_t rank = device->type & TYPE_GPU ? (is_unified ? 1 : 2) : 0;
-    device->strength = rank << 62 | (uint64_t)units * megahertz;
+    device->strength = rank << 62 | (uint64_t)device->units * megahertz;
     bool is_complete = (device->name = query_text(pool, device, DEVICE_LABEL)) &&
                        (device->label = trimmed(pool, device->name)) &&
                        (device->version = query_text(pool, device, DEVICE_VERSION)) &&
@@ -63,13 +62,19 @@ static Device *describe_device(Pool *pool, DeviceId id) {
     return is_complete ? device : NULL;
 }
 
+/* A loader that fails has none. */
+static PlatformId *list_platforms(Pool *pool, uint32_t *count) {
+    if (cl.GetPlatformIDs(0, NULL, count) != 0) *count = 0;
+    PlatformId *platforms = take(pool, *count, sizeof *platforms);
+    if (platforms && *count && cl.GetPlatformIDs(*count, platforms, NULL) != 0) *count = 0;
+    return platforms;
+}
+
 /* Every available device. Platforms that fail are skipped. */
 static bool list_devices(Pool *pool, Device **link) {
-    uint32_t platform_count = 0;
-    if (cl.GetPlatformIDs(0, NULL, &platform_count) != 0 || !platform_count) return true;
-    PlatformId *platforms = take(pool, platform_count, sizeof *platforms);
+    uint32_t platform_count;
+    const PlatformId *platforms = list_platforms(pool, &platform_count);
     if (!platforms) return false;
-    if (cl.GetPlatformIDs(platform_count, platforms, NULL) != 0) return true;
     for (unsigned number = 0; number < platform_count; ++number) {
         uint32_t count = 0;
         if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, 0, NULL, &count) != 0) continue;
@@ -86,78 +91,6 @@ static bool list_devices(Pool *pool, Device **link) {
         }
     }
     return true;
-}
-
-#if defined(__linux__) && defined(__x86_64__)
-static const char *nearest_cpu_name(void) {
-#define HAS __builtin_cpu_supports
-    if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl")) {
-        return "skylake-avx512";
-    }
-    return HAS("avx2") && HAS("bmi2") && HAS("fma") ? "haswell" : "x86-64";
-}
-
-static bool holds(int memory, uintptr_t address, const char *text, size_t size) {
-    char found[16];
-    return pread(memory, found, size, (off_t)address) == (ssize_t)size && memcmp(found, text, size) == 0;
-}
-
-/* PoCL's compiler rejects the name "generic". A Zen with AVX-512 may pass for one without: a build for many CPUs
- * then links AVX2 kernels to its AVX-512 library, and they disagree on how a vector is passed. */
-static bool is_misnamed(const Device *device, const char *given) {
-    bool is_old_zen = equals(given, "znver1") || equals(given, "znver2") || equals(given, "znver3");
-    bool is_mismatched = is_old_zen && strstr(device->platform_version, "DISTRO") && strstr(nearest_cpu_name(), "512");
-    return equals(given, "generic") || is_mismatched;
-}
-
-/* Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 4 and 5 under the PoCL that pip installs.
- *
- * No option overrides its name for the CPU. So the name is replaced in the driver's record of the device, where it
- * follows the target triple. The record is searched through /proc/self/mem, which cannot fault, and is left alone
- * unless both strings are found. */
-static void repair_pocl(const Device *device) {
-    uintptr_t words[256];
-    const char *triple = strstr(device->version, "x86_64-");
-    if (!equals(device->platform_name, POCL) || !triple) return;
-    const char *given = strrchr(triple, '-') + 1;
-    if (!is_misnamed(device, given)) return;
-    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
-    if (memory < 0) return;
-    ssize_t size = pread(memory, words, sizeof words, (off_t)(uintptr_t)device->id);
-    for (ssize_t n = 1; n < size / (ssize_t)sizeof *words; ++n) {
-        if (holds(memory, words[n - 1], "x86_64-", 7) && holds(memory, words[n], given, strlen(given) + 1)) {
-            char *name = strdup(nearest_cpu_name()); /* The driver owns the string from here on. */
-            if (name) ((char **)device->id)[n] = name;
-        }
-    }
-    close(memory);
-}
-#else
-static void repair_pocl(const Device *device) { (void)device; }
-#endif
-
-/* Runners on one device share a context, for good: a driver may take half a second to set up its compiler for each. */
-static Context shared_context(const Device *device) {
-    static Pool pool;
-    static struct Shared {
-        DeviceId id;
-        Context context;
-        struct Shared *next;
-    } *all;
-    struct Shared *shared = all;
-    while (shared && shared->id != device->id) shared = shared->next;
-    if (!shared) {
-        if (!(shared = take(&pool, 1, sizeof *shared))) return NULL;
-        *shared = (struct Shared){device->id, NULL, all};
-        all = shared;
-    }
-    if (!shared->context) {
-        const intptr_t properties[] = {CONTEXT_PLATFORM, (intptr_t)device->platform, 0};
-        int32_t code;
-        shared->context = cl.CreateContext(properties, 1, &device->id, NULL, NULL, &code);
-        succeeded(code, "create a context");
-    }
-    return shared->context;
 }
 
 static bool advise_work_group(size_t limit) {

@@ -81,6 +81,8 @@ enum { READ_WRITE = 1 << 0, READ_ONLY = 1 << 2, USE_HOST_POINTER = 1 << 3, COPY_
     X(50, int32_t, EnqueueCopyBuffer, Queue, Memory, Memory, size_t, size_t, size_t, EVENTS)                       \
     X(59, int32_t, EnqueueNDRangeKernel, Queue, Kernel, uint32_t, const size_t *, const size_t *, const size_t *,  \
       EVENTS)                                                                                                      \
+    X(61, int32_t, EnqueueNativeKernel, Queue, void (*)(void *), void *, size_t, uint32_t, const Memory *,         \
+      const void **, EVENTS)                                                                                       \
     X(102, int32_t, EnqueueFillBuffer, Queue, Memory, const void *, size_t, size_t, size_t, EVENTS)
 
 #define NO_EVENTS 0, NULL, NULL
@@ -95,17 +97,6 @@ static bool succeeded(int32_t code, const char *action) {
     bool is_exhausted = code <= -4 && code >= -6;
     const char *cause = is_exhausted ? ", out of memory or resources" : "";
     return code == 0 || fail(NN_DEVICE_ERROR, "the device failed to %s (OpenCL error %d%s)", action, (int)code, cause);
-}
-
-/* PoCL runs at about half speed unless its threads are pinned. It pins thread n to CPU n, which is safe only if the
- * process may use every CPU. */
-static void pin_pocl_threads(void) {
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) == sysconf(_SC_NPROCESSORS_ONLN)) {
-        setenv("POCL_AFFINITY", "1", 0);
-    }
-#endif
 }
 
 /* The loader that comes with pyopencl finds the PoCL beside it only if it is told where that package is. It then asks
@@ -128,7 +119,10 @@ static void *open_library(void) {
                                         "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
     const char *chosen = setting("NNCOMPILER_OPENCL");
     void *library = NULL;
-    pin_pocl_threads();
+    if (!dlsym(RTLD_DEFAULT, "dlopen")) { /* A driver would bring a second C library, and crash. */
+        fail(NN_DEVICE_ERROR, "a statically linked program cannot load an OpenCL driver: link it without -static");
+        return NULL;
+    }
     if (chosen) {
         assist_pyopencl_loader(chosen);
         library = dlopen(chosen, RTLD_NOW);
@@ -184,8 +178,13 @@ static bool refuse_fork(void) {
 /* Called with the lock held. The library is never unloaded: drivers do not expect it. */
 static bool load_opencl(void) {
     if (opencl_process) return true;
+    uint32_t count;
+    bool has_home = getenv("PYOPENCL_HOME");
     void *library = open_library();
-    if (!library || !bind_functions(library)) return false;
-    opencl_process = getpid();
-    return true;
+    if (library && bind_functions(library)) {
+        cl.GetPlatformIDs(0, NULL, &count); /* A loader finds its drivers now, and needs no more assistance. */
+        opencl_process = getpid();
+    }
+    if (!has_home && getenv("PYOPENCL_HOME")) unsetenv("PYOPENCL_HOME");
+    return opencl_process;
 }

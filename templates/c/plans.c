@@ -139,7 +139,7 @@ static bool add_launch(Plan *plan, const Json *launch, const Programs *programs,
 
 /* A chain of single work-items is written for PoCL on a CPU. Any other device runs its links one by one. */
 static void take_chains_apart(Json *launches, const Device *device) {
-    if (equals(device->platform_name, POCL) && device->type & TYPE_CPU) return;
+    if (is_pocl_cpu(device)) return;
     for (Json **at = &launches->first; *at; at = &(*at)->next) {
         const Json *links = member(*at, "links");
         if (!links->count || member(*at, "local_size")->integer != 1) continue;

@@ -21,10 +21,8 @@ typedef struct {
 } Entry;
 
 static const char *cache_directory(Pool *pool) {
-    const char *chosen = setting("NNCOMPILER_CACHE"), *caches = setting("XDG_CACHE_HOME"), *home = setting("HOME");
-    if (chosen) return chosen;
-    if (caches) return compose(pool, "%s/nncompiler", caches);
-    return home ? compose(pool, "%s/.cache/nncompiler", home) : NULL;
+    const char *chosen = setting("NNCOMPILER_CACHE");
+    return chosen ? chosen : in_cache_home(pool, "nncompiler");
 }
 
 static bool locate_entry(Pool *pool, Entry *entry, const Device *device, const char *source) {
@@ -118,7 +116,8 @@ static Program build_source(Pool *pool, const Device *device, const char *source
     char *log = take(pool, size + 1, 1);
     if (log) {
         cl.GetProgramBuildInfo(program, device->id, PROGRAM_BUILD_LOG, size, log, NULL);
-        fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n%s", name, (int)code, log);
+        const char *fault = equals(device->platform_name, POCL) ? pocl_cache_fault(pool) : NULL;
+        fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n%s", name, (int)code, fault ? fault : log);
     }
     cl.ReleaseProgram(program);
     return NULL;

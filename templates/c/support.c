@@ -101,6 +101,26 @@ static const char *setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
+static bool is_turned_off(const char *name) { return setting(name) && equals(setting(name), "0"); }
+
+/* The folder `name` among the user's caches, or NULL if there is no home. */
+static const char *in_cache_home(Pool *pool, const char *name) {
+    const char *caches = setting("XDG_CACHE_HOME"), *home = setting("HOME");
+    if (caches) return compose(pool, "%s/%s", caches, name);
+    return home ? compose(pool, "%s/.cache/%s", home, name) : NULL;
+}
+
+/* Whether files can be made in `folder`, which need not exist yet. */
+static bool is_writable(Pool *pool, const char *folder) {
+    char *path = compose(pool, "%s%s/", *folder == '/' ? "" : "./", folder);
+    for (char *slash; path && (slash = strrchr(path, '/')); *slash = '\0') {
+        slash[1] = '\0';
+        if (access(path, W_OK | X_OK) == 0) return true;
+        if (errno != ENOENT) break;
+    }
+    return false;
+}
+
 static bool cannot_read(const char *path) { return fail(NN_BUNDLE_ERROR, "cannot read %s: %s", path, strerror(errno)); }
 
 /* All of an open file, followed by a zero byte. The file is closed. */

@@ -1,25 +1,18 @@
 """Finding and choosing an OpenCL device."""
 
-import ctypes
 import logging
 import os
 import re
-import struct
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from .errors import DeviceError
-from .programs import POCL, Programs
+from .pocl import POCL, pocl_cache_fault, prepare_pocl
+from .programs import Programs
 
 _TRIAL = "kernel void trial(global float* x) { x[get_global_id(0)] += 1.0f; }"
-_CPU_NAMES: tuple[tuple[bytes, set[str]], ...] = (
-    (b"skylake-avx512", {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
-    (b"haswell", {"avx2", "bmi2", "f16c", "fma"}),
-    (b"x86-64", set()),
-)
 
 
 def claim_process() -> int:
@@ -37,22 +30,31 @@ def refuse_fork() -> None:
         )
 
 
+def _platforms() -> list[cl.Platform]:
+    claim_process()
+    try:
+        return list(cl.get_platforms())
+    except cl.Error:
+        return []
+
+
 def list_devices() -> dict[str, cl.Device]:
     """Every available device, by its "platform:device" indices. Platforms that fail are skipped."""
-    claim_process()
-    _pin_pocl_threads()
     found = {}
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return {}
-    for number, platform in enumerate(platforms):
+    for number, platform in enumerate(_platforms()):
         try:
             devices = platform.get_devices()
             found.update({f"{number}:{own}": device for own, device in enumerate(devices) if device.available})
         except cl.Error:
             continue
     return found
+
+
+def driver_fault() -> str | None:
+    """Why a driver that is installed lists no device, if that is known."""
+    installed = {platform.name for platform in _platforms()}
+    working = {device.platform.name for device in list_devices().values()}
+    return pocl_cache_fault() if POCL in installed - working else None
 
 
 def requested_device(spec: str | None) -> str:
@@ -67,7 +69,8 @@ def select_device(spec: str | None = None) -> cl.Device:
     spec, devices = requested_device(spec), list_devices()
     if not devices:
         raise DeviceError(
-            "no OpenCL device was found: install your GPU vendor's OpenCL driver, "
+            driver_fault()
+            or "no OpenCL device was found: install your GPU vendor's OpenCL driver, "
             "or run `pip install 'pyopencl[pocl]'` (nncompiler's `cpu` extra) to use the CPU"
         )
     kinds = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
@@ -79,7 +82,8 @@ def select_device(spec: str | None = None) -> cl.Device:
         matches = [d for d in devices.values() if spec.lower() in f"{d.name}\n{d.platform.name}".lower()]
     if not matches:
         listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
-        raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}")
+        note = f". {fault}" if (fault := driver_fault()) else ""
+        raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}{note}")
     ranked = sorted(matches, key=_strength, reverse=True)
     is_named = bool(spec) and spec.lower() not in kinds
     return next(device for device in ranked if is_named or device is ranked[-1] or _builds_kernels(device))
@@ -88,10 +92,9 @@ def select_device(spec: str | None = None) -> cl.Device:
 @cache
 def _builds_kernels(device: cl.Device) -> bool:
     """The trial goes through the program cache, so a device that has passed it once compiles nothing for it."""
-    repair_pocl(device)
     try:
         Programs(cl.CommandQueue(shared_context(device)), {}).program(_TRIAL)
-    except cl.Error:
+    except (cl.Error, DeviceError):
         note = "Skipped %s, which cannot build a trivial kernel: name it as the device to see the driver's log"
         logging.getLogger("nncompiler").warning(note, device.name.strip())
         return False
@@ -101,6 +104,7 @@ def _builds_kernels(device: cl.Device) -> bool:
 @cache
 def shared_context(device: cl.Device) -> cl.Context:
     """Models on one device share a context: a driver may take half a second to set up its compiler for each."""
+    prepare_pocl(device)
     return cl.Context([device])
 
 
@@ -131,61 +135,3 @@ def unfit(device: cl.Device, manifest: dict[str, Any], reason: object) -> Device
 def _strength(device: cl.Device) -> tuple[bool, bool, int]:
     is_gpu = bool(device.type & cl.device_type.GPU)
     return is_gpu, is_gpu and not device.host_unified_memory, device.max_compute_units * device.max_clock_frequency
-
-
-def _pin_pocl_threads() -> None:
-    """PoCL runs at about half speed unless its threads are pinned.
-
-    It pins thread n to CPU n, which is safe only if the process may use every CPU.
-    """
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-        os.environ.setdefault("POCL_AFFINITY", "1")
-
-
-@cache
-def _cpu_flags() -> set[str]:
-    return set(Path("/proc/cpuinfo").read_text().split())
-
-
-def _better_cpu_name(given: bytes, has_many_libraries: bool, flags: set[str]) -> bytes | None:
-    """PoCL's compiler rejects the name "generic". A Zen with AVX-512 may pass for one without: a build for many CPUs
-    then links AVX2 kernels to its AVX-512 library, and they disagree on how a vector is passed.
-    """
-    nearest = next(name for name, needs in _CPU_NAMES if needs <= flags)
-    is_mismatched = has_many_libraries and given in (b"znver1", b"znver2", b"znver3") and b"avx512" in nearest
-    return nearest if given == b"generic" or is_mismatched else None
-
-
-def repair_pocl(device: cl.Device) -> None:
-    """Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 4 and 5 under the PoCL that pip installs.
-
-    No option overrides its name for the CPU. So the name is replaced in the driver's record of the device, where it
-    follows the target triple. The record is searched through /proc/self/mem, which cannot fault, and is left alone
-    unless both strings are found.
-    """
-    if device.platform.name != POCL or "x86_64-" not in device.version:
-        return
-    given = device.version.rpartition("-")[2].encode()
-    try:
-        name = _better_cpu_name(given, "DISTRO" in device.platform.version, _cpu_flags())
-        if name is None:
-            return
-        memory = os.open("/proc/self/mem", os.O_RDONLY)
-    except OSError:
-        return
-
-    def holds(address: int, text: bytes) -> bool:
-        try:
-            return os.pread(memory, len(text), address) == text
-        except (OSError, OverflowError):
-            return False
-
-    try:
-        words = [word for (word,) in struct.iter_unpack("P", os.pread(memory, 2048, device.int_ptr))]
-        for number in range(1, len(words)):
-            if holds(words[number - 1], b"x86_64-") and holds(words[number], given + b"\0"):
-                duplicate = ctypes.CDLL(None).strdup  # The driver owns the string from here on.
-                duplicate.restype = ctypes.c_void_p
-                ctypes.c_void_p.from_address(device.int_ptr + 8 * number).value = duplicate(name)
-    finally:
-        os.close(memory)

@@ -12,11 +12,12 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
 from .bundle import read_kernels, read_manifest
-from .devices import check_requirements, claim_process, refuse_fork, repair_pocl, select_device, shared_context, unfit
+from .devices import check_requirements, claim_process, refuse_fork, select_device, shared_context, unfit
 from .errors import DeviceError, InputError, RunnerError
 from .memory import load_weights
 from .pickling import Reference
 from .plans import AnyArray, Plan
+from .pocl import prepare_pocl
 from .programs import Programs
 
 _Model = TypeVar("_Model", bound="Model")
@@ -37,7 +38,7 @@ def _open_queue(device: str | None, queue: cl.CommandQueue | None) -> cl.Command
         raise DeviceError("give a device or a queue, not both")
     elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise DeviceError("the queue must be in-order: each kernel depends on those before it")
-    repair_pocl(queue.device)
+    prepare_pocl(queue.device)
     return queue
 
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from .devices import work_group_advice
 from .errors import DeviceError
 from .memory import ALIGNMENT, allocate
-from .programs import POCL, Programs, Progress
+from .pocl import is_pocl_cpu
+from .programs import Programs, Progress
 
 AnyArray = NDArray[Any] | cl_array.Array
 Launch = tuple[cl.Kernel, tuple[int], tuple[int] | None]
@@ -51,7 +52,7 @@ def _repeater(queue: cl.CommandQueue, launches: Sequence[Launch]) -> Callable[[]
 
 def _launches_for(device: cl.Device, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A chain of single work-items is written for PoCL on a CPU. Any other device runs its links one by one."""
-    if device.platform.name == POCL and device.type & cl.device_type.CPU:
+    if is_pocl_cpu(device):
         return listed
     return [link for launch in listed for link in (launch["local_size"] == 1 and launch.get("links")) or [launch]]
 

@@ -2,10 +2,8 @@
 
 import contextlib
 import hashlib
-import os
 import re
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,9 +12,10 @@ from typing import Any
 
 import pyopencl as cl
 
+from .caches import cache_directory, spare_pyopencl_its_cache, write_whole
 from .errors import DeviceError
+from .pocl import POCL, pocl_cache_fault
 
-POCL = "Portable Computing Language"
 _QUIET_SECONDS = 2.0
 _HIDDEN = b"//NN_SM90A"
 
@@ -39,11 +38,6 @@ class Progress:
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
-def cache_directory() -> Path:
-    chosen = os.environ.get("NNCOMPILER_CACHE")
-    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "nncompiler")
-
-
 def caches_programs_itself(device: cl.Device) -> bool:
     """PoCL does, and asking it for a binary makes it compile every kernel two more times."""
     return device.platform.name == POCL
@@ -55,6 +49,7 @@ class Programs:
     def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str] | Path, per_program: int = 1) -> None:
         if isinstance(sources, Path):
             sources = {path.stem: path.read_text(encoding="utf-8") for path in sources.glob("*.cl")}
+        spare_pyopencl_its_cache()
         self._context, self._device, self._sources = queue.context, queue.device, sources
         self._per_program = per_program
         self._built: dict[str, cl.Program] = {}
@@ -83,7 +78,8 @@ class Programs:
             if len(names) > 1:
                 for name in names:
                     self._program([name])  # Raises for the kernel at fault.
-            raise DeviceError(f"the driver cannot build {', '.join(names)}:\n{error}") from None
+            fault = pocl_cache_fault() if self._device.platform.name == POCL else None
+            raise DeviceError(f"the driver cannot build {', '.join(names)}:\n{fault or error}") from None
 
     def _compile(self, source: str) -> cl.Program:
         """Hopper's fastest instructions need the PTX target sm_90a, which no build option selects.
@@ -125,15 +121,3 @@ class Programs:
             if binary := self._binary(program):
                 write_whole(path, hashlib.sha256(key + binary).digest() + binary)
         return program
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Other processes see all of the file or none of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from nncompiler.runtime import devices
+from nncompiler.runtime import pocl
 from nncompiler.targets import find_target
 from nncompiler.targets.discovery import describe
 
@@ -53,6 +53,13 @@ def test_a_watchdog_turns_chains_into_bounded_launches():
     assert (watched.chain_groups, watched.max_launch_ms) == (0, 50)
 
 
+def test_auto_says_when_it_means_generic(monkeypatch, caplog):
+    monkeypatch.setattr(cl, "get_platforms", list)
+    monkeypatch.delenv("NNCOMPILER_DEVICE", raising=False)
+    assert find_target("auto", None).name == "generic"
+    assert "no OpenCL device, so the target is generic" in caplog.text
+
+
 AVX2 = {"avx2", "bmi2", "f16c", "fma"}
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
@@ -69,4 +76,4 @@ AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
     ],
 )
 def test_pocl_gets_another_name_only_for_a_cpu_that_it_mistakes(given, has_many_libraries, flags, expected):
-    assert devices._better_cpu_name(given, has_many_libraries, flags) == expected
+    assert pocl._better_cpu_name(given, has_many_libraries, flags) == expected

@@ -185,6 +185,14 @@ def test_no_usable_opencl(program, small, tmp_path):
         run_program(program, small, FEEDS, PYOPENCL_HOME=tmp_path, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES=None)
 
 
+def test_a_static_program_is_told_to_link_dynamically(small, tmp_path):
+    linked = execute("cc", "-static", "-pthread", small / "model.c", small / "main.c", "-ldl", "-o", tmp_path / "run")
+    if linked.returncode:
+        pytest.skip("there is no static C library")
+    with pytest.raises(Refused, match="a statically linked program cannot load an OpenCL driver"):
+        run_program(tmp_path / "run", small, FEEDS)
+
+
 @pytest.mark.parametrize(
     "change",
     [
