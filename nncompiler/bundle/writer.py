@@ -9,8 +9,8 @@ from typing import Any, Self
 from ..codegen.chains import Argument, Call, chain_calls
 from ..codegen.narrowing import input_range
 from ..codegen.plan import Plan
-from ..codegen.storage import Buffer, Space
-from ..ir import Node, Port
+from ..codegen.storage import Buffer, PackedConstant, Space
+from ..ir import Array, Node, Port
 from ..options import Options
 from ..targets import Target
 from ..version import __version__
@@ -52,7 +52,7 @@ class BundleWriter:
 
         calls, arenas = self._calls(plan), plan.arenas
         if self._options.fuse:
-            calls, arenas = chain_calls(calls, arenas, self._target)
+            calls, arenas = chain_calls(calls, arenas, self._target, self._store)
         self._plans.append(
             {
                 "inputs": ports(plan.graph.inputs, batched_inputs, {}),
@@ -101,6 +101,10 @@ class BundleWriter:
         return Argument(
             buffer.space, index, offset // buffer.type.dtype.itemsize + base, range(offset, offset + buffer.type.nbytes)
         )
+
+    def _store(self, table: Array) -> Argument:
+        index, offset = self._weights.place(PackedConstant(table, lambda node: node))
+        return Argument(Space.WEIGHTS, index, offset // table.itemsize)
 
     def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[str, Any]:
         """Write everything but the weights, which are already out, and return the manifest."""

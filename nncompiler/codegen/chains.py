@@ -5,10 +5,13 @@ set the pace. A CPU's driver puts its threads to sleep between launches, and wak
 Within a chain, counters in memory order the layers instead.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
+import numpy as np
+
+from ..ir import Array
 from ..ir.expr import literal
 from ..ir.index import variable
 from ..ir.types import INT32, TensorType
@@ -24,6 +27,8 @@ _MOST_BODIES = 64
 _CPU_WORKERS = 1024  # A driver deals them to its threads many at a time. Those that start too late end at once.
 _COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
 _LINE = 128
+_ROW_HEAD = 5  # Ints before the arguments in a row of a table of links.
+_MOST_CONSTANT_BYTES = 16 << 10  # For all of a plan's tables, which may share a program. NVIDIA allows that 64 KiB.
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,26 @@ class Call:
     links: tuple["Call", ...] = ()  # What a chain stands for.
 
 
-def chain_calls(calls: Sequence[Call], arenas: Sequence[int], target: Target) -> tuple[list[Call], list[int]]:
-    """The calls and the arenas with chains in place. Their counters get an arena, which a first call clears."""
+Store = Callable[[Array], Argument]  # Puts an array among the weights.
+
+
+def chain_calls(
+    calls: Sequence[Call], arenas: Sequence[int], target: Target, store: Store
+) -> tuple[list[Call], list[int]]:
+    """The calls and the arenas with chains in place. Their counters get an arena, which a first call clears.
+
+    Tables of links are read fastest as constants in the kernels' text. Where they would take too much constant memory,
+    as in a long unrolled loop, they are stored with the weights, and chains that differ in nothing else share a kernel.
+    """
+    rows = [_ROW_HEAD + len(call.arguments) + len(call.scalars) for call in calls if _joins(call, target)]
+    stores_tables = len(rows) * max(rows, default=0) * INT32.itemsize > _MOST_CONSTANT_BYTES
     result: list[Call] = []
     counters = 0
     for joins, run in groupby(calls, lambda call: _joins(call, target)):
-        for links in _cut(run, target):
+        for links in _cut(run, target, extra_arguments=1 + stores_tables):
             if joins and len(links) >= _FEWEST_LINKS:
-                result.append(_chain(links, Argument(Space.ARENA, len(arenas), counters), target))
+                own_counters = Argument(Space.ARENA, len(arenas), counters)
+                result.append(_chain(links, own_counters, target, store if stores_tables else None))
                 counters += (1 + (target.compute_units if target.runs_loops else 1)) * _COUNTER_GAP
             else:
                 result += links
@@ -84,7 +101,7 @@ def _joins(call: Call, target: Target) -> bool:
     )
 
 
-def _cut(calls: Iterable[Call], target: Target) -> Iterator[list[Call]]:
+def _cut(calls: Iterable[Call], target: Target, extra_arguments: int) -> Iterator[list[Call]]:
     """Runs that each fit one kernel: its arguments, its table of links, and the patience of a driver's compiler."""
     run: list[Call] = []
     memories: set[tuple[Space, int]] = set()
@@ -92,7 +109,7 @@ def _cut(calls: Iterable[Call], target: Target) -> Iterator[list[Call]]:
     for call in calls:
         own = {argument.memory for argument in call.arguments}
         is_full = len(run) == _MOST_LINKS or (target.runs_loops and len(kernels | {call.kernel}) > _MOST_BODIES)
-        if run and (is_full or (len(memories | own) + 1) * BYTES_PER_TENSOR > target.max_argument_bytes):
+        if run and (is_full or (len(memories | own) + extra_arguments) * BYTES_PER_TENSOR > target.max_argument_bytes):
             yield run
             run, memories, kernels = [], set(), set()
         run.append(call)
@@ -101,7 +118,7 @@ def _cut(calls: Iterable[Call], target: Target) -> Iterator[list[Call]]:
     yield run
 
 
-def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
+def _chain(links: Sequence[Call], counters: Argument, target: Target, store: Store | None) -> Call:
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     weights = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
     bodies: dict[Body, str] = {}
@@ -117,6 +134,8 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
         table.append(
             [end - link.grid.groups, end, case, span.start // _LINE, span.stop // _LINE, *offsets, *link.scalars]
         )
+    width = max(map(len, table))
+    stored = [store(np.array([row + [0] * (width - len(row)) for row in table], INT32))] if store else []
 
     source = (
         environment()
@@ -129,6 +148,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
             methods=list(bodies.values()),
             cases=list(cases),
             links=table,
+            is_stored=bool(stored),
             memories=[f"{space}{index}" for space, index in memories],
             weights=weights and f"{weights[0]}{weights[1]}",
             pool_bytes=max(16, *(body.local_bytes for body in bodies)),
@@ -139,7 +159,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target) -> Call:
     return Call(
         Kernel("chain", f"{len(links)} launches in turn, by {groups} work-groups", indent(source)),
         Grid(groups * target.work_group, target.work_group),
-        (*(Argument(*memory) for memory in memories), counters),
+        (*(Argument(*memory) for memory in memories), *stored, counters),
         layers=tuple(dict.fromkeys(layer for link in links for layer in link.layers)),
         flops=sum(link.flops for link in links),
         bytes=sum(link.bytes for link in links),

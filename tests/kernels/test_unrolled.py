@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.compiled import compile_model, manifest
+from tests.compiled import compile_model, hopper_target, manifest
 from tests.frontends.onnx_composite_cases import loop_body, subgraph
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.runner.harness import run_python
@@ -60,4 +60,18 @@ def test_more_steps_add_no_kernels(name, target, tmp_path):
 def test_steps_find_their_own_slices(name, target, tmp_path):
     model, feeds = MODELS[name](20)
     (y,) = run_python(compile_model(model, tmp_path, target=target), feeds)
+    assert_outputs_close({"y": y}, run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_a_long_loop_takes_no_constant_memory_and_its_chains_share_kernels(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("nncompiler.codegen.chains._MOST_LINKS", 64)
+    model, feeds = scan(250)
+    bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4) if kind == "gpu" else "auto")
+    chains = [launch["kernel"] for launch in manifest(bundle)["plans"][0]["launches"] if "links" in launch]
+    if not chains:
+        pytest.skip("the device runs no chains")
+    assert len(set(chains)) < len(chains)
+    assert not any("constant " in path.read_text() for path in bundle.glob("kernels/*.cl"))
+    (y,) = run_python(bundle, feeds)
     assert_outputs_close({"y": y}, run_onnxruntime(model, feeds))
