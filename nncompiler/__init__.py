@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .ir import CompileError, require
 from .version import __version__
 
 if TYPE_CHECKING:
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
 
     from templates.python.errors import BundleError, DeviceError, InputError, RunnerError
     from templates.python.model import Model
+
+    from .ir import CompileError
 
 __all__ = [
     "BundleError",
@@ -63,6 +64,7 @@ def compile(
     there.
     """
     from .compiler import compile_model, compile_module
+    from .ir import require
     from .options import Options, names, reals, sizes
 
     options = Options(
@@ -103,6 +105,11 @@ def load(
 
 
 def __getattr__(name: str) -> Any:
+    """Nothing heavy is imported with the package, so that a command can take charge of Ctrl-C first."""
+    if name == "CompileError":
+        from .ir import CompileError
+
+        return CompileError
     if name in __all__:
         from .runtime import errors
 
