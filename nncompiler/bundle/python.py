@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from .. import templates
 from ..codegen.kernel import environment
 
-_MODULES = ("pickling", "errors", "bundle", "caches", "pocl", "programs", "devices", "memory", "plans", "model")
+_MODULES = (
+    "pickling",
+    "errors",
+    "bundle",
+    "caches",
+    "pocl",
+    "programs",
+    "devices",
+    "memory",
+    "plans",
+    "shapes",
+    "model",
+)
 
 
 def runner_files() -> Iterator[tuple[str, str]]:

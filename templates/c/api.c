@@ -7,7 +7,6 @@ struct nn_runner {
     const Device *device;
     Buffer *weights;
     size_t segment_count;
-    pthread_mutex_t lock; /* Guards what follows, and keeps the commands of one call together in the queue. */
     Programs programs;
     Plans plans;
 };
@@ -32,7 +31,9 @@ static bool load(nn_runner *runner, const char *directory, const char *spec, Que
     const Json *manifest = bundle->manifest, *plans = member(manifest, "plans");
     if (!check_requirements(runner->device, manifest)) return unfit(runner->device, manifest);
     runner->segment_count = member(member(manifest, "weights"), "segments")->count;
-    runner->programs = (Programs){runner->device, bundle, take(pool, bundle->source_count, sizeof(Program))};
+    runner->programs.device = runner->device;
+    runner->programs.bundle = bundle;
+    runner->programs.built = take(pool, bundle->source_count, sizeof(Program));
     runner->inputs = read_ports(pool, member(manifest, "inputs"));
     runner->outputs = read_ports(pool, member(manifest, "outputs"));
     runner->weights = take(pool, runner->segment_count, sizeof *runner->weights);
@@ -42,7 +43,7 @@ static bool load(nn_runner *runner, const char *directory, const char *spec, Que
     }
     EACH(plan, plans) {
         if (!read_plan(pool, runner->plans.items + runner->plans.count, bundle, plan)) return false;
-        ++runner->plans.count;
+        pthread_mutex_init(&runner->plans.items[runner->plans.count++].lock, NULL);
     }
     return load_weights(pool, bundle, runner->device, runner->weights);
 }
@@ -54,7 +55,7 @@ static bool create(nn_runner **result, const char *directory, const char *spec, 
     nn_runner *runner = is_given(directory, "the bundle's path") ? take(&pool, 1, sizeof *runner) : NULL;
     if (!runner) return false;
     runner->pool = pool;
-    pthread_mutex_init(&runner->lock, NULL);
+    pthread_mutex_init(&runner->programs.lock, NULL);
     if (load(runner, directory, spec, queue)) *result = runner;
     else nn_destroy(runner);
     return *result;
@@ -73,12 +74,15 @@ void nn_destroy(nn_runner *runner) {
     if (!runner || (runner->device && is_forked())) return;
     if (runner->device) {
         cl.Finish(runner->device->queue);
-        for (size_t n = 0; n < runner->plans.count; ++n) release_plan(runner->plans.items + n);
+        for (size_t n = 0; n < runner->plans.count; ++n) {
+            release_plan(runner->plans.items + n);
+            pthread_mutex_destroy(&runner->plans.items[n].lock);
+        }
         release_programs(&runner->programs);
         release_buffers(runner->weights, runner->segment_count);
         cl.ReleaseCommandQueue(runner->device->queue);
     }
-    pthread_mutex_destroy(&runner->lock);
+    pthread_mutex_destroy(&runner->programs.lock);
     Pool pool = runner->pool; /* The runner is in it. */
     drain(&pool);
 }
@@ -244,17 +248,17 @@ static bool execute(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outpu
     if (!check_memory(runner, &service, inputs, outputs, is_on_device)) return false;
     const Device *device = runner->device;
     bool is_fine = true;
-    pthread_mutex_lock(&runner->lock);
     for (Piece piece = {device, 0, service.rows, is_on_device}; is_fine && piece.row < piece.rows;) {
         Plan *plan = next_plan(&runner->plans, &service, piece.rows - piece.row);
         for (size_t n = 0; is_fine && n < plan->input_count; ++n) {
             is_fine = check_range(plan->inputs + n, inputs + n, &piece);
         }
+        pthread_mutex_lock(&plan->lock); /* Plans share no memory that they write, so the others stay free. */
         is_fine = is_fine && prepare_plan(plan, &runner->programs, runner->weights) &&
                   enqueue_plan(plan, inputs, outputs, &piece);
+        pthread_mutex_unlock(&plan->lock);
         piece.row += plan->batch;
     }
-    pthread_mutex_unlock(&runner->lock);
     /* Wait after a failure too: copies that are already queued refer to the caller's memory. */
     int32_t code = is_on_device ? cl.Flush(device->queue) : cl.Finish(device->queue);
     return is_fine ? succeeded(code, "run the model") : unfit(device, runner->bundle.manifest);

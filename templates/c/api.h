@@ -99,7 +99,8 @@ nn_status nn_describe_outputs(const nn_runner *runner, const nn_tensor *inputs, 
 nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Enqueue a run on buffers of the queue's context, and do not wait. Of each output, only `buffer` and `offset` are
- * read. A tensor whose offset is a multiple of 256 is used in place; any other is copied on the device. */
+ * read. A tensor whose offset is a multiple of 256 is used in place, unless its buffer is write-only, or is a
+ * read-only one for an output. Any other is copied on the device. */
 nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Why the latest call that failed on this thread did so, and what to do about it. */

@@ -60,6 +60,41 @@ static bool differ_only_in_batch(const Plan *a, const Plan *b) {
     return true;
 }
 
+static bool lacks_batch_axis(const Slot *slot, const nn_tensor *input) {
+    const nn_tensor *model = &slot->tensor;
+    return input->rank + 1 == model->rank && (slot->is_batched || model->shape[0] == 1) &&
+           memcmp(input->shape, model->shape + 1, input->rank * sizeof(int64_t)) == 0;
+}
+
+static bool advise_on_rank(const Plans *plans, size_t n, const nn_tensor *input) {
+    const nn_tensor *model = &plans->items->inputs[n].tensor;
+    for (const Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
+        if (!lacks_batch_axis(plan->inputs + n, input)) continue;
+        explain(". Input '%s' lacks the batch axis: reshape it to 1", model->name);
+        for (size_t axis = 0; axis < input->rank; ++axis) explain("x%" PRId64, input->shape[axis]);
+        return false;
+    }
+    return explain(". Input '%s' must have rank %zu, not %zu", model->name, model->rank, input->rank);
+}
+
+/* Another compile can change extents, but not the number of axes, nor that inputs share their rows. */
+static bool advise_on_shapes(const Plans *plans, const nn_tensor *inputs) {
+    const Slot *slots = plans->items->inputs;
+    size_t count = plans->items->input_count;
+    int64_t rows = -1;
+    for (size_t n = 0; n < count; ++n) {
+        if (inputs[n].rank != slots[n].tensor.rank) return advise_on_rank(plans, n, inputs + n);
+    }
+    for (size_t n = 0; n < count; ++n) {
+        if (!slots[n].is_batched) continue;
+        if (rows >= 0 && inputs[n].shape[0] != rows) return explain(". N must be the same for every input");
+        rows = inputs[n].shape[0];
+    }
+    explain(". If the model allows that, compile it with");
+    for (size_t n = 0; n < count; ++n) explain_shape(" --shape ", slots[n].tensor.name, inputs + n, false);
+    return explain(" (--batch and --dim add several sizes)");
+}
+
 static bool refuse_shapes(const Plans *plans, const nn_tensor *inputs) {
     const Slot *slots = plans->items->inputs;
     size_t count = plans->items->input_count;
@@ -73,9 +108,7 @@ static bool refuse_shapes(const Plans *plans, const nn_tensor *inputs) {
     }
     explain(", but it was given");
     for (size_t n = 0; n < count; ++n) explain_shape(" ", slots[n].tensor.name, inputs + n, false);
-    explain(". If the model allows that, compile it with");
-    for (size_t n = 0; n < count; ++n) explain_shape(" --shape ", slots[n].tensor.name, inputs + n, false);
-    return explain(" (--batch and --dim add several sizes)");
+    return advise_on_shapes(plans, inputs);
 }
 
 static bool find_service(const Plans *plans, const nn_tensor *inputs, Service *service) {

@@ -32,7 +32,8 @@ typedef struct {
     int32_t *counts; /* Those extents, on the host. */
     int64_t batch; /* 1 if its rows are not independent. */
 
-    bool is_prepared;
+    pthread_mutex_t lock; /* Guards the slots and what follows, and keeps a run's commands in order. */
+    bool is_prepared, is_warm;
     Pool pool;
     Buffer *arenas;
     Launch *launches;
@@ -165,7 +166,11 @@ static bool build_plan(Plan *plan, Programs *programs, const Buffer *weights) {
 }
 
 static bool prepare_plan(Plan *plan, Programs *programs, const Buffer *weights) {
-    if (!plan->is_prepared && !(plan->is_prepared = build_plan(plan, programs, weights))) release_plan(plan);
+    if (plan->is_prepared) return true;
+    pthread_mutex_lock(&programs->lock);
+    plan->is_prepared = build_plan(plan, programs, weights);
+    pthread_mutex_unlock(&programs->lock);
+    if (!plan->is_prepared) release_plan(plan);
     return plan->is_prepared;
 }
 
@@ -196,11 +201,13 @@ static bool point_at(const Slot *slot, Memory memory, size_t offset) {
     return true;
 }
 
-/* A CPU works directly in the memory that a caller lends to a buffer. */
-static bool may_be_unaligned(const Device *device, Memory memory) {
+/* Kernels need aligned memory that they may read, even if it is an output: a later layer can use that. A CPU works
+ * directly in what a caller lends to a buffer. */
+static bool suits_kernels(const Device *device, Memory memory, bool is_written) {
     uint64_t flags = 0;
-    if (device->type & TYPE_CPU) cl.GetMemObjectInfo(memory, MEMORY_FLAGS, sizeof flags, &flags, NULL);
-    return flags & USE_HOST_POINTER;
+    cl.GetMemObjectInfo(memory, MEMORY_FLAGS, sizeof flags, &flags, NULL);
+    if (flags & WRITE_ONLY || (is_written && flags & READ_ONLY)) return false;
+    return !(device->type & TYPE_CPU && flags & USE_HOST_POINTER);
 }
 
 static bool bind_own(Slot *slot, const Device *device) {
@@ -210,14 +217,14 @@ static bool bind_own(Slot *slot, const Device *device) {
 }
 
 /* Point the kernels at the caller's tensor if they can use it in place, or else at the slot's own buffer. */
-static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece) {
+static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece, bool is_written) {
     Window window = window_of(slot, piece);
     size_t offset = tensor->offset + window.start;
     if (!slot->uses) return true;
     bool is_whole = window.length == slot->tensor.size && !slot->open_axes->count;
     bool is_in_reach = (offset + window.length) / DTYPES[slot->tensor.dtype].size <= INT32_MAX;
     if (piece->is_on_device && is_whole && offset % ALIGNMENT == 0 && is_in_reach &&
-        !may_be_unaligned(piece->device, tensor->buffer)) {
+        suits_kernels(piece->device, tensor->buffer, is_written)) {
         slot->is_own_bound = false;
         return point_at(slot, tensor->buffer, offset);
     }
@@ -279,19 +286,23 @@ static bool read_counts(const Plan *plan, nn_tensor *outputs, const Device *devi
 static bool enqueue_plan(Plan *plan, const nn_tensor *inputs, nn_tensor *outputs, const Piece *piece) {
     for (size_t n = 0; n < plan->input_count; ++n) {
         Slot *slot = plan->inputs + n;
-        if (!bind_slot(slot, inputs + n, piece) || (slot->is_own_bound && !copy_in(slot, inputs + n, piece)))
+        if (!bind_slot(slot, inputs + n, piece, false) || (slot->is_own_bound && !copy_in(slot, inputs + n, piece)))
             return false;
     }
     for (size_t n = 0; n < plan->output_count; ++n) {
-        if (!bind_slot(plan->outputs + n, outputs + n, piece)) return false;
+        if (!bind_slot(plan->outputs + n, outputs + n, piece, true)) return false;
     }
     Slot *counts = plan->outputs + plan->output_count;
     if (!bind_own(counts, piece->device)) return false;
+    /* Some drivers compile a kernel only now. Other threads' runs should not queue up behind all of that. */
+    bool is_stepwise = !plan->is_warm && !piece->is_on_device;
     for (const Launch *launch = plan->launches; launch < plan->launches + plan->launch_count; ++launch) {
         const size_t *size = &launch->global_size, *group = launch->local_size ? &launch->local_size : NULL;
         int32_t code = cl.EnqueueNDRangeKernel(piece->device->queue, launch->kernel, 1, NULL, size, group, NO_EVENTS);
+        if (code == 0 && is_stepwise) code = cl.Finish(piece->device->queue);
         if (!succeeded(code, "launch a kernel")) return false;
     }
+    plan->is_warm = true;
     if (counts->uses && !read_counts(plan, outputs, piece->device)) return false;
     for (size_t n = 0; n < plan->output_count; ++n) {
         bool is_last = n + 1 == plan->output_count && piece->rows - piece->row <= plan->batch;

@@ -117,7 +117,7 @@ static void pin_worker(void *arguments) {
 /* PoCL runs at about half speed unless its worker threads are pinned.
  *
  * Each is sent a native kernel, in which it pins itself to one of the CPUs that it may use. The kernels wait for each
- * other, so that no worker takes two. Fewer workers than CPUs stay free, or all processes would crowd the first CPUs. */
+ * other, so that no worker takes two. Fewer workers than CPUs stay free, or every process would crowd the same ones. */
 static void pin_workers(Pool *pool, const Device *device) {
     if (device->units == 1) return; /* Such a device may run kernels on the caller's thread. */
     Gathering gathering = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, {0, 0}, device->units, 0, false};

@@ -4,6 +4,7 @@
 typedef struct {
     const Device *device;
     const Bundle *bundle;
+    pthread_mutex_t lock;
     Program *built; /* For each of the bundle's sources, a reference to the program that holds it, or NULL. */
 } Programs;
 
@@ -117,7 +118,8 @@ static Program build_source(Pool *pool, const Device *device, const char *source
     if (log) {
         cl.GetProgramBuildInfo(program, device->id, PROGRAM_BUILD_LOG, size, log, NULL);
         const char *fault = equals(device->platform_name, POCL) ? pocl_cache_fault(pool) : NULL;
-        fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n%s", name, (int)code, fault ? fault : log);
+        fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n", name, (int)code);
+        explain("%s", fault ? fault : log);
     }
     cl.ReleaseProgram(program);
     return NULL;
@@ -158,7 +160,8 @@ static Program obtain_program(Pool *pool, const Device *device, const char *sour
     return program;
 }
 
-/* Build the sources with these numbers as one program, or else one by one, which finds the kernel at fault. */
+/* Build the sources with these numbers as one program, or else one by one: the whole may pass a limit that no part
+ * does, or a part is at fault. */
 static bool build_together(Programs *programs, const size_t *numbers, size_t count) {
     Pool pool = {NULL};
     const Source *sources = programs->bundle->sources;

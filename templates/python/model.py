@@ -1,5 +1,6 @@
 """The model: checks inputs, and deals their rows out over the plans."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from .pickling import Reference
 from .plans import AnyArray, Plan
 from .pocl import prepare_pocl
 from .programs import Programs
+from .shapes import wrong_shapes
 
 _Model = TypeVar("_Model", bound="Model")
 
@@ -40,10 +42,6 @@ def _open_queue(device: str | None, queue: cl.CommandQueue | None) -> cl.Command
         raise DeviceError("the queue must be in-order: each kernel depends on those before it")
     prepare_pocl(queue.device)
     return queue
-
-
-def _format_shape(shape: Sequence[object]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
 
 
 class Model:
@@ -89,7 +87,7 @@ class Model:
         self._plans = [Plan(self.queue, description, manifest) for description in manifest["plans"]]
         self._exact = {tuple(slot.shape for slot in plan.inputs): plan for plan in self._plans}
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self.queue))
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Keeps `close` from taking the plans while a call chooses among them.
         self._process = os.getpid()
         self._is_open = True
 
@@ -97,10 +95,12 @@ class Model:
         """Wait for the work that is queued, and release the model's memory. Outputs stay valid."""
         if not self._is_open or self._process != os.getpid():
             return
-        with self._lock:
+        with self._lock, contextlib.ExitStack() as turns:
             if not self._is_open:
                 return
             self._is_open = False
+            for plan in self._plans:
+                turns.enter_context(plan.lock)
             try:
                 self.queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
             except cl.Error as error:
@@ -168,11 +168,13 @@ class Model:
             with self._lock:
                 self._check_open()
                 plans, rows = self._plans_for(tuple([array.shape for array in inputs]))
-                if not self._manifest["target"]["has_long"]:
-                    self._check_ranges(plans, inputs)
-                outputs, copies = self._enqueue(plans, rows, inputs, pool)
             if pool is not None:
-                self.queue.flush()
+                self._follow(inputs)
+            if not self._manifest["target"]["has_long"]:
+                self._check_ranges(plans, inputs)
+            outputs, copies = self._enqueue(plans, rows, inputs, pool)
+            if pool is not None:
+                self._submit(outputs)
             elif copies:
                 cl.wait_for_events(copies)
         except cl.Error as error:
@@ -183,16 +185,37 @@ class Model:
     def _enqueue(
         self, plans: list[Plan], rows: int, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
     ) -> tuple[list[AnyArray], list[cl.Event]]:
-        """The outputs, and the copies that must finish before those on the host are ready."""
+        """The outputs, and the copies that must finish before those on the host are ready.
+
+        Plans share no memory that they write, so a call holds only the plan that it is using.
+        """
         if plans[0].counts.size:
-            self._prepare(plans[0])
-            return plans[0].enqueue_counted(inputs, pool)
+            with plans[0].lock:
+                self._prepare(plans[0])
+                return plans[0].enqueue_counted(inputs, pool)
         outputs = [slot.result(slot.shape_for(rows), pool) for slot in plans[0].outputs]
         copies = []
         for plan, row in self._deal(plans, rows):
-            self._prepare(plan)
-            copies += plan.enqueue(inputs, outputs, row)
+            with plan.lock:
+                self._prepare(plan)
+                copies += plan.enqueue(inputs, outputs, row)
         return outputs, copies
+
+    def _follow(self, inputs: Sequence[AnyArray]) -> None:
+        """Wait on the device for the inputs' events. Those of another queue may never start unless it is flushed."""
+        events = [event for array in inputs if isinstance(array, cl_array.Array) for event in array.events]
+        if elsewhere := [event for event in events if event.command_queue != self.queue]:
+            for event in elsewhere:
+                if queue := event.command_queue:  # A user event has none.
+                    queue.flush()
+            cl.enqueue_barrier(self.queue, wait_for=elsewhere)
+
+    def _submit(self, outputs: Sequence[Any]) -> None:
+        """Start the work, and give the outputs an event, by which pyopencl orders their use on other queues."""
+        done = cl.enqueue_marker(self.queue)
+        for array in outputs:
+            array.add_event(done)
+        self.queue.flush()
 
     def _check_open(self) -> None:
         if not self._is_open or self._process != os.getpid():
@@ -200,6 +223,7 @@ class Model:
             raise RunnerError("the model has been closed")
 
     def _prepare(self, plan: Plan) -> None:
+        self._check_open()
         if plan.launches is None:
             try:
                 plan.prepare(self._programs, self._weights)
@@ -216,8 +240,6 @@ class Model:
                 raise InputError(f"input {spec.name!r} is not on the model's queue: create it on model.queue")
             if not array.flags.c_contiguous:
                 raise InputError(f"input {spec.name!r} is not contiguous in C order: pass a contiguous copy")
-            if elsewhere := [event for event in array.events if event.command_queue != self.queue]:
-                cl.enqueue_barrier(self.queue, wait_for=elsewhere)
         return array
 
     def _check_ranges(self, plans: list[Plan], inputs: Sequence[AnyArray]) -> None:
@@ -241,16 +263,7 @@ class Model:
         rows = plans[0].rows_of(shapes) if plans else None
         if rows is not None and (rows or all(slot.is_batched for slot in plans[0].outputs)):
             return sorted(plans, key=lambda plan: plan.batch or 1), rows
-
-        def listing(shapes: Sequence[Sequence[object]]) -> list[str]:
-            return [f"{spec.name}={_format_shape(shape)}" for spec, shape in zip(self.inputs, shapes, strict=True)]
-
-        served = [[("N", *s.shape[1:]) if s.is_batched else s.shape for s in plan.inputs] for plan in self._plans]
-        choices = " or ".join(dict.fromkeys(" ".join(listing(shapes)) for shapes in served))
-        raise InputError(
-            f"the bundle takes {choices}, but it was given {' '.join(listing(shapes))}. If the model allows that, "
-            f"compile it with --shape {' --shape '.join(listing(shapes))} (--batch and --dim add several sizes)"
-        )
+        raise wrong_shapes([spec.name for spec in self.inputs], shapes, self._plans)
 
     @staticmethod
     def _deal(plans: list[Plan], rows: int) -> Iterator[tuple[Plan, int]]:

@@ -1,6 +1,7 @@
 """Running one plan: a list of launches for one set of input shapes."""
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,7 +73,8 @@ class Slot:
         self._is_own_bound = False
         self._offset: int | None = None
         self._specimen: cl_array.Array | None = None
-        self._is_on_cpu = bool(queue.device.type & cl.device_type.CPU)
+        is_on_cpu = queue.device.type & cl.device_type.CPU
+        self._unsuitable_flags = cl.mem_flags.WRITE_ONLY | (cl.mem_flags.USE_HOST_PTR if is_on_cpu else 0)
 
     def shape_for(self, rows: int) -> tuple[int, ...]:
         return (rows, *self.shape[1:]) if self.is_batched else self.shape
@@ -81,9 +83,10 @@ class Slot:
         """A new array for this output: on the host, or on the device if there is a pool to take it from."""
         if pool is None:
             return np.empty(shape, self.dtype)
-        if self._specimen is None or self._specimen.shape != shape:
-            self._specimen = cl_array.Array(self.queue, shape, self.dtype, allocator=pool)
-        result: cl_array.Array = cl_array.empty_like(self._specimen)  # Several times faster than the constructor.
+        specimen = self._specimen  # Another thread may replace it.
+        if specimen is None or specimen.shape != shape:
+            specimen = self._specimen = cl_array.Array(self.queue, shape, self.dtype, allocator=pool)
+        result: cl_array.Array = cl_array.empty_like(specimen)  # Several times faster than the constructor.
         return result
 
     def _window(self, array: AnyArray, row: int) -> tuple[int, int]:
@@ -99,9 +102,11 @@ class Slot:
                 kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize + base))
             self._offset = offset
 
-    def _may_be_unaligned(self, buffer: Any) -> bool:
-        """A CPU works directly in the memory that a caller lends to a buffer."""
-        return self._is_on_cpu and bool(buffer.flags & cl.mem_flags.USE_HOST_PTR)
+    def _suits_kernels(self, memory: Any) -> bool:
+        """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer."""
+        if not isinstance(memory, cl.MemoryObjectHolder):
+            return bool(memory.svm_ptr % ALIGNMENT == 0)
+        return not memory.flags & self._unsuitable_flags
 
     def bind(self, array: AnyArray, row: int) -> bool:
         """Point the kernels at `array` itself if they can use it in place, and say whether they can."""
@@ -111,7 +116,7 @@ class Slot:
         if isinstance(array, cl_array.Array) and length == self.size:
             offset = array.offset + start
             is_in_reach = (offset + length) // self.dtype.itemsize < 1 << 31
-            if offset % ALIGNMENT == 0 and is_in_reach and not self._may_be_unaligned(array.base_data):
+            if offset % ALIGNMENT == 0 and is_in_reach and self._suits_kernels(array.base_data):
                 self._is_own_bound = False
                 self.point_at(array.base_data, offset)
                 return True
@@ -134,6 +139,8 @@ class Slot:
             cl.enqueue_fill_buffer(self.queue, own, np.zeros(1, np.uint8), length, self.size - length)
         if isinstance(array, cl_array.Array):
             data: Any = array.base_data
+            if not isinstance(data, cl.MemoryObjectHolder):  # No command copies shared virtual memory to a buffer.
+                data = data.as_buffer(self.queue.context)
             if is_input:
                 return cl.enqueue_copy(self.queue, own, data, src_offset=array.offset + start, byte_count=length)
             return cl.enqueue_copy(self.queue, data, own, dst_offset=array.offset + start, byte_count=length)
@@ -157,6 +164,7 @@ class Plan:
         self.counts = Slot(queue, {"shape": [count], "batched": False}, np.dtype(np.int32))  # Their true extents.
         self.written = [*self.outputs, self.counts]
         self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)
+        self.lock = threading.Lock()  # Guards the slots and what follows, and keeps a run's commands in order.
         self.arenas: list[cl.Buffer] = []
         self.launches: list[Launch] | None = None
         self._repeat: Callable[[], None] | None = None

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -53,33 +54,35 @@ class Programs:
         self._context, self._device, self._sources = queue.context, queue.device, sources
         self._per_program = per_program
         self._built: dict[str, cl.Program] = {}
+        self._lock = threading.Lock()
         self._options = "-w"
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
 
     def kernels(self, names: Sequence[str]) -> list[cl.Kernel]:
         """A kernel object of its own for each name, so that each can keep its arguments."""
-        missing = [name for name in dict.fromkeys(names) if name not in self._built]
-        progress = Progress("Building kernels", len(missing))
-        for start in range(0, len(missing), self._per_program):
-            batch = missing[start : start + self._per_program]
-            self._built.update(dict.fromkeys(batch, self._program(batch)))
-            progress.advance(len(batch))
-        return [cl.Kernel(self._built[name], name) for name in names]
+        with self._lock:
+            missing = [name for name in dict.fromkeys(names) if name not in self._built]
+            progress = Progress("Building kernels", len(missing))
+            for start in range(0, len(missing), self._per_program):
+                batch = missing[start : start + self._per_program]
+                self._build_together(batch)
+                progress.advance(len(batch))
+            return [cl.Kernel(self._built[name], name) for name in names]
 
     def program(self, source: str) -> cl.Program:
         return self._compile(source) if caches_programs_itself(self._device) else self._cached(source)
 
-    def _program(self, names: Sequence[str]) -> cl.Program:
-        source = "\n".join(self._sources[name] for name in names)
+    def _build_together(self, names: Sequence[str]) -> None:
+        """As one program, or else one by one: the whole may pass a limit that no part does, or a part is at fault."""
         try:
-            return self.program(source)
+            self._built.update(dict.fromkeys(names, self.program("\n".join(self._sources[name] for name in names))))
         except cl.Error as error:
-            if len(names) > 1:
-                for name in names:
-                    self._program([name])  # Raises for the kernel at fault.
-            fault = pocl_cache_fault() if self._device.platform.name == POCL else None
-            raise DeviceError(f"the driver cannot build {', '.join(names)}:\n{fault or error}") from None
+            if len(names) == 1:
+                fault = pocl_cache_fault() if self._device.platform.name == POCL else None
+                raise DeviceError(f"the driver cannot build {names[0]}:\n{fault or error}") from None
+            for name in names:
+                self._build_together([name])
 
     def _compile(self, source: str) -> cl.Program:
         """Hopper's fastest instructions need the PTX target sm_90a, which no build option selects.

@@ -1,9 +1,11 @@
-/* Stands in front of the OpenCL loader, to give a sound driver two faults that real ones have.
+/* Stands in front of the OpenCL loader, to give a sound driver faults that real ones have.
  *
- * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group. */
+ * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group.
+ * BUILD_GATE is a named pipe: a build lasts until its writer closes it. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +18,11 @@ int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_
 int clBuildProgram(void *program, unsigned count, void **devices, const char *options, void *notify, void *data) {
     char name[256] = "";
     const char *broken = getenv("BROKEN_DEVICE");
+    FILE *gate = getenv("BUILD_GATE") ? fopen(getenv("BUILD_GATE"), "r") : NULL;
+    if (gate) {
+        fgetc(gate);
+        fclose(gate);
+    }
     clGetDeviceInfo(devices[0], DEVICE_NAME, sizeof name, name, NULL);
     if (broken && strstr(name, broken)) return BUILD_PROGRAM_FAILURE;
     return REAL(clBuildProgram)(program, count, devices, options, notify, data);

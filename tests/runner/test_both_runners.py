@@ -88,8 +88,10 @@ def test_every_element_type_arrives_and_leaves_intact(run, tmp_path):
     [
         ({"x": np.zeros((4, 64))}, "input 'x' must be float32, not float64"),
         ({"x": np.zeros((4, 63), np.float32)}, "takes x=Nx64 n=Nx3, but it was given x=4x63 n=4x3.*--shape x=4x63"),
-        ({"x": np.zeros(64, np.float32)}, "given x=64 n=4x3"),
-        ({"n": np.zeros((3, 3), np.int32)}, "given x=4x64 n=3x3"),
+        ({"x": np.zeros(64, np.float32)}, "given x=64 n=4x3. Input 'x' lacks the batch axis: reshape it to 1x64$"),
+        ({"n": np.zeros((4, 1, 3), np.int32)}, "given x=4x64 n=4x1x3. Input 'n' must have rank 2, not 3$"),
+        ({"n": np.zeros((), np.int32)}, "given x=4x64 n=scalar. Input 'n' must have rank 2, not 0$"),
+        ({"n": np.zeros((3, 3), np.int32)}, "given x=4x64 n=3x3. N must be the same for every input$"),
     ],
 )
 def test_wrong_inputs(run, small, change, message):
@@ -204,6 +206,18 @@ def test_a_kernel_that_the_driver_cannot_build_is_named(run, copy):
     edit_manifest(copy, lambda manifest: manifest["kernels"].update({path.stem: zlib.crc32(source)}))
     with pytest.raises(Refused, match=f"(?s)compiled for target .*cannot build {path.stem}.*not for this device"):
         run(copy, small_feeds(1))
+
+
+def test_kernels_that_do_not_build_together_are_built_apart(run, tmp_path):
+    bundle = compile_model(small_model(), tmp_path, batch=4, target="generic")
+    sources = {path: b"constant int twice = 1;\n" + path.read_bytes() for path in bundle.glob("kernels/*.cl")}
+    assert len(sources) == 2
+    for path, source in sources.items():
+        path.write_bytes(source)
+    edit_manifest(
+        bundle, lambda manifest: manifest["kernels"].update({p.stem: zlib.crc32(sources[p]) for p in sources})
+    )
+    assert_all_close(run(bundle, FEEDS), small_expected(FEEDS))
 
 
 def test_the_manifest_states_what_the_kernels_need(tmp_path):

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import pytest
 
 import nncompiler
 from nncompiler.runtime import devices
-from tests.onnx_models import assert_outputs_close, save
+from tests.compiled import compile_model
+from tests.onnx_models import assert_outputs_close, make_model, node, save
 from tests.runner.harness import (
     PIP_LIBRARIES,
     ROOT,
@@ -84,6 +86,29 @@ def test_enqueue_does_not_wait(model, queue):
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
     assert_right([array.get() for array in outputs], FEEDS)
+
+
+ENQUEUE = """
+import sys, numpy, pyopencl as cl, pyopencl.array as cl_array, pyopencl.tools as cl_tools
+from tests.runner.harness import CModel, tensors
+queue = cl.CommandQueue(cl.create_some_context(False))
+def array(flags): return cl_array.to_device(queue, numpy.ones((8, 8), "f4"), cl_tools.ImmediateAllocator(queue, flags))
+x, y, z = map(array, (cl.mem_flags.WRITE_ONLY, cl.mem_flags.WRITE_ONLY, cl.mem_flags.READ_ONLY))
+with CModel(*sys.argv[1:], queue) as model:
+    model.call("enqueue", tensors([x]), tensors([y, z]))
+print(y.get().mean(), z.get().mean())
+"""
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind, which holds kernels to a buffer's flags")
+def test_kernels_keep_to_the_access_that_a_buffer_allows(library, tmp_path):
+    nodes = [node("MatMul", "x x", "y"), node("MatMul", "y y", "z")]
+    model = make_model(nodes, {"x": np.ones((8, 8), np.float32)}, ["y", "z"])
+    bundle = compile_model(model, tmp_path, target="generic")
+    simulator = succeed("oclgrind", "printenv", "LD_PRELOAD").strip()
+    settings = {"NNCOMPILER_OPENCL": simulator, "NNCOMPILER_CACHE": tmp_path}
+    result = execute("oclgrind", sys.executable, "-c", ENQUEUE, library, bundle, cwd=ROOT, **settings)
+    assert (result.stdout, result.stderr) == ("8.0 512.0\n", "")
 
 
 def test_unusable_memory_is_refused(model, queue):

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
+import pyopencl.tools as cl_tools
 import pytest
 
 import nncompiler
-from nncompiler.runtime import devices, programs
+from nncompiler.runtime import devices, plans, programs
 from tests.onnx_models import assert_outputs_close
 from tests.runner.harness import execute, python, small_expected, small_feeds
 
@@ -112,6 +113,50 @@ def test_device_arrays_are_not_waited_for_and_their_events_are_obeyed(model):
         gate.set_status(cl.command_execution_status.COMPLETE)
     assert not is_done
     assert_outputs_close(on_host(outputs), small_expected(small_feeds(4, seed=1) | {"x": FEEDS["x"]}))
+
+
+def test_the_queue_of_an_inputs_event_is_flushed(model, monkeypatch):
+    feeds, other, flushed = on_device(model.queue, FEEDS), cl.CommandQueue(model.queue.context), []
+    gate, flush = cl.UserEvent(other.context), cl.CommandQueue.flush
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    feeds["x"].events += [cl.enqueue_marker(other), gate]
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda queue: (flushed.append(queue), flush(queue)))
+    assert_outputs_close(on_host(model.run(feeds)), small_expected(FEEDS))
+    assert flushed == [other, model.queue]
+
+
+def test_device_outputs_carry_the_event_of_their_run(model):
+    feeds, other = on_device(model.queue, FEEDS), cl.CommandQueue(model.queue.context)
+    on_host(model.run(feeds))
+    gate = cl.UserEvent(other.context)
+    feeds["x"].add_event(gate)
+    try:
+        outputs = model.run(feeds)
+        states = [event.command_execution_status for array in outputs.values() for event in array.events]
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert len(states) == 2 and cl.command_execution_status.COMPLETE not in states
+    assert_outputs_close({name: array.get(other) for name, array in outputs.items()}, small_expected(FEEDS))
+
+
+def test_kernels_do_not_read_a_write_only_input(model, monkeypatch):
+    write_only = cl_tools.ImmediateAllocator(model.queue, cl.mem_flags.WRITE_ONLY)
+    x, bound, point_at = cl_array.to_device(model.queue, FEEDS["x"], write_only), [], plans.Slot.point_at
+    monkeypatch.setattr(plans.Slot, "point_at", lambda *given: (bound.append(given[1]), point_at(*given)))
+    assert_outputs_close(on_host(model.run(FEEDS | {"x": x})), small_expected(FEEDS))
+    assert bound and x.base_data not in bound
+
+
+@pytest.mark.filterwarnings("ignore:Array has different queue")  # PoCL 3.0 corrupts its heap if a queue frees them.
+@pytest.mark.parametrize("rows", [4, 7])
+def test_arrays_in_shared_virtual_memory(model, rows):
+    """Of several allocations, some are aligned for use in place and some are not."""
+    if not model.queue.device.version.startswith(("OpenCL 2", "OpenCL 3")) or not model.queue.device.svm_capabilities:
+        pytest.skip("the device has no shared virtual memory")
+    feeds, shared = small_feeds(rows), cl_tools.SVMAllocator(model.queue.context)
+    copies = [{name: cl_array.to_device(model.queue, x, shared) for name, x in feeds.items()} for _ in range(8)]
+    for inputs in copies:
+        assert_outputs_close(on_host(model.run(inputs)), small_expected(feeds))
 
 
 def test_unusable_device_arrays(model):

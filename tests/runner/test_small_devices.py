@@ -15,6 +15,7 @@ from tests.runner.harness import (
     Refused,
     execute,
     opencl_library,
+    python,
     small_expected,
     small_feeds,
     small_model,
@@ -75,6 +76,32 @@ def test_the_advice_for_a_low_kernel_limit_works(run_with_faults, tmp_path):
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert_close(np.load(tmp_path / "0.npy"), small_expected(FEEDS)["y"])
+
+
+SERVE = """
+import os, sys, nncompiler
+from concurrent.futures import ThreadPoolExecutor
+from tests.runner.harness import CModel, small_feeds
+bundle, library, gate = sys.argv[1:]
+model, pool = CModel(library, bundle) if library else nncompiler.load(bundle), ThreadPoolExecutor(2)
+serve = lambda rows: len(model(*small_feeds(rows).values())[0])
+serve(1)
+os.mkfifo(gate)
+os.environ["BUILD_GATE"] = gate
+large = pool.submit(serve, 4)
+with open(gate, "w"):  # It opens when the build has begun.
+    del os.environ["BUILD_GATE"]
+    print(pool.submit(serve, 1).result(60), large.done())
+print(large.result())
+"""
+
+
+@pytest.mark.parametrize("runner", ["python", "c"])
+def test_a_plan_that_is_ready_serves_while_another_is_built(runner, faulty_driver, small, library, tmp_path):
+    settings = {"NNCOMPILER_OPENCL" if runner == "c" else "LD_PRELOAD": faulty_driver}
+    settings["OCL_ICD_VENDORS"] = next(PIP_LIBRARIES.glob("libpocl*.so"))
+    printed = python(SERVE, small, library if runner == "c" else "", tmp_path / "gate", cwd=ROOT, **settings)
+    assert printed == "1 False\n4\n"
 
 
 def test_narrowed_inputs_are_held_to_their_range(run, tmp_path):
