@@ -5,7 +5,6 @@ The names in `__all__` are the public interface. Every submodule is internal and
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .version import __version__
@@ -63,6 +62,8 @@ def compile(
     Raises CompileError if the model or an option is refused, or if `check` fails, and DeviceError if `device` is not
     there.
     """
+    from pathlib import Path
+
     from .compiler import compile_model, compile_module
     from .ir import require
     from .options import Options, names, reals, sizes
