@@ -1,4 +1,4 @@
-"""The operators of onnxruntime's own domain mean what onnxruntime computes."""
+"""The operators outside the standard mean what onnxruntime computes."""
 
 from itertools import product
 
@@ -8,9 +8,9 @@ import pytest
 from onnx import helper
 
 from nncompiler import CompileError
-from nncompiler.frontends.onnx.operators.contrib import CONTRIB_OPERATORS
+from nncompiler.frontends.onnx.operators.contrib import CONTRIB_OPERATORS, STANDARDIZED
 from tests.compiled import compile_model, run_bundle
-from tests.frontends.onnx_cases import adder, node_case
+from tests.frontends.onnx_cases import adder, i64, node_case
 from tests.onnx_models import assert_outputs_close, run_interpreter, save
 
 CASES = {}
@@ -46,6 +46,14 @@ def _fused():
         add(f"conv_{activation}", "FusedConv", image, w, normal(3), activation=activation, strides=[2, 1], **extra)
     add("conv_residual", "FusedConv", image, w, normal(3), normal(2, 3, 4, 4), activation="Relu", fed=4)
     add("gemm", "FusedGemm", x[0], normal(3, 8), normal(3), transB=1, activation="LeakyRelu", activation_alpha=0.1)
+    for activation, parameters in [
+        ("Selu", ("alpha", "gamma")),
+        ("ScaledTanh", ("alpha", "beta")),
+        ("Celu", ["alpha"]),
+    ]:
+        named = {f"activation_{name}": value for name, value in zip(parameters, (0.3, 1.6), strict=False)}
+        add(f"gemm_{activation}", "FusedGemm", x[0], x[1].T, x[0, :, 0], activation=activation, **named)
+    add("matmul_by_its_old_name", "TransposeMatMul", x, x, transB=1)
     for flags in product((0, 1), repeat=4):
         named = dict(zip(("transA", "transB", "transBatchA", "transBatchB"), flags, strict=True))
         add(f"matmul_{flags}", "FusedMatMul", normal(3, 3, 3, 3), normal(3, 3, 3, 3), alpha=0.5, **named)
@@ -123,6 +131,13 @@ def _grouped_attention():
     _grouped("token", 1, 6, [6, 3], 7, *angles, do_rotary=1)
     _grouped("token_in_buffer", 1, 9, [2, 5], 6, local_window_size=4, smooth_softmax=0)
     _grouped("token_placed", 1, 6, [6, 6], 7, *angles, np.array([[9], [2]]), normal(2, 1, 1, 7), do_rotary=1)
+    _grouped("prompt_placed", 3, 0, [2, 2], 3, *angles, i64([4, 1, 2], [7, 7, 0]), do_rotary=1)
+    _grouped("prompt_of_one_placed", 1, 0, [0, 0], 1, *angles, i64([4], [7]), do_rotary=1)
+    _grouped("second_prompt_placed", 3, 4, [6], 7, *angles, i64([4, 1, 2]), do_rotary=1)
+    _grouped("padded_prompt", 5, 0, [4, 1], 5)
+    _grouped("padded_prompt_window", 5, 0, [4, 1], 5, local_window_size=2)
+    _grouped("smooth", 3, 0, [2], 3, smooth_softmax=1)
+    _grouped("sinks", 1, 6, [6, 3], 7, None, None, None, None, normal(4))
 
 
 def _quantized():
@@ -156,6 +171,16 @@ def _quantized():
         add(f"gemm_{kind}", "QGemm", *operands, *result, transB=1)
         add(f"gemm_to_float_{kind}", "QGemm", *operands, transB=1, alpha=0.5)
         add(f"to_float_{kind}", "MatMulIntegerToFloat", x, weights.T, a[0], scales, a[1], None, normal(4))
+    for counts, pads in product((0, 1), ([0] * 4, [1, 0, 1, 1])):
+        window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": pads, "ceil_mode": 1, "count_include_pad": counts}
+        add(
+            f"pool_overhang_{counts}_{pads[0]}",
+            "QLinearAveragePool",
+            octets(1, 2, 6, 6, dtype=np.int8),
+            *a,
+            *result,
+            **window,
+        )
     add("dynamic", "DynamicQuantizeMatMul", normal(2, 3, 5), octets(5, 4), scales, octets(4), normal(4))
     add("dynamic_zeros", "DynamicQuantizeMatMul", np.zeros((2, 5), np.float32), weights.T, a[0], None, normal(4))
     projection = octets(2, 3, 8), octets(8, 24, dtype=np.int8) // 2, normal(24), a[0], np.abs(normal(24)) / 300
@@ -163,6 +188,8 @@ def _quantized():
     ids, tables = i32([3, 1, 4], [1, 5, 0]), [*octets(3, 6, 8), *octets(2, 8)]
     parameters = [*np.abs(normal(5)), *octets(5)]
     add("embed_8_bits", "QEmbedLayerNormalization", ids, ids % 2, *tables, ids % 2, *parameters, outputs="y count")
+    unsegmented = [None if at in (2, 8, 13) else x for at, x in enumerate([*tables, None, *parameters])]
+    add("embed_8_bits_plain", "QEmbedLayerNormalization", ids, None, *unsegmented, outputs="y count")
     for name, shape in (("tensor", (2,)), ("column", (2, 12))):
         operands = normal(4, 2, 5), *(octets(2, n, 12, dtype=np.int8) // 2 for n in (5, 3)), normal(2, 24), *[None] * 4
         parameters = [np.abs(normal(*shape)) / 99, np.zeros(shape, np.int8)] * 2
@@ -190,7 +217,39 @@ def _packed():
     add("bits_float_zeros", "MatMulNBits", normal(3, 32), octets(5, 2, 8), *normal(2, 5, 2), K=32, N=5, block_size=16)
 
 
-for _add_cases in (_fused, _attention, _grouped_attention, _quantized, _packed):
+def _experimental():
+    def add_old(name, *operands, **options):
+        CASES[name] = node_case(*operands, opset=8, **options)
+
+    def giving(value):
+        """onnxruntime no longer runs the fills."""
+        return lambda model, feeds: {"y": value}
+
+    x = normal(2, 3, 6, 7)
+    for op_type in ("Affine", "ParametricSoftplus", "ScaledTanh"):
+        add_old(op_type, op_type, x * 30, alpha=0.7, beta=1.3)
+    add_old("scale", "Scale", x, scale=2.5)
+    add_old("thresholded_relu", "ThresholdedRelu", x)
+    add_old("image_scaler", "ImageScaler", x, scale=0.5, bias=[1.0, -2.0, 3.0])
+    add_old("crop", "Crop", x, border=[1, 2, 3, 0])
+    add_old("crop_to_size", "Crop", x, border=[1, 2, 0, 0], scale=[3, 5])
+    add_old("dynamic_slice", "DynamicSlice", x, i64(1, -3), i64(99, -1), i64(3, 2))
+    for across, scaled in product((0, 1), repeat=2):
+        how = {"across_channels": across, "normalize_variance": scaled}
+        add_old(f"standardize_{across}_{scaled}", "MeanVarianceNormalization", x + 1, **how)
+    add_old("fill", "ConstantFill", shape=[2, 3], value=1.5, reference=giving(np.full((2, 3), 1.5, np.float32)))
+    add_old("fill_like", "ConstantFill", x[0, 0], dtype=6, value=4.0, reference=giving(np.full((6, 7), 4, np.int32)))
+    held = {"input_as_shape": 1, "extra_shape": [4], "fed": 0}
+    add_old("fill_shape", "ConstantFill", i64(1, 2), **held, reference=giving(np.zeros((1, 2, 4), np.float32)))
+    add_old("fill_given", "GivenTensorFill", shape=[2, 1], values=[3.0, 4.0], reference=giving(np.float32([[3], [4]])))
+
+    for mode, outside in (("bilinear", "zeros"), ("nearest", "border"), ("bicubic", "reflection")):
+        add(f"grid_sample_{mode}", "GridSample", x, normal(2, 4, 5, 2), mode=mode, padding_mode=outside, fed=2)
+    add("gather_nd", "GatherND", x, i64([1, 2], [0, 0]))
+    add("trilu", "Trilu", x, np.array(1), upper=0)
+
+
+for _add_cases in (_fused, _attention, _grouped_attention, _quantized, _packed, _experimental):
     _add_cases()
 
 
@@ -202,7 +261,7 @@ def test_case(name, tmp_path):
 
 def test_every_operator_has_a_case():
     nodes = [case.model.graph.node[0] for case in CASES.values()]
-    assert {(x.domain, x.op_type) for x in nodes} >= set(CONTRIB_OPERATORS)
+    assert {(x.domain, x.op_type) for x in nodes} >= {*CONTRIB_OPERATORS, *STANDARDIZED}
 
 
 @pytest.mark.parametrize(("name", "target"), [("prompt", "auto"), ("token", "generic")])
@@ -213,6 +272,17 @@ def test_kernels_serve_a_batch_that_they_were_not_compiled_for(name, target, tmp
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     bundle = compile_model(model, tmp_path, batch=3, target=target)
     assert_outputs_close(run_bundle(bundle, case.feeds), case.expected())
+
+
+def test_attributes_that_turn_a_feature_off_are_accepted(tmp_path):
+    case = CASES["prompt"]
+    model = type(case.model).FromString(case.model.SerializeToString())
+    off = {"causal": 1, "qk_output": 0, "k_quant_type": "NONE"}
+    model.graph.node[0].attribute.extend(helper.make_attribute(*pair) for pair in off.items())
+    assert_outputs_close(run_interpreter(save(model, tmp_path), case.feeds), case.expected())
+
+
+ROTATED = normal(1, 3, 16), i64([4, 0, 2]), *normal(2, 9, 4)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +297,18 @@ def test_kernels_serve_a_batch_that_they_were_not_compiled_for(name, target, tmp
         (contrib_case("FusedConv", normal(1, 1, 2), normal(1, 1, 1), activation="Mish"), "activation 'Mish'"),
         (node_case("QuantizeLinear", normal(3), np.float32(1), np.zeros((), ml_dtypes.int4), opset=21), "4-bit type"),
         (node_case("Identity", np.zeros(3, ml_dtypes.uint4), fed=0, opset=21), "4-bit type"),
+        (contrib_case("RotaryEmbedding", *ROTATED, num_heads=2, rotary_embedding_dim=4), "each pair of 4 channels"),
+        (contrib_case("RotaryEmbedding", ROTATED[0], i64([4]), *ROTATED[2:]), "do not fit 3 steps"),
+        (contrib_case("RotaryEmbedding", *ROTATED, interleaved=2), "'interleaved': it must be 0 or 1"),
+        (contrib_case("RotaryEmbedding", *ROTATED, scale=2.0), "'scale': only 1 is supported"),
+        (
+            contrib_case("MultiHeadAttention", normal(1, 2, 4), *normal(2, 1, 3, 4), num_heads=1, unidirectional=1),
+            "more new keys than queries",
+        ),
+        (contrib_case("FusedGemm", *normal(2, 3, 3), activation="LeakyRelu"), "needs its alpha"),
+        (contrib_case("QGemm", *(octets(2, 2), np.float32(1), np.uint8(0)) * 2, None, np.float32(1)), "or neither"),
+        (node_case("Crop", normal(1, 1, 4, 4), border=[3, 0, 3, 0], opset=7), "does not fit 1x1x4x4"),
+        (node_case("ImageScaler", normal(1, 3, 2, 2), bias=[1.0], opset=7), "does not fit 3 channels"),
         (contrib_case("MoE", normal(3)), "com.microsoft.MoE"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, defs, helper
 
 from nncompiler.frontends import open_model
-from nncompiler.frontends.onnx import layer
+from nncompiler.frontends.onnx import binding, layer
 from nncompiler.ir import CompileError
 from tests.frontends.onnx_cases import CASES, f32, i64
 from tests.onnx_models import make_model, node, save
@@ -125,13 +125,13 @@ def test_a_bad_node(op_type, inputs, outputs, attributes, opset, cause, tmp_path
 
 
 def test_opsets_out_of_range(tmp_path):
-    assert "Add as of opset 6" in refusal_of([node("Add", "x x", "y")], tmp_path, 6)
+    assert "Relu, which does not exist in opset 0" in refusal_of(RELU, tmp_path, 0)
     assert "the installed onnx package" in refusal_of(RELU, tmp_path, defs.onnx_opset_version() + 1)
 
 
 def test_an_operator_version_that_is_newer_than_its_lowering(tmp_path, monkeypatch):
-    monkeypatch.setattr(layer, "NEWEST_OPSET", 13)
-    monkeypatch.setattr(layer, "_find_operator", layer._find_operator.__wrapped__)
+    monkeypatch.setitem(binding.NEWEST_OPSETS, "", 13)
+    monkeypatch.setattr(layer, "find_operator", binding.find_operator.__wrapped__)
     assert "Relu as of opset 14" in refusal_of(RELU, tmp_path, 14)
 
 

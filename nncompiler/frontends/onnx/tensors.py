@@ -25,12 +25,18 @@ DTYPES: dict[int, DType] = {
     TensorProto.DOUBLE: np.dtype(np.float64),
 }
 
+NO_STRINGS = (
+    "tensors of type string are not supported: fit and export the model with integers for its labels and categories, "
+    "or name only its numeric results with --outputs"
+)
+
 
 def type_name(code: int) -> str:
     return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
 
 
 def element_type(code: int) -> DType:
+    require(code != TensorProto.STRING, NO_STRINGS)
     if code not in DTYPES:
         raise CompileError(f"tensors of type {type_name(code)} are not supported")
     return DTYPES[code]

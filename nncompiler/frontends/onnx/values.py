@@ -22,9 +22,13 @@ class Nibbles:
     node: Node
 
 
+class Strings:
+    """A classifier's labels, where they are text. They can only be left unread."""
+
+
 Tensor: TypeAlias = Node | Bounded
 # An optional is its element, or else None, like an input that is left out.
-Value: TypeAlias = Tensor | Tensors | Nibbles | None
+Value: TypeAlias = Tensor | Tensors | Nibbles | Strings | None
 
 
 def kind_of(value: Value) -> str:
@@ -32,6 +36,8 @@ def kind_of(value: Value) -> str:
         return f"of type {value.dtype}"
     if isinstance(value, Nibbles):
         return "of a 4-bit type"
+    if isinstance(value, Strings):
+        return "of type string"
     return "an empty optional" if value is None else "a sequence"
 
 
@@ -49,5 +55,5 @@ def tensor(value: Value) -> Node:
 
 
 def nodes_in(values: Iterable[Value]) -> Iterator[Node]:
-    for value in filter(None, values):
+    for value in (value for value in values if not isinstance(value, Strings | None)):
         yield from value.items if isinstance(value, Tensors) else [value if isinstance(value, Node) else value.node]

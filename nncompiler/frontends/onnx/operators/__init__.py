@@ -2,12 +2,14 @@
 
 A lowering is a plain function. It gets a node's inputs by position, with None for one that is left out, and its
 attributes by keyword, with the defaults of the model's opset filled in. So one parameter serves for an attribute that
-a later opset turned into an input. A node with an attribute that its lowering does not name is refused. A parameter
-called `outputs` gets the number of outputs that the node has, and a subgraph arrives as a function that lowers it.
+a later opset turned into an input. A parameter called `outputs` gets the number of outputs that the node has, and a
+subgraph arrives as a function that lowers it. `signatures` says what becomes of anything that a lowering does not name.
 
 Where an operator changed its meaning, its entry maps the first opset of each meaning to a lowering. An operator
 with no entry is expanded from the function body in its schema, if it has one.
 """
+
+from collections.abc import Mapping
 
 from . import (
     bounded,
@@ -15,6 +17,8 @@ from . import (
     control,
     elementwise,
     indexing,
+    legacy,
+    ml,
     normalization,
     products,
     quantization,
@@ -27,9 +31,7 @@ from . import (
     signals,
     windows,
 )
-from .arguments import Table
-
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+from .arguments import Lowering, Table
 
 OPERATORS: Table = {
     **containers.OPERATORS,
@@ -49,8 +51,21 @@ OPERATORS: Table = {
     **windows.OPERATORS,
 }
 
+# By domain.
+TABLES = {"": OPERATORS, "ai.onnx.ml": ml.OPERATORS}
+NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
+
 # For inputs whose shapes depend on data: the operators that have a second lowering, and those that need none.
 BOUNDED_OPERATORS = bounded.OPERATORS
 TAKES_ANY_TENSOR = frozenset([*selection.OPERATORS, *control.OPERATORS])
 
 TAKES_NIBBLES = frozenset(["DequantizeLinear", "GatherBlockQuantized"])
+
+
+def find_lowerings(domain: str, op_type: str, opset: int) -> tuple[Lowering, Lowering | None]:
+    """The ordinary lowering, and the second one if there is one."""
+    if not domain and (old := legacy.OPERATORS.get(op_type)) and opset < old.until:
+        return old.lowering, None
+    entry = TABLES[domain][op_type]
+    lowering = entry[max(since for since in entry if since <= opset)] if isinstance(entry, Mapping) else entry
+    return lowering, BOUNDED_OPERATORS.get(op_type)

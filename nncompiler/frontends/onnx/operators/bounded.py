@@ -44,7 +44,7 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Bounded:
     return views.broadcast(as_bounded(fill), _sizes(shape, "shape"))
 
 
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Bounded:
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Bounded:
     step = int(scalar(tensor(delta), "delta"))
     require(start.dtype.kind == "i" and step, "a range whose length depends on run-time data needs integers and a step")
     length = views.steps(_size(start, "start"), _size(limit, "limit"), step)
@@ -120,7 +120,7 @@ def tile(x: Tensor, repeats: Tensor) -> Bounded:
 # Reductions
 
 
-def top_k(x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1, sorted: int = 1) -> Sequence[Bounded]:
+def top_k(x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1) -> Sequence[Bounded]:
     return selection.top_k(as_bounded(x), _size(k, "K"), build.normalize_axis(axis, x.rank), largest=bool(largest))
 
 

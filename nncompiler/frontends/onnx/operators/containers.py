@@ -48,12 +48,12 @@ def get_element(optional: Value) -> Value:
 
 OPERATORS: Table = {
     "ConcatFromSequence": concat,
-    "Optional": lambda x=None, type=None: x,
+    "Optional": lambda x=None: x,
     "OptionalGetElement": get_element,
     "OptionalHasElement": lambda optional=None: build.constant(optional is not None),
     "SequenceAt": lambda sequence, position: sequence.items[_position(sequence, position)],
     "SequenceConstruct": lambda *items: Tensors(items),
-    "SequenceEmpty": lambda dtype=None: Tensors(()),
+    "SequenceEmpty": lambda: Tensors(()),
     "SequenceErase": erase,
     "SequenceInsert": insert,
     "SequenceLength": lambda sequence: build.constant(len(sequence.items), INT64),

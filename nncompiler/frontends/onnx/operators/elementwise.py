@@ -11,25 +11,32 @@ from ....ir.types import BOOL, FLOAT64
 from ..tensors import element_type
 from .arguments import Lowering, Table, choose, scalar
 
-_FUNCTIONS = {
+_UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Ceil", "Floor", "Sqrt", "Erf", "Exp", "Expm1", "Log", "Log1p")},
     **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
     **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Not", "And", "Or")},
+    "Not": "not",
+    "Round": "rint",
+}
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or")},
     "BitwiseAnd": "bitand",
     "BitwiseOr": "bitor",
     "BitwiseXor": "bitxor",
     "Equal": "eq",
     "Less": "lt",
     "LessOrEqual": "le",
-    "Round": "rint",
     "Xor": "ne",
 }
 _SHIFTS = {"LEFT": "shl", "RIGHT": "shr"}
 
 
-def _function(name: str) -> Lowering:
-    return lambda *operands: elementwise(name, *operands)
+def _unary(function: str) -> Lowering:
+    return lambda x: elementwise(function, x)
+
+
+def _binary(function: str) -> Lowering:
+    return lambda a, b: elementwise(function, a, b)
 
 
 def _combine(function: str, *operands: Node) -> Node:
@@ -84,24 +91,24 @@ def gelu(x: Node, *, approximate: str) -> Node:
     return choose("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
 
 
-def dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0) -> list[Node]:
-    """Nothing is dropped at inference, so the mask is all true and `seed` has no effect."""
+def dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None) -> list[Node]:
+    """Nothing is dropped at inference, so the mask is all true."""
     if training is not None and scalar(training, "training_mode"):
         require(isinstance(ratio, Node) and scalar(ratio, "ratio") == 0, "training mode is not supported")
     return [x, build.broadcast(build.constant(True, BOOL), x.shape)]
 
 
-def dropout_with_float_mask(x: Node, *, ratio: float) -> list[Node]:
+def dropout_with_float_mask(x: Node) -> list[Node]:
     return [x, build.broadcast(build.constant(1, x.dtype), x.shape)]
 
 
 OPERATORS: Table = {
-    **{name: _function(function) for name, function in _FUNCTIONS.items()},
+    **{name: _unary(function) for name, function in _UNARY.items()},
+    **{name: _binary(function) for name, function in _BINARY.items()},
     "BitShift": lambda x, y, direction: elementwise(choose("direction", direction, _SHIFTS), x, y),
     "BitwiseNot": lambda x: elementwise("bitxor", x, build.constant(~np.zeros((), x.dtype))),
-    # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
-    "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),
-    "CastLike": lambda x, like, saturate=1, round_mode="up": cast(x, like.dtype),
+    "Cast": lambda x, to: cast(x, element_type(to)),
+    "CastLike": lambda x, like: cast(x, like.dtype),
     "Celu": nn.celu,
     "Clip": clip,
     "Dropout": {7: dropout_with_float_mask, 10: dropout},

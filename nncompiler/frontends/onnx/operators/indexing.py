@@ -81,8 +81,7 @@ def cumulative(monoid: Monoid, x: Node, axis: Node, *, exclusive: int, reverse: 
     return indexing.cumulative(monoid, x, int(scalar(axis, "axis")), exclusive=bool(exclusive), reverse=bool(reverse))
 
 
-def top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Node]:
-    """The results are sorted even where they need not be."""
+def top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1) -> list[Node]:
     positions = build.argsort(x, axis, k if isinstance(k, int) else int(scalar(k, "K")), descending=bool(largest))
     return [build.take_along(x, positions, axis), cast(positions, INT64)]
 

@@ -27,6 +27,6 @@ def matrix_gemm(
 
 OPERATORS: Table = {
     "Einsum": lambda *operands, equation: einsum(equation, operands),
-    "Gemm": {7: matrix_gemm, 29: gemm},
+    "Gemm": {1: matrix_gemm, 29: gemm},
     "MatMul": build.matmul,
 }

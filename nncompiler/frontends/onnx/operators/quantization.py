@@ -12,6 +12,7 @@ from ....ir.ops import Constant
 from ....ir.types import FLOAT32, INT32, ceil_div, format_shape
 from ..tensors import element_type
 from .arguments import Table
+from .signatures import forwards_to
 from .windows import conv
 
 _EXACT_IN_FLOAT = 1 << 24
@@ -53,7 +54,6 @@ def quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # It concerns only the 8-bit floats, which are refused.
 ) -> Node:
     dtype = element_type(output_dtype) if output_dtype else np.dtype(np.uint8) if zero is None else zero.dtype
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"it cannot quantise to {dtype}")
@@ -113,12 +113,14 @@ def quantized_matmul(
     return _requantized(integer_matmul(a, b, a_zero, b_zero), scale, _by_row(y_scale), _by_row(y_zero))
 
 
+@forwards_to(conv)
 def integer_conv(x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **window: Any) -> Node:
     """Padding stands for the zero point, so it comes after that is taken off."""
     x_zero, w_zero = x_zero and build.reshape(x_zero, ()), w_zero and _spread(w_zero, w, 0)
     return conv(_centered(x, x_zero), _centered(w, w_zero), **window)
 
 
+@forwards_to(conv)
 def quantized_conv(
     x: Node,
     x_scale: Node,

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ....ir.nn.recurrent import Activation, Cell
 from ....ir.types import format_shape
 from ...limits import require_node_count
 from .arguments import Table, choose, counted
+from .signatures import forwards_to
 
 _LAYERS_PER_STEP = 10  # Roughly, for the limit on a model's size.
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -79,6 +80,7 @@ class Recurrence:
     r: Node
     bias: Node | None
     lengths: Node | None
+    _: KW_ONLY
     direction: str
     hidden_size: int | None = None
     layout: int = 0  # The axis that steps lie along. The batch takes the other of the first two.
@@ -133,6 +135,7 @@ class Recurrence:
             yield Direction(number, weights, input_bias, state_bias, own, self.clip)
 
 
+@forwards_to(Recurrence)
 def rnn(
     x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None, h: Node | None = None, **common: Any
 ) -> list[Node]:
@@ -142,6 +145,7 @@ def rnn(
     return Recurrence(x, w, r, b, lengths, **common).run(1, ["Tanh"], [h], make_cell)
 
 
+@forwards_to(Recurrence)
 def gru(
     x: Node,
     w: Node,
@@ -164,6 +168,7 @@ def gru(
     return Recurrence(x, w, r, b, lengths, **common).run(3, ["Sigmoid", "Tanh"], [h], make_cell)
 
 
+@forwards_to(Recurrence)
 def lstm(
     x: Node,
     w: Node,

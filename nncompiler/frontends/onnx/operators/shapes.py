@@ -8,7 +8,6 @@ import numpy as np
 
 from ....ir import Array, Node, build, nn, require
 from ....ir.types import FLOAT32, INT64, ceil_div, format_shape
-from ..tensors import element_type
 from .arguments import EXTENT_LIMIT, Ints, Table, choose, counted, distinct_axes, ints, scalar
 
 _IS_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
@@ -38,9 +37,8 @@ def constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
     return build.broadcast(fill, ints(shape, "shape"))
 
 
-def range_(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
-    """Each element is computed in 64 bits and rounded once, which is at least as precise as `stash_type` asks."""
-    require(element_type(stash_type).kind == "f", "stash_type must be a floating-point type")
+def range_(start: Node, limit: Node, delta: Node) -> Node:
+    """Each element is computed in 64 bits and rounded once."""
     first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
     is_bounded = step != 0 and abs((end - first) / step) < EXTENT_LIMIT
     require(is_bounded, f"the range from {first} to {end} in steps of {step} is too long")

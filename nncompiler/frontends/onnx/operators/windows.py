@@ -28,7 +28,7 @@ def stated_window(
     return list(map(Sliding, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
-def _window(
+def padded_window(
     x: Node, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int], auto_pad: str
 ) -> list[Sliding]:
     window = stated = stated_window(x, kernel, strides, dilations, pads)
@@ -52,7 +52,7 @@ def conv(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
 ) -> Node:
-    window = _window(x, kernel_shape or weights.shape[2:], strides, dilations, pads, auto_pad)
+    window = padded_window(x, kernel_shape or weights.shape[2:], strides, dilations, pads, auto_pad)
     return nn.conv(x, weights, bias, window, group)
 
 
@@ -116,7 +116,7 @@ def max_pool(
     ceil_mode: int = 0,
     storage_order: int = 0,
 ) -> list[Node]:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = padded_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     pooled = nn.max_pool(x, window, ceil_mode=bool(ceil_mode))
     if outputs == 1:
         return [pooled]
@@ -135,7 +135,7 @@ def average_pool(
     pads: Sequence[int] = (),
     ceil_mode: int = 0,
 ) -> Node:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = padded_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     if ceil_mode and count_include_pad:
         for axis, extent in zip(window, x.shape[2:], strict=True):
             # ONNX's own cases count the overhang of a dilated window in its divisor, and onnxruntime does not.
@@ -155,7 +155,9 @@ def lp_pool(
     pads: Sequence[int] = (),
     ceil_mode: int = 0,
 ) -> Node:
-    return nn.lp_pool(x, _window(x, kernel_shape, strides, dilations, pads, auto_pad), p, ceil_mode=bool(ceil_mode))
+    return nn.lp_pool(
+        x, padded_window(x, kernel_shape, strides, dilations, pads, auto_pad), p, ceil_mode=bool(ceil_mode)
+    )
 
 
 OPERATORS: Table = {

@@ -39,17 +39,23 @@ def _scores(query: Node, key: Node, scale: float) -> Node:
     return nn.scaled(nn.widen(product), scale or query.shape[-1] ** -0.5)
 
 
-def _weighted(scores: Node, value: Node) -> Node:
-    return _joined(build.matmul(cast(nn.softmax(scores, [-1]), value.dtype), _for_each_head(value, scores)))
+def _weighted(scores: Node, value: Node, sinks: Node | None = None) -> Node:
+    """A sink is one more score for each query, whose weight goes to no value."""
+    column = [build.broadcast(nn.stretched(sinks, scores), (*scores.shape[:3], 1))] if sinks else []
+    weights = build.slice_axis(nn.softmax(build.concat([scores, *column], 3), [-1]), 3, 0, scores.shape[3])
+    return build.matmul(cast(weights, value.dtype), _for_each_head(value, scores))
 
 
 # Rotary embeddings
 
 
-def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, interleaved: int) -> Node:
+def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, interleaved: bool) -> Node:
     """Turn pairs of channels by the angles of their step. Channels beyond the tables' pairs stay as they are."""
     fits = cosines.rank == positions.rank == 2 and cosines.shape == sines.shape and 2 * cosines.shape[1] <= x.shape[3]
     require(fits, f"angles {format_shape(cosines.shape)} do not fit heads of {x.shape[3]} channels")
+    require(
+        positions.shape[1] == x.shape[2], f"positions {format_shape(positions.shape)} do not fit {x.shape[2]} steps"
+    )
     pairs, member = cosines.shape[1], 4 if interleaved else 3
     cos, sin = (build.unsqueeze(nn.widen(take(table, positions, 0)), [1, member]) for table in (cosines, sines))
     turned = nn.widen(build.slice_axis(x, 3, 0, 2 * pairs))
@@ -65,22 +71,19 @@ def rotary_embedding(
     cosines: Node,
     sines: Node,
     *,
-    interleaved: int = 0,
+    interleaved: bool = False,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    is_packed_batching: int = 0,
-    scale: float = 1,
 ) -> Node:
     """A lone position is that of the first step."""
-    require(not is_packed_batching and scale == 1, "packed batches and scales are not supported")
     require(x.rank in (3, 4) and cosines.rank == 2 and cosines.size, "it needs an input of rank 3 or 4, and a table")
     heads = x if x.rank == 4 else _heads(x, num_heads or x.shape[2] // (2 * cosines.shape[1]))
     if positions.rank < 2:
         positions = build.reshape(positions, ()) + nn.along(np.arange(heads.shape[2]), 1, 2, positions.dtype)
     width = rotary_embedding_dim or heads.shape[3]
-    require(0 < width <= 2 * cosines.shape[1], f"its tables do not have the angles of {width} channels")
-    tables = (build.slice_axis(table, -1, 0, width // 2) for table in (cosines, sines))
-    turned = _rotated(heads, positions, *tables, interleaved=interleaved)
+    # onnxruntime reads a wider table as if its rows had only that width, and so takes the angles of other steps.
+    require(width == 2 * cosines.shape[1], f"its tables must have one angle for each pair of {width} channels")
+    turned = _rotated(heads, positions, cosines, sines, interleaved=interleaved)
     return turned if x.rank == 4 else _joined(turned)
 
 
@@ -101,7 +104,7 @@ def _attend(
     past: Sequence[Node],
     mask: Node | None,
     bias: Node | None,
-    unidirectional: int,
+    unidirectional: bool,
     mask_filter_value: float,
     scale: float,
 ) -> list[Node]:
@@ -110,9 +113,11 @@ def _attend(
     scores = biased(_scores(query, key, scale), bias)
     penalty = mask and where(_is_seen(mask, scores), build.constant(0, scores.dtype), mask_filter_value)
     if unidirectional and query.shape[2] > 1:
+        # There onnxruntime shows the last query every key, and lines the others up with the first keys.
+        require(new[0].shape[2] <= query.shape[2], "with 'unidirectional', it cannot have more new keys than queries")
         is_later = elementwise("lt", key.shape[2] - new[0].shape[2], diagonals(scores.shape[2:]))
         penalty = where(is_later, _LOWEST, penalty or build.constant(0, scores.dtype))
-    return [_weighted(biased(scores, penalty), value), key, value]
+    return [_joined(_weighted(biased(scores, penalty), value)), key, value]
 
 
 def self_attention(
@@ -121,7 +126,7 @@ def self_attention(
     bias: Node | None,
     mask: Node | None,
     heads: int,
-    unidirectional: int,
+    unidirectional: bool,
     mask_filter_value: float,
     scale: float,
 ) -> list[Node]:
@@ -142,13 +147,10 @@ def attention(
     *,
     num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
-    unidirectional: int = 0,
+    unidirectional: bool = False,
     mask_filter_value: float = -10000,
     scale: float = 0,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
 ) -> list[Node]:
-    require(not do_rotary and not past_present_share_buffer, "rotation and shared buffers are not supported")
     parts = nn.split(biased(build.matmul(x, weights), bias), -1, counted(qkv_hidden_sizes or [1] * 3, 3, "sizes"))
     return self_attention(parts, past, attention_bias, mask, num_heads, unidirectional, mask_filter_value, scale)
 
@@ -164,7 +166,7 @@ def multi_head_attention(
     past_value: Node | None = None,
     *,
     num_heads: int,
-    unidirectional: int = 0,
+    unidirectional: bool = False,
     mask_filter_value: float = -10000,
     scale: float = 0,
 ) -> list[Node]:
@@ -204,25 +206,26 @@ def group_query_attention(
     sines: Node | None = None,
     positions: Node | None = None,
     attention_bias: Node | None = None,
+    sinks: Node | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0,
     softcap: float = 0,
     local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
+    do_rotary: bool = False,
+    rotary_interleaved: bool = False,
     smooth_softmax: int = 0,
 ) -> list[Node]:
     """Causal attention. A first prompt starts at step 0, and anything else ends at its sample's last step."""
-    require(smooth_softmax != 1, "a smooth softmax is not supported")
+    require(local_window_size > 0 or local_window_size == -1, f"a window of {local_window_size} steps is empty")
     require(bool(key) == bool(value) and bool(past_key) == bool(past_value), "its keys and values do not pair up")
     counts = num_heads, kv_num_heads, kv_num_heads
     parts = (query, key, value) if key and value else nn.split(query, -1, counts)
     query, key, value = map(_heads, parts, counts)
     count, total = query.shape[2], int(scalar(total_length, "total_sequence_length"))
     require(0 < count == key.shape[2] == value.shape[2] <= total, f"its steps do not fit a total length of {total}")
-    require(not past_key or past_key.rank == 4, "its cache must have rank 4")
+    require(all(x.rank == 4 for x in (past_key, past_value) if x), "its cache must have rank 4")
     last = per_sample(cast(build.reshape(last_steps, [-1]), INT32), query, 0)
     start = build.constant([[[[0]]]], INT32) if count == total else last + (1 - count)
     steps = start + nn.positions(query, 2)
@@ -230,16 +233,25 @@ def group_query_attention(
     if do_rotary:
         if cosines is None or sines is None:
             raise CompileError("it has no angles to rotate by")
-        places = positions or build.squeeze(steps, [1, 3])
+        places = build.squeeze(steps, [1, 3])
+        if positions and count == total:  # Every sample of a first prompt counts on from the very first position.
+            places = places + cast(nn.crop(positions, [1, 1], [0, 0]), INT32)
+        elif positions:
+            places = positions
         query, key = (_rotated(x, places, cosines, sines, interleaved=rotary_interleaved) for x in (query, key))
     length = max(total, past_key.shape[2] if past_key else 0)
     key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
 
     scores = _scores(query, build.slice_axis(key, 2, 0, total), scale)
     scores = biased(elementwise("tanh", scores / softcap) * softcap if softcap > 0 else scores, attention_bias)
-    distance = elementwise("min", steps, last) - nn.positions(scores, 3)
-    is_seen = is_within(distance, local_window_size if local_window_size > 0 else total)
-    return [_weighted(where(is_seen, scores, -inf), build.slice_axis(value, 2, 0, total)), key, value]
+    reach = local_window_size if local_window_size > 0 else total
+    keys = nn.positions(scores, 3)
+    is_seen = elementwise("and", is_within(steps - keys, reach), elementwise("le", keys, last))
+    sinks = nn.per_channel(sinks, scores) if sinks else build.constant(0) if smooth_softmax == 1 else None
+    y = _weighted(where(is_seen, scores, -inf), build.slice_axis(value, 2, 0, total), sinks)
+    if reach < count == total:  # The padding of a short prompt may lie a whole window beyond its last key.
+        y = where(elementwise("lt", steps - last, reach), y, 0)
+    return [_joined(y), key, value]
 
 
 OPERATORS: dict[str, Lowering] = {

@@ -51,7 +51,6 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # It lets an implementation round `a`, which this one does not.
 ) -> Node:
     require(groups is None, "'g_idx' is not supported")
     b, scales = build.reshape(b, (N, -1)), build.reshape(scales, (N, -1))

@@ -8,6 +8,7 @@ from .....ir.types import FLOAT32
 from ..arguments import Lowering
 from ..quantization import dequantize, integer_matmul, quantize
 from ..recurrent import lstm
+from ..signatures import forwards_to
 from .attention import self_attention
 from .fused import biased
 from .quantized import quantized_like
@@ -60,7 +61,7 @@ def attention(
     past: Node | None = None,
     *,
     num_heads: int,
-    unidirectional: int = 0,
+    unidirectional: bool = False,
     mask_filter_value: float = -10000,
     scale: float = 0,
 ) -> list[Node]:
@@ -68,6 +69,7 @@ def attention(
     return self_attention(parts, past, None, mask, num_heads, unidirectional, mask_filter_value, scale)
 
 
+@forwards_to(lstm)
 def dynamic_lstm(
     x: Node,
     w: Node,
@@ -112,6 +114,7 @@ def gemm(
     transB: int = 0,
 ) -> Node:
     """With no scale for its result, that is float."""
+    require(bool(scale) == bool(zero), "its result needs both a scale and a zero point, or neither")
     left, right = (build.transpose(x, (1, 0) if flag else (0, 1)) for x, flag in ((a, transA), (b, transB)))
     y = nn.affine(cast(biased(_sums(left, right, a_zero, b_zero), bias), FLOAT32), a_scale * b_scale * alpha)
     return quantized_like(a, y, scale, zero) if scale else y

@@ -1,13 +1,13 @@
 """Float layers between a dequantisation and a quantisation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from operator import add, mul
-from typing import Any
 
-from .....ir import Node, build, nn, require
-from ..arguments import Lowering, counted
+from .....ir import Monoid, Node, build, nn, require
+from ..arguments import Lowering
 from ..quantization import dequantize, quantize
-from ..windows import average_pool
+from ..windows import padded_window
 from .fused import embed_layer_norm
 
 
@@ -69,11 +69,22 @@ def pool(
     scale: Node,
     zero: Node | None = None,
     *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    count_include_pad: int,
+    ceil_mode: int,
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
     channels_last: int = 0,
-    **window: Any,
 ) -> Node:
+    """Unlike AveragePool, it also counts as padding whatever overhangs because of `ceil_mode`."""
     channels = -1 if channels_last else 1
-    pooled = average_pool(build.move_axis(_real(x, x_scale, x_zero), channels, 1), **window)
+    image = build.move_axis(_real(x, x_scale, x_zero), channels, 1)
+    window = padded_window(image, kernel_shape, strides, (), pads, auto_pad)
+    if count_include_pad:
+        pooled = nn.pool(Monoid.SUM, image, window, ceil_mode=bool(ceil_mode)) / prod(kernel_shape)
+    else:
+        pooled = nn.average_pool(image, window, ceil_mode=bool(ceil_mode))
     return quantized_like(x, build.move_axis(pooled, 1, channels), scale, zero)
 
 
@@ -85,21 +96,29 @@ def concat(scale: Node, zero: Node, *triples: Node, axis: int) -> Node:
 
 def embed(
     ids: Node,
-    segments: Node,
+    segments: Node | None,
     words: Node,
     positions: Node,
-    segment_table: Node,
+    segment_table: Node | None,
     gamma: Node,
     beta: Node,
     mask: Node | None,
-    *parameters: Node,
+    word_scale: Node,
+    position_scale: Node,
+    segment_scale: Node | None,
+    gamma_scale: Node,
+    beta_scale: Node,
+    word_zero: Node,
+    position_zero: Node,
+    segment_zero: Node | None,
+    gamma_zero: Node,
+    beta_zero: Node,
+    *,
     epsilon: float = 1e-12,
 ) -> list[Node]:
-    """`parameters` are the scales of its five weights, and then their zero points."""
-    scales, zeros = counted(parameters, 10, "scales and zero points")[:5], parameters[5:]
-    words, positions, segment_table, gamma, beta = map(
-        _real, (words, positions, segment_table, gamma, beta), scales, zeros
-    )
+    words, positions = _real(words, word_scale, word_zero), _real(positions, position_scale, position_zero)
+    segment_table = segment_table and segment_scale and _real(segment_table, segment_scale, segment_zero)
+    gamma, beta = _real(gamma, gamma_scale, gamma_zero), _real(beta, beta_scale, beta_zero)
     return embed_layer_norm(ids, segments, words, positions, segment_table, gamma, beta, mask, epsilon=epsilon)
 
 
