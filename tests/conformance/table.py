@@ -21,7 +21,7 @@ and double tensors and no random, ML or training operators, each at its own tole
 Of {total:,} cases, {passed:,} pass, {refused:,} are refused and {failed:,} fail, on {device}.
 
 A *lowered* operator has code of its own, and an *expanded* one is compiled from the function body in its schema.
-[ONNX models](onnx.md) has the limits of each. An operator that is not listed is refused.
+[ONNX models](onnx.md) has the limits of each, and the operators from outside the standard domain. Any other is refused.
 
 | Operator | Support | Pass | Refused | Fail |
 |---|---|--:|--:|--:|
