@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from ..ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
+from ..ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bounded, build, require
+from ..ir.bounded import Bounded, as_bounded
 from ..ir.types import format_shape
 from . import made_up
 from .limits import HIGHEST_RANK, require_node_count
@@ -46,7 +47,8 @@ class Network:
                 yield self._lower(smaller)
 
     def _lower(self, shapes: Mapping[str, Shape]) -> Graph:
-        builder, tensors = build.GraphBuilder(), {}
+        builder = build.GraphBuilder()
+        tensors: dict[str, Node | Bounded] = {}
         for port in self.inputs:
             with blame(f"input {port.name!r}"):
                 check_shape(shapes[port.name])
@@ -55,9 +57,9 @@ class Network:
             with blame(description):
                 results = _apply(lowering, [tensors[name] for name in layer.inputs], len(layer.outputs))
             if layer.inputs:  # A constant belongs to the layer that reads it.
-                builder.label(layer.name, results)
+                builder.label(layer.name, (as_bounded(result).node for result in results))
             tensors.update(zip(layer.outputs, results, strict=True))
-        return builder.finish({name: tensors[name] for name in self.outputs})
+        return bounded.finish(builder, {name: tensors[name] for name in self.outputs})
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -65,15 +67,17 @@ def check_shape(shape: Sequence[int]) -> None:
     require(min(shape, default=1) > 0, f"shape {format_shape(shape)} has an extent that is not positive")
 
 
-def _apply(lowering: Lowering, inputs: Sequence[Node], count: int) -> Sequence[Node]:
+def _apply(lowering: Lowering, inputs: Sequence[Node | Bounded], count: int) -> Sequence[Node | Bounded]:
+    is_fixed = all(isinstance(x, Node) for x in inputs)
+    require(is_fixed, "it cannot take a tensor whose shape depends on run-time data; --outputs can cut it off")
     try:
         results = lowering(*inputs)
     except MemoryError:
         raise CompileError("the constants that it needs do not fit in memory") from None
-    results = [results] if isinstance(results, Node) else results
+    results = [results] if isinstance(results, Node | Bounded) else results
     require(len(results) == count, f"it gives {len(results)} output(s), not {count}")
     for result in results:
-        check_shape(result.shape)
+        check_shape(as_bounded(result).node.shape)
     return results
 
 

@@ -108,6 +108,13 @@ CASES = [
         lambda: X / (1 + squares_nearby()) ** 0.75,
     ),
     case("MVN", "mvn_param { across_channels: true eps: 0.5 }", lambda: standardized((1, 2, 3), outside=0.5)),
+    case("Normalize", "", lambda: 3 * X / np.sqrt((X * X).sum((1, 2, 3), keepdims=True)), np.float32(3)),
+    case(
+        "Normalize",
+        "norm_param { across_spatial: false channel_shared: false eps: 0.5 scale_filler { value: 20 } }",
+        lambda: CHANNEL * X / np.sqrt((X * X).sum(1, keepdims=True) + 0.5),
+        C,
+    ),
     case("Eltwise", "eltwise_param { coeff: [1, -2, 0.5] }", lambda: 1.5 * X - 2 * P, bottoms="x p x"),
     case("Eltwise", "eltwise_param { operation: PROD }", lambda: X * P, bottoms="x p"),
     case("Eltwise", "eltwise_param { operation: MAX }", lambda: np.maximum(X, P), bottoms="x p"),
@@ -158,7 +165,8 @@ def test_layer(type, settings, bottoms, blobs, expected, tmp_path):
 
 
 def test_every_layer_has_a_case():
-    assert {case.values[0] for case in CASES} == set(LAYERS)
+    in_test_caffe_ssd = {"DetectionOutput", "PriorBox"}
+    assert {case.values[0] for case in CASES} | in_test_caffe_ssd == set(LAYERS)
 
 
 def test_unpadded_pooling_keeps_a_window_beyond_the_input(tmp_path):

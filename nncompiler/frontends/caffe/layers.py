@@ -11,6 +11,7 @@ import numpy as np
 from ...ir import Monoid, Node, Shape, build, nn, require
 from ...ir.types import FLOAT32, FLOAT64, INT32, format_shape
 from ..lowering import Lowering, Table, Weights, filter_and_bias, log
+from .ssd import detection_output, normalize, prior_box
 from .windows import convolution, lrn, pooling
 
 
@@ -214,6 +215,7 @@ _TYPES: dict[str, tuple[Lowering, str]] = {
     "Crop": (crop, "crop_param"),
     "Deconvolution": (convolution(transposed=True), "convolution_param"),
     "DepthwiseConvolution": (convolution(), "convolution_param"),
+    "DetectionOutput": (detection_output, "detection_output_param"),
     "Dropout": (lambda x: x, ""),
     "Eltwise": (eltwise, "eltwise_param"),
     "ELU": (elu, "elu_param"),
@@ -224,11 +226,13 @@ _TYPES: dict[str, tuple[Lowering, str]] = {
     "Log": (logarithm, "log_param"),
     "LRN": (lrn, "lrn_param"),
     "MVN": (mvn, "mvn_param"),
+    "Normalize": (normalize, "norm_param"),
     "Parameter": (parameter, "parameter_param"),
     "Permute": (permute, "permute_param"),
     "Pooling": (pooling, "pooling_param"),
     "Power": (power, "power_param"),
     "PReLU": (prelu, "prelu_param"),
+    "PriorBox": (prior_box, "prior_box_param"),
     "Reduction": (reduction, "reduction_param"),
     "ReLU": (relu, "relu_param"),
     "ReLU6": (relu6, "relu_param"),

@@ -10,12 +10,28 @@ from google.protobuf.message import DecodeError
 from ...ir import CompileError, require
 from ..limits import LARGEST_PROTOBUF, require_node_count, require_size
 from ..text import check_nesting, read_text, syntax_error
-from .schema import BLOCKS, new_message
+from .schema import BLOCKS, EXTENDED_BLOCKS, new_message
 
 _SKIPPED = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#[^\n]*+"""
 _TOKEN = re.compile(rf"{_SKIPPED}|(?:\b(?P<name>\w++)(?:\s|:|#[^\n]*+)*+)?(?P<open>[{{<])|(?P<close>[}}>])")
 _LAYER_START = re.compile(r"^[ \t]*+layers?[\s:]*+\{", re.MULTILINE)
-_NO_EFFECT = {"engine", "force_nd_im2col", "moving_average_fraction", "stable_prod_grad"}
+_NO_EFFECT = {
+    *("engine", "force_nd_im2col", "moving_average_fraction", "stable_prod_grad"),
+    *("save_file", "save_output_param", "visualize", "visualize_threshold"),
+}
+
+
+def _foreign_name(block: str, body: str) -> str | None:
+    """What the schema lacks: the block itself, or a field that a fork has added to it."""
+    if block not in BLOCKS:
+        return block
+    if block in EXTENDED_BLOCKS:
+        try:
+            text_format.Parse(body, new_message(block))
+        except text_format.ParseError as error:
+            missing = re.search(r'has no field named "(\w+)"', str(error))
+            return missing[1] if missing else None
+    return None
 
 
 def _mark_foreign_blocks(text: str) -> str:
@@ -25,16 +41,18 @@ def _mark_foreign_blocks(text: str) -> str:
     and can be listed or cut off, while a layer that we do know cannot lose a setting unnoticed.
     """
     pieces, copied, depth = [], 0, 0
-    foreign: re.Match[str] | None = None
+    block: re.Match[str] | None = None
     for token in _TOKEN.finditer(text):
         name = token["name"] or ""
-        if depth == 1 and token["open"] and name not in BLOCKS and (name.endswith("_param") or name == "layer"):
-            foreign = token
+        if depth == 1 and token["open"] and (name.endswith("_param") or name == "layer"):
+            block = token
         depth += bool(token["open"]) - bool(token["close"])
-        if foreign and depth == 1:
-            newlines = "\n" * text.count("\n", foreign.start(), token.end())
-            pieces += [text[copied : foreign.start()], f'foreign: "{foreign["name"]}" {newlines}']
-            copied, foreign = token.end(), None
+        if block and depth == 1:
+            if foreign := _foreign_name(block["name"], text[block.end() : token.start()]):
+                newlines = "\n" * text.count("\n", block.start(), token.end())
+                pieces += [text[copied : block.start()], f'foreign: "{foreign}" {newlines}']
+                copied = token.end()
+            block = None
     return "".join([*pieces, text[copied:]])
 
 
@@ -74,12 +92,12 @@ def _plain(field: Any, value: Any) -> Any:
     if field.enum_type:
         return field.enum_type.values_by_number[value].name
     if field.message_type:
-        return list(value.dim)  # The only messages among the settings are shapes.
+        return list(value.dim) if field.message_type.name == "Shape" else settings(value)
     return value if isinstance(value, int | float) else list(value)
 
 
 def settings(block: Any) -> dict[str, Any]:
-    """The fields that are set in a block of parameters, and that bear on inference.
+    """The fields that are set in a block of parameters, and that bear on inference, with those of `nms_param`.
 
     Protobuf files a value that it cannot read as an unknown field, which would look as if it were not set.
     """
@@ -88,4 +106,5 @@ def settings(block: Any) -> dict[str, Any]:
     unread = {known[f.field_number].name for f in unknown if f.field_number in known}
     fields = {field.name: (field, value) for field, value in block.ListFields()}
     names = (name for name in [*fields, *unread] if name not in _NO_EFFECT and not name.endswith("filler"))
-    return {name: "a value that Caffe does not have" if name in unread else _plain(*fields[name]) for name in names}
+    found = {name: "a value that Caffe does not have" if name in unread else _plain(*fields[name]) for name in names}
+    return {**found.pop("nms_param"), **found} if isinstance(found.get("nms_param"), dict) else found

@@ -1,8 +1,9 @@
 """The part of Caffe's protobuf schema that inference needs, built at run time from tables.
 
 Defaults are not here but on the lowerings, which get only the fields that a file sets. A field is written
-name:type=number, with a star after the type if it repeats. What comes from a fork is numbered out of the way, from
-1000, so only a prototxt can give it. `foreign` is ours: `messages` puts it in place of a block that is not here.
+name:type=number, with a star after the type if it repeats. What comes from a fork other than SSD is numbered out
+of the way, from 1000, so only a prototxt can give it. `foreign` is ours: `messages` puts it in place of a block that
+is not here.
 """
 
 import re
@@ -27,6 +28,14 @@ BLOCKS: dict[str, tuple[int, int | None, str]] = {
         dilation:uint32*=18""",
     ),
     "crop_param": (144, None, "axis:int32=1 offset:uint32*=2"),
+    "detection_output_param": (
+        204,
+        None,
+        """num_classes:uint32=1 share_location:bool=2 background_label_id:int32=3 nms_param:Suppression=4
+        save_output_param:Saving=5 code_type:Coding=6 keep_top_k:int32=7 variance_encoded_in_target:bool=8
+        confidence_threshold:float=9 visualize:bool=10 visualize_threshold:float=11 save_file:string=12
+        clip:bool=1000""",
+    ),
     "dropout_param": (108, 12, "dropout_ratio:float=1"),
     "dummy_data_param": (
         109,
@@ -57,6 +66,7 @@ BLOCKS: dict[str, tuple[int, int | None, str]] = {
     ),
     "memory_data_param": (119, 22, "batch_size:uint32=1 channels:uint32=2 height:uint32=3 width:uint32=4"),
     "mvn_param": (120, 34, "normalize_variance:bool=1 across_channels:bool=2 eps:float=3"),
+    "norm_param": (206, None, "across_spatial:bool=1 scale_filler:Filler=2 channel_shared:bool=3 eps:float=4"),
     "parameter_param": (145, None, "shape:Shape=1"),
     "permute_param": (202, None, "order:uint32*=1"),
     "pooling_param": (
@@ -68,6 +78,13 @@ BLOCKS: dict[str, tuple[int, int | None, str]] = {
     ),
     "power_param": (122, 21, "power:float=1 scale:float=2 shift:float=3"),
     "prelu_param": (131, None, "filler:Filler=1 channel_shared:bool=2"),
+    "prior_box_param": (
+        203,
+        None,
+        """min_size:float*=1 max_size:float*=2 aspect_ratio:float*=3 flip:bool=4 clip:bool=5 variance:float*=6
+        img_size:uint32=7 img_h:uint32=8 img_w:uint32=9 step:float=10 step_h:float=11 step_w:float=12
+        offset:float=13""",
+    ),
     "reduction_param": (136, None, "operation:Reduction=1 axis:int32=2 coeff:float=3"),
     "relu_param": (123, 30, "negative_slope:float=1 engine:Engine=2"),
     "reshape_param": (133, None, "shape:Shape=1 axis:int32=2 num_axes:int32=3"),
@@ -78,6 +95,9 @@ BLOCKS: dict[str, tuple[int, int | None, str]] = {
     "threshold_param": (128, 25, "threshold:float=1"),
     "tile_param": (138, None, "axis:int32=1 tiles:int32=2"),
 }
+
+# Later detectors each add fields of their own to these.
+EXTENDED_BLOCKS = ("detection_output_param", "norm_param", "prior_box_param")
 
 # Each V1 layer type, as NAME=number, and the type that replaced it.
 V1_TYPES = {
@@ -124,9 +144,13 @@ V1_TYPES = {
 }
 
 _ENUMS = {
+    "Coding": "CORNER=1 CENTER_SIZE=2 CORNER_SIZE=3",
     "Combination": "PROD=0 SUM=1 MAX=2",
     "Engine": "DEFAULT=0 CAFFE=1 CUDNN=2 LIBDNN=3 INTEL_SPATIAL=4 FFT=5 MKL2017=1000 MKLDNN=1001 DEPTHWISE=1002",
     "Fan": "FAN_IN=0 FAN_OUT=1 AVERAGE=2",
+    "Fitting": "WARP=1 FIT_SMALL_SIZE=2 FIT_LARGE_SIZE_AND_PAD=3",
+    "Interpolation": "LINEAR=1 AREA=2 NEAREST=3 CUBIC=4 LANCZOS4=5",
+    "Padding": "CONSTANT=1 MIRRORED=2 REPEAT_NEAREST=3",
     "Phase": "TRAIN=0 TEST=1",
     "Pool": "MAX=0 AVE=1 STOCHASTIC=2",
     "Reduction": "SUM=1 ASUM=2 SUMSQ=3 MEAN=4",
@@ -150,10 +174,15 @@ _MESSAGES = {
         double_data:double*=8""",
     "Filler": """type:string=1 value:float=2 min:float=3 max:float=4 mean:float=5 std:float=6 sparse:int32=7
         variance_norm:Fan=8""",
+    "Resizing": """prob:float=1 resize_mode:Fitting=2 height:uint32=3 width:uint32=4 pad_mode:Padding=5
+        pad_value:float*=6 interp_mode:Interpolation*=7 height_scale:uint32=8 width_scale:uint32=9""",
     "Rule": "phase:Phase=1 min_level:int32=2 max_level:int32=3 stage:string*=4 not_stage:string*=5",
+    "Saving": """output_directory:string=1 output_name_prefix:string=2 output_format:string=3 label_map_file:string=4
+        name_size_file:string=5 num_test_image:uint32=6 resize_param:Resizing=7""",
     "Shape": "dim:int64*=1",
     "Spec": "name:string=1 share_mode:Sharing=2 lr_mult:float=3 decay_mult:float=4",
     "State": "phase:Phase=1 level:int32=2 stage:string*=3",
+    "Suppression": "nms_threshold:float=1 top_k:int32=2 eta:float=3",
     # A caffemodel seen only as weights, so that nothing else that a fork put there can get in the way.
     "Weights": "layers:V1LayerWeights*=2 layer:LayerWeights*=100",
     "LayerWeights": "name:string=1 blobs:Blob*=7",
