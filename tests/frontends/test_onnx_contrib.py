@@ -225,8 +225,8 @@ def test_kernels_serve_a_batch_that_they_were_not_compiled_for(name, target, tmp
         (contrib_case("Attention", normal(1, 2, 4), normal(4, 12)), "attribute 'num_heads' is missing"),
         (contrib_case("SkipLayerNormalization", normal(1, 2, 4), None, normal(4)), "its input 'skip' is missing"),
         (contrib_case("FusedConv", normal(1, 1, 2), normal(1, 1, 1), activation="Mish"), "activation 'Mish'"),
-        (node_case("QuantizeLinear", normal(3), np.float32(1), np.zeros((), ml_dtypes.int4), opset=21), "4-bit type"),
-        (node_case("Identity", np.zeros(3, ml_dtypes.uint4), fed=0, opset=21), "4-bit type"),
+        (node_case("QuantizeLinear", normal(3), np.float32(1), np.zeros((), ml_dtypes.int4), opset=21), "type int4"),
+        (node_case("Identity", np.zeros(3, ml_dtypes.uint4), fed=0, opset=21), "type uint4"),
         (contrib_case("MoE", normal(3)), "com.microsoft.MoE"),
     ],
 )

@@ -65,6 +65,27 @@ def test_initializers_listed_as_inputs_are_not_fed(tmp_path):
     assert_is_affine(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize(
+    "copy", [helper.make_tensor("w", TensorProto.FLOAT, [3], W.tolist()), numpy_helper.from_array(W, "w")]
+)
+def test_a_weight_may_be_repeated(copy, tmp_path):
+    model = affine_model()
+    model.graph.initializer.append(copy)
+    assert_is_affine(save(model, tmp_path))
+    model.graph.node.extend([node("Constant", "", "w", value=copy)] * 2)
+    assert_is_affine(save(model, tmp_path))
+    del model.graph.initializer[::2]
+    assert_is_affine(save(model, tmp_path))
+
+
+@pytest.mark.parametrize("other", [W + 1, W[np.newaxis], W.astype(np.float64)])
+def test_copies_of_a_weight_must_agree(other, tmp_path):
+    model = affine_model()
+    model.graph.initializer.append(numpy_helper.from_array(other, "w"))
+    with pytest.raises(CompileError, match="initializer 'w': it is defined twice, with different values"):
+        open_model(save(model, tmp_path))
+
+
 def test_nodes_carry_the_names_of_their_layers(tmp_path):
     graph = open_model(save(affine_model(), tmp_path)).build({"x": X.shape})
     assert graph.layers_of(graph.nodes) == ("scale", "Add y")

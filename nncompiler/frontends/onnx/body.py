@@ -12,9 +12,10 @@ from ..limits import require_nesting, require_node_count
 from . import functions
 from .batching import BatchWatch
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers
+from .narrow import lower_narrow
 from .schedule import captured, schedule
-from .tensors import Initializer, initializers, text
-from .values import Nibbles, Value, nodes_in
+from .tensors import Initializer, text, weights_and_nodes
+from .values import Narrow, Value, nodes_in, widened
 
 _NODES_PER_LAYER = 8  # More than real models average.
 
@@ -30,10 +31,10 @@ class Body:
 
 
 def _read_subgraph(graph: GraphProto, context: Context) -> Body:
-    weights = initializers(graph, context.path)
+    weights, stated = weights_and_nodes(graph, context.path)
     inputs = tuple(name for value in graph.input if (name := text(value.name)) not in weights)
     outputs = tuple(text(value.name) for value in graph.output)
-    nodes = schedule(graph.node, {*inputs, *weights, *captured(graph)}, outputs)
+    nodes = schedule(stated, {*inputs, *weights, *captured(graph)}, outputs)
     return Body(inputs, outputs, read_layers(nodes, context), weights)
 
 
@@ -71,8 +72,7 @@ class Importer:
         scope = ChainMap(dict(zip(body.inputs, arguments, strict=True)), outer)  # type: ignore[arg-type]
         for name, initializer in body.initializers.items():
             with blame(f"initializer {name!r}"):
-                weight = build.constant(initializer.value)
-                scope[name] = Nibbles(weight) if initializer.has_nibbles else weight
+                scope[name] = initializer.lower()
         # To the user a standard operator is one layer, whatever it expands to.
         has_labels = not any(isinstance(caller, Call) and caller.is_standard for caller in callers)
         for layer in body.layers:
@@ -88,9 +88,10 @@ class Importer:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
             subgraphs = {name: partial(self._lower_subgraph, layer, name, scope, path) for name in layer.subgraphs}
-            results = layer.lower(arguments, subgraphs)
+            is_narrow = any(isinstance(x, Narrow) for x in arguments)
+            results = lower_narrow(layer, arguments, subgraphs) if is_narrow else layer.lower(arguments, subgraphs)
             if self._watch:
-                self._watch(layer, arguments, list(results.values()))
+                self._watch(layer, list(map(widened, arguments)), list(results.values()))
             return results
         assert isinstance(layer, Call)
         key = layer, functions.input_types(arguments) if layer.is_standard else None

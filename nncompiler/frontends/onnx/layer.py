@@ -24,13 +24,13 @@ from onnx import (
 from ...ir import CompileError, DType, blame, require
 from ...ir.bounded import Bounded, settle
 from .functions import detached, has_body, input_types, schema_function
-from .operators import BOUNDED_OPERATORS, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, TAKES_ANY_TENSOR, TAKES_NIBBLES
+from .operators import BOUNDED_OPERATORS, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, TAKES_ANY_TENSOR
 from .operators.arguments import CUT, Lowering, NeedsValuesError
 from .operators.contrib import CONTRIB_OPERATORS, schema_of
 from .operators.control import Subgraph
 from .probing import lower_lifted
 from .tensors import DTYPES, decode, text, type_name
-from .values import Nibbles, Tensor, Tensors, Value, kind_of
+from .values import Tensor, Tensors, Value, kind_of
 
 _NAMES_SHOWN = 5
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
@@ -220,8 +220,6 @@ class Lowered(Layer):
 
     def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
         """The node's results by name."""
-        if self.operator.schema.name in TAKES_NIBBLES:
-            inputs = [x.node if isinstance(x, Nibbles) else x for x in inputs]
         self.operator.check_types(self.inputs, inputs)
         is_bounded = any(isinstance(x, Bounded) for x in inputs)
         try:

@@ -15,7 +15,7 @@ from .body import Body, Importer
 from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
 from .schedule import reads, schedule
-from .tensors import initializers, port, text
+from .tensors import port, text, weights_and_nodes
 from .values import any_tensor
 
 _IR_VERSION_TAG = b"\x08"  # Every writer starts a model with this field.
@@ -88,9 +88,9 @@ def open_model(path: Path, outputs: Sequence[str] | None = None) -> OnnxSource:
     require(wanted, "the graph has no outputs")
     require(all(wanted), "an output has no name")
 
-    weights = initializers(graph, path)
+    weights, stated = weights_and_nodes(graph, path)
     given = {*weights, *(text(value.name) for value in graph.input)}
-    nodes = schedule(graph.node, given, wanted)
+    nodes = schedule(stated, given, wanted)
     needed = {*wanted, *(name for node in nodes for name in reads(node))}
     layers = read_layers(nodes, context)
 

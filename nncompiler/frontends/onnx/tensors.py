@@ -1,14 +1,27 @@
 """ONNX's tensors and tensor types as NumPy arrays and ports."""
 
+from collections import Counter
 from functools import cached_property
+from math import prod
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
-from onnx import GraphProto, SparseTensorProto, TensorProto, TensorShapeProto, ValueInfoProto, numpy_helper
+from onnx import (
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
-from ...ir import Array, CompileError, DType, Port, TensorType, blame, require
+from ...ir import Array, CompileError, DType, Node, Port, blame, build, require
 from ...ir.types import ceil_div, format_shape
 from ..files import companion, reading
+from .values import WIDER, Narrow
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: np.dtype(np.bool_),
@@ -23,6 +36,9 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT16: np.dtype(np.float16),
     TensorProto.FLOAT: np.dtype(np.float32),
     TensorProto.DOUBLE: np.dtype(np.float64),
+}
+_NARROW_DTYPES: dict[int, DType] = {
+    code: dtype for code in helper.get_all_tensor_dtypes() if (dtype := helper.tensor_dtype_to_np_dtype(code)) in WIDER
 }
 
 
@@ -56,16 +72,25 @@ def port(value: ValueInfoProto) -> Port:
     return Port(text(value.name), element_type(tensor.elem_type), shape)
 
 
-def _read_external(tensor: TensorProto, type: TensorType, model: Path) -> Array:
+def _external_bytes(tensor: TensorProto, count: int, model: Path) -> Array:
     fields = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     require(fields.get("location"), "its external data has no location")
     with blame(f"external data {fields['location']!r}"), reading():
         path = companion(model, fields["location"])
-        offset, length = int(fields.get("offset", 0)), int(fields.get("length", type.nbytes))
-        require(length == type.nbytes, f"its length is {length} bytes, but {type} takes {type.nbytes}")
+        offset, length = int(fields.get("offset", 0)), int(fields.get("length", count))
+        require(length == count, f"its length is {length} bytes, but its shape and type take {count}")
         size = path.stat().st_size
         require(0 <= offset <= size - length, f"{length} bytes at offset {offset} do not fit in a file of {size}")
-        return np.fromfile(path, type.dtype.newbyteorder("<"), type.size, offset=offset).reshape(type.shape)
+        return np.fromfile(path, np.uint8, length, offset=offset)
+
+
+def _read_external(tensor: TensorProto, dtype: DType, model: Path) -> Array:
+    count = prod(tensor.dims)
+    if dtype not in WIDER:
+        return _external_bytes(tensor, count * dtype.itemsize, model).view(dtype.newbyteorder("<")).reshape(tensor.dims)
+    bits = (ml_dtypes.finfo if WIDER[dtype].kind == "f" else ml_dtypes.iinfo)(dtype).bits
+    packed = _external_bytes(tensor, ceil_div(count * bits, 8), model).tobytes()
+    return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed))
 
 
 def _read_sparse(tensor: SparseTensorProto, model: Path) -> Array:
@@ -84,22 +109,13 @@ def decode(tensor: TensorProto | SparseTensorProto, model: Path) -> Array:
     try:
         if isinstance(tensor, SparseTensorProto):
             return _read_sparse(tensor, model)
-        type = TensorType(element_type(tensor.data_type), tuple(tensor.dims))
+        dtype = _NARROW_DTYPES[code] if (code := tensor.data_type) in _NARROW_DTYPES else element_type(code)
+        require(min(tensor.dims, default=0) >= 0, f"shape {format_shape(tensor.dims)} has a negative extent")
         if tensor.data_location == TensorProto.EXTERNAL:
-            return _read_external(tensor, type, model)
+            return _read_external(tensor, dtype, model)
         return numpy_helper.to_array(tensor)
     except (ValueError, MemoryError) as error:
         raise CompileError(f"its data is damaged, or does not fit shape {format_shape(tensor.dims)}: {error}") from None
-
-
-def _decode_nibbles(tensor: TensorProto | SparseTensorProto, model: Path) -> Array:
-    """4-bit integers as int8. Each byte holds two, and the first is in its low bits."""
-    assert isinstance(tensor, TensorProto)
-    type, packed = TensorType(np.dtype(np.int8), tuple(tensor.dims)), TensorProto()
-    packed.CopyFrom(tensor)
-    packed.data_type, packed.dims[:] = TensorProto.UINT8, [ceil_div(type.size, 2)]
-    octets = decode(packed, model).view(np.int8 if tensor.data_type == TensorProto.INT4 else np.uint8)
-    return (np.stack([octets << 4, octets], 1) >> 4).view(np.int8).ravel()[: type.size].reshape(type.shape)
 
 
 class Initializer:
@@ -110,20 +126,47 @@ class Initializer:
 
     def __init__(self, tensor: TensorProto | SparseTensorProto, model: Path) -> None:
         self._tensor, self._model = tensor, model
-        self.has_nibbles = isinstance(tensor, TensorProto) and tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
 
     @cached_property
-    def value(self) -> Array:
-        value = (_decode_nibbles if self.has_nibbles else decode)(self._tensor, self._model)
+    def _decoded(self) -> tuple[Array, DType]:
+        array = decode(self._tensor, self._model)
         del self._tensor
-        return value
+        return array.astype(WIDER.get(array.dtype, array.dtype), copy=False), array.dtype
+
+    def lower(self) -> Node | Narrow:
+        """A new node each time, over the same array."""
+        array, dtype = self._decoded
+        return Narrow(build.constant(array), dtype) if dtype in WIDER else build.constant(array)
+
+    def equals(self, other: "Initializer") -> bool:
+        (own, own_dtype), (array, dtype) = self._decoded, other._decoded
+        return own_dtype == dtype and np.array_equal(own, array, equal_nan=True)
 
 
-def initializers(graph: GraphProto, path: Path) -> dict[str, Initializer]:
-    dense = [(tensor.name, Initializer(tensor, path)) for tensor in graph.initializer]
-    sparse = [(tensor.values.name, Initializer(tensor, path)) for tensor in graph.sparse_initializer]
+def _constant_value(node: NodeProto) -> TensorProto | None:
+    is_constant = node.op_type == "Constant" and not node.domain and len(node.output) == len(node.attribute) == 1
+    return node.attribute[0].t if is_constant and node.attribute[0].HasField("t") else None
+
+
+def weights_and_nodes(graph: GraphProto, path: Path) -> tuple[dict[str, Initializer], list[NodeProto]]:
+    """A graph's initializers by name, and its nodes.
+
+    An exporter may write a shared weight once for each use, as an initializer or a Constant. That makes one
+    initializer, if the copies are equal. Otherwise onnxruntime takes the first or the last, depending on their size.
+    """
+    tensors: list[tuple[str, TensorProto | SparseTensorProto]] = [(tensor.name, tensor) for tensor in graph.initializer]
+    tensors += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+    uses = Counter([*(name for name, _ in tensors), *(node.output[0] for node in graph.node if _constant_value(node))])
+    nodes = []
+    for node in graph.node:
+        if (value := _constant_value(node)) and uses[node.output[0]] > 1:
+            tensors.append((node.output[0], value))
+        else:
+            nodes.append(node)
     found: dict[str, Initializer] = {}
-    for name, initializer in dense + sparse:
-        require(text(name) not in found, f"initializer {name!r} is defined twice")
-        found[text(name)] = initializer
-    return found
+    for name, tensor in tensors:
+        copy = Initializer(tensor, path)
+        first = found.setdefault(text(name), copy)
+        with blame(f"initializer {name!r}"):
+            require(first is copy or first.equals(copy), "it is defined twice, with different values")
+    return found, nodes

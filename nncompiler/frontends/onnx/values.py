@@ -4,8 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...ir import CompileError, Node
+import ml_dtypes
+import numpy as np
+
+from ...ir import Array, CompileError, DType, Node, build
 from ...ir.bounded import Bounded, as_bounded
+
+_NARROW_INTEGERS = ("int2", "int4", "uint2", "uint4")
+_NARROW_FLOATS = (
+    *("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
+WIDER: dict[DType, DType] = {  # For each narrow type, one that holds all its values.
+    np.dtype(getattr(ml_dtypes, name)): np.dtype(wider)
+    for names, wider in ((_NARROW_INTEGERS, np.int8), (_NARROW_FLOATS, np.float32))
+    for name in names
+}
 
 
 @dataclass(frozen=True)
@@ -16,22 +30,31 @@ class Tensors:
 
 
 @dataclass(frozen=True)
-class Nibbles:
-    """A weight of 4-bit integers, held as int8. It can only be dequantised, which gives the same for either type."""
+class Narrow:
+    """A tensor of a type that no kernel computes in, such as bfloat16. `node` has the same values in a wider type."""
 
     node: Node
+    dtype: DType
 
 
 Tensor: TypeAlias = Node | Bounded
 # An optional is its element, or else None, like an input that is left out.
-Value: TypeAlias = Tensor | Tensors | Nibbles | None
+Value: TypeAlias = Tensor | Tensors | Narrow | None
+
+
+def weight(array: Array) -> Node | Narrow:
+    if array.dtype in WIDER:
+        return Narrow(build.constant(array, WIDER[array.dtype]), array.dtype)
+    return build.constant(array)
+
+
+def widened(value: Value) -> Value:
+    return value.node if isinstance(value, Narrow) else value
 
 
 def kind_of(value: Value) -> str:
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | Narrow):
         return f"of type {value.dtype}"
-    if isinstance(value, Nibbles):
-        return "of a 4-bit type"
     return "an empty optional" if value is None else "a sequence"
 
 

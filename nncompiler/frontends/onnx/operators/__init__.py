@@ -52,5 +52,3 @@ OPERATORS: Table = {
 # For inputs whose shapes depend on data: the operators that have a second lowering, and those that need none.
 BOUNDED_OPERATORS = bounded.OPERATORS
 TAKES_ANY_TENSOR = frozenset([*selection.OPERATORS, *control.OPERATORS])
-
-TAKES_NIBBLES = frozenset(["DequantizeLinear", "GatherBlockQuantized"])

@@ -69,7 +69,8 @@ def dequantize(
 ) -> Node:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     require(dtype.kind == "f", f"it cannot dequantise to {dtype}")
-    steps = cast(_centered(x, zero and _spread(zero, x, axis, block_size)), FLOAT32)
+    origin = zero and _spread(zero, x, axis, block_size)
+    steps = (x - origin if origin else x) if x.dtype.kind == "f" else cast(_centered(x, origin), FLOAT32)
     return cast(steps * cast(_spread(scale, x, axis, block_size), FLOAT32), dtype)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ....ir import Array, Node, build, nn, require
 from ....ir.types import FLOAT32, INT64, ceil_div, format_shape
 from ..tensors import element_type
+from ..values import Narrow, weight
 from .arguments import EXTENT_LIMIT, Ints, Table, choose, counted, distinct_axes, ints, scalar
 
 _IS_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
@@ -23,9 +24,9 @@ def constant(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
-) -> Node:
+) -> Node | Narrow:
     given = [
-        *(build.constant(tensor) for tensor in (value, sparse_value) if tensor is not None),
+        *(weight(tensor) for tensor in (value, sparse_value) if tensor is not None),
         *(build.constant(numbers, FLOAT32) for numbers in (value_float, value_floats) if numbers is not None),
         *(build.constant(numbers, INT64) for numbers in (value_int, value_ints) if numbers is not None),
     ]
