@@ -71,10 +71,10 @@ def _apply(lowering: Lowering, inputs: Sequence[Node | Bounded], count: int) -> 
     is_fixed = all(isinstance(x, Node) for x in inputs)
     require(is_fixed, "it cannot take a tensor whose shape depends on run-time data; --outputs can cut it off")
     try:
-        results = lowering(*inputs)
+        returned = lowering(*inputs)
     except MemoryError:
         raise CompileError("the constants that it needs do not fit in memory") from None
-    results = [results] if isinstance(results, Node | Bounded) else results
+    results: Sequence[Node | Bounded] = returned if isinstance(returned, Sequence) else [returned]
     require(len(results) == count, f"it gives {len(results)} output(s), not {count}")
     for result in results:
         check_shape(as_bounded(result).node.shape)

@@ -97,7 +97,7 @@ def _plain(field: Any, value: Any) -> Any:
 
 
 def settings(block: Any) -> dict[str, Any]:
-    """The fields that are set in a block of parameters, and that bear on inference, with those of `nms_param`.
+    """The fields that are set in a block of parameters, and that bear on inference, with those of inner blocks.
 
     Protobuf files a value that it cannot read as an unknown field, which would look as if it were not set.
     """
@@ -107,4 +107,8 @@ def settings(block: Any) -> dict[str, Any]:
     fields = {field.name: (field, value) for field, value in block.ListFields()}
     names = (name for name in [*fields, *unread] if name not in _NO_EFFECT and not name.endswith("filler"))
     found = {name: "a value that Caffe does not have" if name in unread else _plain(*fields[name]) for name in names}
-    return {**found.pop("nms_param"), **found} if isinstance(found.get("nms_param"), dict) else found
+    for name, inner in list(found.items()):
+        if isinstance(inner, dict):
+            del found[name]
+            found |= inner
+    return found

@@ -5,6 +5,7 @@ may convert them, or move their elements about. Any other is refused for their t
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import ml_dtypes
 from onnx import TensorProto, helper
@@ -23,17 +24,20 @@ _MOVERS = (
 _READERS = ("Cast", "CastLike", "Shape", "Size")
 
 
-def _dequantize(x: Value, scale: Value, zero: Value = None, *, output_dtype: int = 0, **blocks: int) -> Value:
+def _dequantize(
+    x: Value, scale: Value, zero: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
     """The result has the type of the scale unless another is named, so it may be narrow too."""
     require(zero is None or kind_of(zero) == kind_of(x), f"its zero point is not {kind_of(x)}")
     steps, step = tensor(widened(x)), tensor(widened(scale))
     require(isinstance(x, Narrow) or steps.dtype.kind in "iu", f"its input cannot be {kind_of(x)}")
     require(step.dtype.kind == "f", f"its scale cannot be {kind_of(scale)}")
     code = output_dtype or helper.np_dtype_to_tensor_dtype(scale.dtype if isinstance(scale, Narrow) else step.dtype)
-    origin = zero and tensor(widened(zero))
+    origin = None if zero is None else tensor(widened(zero))
+    in_type = partial(dequantize, steps, step, origin, axis=axis, block_size=block_size)
     if code != TensorProto.BFLOAT16:
-        return dequantize(steps, step, origin, output_dtype=code, **blocks)
-    exact = static_value(dequantize(steps, step, origin, output_dtype=TensorProto.FLOAT, **blocks))
+        return in_type(output_dtype=code)
+    exact = static_value(in_type(output_dtype=TensorProto.FLOAT))
     if exact is None:
         raise CompileError("only weights can be dequantised to bfloat16")
     return weight(exact.astype(ml_dtypes.bfloat16))
