@@ -52,6 +52,10 @@ def _slice(start, stop, step):
 _NMS = """b = Unsqueeze(rows, zero)  pair = Constant<value_ints = [0, 1]>()  s = Unsqueeze(kept, pair)
     picks = NonMaxSuppression(b, s, end, gap)  column = Gather<axis = 1>(picks, two)  order = Squeeze(column, one)"""
 
+# How many rows there are fewer than 8, as TensorFlow's converters write it.
+_SHORTFALL = """goal = Constant<value_ints = [8]>()  most = Cast<to = 6>(goal)  have = Cast<to = 6>(length)
+    lack = Sub(most, have)  real = Cast<to = 1>(lack)  positive = Relu(real)  rest = Cast<to = 7>(positive)"""
+
 # Each is the body and the outputs, and then the fewest rows for which onnxruntime runs it.
 CASES = {
     "coordinates": ("a = Greater(rows, gap)  y = NonZero(a)  z = Identity(found)", "y z", 0),
@@ -109,6 +113,44 @@ CASES = {
         "y",
         1,
     ),
+    "pad through floats": (
+        f"""{_SHORTFALL}  pads = Concat<axis = 0>(zero, rest)  a = Pad(kept, pads)  y = Slice(a, zero, goal)""",
+        "y a",
+        1,
+    ),
+    "pad by a table": (
+        f"""{_SHORTFALL}  a = Concat<axis = 0>(rest, zero)  b = Unsqueeze(a, zero)  c = Cast<to = 6>(b)
+        d = Constant<value = int32[1, 2] {{1, 2}}>()  e = Concat<axis = 0>(c, d)  f = Cast<to = 7>(e)
+        g = Transpose(f)  pads = Reshape(g, minus)  y = Pad(rows, pads)""",
+        "y",
+        1,
+    ),
+    "fractions of a count": (
+        """a = Cast<to = 1>(length)  b = Mul(a, gap)  c = Ceil(b)  d = Cast<to = 7>(c)  y = Slice(kept, zero, d)
+        four = Constant<value_float = 4.0>()  e = Div(a, four)  f = Mul(e, four)  g = Cast<to = 7>(f)
+        z = Expand(gap, g)  h = Sqrt(a)  i = Less(h, e)  j = Where(i, b, h)  k = Cast<to = 7>(j)
+        w = Slice(boxes, k, end)""",
+        "y z w e",
+        0,
+    ),
+    "a count that a half rounds": (
+        """k = Constant<value_int = 683>()  a = Mul(length, k)  b = Cast<to = 10>(a)  c = Cast<to = 7>(b)
+        y = Expand(gap, c)""",
+        "y",
+        0,
+    ),
+    "sum of a float mask": (
+        """a = Cast<to = 1>(mask)  b = ReduceSum(a)  d = Cast<to = 7>(b)
+        y = Slice(boxes, zero, d)""",
+        "y",
+        0,
+    ),
+    "counts in a sequence": (
+        """a = Cast<to = 1>(length)  s = SequenceConstruct(a, scores)  t = SequenceInsert(s, a)
+        y = ConcatFromSequence<axis = 0>(t)""",
+        "y",
+        0,
+    ),
     "assign by mask": ("a = Neg(rows)  y = ScatterND(boxes, tuples, a)", "y", 0),
     "sum of a mask": (
         """a = Cast<to = 7>(mask)  m = ReduceSum(a)  b = Expand(gap, m)  y = ScatterND(scores, tuples, b)
@@ -151,5 +193,9 @@ REFUSALS = {
         "y = Loop(n, , gap) <body = b (i, c, x) => (d, z) { d = Identity(c)  z = Add(x, x) }>",
         "trip count depends",
     ),
-    "sequence": ("s = SequenceConstruct(rows)  y = SequenceAt(s, first)", "cannot take a tensor whose shape depends"),
+    "sequence": ("s = SequenceConstruct(rows)  y = SequenceAt(s, first)", "only a tensor of fixed shape"),
+    "division by a count": (
+        "a = Cast<to = 1>(length)  b = Div(gap, a)  c = Cast<to = 7>(b)  y = Expand(gap, c)",
+        "must be known at compile time",
+    ),
 }

@@ -33,7 +33,13 @@ def test_every_count_gives_the_trimmed_result(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [("pairs", "auto"), ("top of at most", "generic"), ("branch on emptiness", "powervr-bxm"), ("unique", "auto")],
+    [
+        ("pairs", "auto"),
+        ("top of at most", "generic"),
+        ("branch on emptiness", "powervr-bxm"),
+        ("unique", "auto"),
+        ("fractions of a count", "auto"),
+    ],
 )
 def test_kernels_give_the_same(name, target, tmp_path):
     body, outputs, fewest = CASES[name]
@@ -108,6 +114,13 @@ def test_padding_to_a_fixed_length_gives_a_fixed_shape(tmp_path):
         pads = Concat<axis = 0>(zero, rest)  y = Pad(kept, pads)"""
     bundle = compile_model(bounded_model(body, "y kept"), tmp_path, target="generic")
     assert [port["shape"] for port in manifest(bundle)["outputs"]] == [[20], [None]]
+
+
+def test_padding_that_may_crop_or_add_nothing_still_gives_a_fixed_shape(tmp_path):
+    body = f"""{CASES["pad through floats"][0]}  more = Sub(goal, length)
+        amounts = Concat<axis = 0>(zero, more)  z = Pad(kept, amounts)"""
+    bundle = compile_model(bounded_model(body, "y z a"), tmp_path, target="generic")
+    assert [port["shape"] for port in manifest(bundle)["outputs"]] == [[8], [8], [None]]
 
 
 def test_saved_ir_keeps_the_counts_and_can_be_cut(tmp_path):

@@ -35,6 +35,8 @@ class Count:
 
 Extent: TypeAlias = int | Count
 
+_COMMUTATIVE = ("add", "mul", "min", "max")
+
 
 def low(a: Extent) -> int:
     return a.low if isinstance(a, Count) else a
@@ -76,6 +78,8 @@ def _derive(name: str, operands: tuple[Extent, ...], ends: Sequence[int], make: 
 
 def _monotone(function: str, meaning: Callable[[int, int], int], a: Extent, b: Extent) -> Extent:
     """The extremes of such a function lie at the corners."""
+    if function in _COMMUTATIVE and isinstance(a, int):
+        a, b = b, a
     corners = [int(meaning(x, y)) for x in (low(a), high(a)) for y in (low(b), high(b))]
     return _derive(function, (a, b), corners, lambda x, y: build.elementwise(function, x, y))
 
@@ -86,8 +90,11 @@ def add(a: Extent, b: Extent) -> Extent:
 
 def sub(a: Extent, b: Extent) -> Extent:
     difference = a if b == 0 else 0 if a == b else _monotone("sub", operator.sub, a, b)
-    if isinstance(b, Count):  # Padding to a fixed length adds it back.
-        b.derived["add", (b, difference)] = a
+    if isinstance(b, Count):  # Padding to a fixed length adds it back, or does so only if it is positive.
+        for term, total in ((maximum(difference, 0), maximum(a, b)), (difference, a)):
+            b.derived["add", (b, term)] = total
+            if isinstance(term, Count):
+                term.derived["add", (term, b)] = total
     return difference
 
 
@@ -153,6 +160,7 @@ FUNCTIONS: dict[str, Callable[..., Extent]] = {  # Those of `scalar.FUNCTIONS` t
     "div": div,
     "neg": lambda a: sub(0, a),
     "abs": lambda a: maximum(maximum(a, sub(0, a)), 0),
+    **dict.fromkeys(("floor", "ceil", "rint"), lambda a: a),
     "min": minimum,
     "max": maximum,
     "and": minimum,

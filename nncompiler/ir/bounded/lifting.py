@@ -29,8 +29,8 @@ def lift(node: Node, open_axes: Sequence[int], operands: Sequence[Bounded]) -> B
     """
     if not any(x.open_axes for x in operands) and not open_axes:
         is_size = any(x.elements is not None for x in operands)
-        elements = follow(node, list(map(elements_of, operands))) if is_size else None
-        return Bounded(build.apply(node.op, *(x.node for x in operands)), node.shape, elements)
+        lifted = build.apply(node.op, *(x.node for x in operands))
+        return Bounded(lifted, node.shape, follow(lifted, list(map(elements_of, operands))) if is_size else None)
     if isinstance(node.op, Reshape):
         return views.reshape(operands[0], _reshaped(node, open_axes, operands[0]))
     inputs, shape = _paired(node, operands)

@@ -18,8 +18,8 @@ from .extents import Count, Extent, as_node, high
 class Bounded:
     """Along each axis `node` is as long as the extent can ever be, and the tensor lies at its start.
 
-    A small tensor that is computed from extents, such as a shape, also has its `elements`, as an array of extents.
-    They bound the shapes that are made from it.
+    A small tensor that is computed from extents, such as a shape, also has its `elements`, as an array of extents
+    and, where a float may not be whole, intervals. They bound the shapes that are made from it.
     """
 
     node: Node
@@ -54,7 +54,7 @@ def settle(x: Bounded) -> Node | Bounded:
     """A plain node, if nothing about `x` is left to follow."""
     if x.elements is None:
         return x if x.open_axes else x.node
-    return x if any(isinstance(a, Count) for a in x.elements.flat) else build.constant(x.elements, x.dtype)
+    return build.constant(x.elements, x.dtype) if all(isinstance(a, int) for a in x.elements.flat) else x
 
 
 def vector(elements: Sequence[Extent], shape: Shape = (-1,)) -> Bounded:

@@ -100,7 +100,7 @@ def pad(x: Bounded, axis: int, before: Extent, after: Extent, fill: Node) -> Bou
 
     padded = concat([margin(before), x, margin(after)], axis)
     start = extents.maximum(extents.sub(0, before), 0)
-    stop = extents.maximum(extents.add(padded.extents[axis], extents.minimum(after, 0)), 0)
+    stop = extents.maximum(extents.add(extents.add(x.extents[axis], after), extents.maximum(before, 0)), 0)
     return slice_axis(padded, axis, start, stop, 1)
 
 

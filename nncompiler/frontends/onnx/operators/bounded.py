@@ -14,14 +14,14 @@ from ....ir.bounded.sizes import elements_of
 from ....ir.bounded.tensor import filled, fitted, shortest, vector
 from ....ir.nn import indexing as by_index
 from ....ir.types import INT64, Array, replaced
-from ..values import Tensor, tensor
-from . import indexing, shapes
+from ..values import Tensor, Tensors, tensor
+from . import containers, indexing, shapes
 from .arguments import Ints, Lowering, counted, distinct_axes, ints, scalar
 
 
 def _sizes(value: Tensor | Sequence[int] | None, name: str) -> list[Extent]:
     """An argument whose elements are known at compile time, or bounded."""
-    if isinstance(value, Tensor) and (elements := elements_of(value)) is not None:
+    if isinstance(value, Tensor) and value.dtype.kind != "f" and (elements := elements_of(value)) is not None:
         return list(elements.flat)
     if isinstance(value, Bounded):
         raise CompileError(f"its {name!r} depends on run-time data, and has no bound")
@@ -231,6 +231,8 @@ OPERATORS: dict[str, Lowering] = {
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
     "ScatterND": scatter_nd,
+    "SequenceConstruct": lambda *items: Tensors(tuple(map(tensor, items))),
+    "SequenceInsert": lambda sequence, *operands: containers.insert(sequence, *map(tensor, operands)),
     "Shape": lambda x, start=0, end=None: vector(x.extents[start:end]),
     "Size": lambda x: vector([extents.product(x.extents)], ()),
     "Slice": slice_,
