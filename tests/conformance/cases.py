@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -33,12 +34,21 @@ def _is_eligible(case):
     )
 
 
+def _corrected(case):
+    """These cases expect 1.9e-7, within 1e-7, where the true value is zero."""
+    if case.name not in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        return case
+    ((inputs, _),) = case.data_sets
+    y = np.fft.ifft(inputs[0] @ np.array([1, 1j]), axis=1)
+    return replace(case, data_sets=[(inputs, [np.stack([y.real, y.imag], -1).astype(np.float32)])])
+
+
 @cache
 def eligible_cases():
     """By name: the cases with only bool, integer, half, float and double tensors, and no random, ML or training ops."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return {case.name: case for case in collect_testcases() if _is_eligible(case)}
+        return {case.name: _corrected(case) for case in collect_testcases() if _is_eligible(case)}
 
 
 def operator_of(name):

@@ -16,7 +16,8 @@ _HEAD = """\
 # ONNX operators
 
 `make conformance` writes this page. It runs the node cases of onnx {version} that use only bool, integer, half, float
-and double tensors and no random, ML or training operators, each at its own tolerance.
+and double tensors and no random, ML or training operators, each at its own tolerance. The expected values
+of the two complex inverse DFTs hold more rounding error than that allows, so NumPy recomputes them in double.
 
 Of {total:,} cases, {passed:,} pass, {refused:,} are refused and {failed:,} fail, on {device}.
 

@@ -157,6 +157,10 @@ def _sampling():
     add("grid_sample_opset16", "GridSample", x, grid, fed=2, opset=16)
     add("grid_sample_3d", "GridSample", normal(1, 2, 3, 4, 1), normal(1, 2, 3, 2, 3), fed=2, opset=20)
 
+    for size, corners in product([(1, 3, 4, 5), (2, 1, 1, 7), (1, 2, 3, 1, 4)], (0, 1)):
+        theta = normal(size[0], len(size) - 2, len(size) - 1)
+        add(f"affine_grid_{size}_{corners}", "AffineGrid", theta, i64(*size), align_corners=corners, opset=20)
+
     x, images = normal(2, 3, 12, 14), i64(1, 0, 1, 1, 0, 0)
     rois = f32(0, 0, 27, 23, 3.3, 5, 9, 6.1, -30, -9, 70, 50, 8, 8, 8.2, 8.1, 20, 15, 40, 31, 4, 2, 4, 2).reshape(6, 4)
     size = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5, "fed": 3}
@@ -288,6 +292,18 @@ def _containers():
         node("ConcatFromSequence", "pair", "b", axis=0),
     ]
     add_graph("sequences", nodes, {"x": normal(2, 5)}, "y n a b", {"two": np.int64(2), "back": np.int64(-1)})
+    steps = [node("Mul", "item other", "a"), node("Add", "a whole", "b"), node("Sub", "item x", "c")]
+    floats = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("item", "other", "whole", "b", "c")
+    ]
+    nodes = [
+        node("SequenceConstruct", "p q", "items"),
+        node("SequenceConstruct", "x q", "others"),
+        node("SequenceMap", "items others x", "sums differences", body=subgraph(steps, floats[:3], floats[3:])),
+        node("ConcatFromSequence", "sums", "y", axis=0),
+        node("ConcatFromSequence", "differences", "z", axis=0),
+    ]
+    add_graph("sequence_map", nodes, {"p": normal(2, 3), "q": normal(4, 3), "x": normal(3)}, "y z")
     nodes = [
         node("Optional", "x", "some"),
         node("OptionalHasElement", "some", "has"),
@@ -344,6 +360,8 @@ def _signals():
     for length in (8, 9):
         spectrum = normal(2, 5, 2), np.int64(length)
         add(f"dft_inverse_{length}", "DFT", *spectrum, onesided=1, inverse=1, opset=20, **BY_REFERENCE)
+    add("dft_inverse_complex", "DFT", normal(2, 7, 3, 2), inverse=1)
+    add("dft_inverse_real_padded", "DFT", normal(2, 5, 1), np.int64(8), inverse=1, opset=20)
     add("stft", "STFT", normal(2, 50, 1), np.int64(6), normal(16))
     add("stft_complex", "STFT", normal(1, 30, 2), np.int64(7), None, np.int64(8), onesided=0, **BY_REFERENCE)
     sizes = np.int64(20), np.int64(400), np.int64(16000), np.float32(20), np.float32(8000)

@@ -127,3 +127,13 @@ RECURRENCES = [node("RNN", "steps w w", ["", state]) for state in STATES]
 def test_what_unrolls_too_far(model, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_NODES", 500)
     assert "more than 500 layers" in refusal(model, tmp_path)
+
+
+def test_a_map_needs_sequences_of_one_length(tmp_path):
+    nodes = [
+        node("SequenceConstruct", "x", "one"),
+        node("SequenceConstruct", "x x", "two"),
+        node("SequenceMap", "one two", "sums", body=subgraph([node("Add", "a b", "sum")], "a b", "sum")),
+        node("ConcatFromSequence", "sums", "y", axis=0),
+    ]
+    assert "its sequences differ in length" in refusal(model_of(nodes), tmp_path)

@@ -22,7 +22,16 @@ from .values import Value, nodes_in
 _DEPENDS = "it depends on the batch size"
 _READERS = ("Shape", "Size")
 _MOVERS = ("Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
-_SHAPE_INPUTS = {"ConstantOfShape": 0, "Expand": 1, "Range": 1, "Reshape": 1, "Resize": 3, "Slice": 2, "Tile": 1}
+_SHAPE_INPUTS = {
+    "AffineGrid": 1,
+    "ConstantOfShape": 0,
+    "Expand": 1,
+    "Range": 1,
+    "Reshape": 1,
+    "Resize": 3,
+    "Slice": 2,
+    "Tile": 1,
+}
 
 # On multiples of the batch size, each of these is constant or a multiple throughout if it is at both extremes.
 _ARITHMETIC: dict[str, Callable[..., Any]] = {

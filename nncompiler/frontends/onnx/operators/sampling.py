@@ -10,7 +10,7 @@ from ....ir.nn import indexing, sampling
 from ....ir.nn.sampling import Outside
 from ....ir.ops.sliding import slide_shape
 from ....ir.types import INT32, format_shape
-from ...limits import LARGEST_EXTENT
+from ...limits import LARGEST_EXTENT, require_extents
 from .arguments import EXTENT_LIMIT, Table, choose, counted, ints
 from .windows import stated_window
 
@@ -24,6 +24,24 @@ def grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corn
         "padding_mode", padding_mode, {"zeros": Outside.ZEROS, "border": Outside.EDGE, "reflection": mirror}
     )
     return sampling.grid_sample(x, grid, choose("mode", mode, _KERNELS), outside, align_corners=bool(align_corners))
+
+
+@nn.real_valued
+def affine_grid(theta: Node, size: Node, *, align_corners: int) -> Node:
+    """Sums of pointwise terms, which no precision rounds as it would a matrix product.
+
+    The body in ONNX's schema will not do, because it squeezes away a batch of one.
+    """
+    shape = ints(size, "size")
+    rank = len(shape) - 2
+    fits = rank in (2, 3) and theta.shape == (shape[0], rank, rank + 1) and min(shape[2:]) > 0
+    require(fits, f"matrices {format_shape(theta.shape)} do not fit size {format_shape(shape)}")
+    require_extents("its grid", shape[2:])
+    *columns, grid = (build.reshape(x, (shape[0], *[1] * rank, rank)) for x in nn.split(theta, 2, [1] * (rank + 1)))
+    for axis, (column, extent) in enumerate(zip(columns, shape[:1:-1], strict=True)):
+        centres = np.linspace(1, -1, extent)[::-1] * (1 if align_corners else 1 - 1 / extent)
+        grid = grid + column * nn.with_rank(build.constant(centres, theta.dtype), axis + 2)
+    return grid
 
 
 @nn.real_valued
@@ -130,6 +148,7 @@ def max_unpool(
 
 
 OPERATORS: Table = {
+    "AffineGrid": affine_grid,
     "Col2Im": columns_to_image,
     "DeformConv": deform_conv,
     "GridSample": grid_sample,

@@ -1,38 +1,86 @@
 """Fourier transforms, as matrix products. A complex tensor has its two parts along its last axis."""
 
+from functools import reduce
+from math import isqrt
+from operator import add
+
 import numpy as np
 
 from ....ir import Array, Node, build, nn, require
-from ....ir.types import INT32, format_shape
+from ....ir.types import INT32, format_shape, replaced
+from ...limits import require_extents
 from ..tensors import element_type
-from .arguments import Table, scalar
+from .arguments import EXTENT_LIMIT, Table, scalar
 
-_LONGEST = 4096  # The matrix grows with the square of the length.
+_LONGEST = 4096  # Of one product, whose matrix grows with the square of the length.
 
 
-def _turns(frequencies: int, samples: int, length: int) -> Array:
-    """exp(2 pi i k n / length), with exact zeros, so that a part that must vanish does."""
-    circle = np.exp(2j * np.pi * np.arange(length) / length).round(15)
-    return np.asarray(circle[np.outer(np.arange(samples), np.arange(frequencies)) % length])
+def _turns(steps: Array, length: int) -> Array:
+    """exp(2 pi i steps / length), with exact zeros, so that a part that must vanish does."""
+    return np.asarray(np.exp(2j * np.pi * np.arange(length) / length).round(15)[steps % length])
+
+
+def _real_form(factors: Array, parts: int) -> Array:
+    """For each complex factor, the matrix that takes a number of this many parts to the two parts of their product."""
+    products = np.stack([factors, 1j * factors][:parts], -1)
+    return np.stack([products.real, products.imag], -1)
+
+
+def _product(x: Node, matrix: Array, parts: int = 2) -> Node:
+    """The last axis but one times a complex matrix. With one part, the result is only the real one."""
+    real = np.moveaxis(_real_form(matrix, x.shape[-1])[..., :parts], 2, 1)
+    rows = nn.flatten(x, -2)
+    product = build.matmul(rows, build.constant(real.reshape(rows.shape[-1], -1), x.dtype))
+    return build.reshape(product, x.shape[:-2] + real.shape[-2:])
+
+
+def _scaled(x: Node, factors: Array) -> Node:
+    """Each number times its complex factor."""
+    real = _real_form(factors, x.shape[-1])
+    parts = nn.split(x, -1, [1] * x.shape[-1])
+    return reduce(add, (part * build.constant(real[..., at, :], x.dtype) for at, part in enumerate(parts)))
+
+
+def _fitted(x: Node, length: int) -> Node:
+    """Cut, or padded with zeros, along the last axis but one."""
+    return build.pad(x, replaced([(0, 0)] * x.rank, x.rank - 2, (0, length - x.shape[-2])))
+
+
+def _fft(x: Node, sign: int) -> Node:
+    """The sums of x[n] exp(sign 2 pi i k n / length) along the last axis but one, of any length."""
+    *rows, length, parts = x.shape
+    steps = np.arange(length)
+    if length <= _LONGEST:
+        return _product(x, _turns(sign * np.outer(steps, steps), length))
+    factor = next(n for n in range(isqrt(length), 0, -1) if length % n == 0)
+    if factor > 1:  # Cooley and Tukey: transform the columns of a table, twiddle, and transform its rows.
+        columns = _fft(build.move_axis(build.reshape(x, (*rows, factor, length // factor, parts)), -3, -2), sign)
+        twiddled = _scaled(columns, _turns(sign * np.outer(steps[: length // factor], steps[:factor]), length))
+        return nn.flatten(build.move_axis(_fft(build.move_axis(twiddled, -3, -2), sign), -3, -2), -3, -2)
+    # Bluestein: a prime length is a convolution with a chirp, which transforms of a power of two compute.
+    chirp, size = _turns(sign * steps**2, 2 * length), 1 << (2 * length).bit_length()
+    response = np.fft.fft(np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()) / size
+    spectrum = _scaled(_fft(_fitted(_scaled(x, chirp), size), -1), response)
+    return _scaled(_fitted(_fft(spectrum, 1), length), chirp)
 
 
 def _transform(x: Node, length: int, *, inverse: bool, onesided: bool) -> Node:
     """Along the last axis but one, which is first cut, or padded with zeros, to the length that is needed."""
     require(x.shape[-1] in (1, 2), f"the last axis of {format_shape(x.shape)} must hold one part or two")
-    require(0 < length <= _LONGEST, f"a transform of length {length} is not supported: the limit is {_LONGEST}")
-    require(onesided or not inverse, "an inverse transform is supported only from a one-sided spectrum")
-    half = length // 2 + 1
-    x = build.slice_axis(x, -2, 0, half if inverse else length)
-    samples, parts = x.shape[-2:]
-    turns = _turns(half if onesided and not inverse else length, samples, length)
-    turns = turns / length if inverse else turns.conj()
-    if inverse:  # The frequencies that are left out mirror those between the ends.
-        turns[1 : (length + 1) // 2] *= 2
-    weights = np.stack([turns, 1j * turns][:parts], 1)
-    matrix = np.stack([weights.real, weights.imag][: 1 if inverse else 2], -1)
-    rows = build.reshape(nn.widen(x), (*x.shape[:-2], samples * parts))
-    product = build.matmul(rows, build.constant(matrix.reshape(samples * parts, -1), rows.dtype))
-    return build.cast(build.reshape(product, x.shape[:-2] + matrix.shape[-2:]), x.dtype)
+    require(length > 0, f"a transform cannot have a length of {length}")
+    require_extents("its transform", [length])
+    frequencies = length // 2 + 1 if onesided else length
+    sign, taken, given = (1, frequencies, length) if inverse else (-1, length, frequencies)
+    signal, parts = nn.widen(build.slice_axis(x, -2, 0, taken)), 1 if inverse and onesided else 2
+    gains = np.full((signal.shape[-2], 1), 1 / length if inverse else 1.0)
+    if parts == 1:  # The frequencies that are left out mirror those between the ends.
+        gains[1 : (length + 1) // 2] *= 2
+    if length <= _LONGEST:
+        result = _product(signal, gains * _turns(sign * np.outer(range(len(gains)), range(given)), length), parts)
+    else:
+        signal = signal * build.constant(gains, signal.dtype) if inverse else signal
+        result = build.slice_axis(_fitted(_fft(_fitted(signal, length), sign), given), -1, 0, parts)
+    return build.cast(result, x.dtype)
 
 
 def dft(x: Node, length: Node | None = None, axis: Node | int | None = None, *, inverse: int, onesided: int) -> Node:
@@ -40,7 +88,7 @@ def dft(x: Node, length: Node | None = None, axis: Node | int | None = None, *, 
     along = build.normalize_axis(along, x.rank)
     require(along < x.rank - 1, "it cannot transform the last axis, which holds the parts of each number")
     require(x.shape[along], "the signal is empty")
-    usual = 2 * (x.shape[along] - 1) if inverse else x.shape[along]
+    usual = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
     count = usual if length is None else int(scalar(length, "dft_length"))
     result = _transform(build.move_axis(x, along, -2), count, inverse=bool(inverse), onesided=bool(onesided))
     return build.move_axis(result, -2, along)
@@ -53,7 +101,7 @@ def stft(x: Node, step: Node, window: Node | None = None, length: Node | None = 
     count = usual if length is None else int(scalar(length, "frame_length"))
     require(hop > 0 and 0 < count <= x.shape[1], f"frames of {count}, {hop} apart, do not fit in {x.shape[1]} samples")
     require(window is None or window.shape == (count,), f"its window must have {count} values")
-    require(count <= _LONGEST, f"a transform of length {count} is not supported: the limit is {_LONGEST}")
+    require((x.shape[1] - count) // hop * count < EXTENT_LIMIT, f"frames of {count}, {hop} apart, are too many")
     places = np.add.outer(np.arange(0, x.shape[1] - count + 1, hop), np.arange(count))
     frames = nn.widen(build.gather(x, build.constant(places, INT32), 1))
     frames = frames * build.unsqueeze(nn.widen(window), [1]) if window else frames
