@@ -1,12 +1,16 @@
 """From a model's declared inputs and the user's flags to the concrete shapes that get plans."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from .ir import Port, Shape, require
 from .ir.types import format_shape
 from .options import Options
+
+log = logging.getLogger("nncompiler")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ def families(inputs: Sequence[Port], options: Options) -> list[Family]:
         require(name in named, f"--dim names {name!r}, but the model's named dimensions are {named}")
 
     bound: dict[Symbol, tuple[int, ...]] = {}
-    patterns = {port.name: _pattern(port, options.shape.get(port.name), bound) for port in inputs}
+    placeholders = _placeholders(inputs, options)
+    patterns = {port.name: _pattern(port, options.shape.get(port.name), placeholders, bound) for port in inputs}
     for name, values in options.dim.items():
         shaped = bound.get(name, values)[0]
         listed = ",".join(map(str, values))
@@ -76,7 +81,22 @@ def families(inputs: Sequence[Port], options: Options) -> list[Family]:
     return found
 
 
-def _pattern(port: Port, given: Shape | None, bound: dict[Symbol, tuple[int, ...]]) -> Pattern:
+def _placeholders(inputs: Sequence[Port], options: Options) -> list[str]:
+    """The names to which `--shape` gives several sizes. Some exporters call every open axis "None"."""
+    sizes: dict[str, set[int]] = defaultdict(set)
+    for port in inputs:
+        for name, extent in zip(port.shape or (), options.shape.get(port.name, ()), strict=False):
+            if isinstance(name, str) and name not in options.dim:
+                sizes[name].add(extent)
+    found = [name for name in sizes if len(sizes[name]) > 1]
+    for name in found:
+        log.warning("--shape gives the dimensions named %r different sizes, %s", name, sorted(sizes[name]))
+    return found
+
+
+def _pattern(
+    port: Port, given: Shape | None, placeholders: Collection[str], bound: dict[Symbol, tuple[int, ...]]
+) -> Pattern:
     """The input's shape with `--shape` applied, which overrides fixed extents and binds open ones."""
     require(
         port.shape is not None or given is not None, f"input {port.name!r} has no shape: give --shape {port.name}=SHAPE"
@@ -89,6 +109,9 @@ def _pattern(port: Port, given: Shape | None, bound: dict[Symbol, tuple[int, ...
         for axis, (symbol, extent) in enumerate(zip(pattern, given, strict=True)):
             if isinstance(symbol, int):
                 pattern[axis] = extent
+            elif symbol in placeholders:
+                pattern[axis] = _Unnamed(port.name, axis)
+                bound[_Unnamed(port.name, axis)] = (extent,)
             else:
                 earlier = bound.setdefault(symbol, (extent,))[0]
                 require(earlier == extent, f"--shape makes dimension {symbol!r} both {earlier} and {extent}")
