@@ -73,11 +73,11 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
             top = 1 if node.dtype.kind == "b" else np.iinfo(node.dtype).max
             return np.asarray(np.rint(random.random(_SAMPLES) * np.minimum(_INTEGER_INPUTS, top)))
         case Constant(value):
-            return value.flat[random.integers(value.size, size=_SAMPLES)] if value.size else np.zeros(1)
+            return np.asarray(value.flat[random.integers(value.size, size=_SAMPLES)] if value.size else 0)
         case Elementwise("mul") if isinstance(node.inputs[1].op, Constant) and node.inputs[1].size > 1:
             return _settled(operands[0] * _root_mean_square(operands[1]))
         case Pointwise():
-            return node.op.evaluate(*operands)
+            return np.asarray(node.op.evaluate(*operands))
         case Reshape() | Broadcast():
             return operands[0]
         case Attention():

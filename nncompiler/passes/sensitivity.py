@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from ..ir import Graph, Monoid, Node
+from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
 from .magnitudes import count_terms, estimate_peaks
 from .rewrite import transform, with_inputs
@@ -27,7 +27,7 @@ class Demand(IntEnum):
     ABSOLUTE = 3  # Every digit counts, as before a comparison: 8.999 must not stand for 9.
 
 
-def _constant(node: Node, holds: Callable[[np.ndarray], object]) -> bool:
+def _constant(node: Node, holds: Callable[[Array], Array]) -> bool:
     return isinstance(node.op, Constant) and bool(np.all(holds(node.op.value)))
 
 

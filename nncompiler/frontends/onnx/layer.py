@@ -14,12 +14,12 @@ from ...ir import CompileError, blame, require
 from ...ir.bounded import Bounded, settle
 from .binding import Operator, find_operator
 from .functions import detached, input_types, schema_function
-from .operators import TAKES_ANY_TENSOR, TAKES_NIBBLES
+from .operators import TAKES_ANY_TENSOR
 from .operators.arguments import CUT, Lowering, NeedsValuesError
 from .operators.control import Subgraph
 from .probing import lower_lifted
 from .tensors import text
-from .values import Nibbles, Value
+from .values import Value
 
 _NAMES_SHOWN = 5
 
@@ -90,8 +90,6 @@ class Lowered(Layer):
 
     def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
         """The node's results by name."""
-        if self.operator.schema.name in TAKES_NIBBLES:
-            inputs = [x.node if isinstance(x, Nibbles) else x for x in inputs]
         self.operator.check_types(self.inputs, inputs)
         is_bounded = any(isinstance(x, Bounded) for x in inputs)
         try:

@@ -59,8 +59,6 @@ NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 BOUNDED_OPERATORS = bounded.OPERATORS
 TAKES_ANY_TENSOR = frozenset([*selection.OPERATORS, *control.OPERATORS])
 
-TAKES_NIBBLES = frozenset(["DequantizeLinear", "GatherBlockQuantized"])
-
 
 def find_lowerings(domain: str, op_type: str, opset: int) -> tuple[Lowering, Lowering | None]:
     """The ordinary lowering, and the second one if there is one."""
