@@ -12,7 +12,8 @@ typedef struct {
 static bool caches_programs_itself(const Device *device) { return equals(device->platform_name, POCL); }
 
 static const char *build_options(const Device *device) {
-    return device->fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    if (!(device->fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)) return "-w";
+    return "-w -cl-fp32-correctly-rounded-divide-sqrt -D NN_ROUNDS_CORRECTLY";
 }
 
 /* An entry of the cache is a digest of its key and its binary, then the binary. Any fault in it means a build. */
