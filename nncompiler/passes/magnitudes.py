@@ -26,10 +26,12 @@ from ..ir.ops import (
 )
 from .attention import Attention
 
+LARGEST_HALF = 65504.0
+
 _SAMPLES = 256
 _PEAK = 3  # Of that many normal samples.
 _FLOAT_INPUTS = np.array([[1.0], [1024.0]])  # Their peak in each case.
-_INTEGER_INPUTS = np.array([[1.0], [2.0**17]])  # Such as positions.
+_INTEGER_INPUTS = np.array([[1.0], [2.0**20]])  # Such as positions.
 _SLACK = 4  # The factor by which the estimate for one layer may be out.
 
 
@@ -57,10 +59,12 @@ def _root_mean_square(samples: Array) -> Array:
 def _settled(samples: Array) -> Array:
     """Weights are trained to suit their inputs, which samples cannot show, and such errors would compound with depth.
 
-    So the estimate for each layer moves some way back towards the size of the graph's inputs.
+    So the estimate for each layer moves some way back towards the size of the graph's inputs, unless it is already
+    past any ordinary activation.
     """
     peak = abs(samples).max(1, keepdims=True)
-    return np.asarray(samples * np.clip(np.clip(peak, 1, _FLOAT_INPUTS) / peak, 1 / _SLACK, _SLACK))
+    factor = np.clip(np.clip(peak, 1, _FLOAT_INPUTS) / peak, 1 / _SLACK, _SLACK)
+    return np.where(peak > LARGEST_HALF, samples, samples * factor)
 
 
 def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> Array:
@@ -68,7 +72,7 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
     noise = random.standard_normal((1, _SAMPLES)) / _PEAK
     match node.op:
         case Input() if node.dtype.kind == "f":
-            return noise * _FLOAT_INPUTS
+            return np.asarray(noise * _FLOAT_INPUTS)
         case Input():
             top = 1 if node.dtype.kind == "b" else np.iinfo(node.dtype).max
             return np.asarray(np.rint(random.random(_SAMPLES) * np.minimum(_INTEGER_INPUTS, top)))

@@ -13,13 +13,12 @@ from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Constant, Contraction, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
 from .legalise import Assembly
-from .magnitudes import estimate_peaks
+from .magnitudes import LARGEST_HALF, estimate_peaks
 from .sensitivity import find_demands
 
 EXACT = "exact"  # The precision of a product that is a plain float sum, whatever the options say.
 
-# For a tensor's largest value. Below the least, too many of the others would be subnormal.
-_LARGEST_HALF = 65504.0
+# For a tensor's largest value. Below it, too many of the others would be subnormal.
 _LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
 
 
@@ -48,7 +47,7 @@ def operand_precision(node: Node, precision: str) -> str:
 
 
 def weights_fit_half(weights: Array) -> bool:
-    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= _LARGEST_HALF)
+    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= LARGEST_HALF)
 
 
 def _factors(product: Node) -> tuple[Node, ...]:
@@ -75,7 +74,7 @@ def _find_unfit(graph: Graph) -> set[Node]:
         elif _moves_elements(node):
             fits = unfit.isdisjoint(node.inputs)
         else:
-            fits = all(_LEAST_ACTIVATION <= peak <= _LARGEST_HALF or not peak for peak in peaks)
+            fits = all(_LEAST_ACTIVATION <= peak <= LARGEST_HALF or not peak for peak in peaks)
         unfit.update(() if fits else [node])
     return unfit
 
@@ -99,9 +98,10 @@ def _near_products(graph: Graph, products: Mapping[Node, str]) -> set[Node]:
             multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
             summed.update(node.inputs if _is_statistic(node) or (node in summed and node not in multiplied) else ())
 
-    activations: set[Node] = set()  # A product comes before it, with no statistic between.
+    activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.
     for node in graph.nodes:
-        if node in products or (not _is_statistic(node) and not activations.isdisjoint(node.inputs)):
+        inherits = not _is_statistic(node) and not activations.isdisjoint(node.inputs)
+        if products[node] != EXACT if node in products else inherits:
             activations.add(node)
     return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}
 

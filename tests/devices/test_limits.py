@@ -8,10 +8,12 @@ import pytest
 
 import nncompiler
 from benchmarks.networks import build
+from nncompiler.codegen import algorithms
+from nncompiler.frontends import open_model
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest, run_bundle
 from tests.devices.networks import mnist, mobilenet
-from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime, save
 
 RANDOM = np.random.default_rng(0)
 
@@ -94,3 +96,13 @@ def test_fields_are_changed_on_the_command_line(tmp_path):
     }.items():
         with pytest.raises(nncompiler.CompileError, match=reason):
             find_target(spec, None)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
+def test_kernels_leave_the_driver_some_local_memory(precision, tmp_path):
+    """As on Ampere and Ada, where a kernel that takes all 48 KiB does not build."""
+    x, w = np.ones((2048, 1024), np.float32), np.ones((1024, 1024), np.float32)
+    graph = open_model(save(make_model([node("MatMul", "x w", "y")], {"x": x}, weights={"w": w}), tmp_path))
+    target = find_target("nvidia,tensor_cores=mma,tensor_local_memory=49152,tensor_gflops=20000", None)
+    found = algorithms.candidates(graph.build({"x": x.shape}).outputs["y"], target, precision=precision)
+    assert 0 < max(one.multiply.local_bytes for one in found if one.name == "gemm") < 49152

@@ -72,6 +72,7 @@ def test_masked_rows_nan_and_infinity(form, drops_nan, tmp_path):
     nodes, feeds, weights = attention(np.random.default_rng(0), 20, 75, 16, 16, "bias", after=after)
     feeds["m"][0, 0, 3] = feeds["m"][0, 1, 5, :70] = -np.inf
     feeds["m"][0, 2, 7, 9], feeds["m"][0, 2, 8, 74], feeds["m"][0, 2, 9, 70] = np.nan, np.inf, 200
+    feeds["v"][1, :, 74, 5] = np.nan  # Even a weight of zero passes it on.
     model = make_model(nodes, feeds, weights=weights)
     target, precision, tolerance = FORMS[form]
     bundle = compile_model(model, tmp_path, target=target, precision=precision)
@@ -79,10 +80,13 @@ def test_masked_rows_nan_and_infinity(form, drops_nan, tmp_path):
     assert_outputs_close(run_bundle(bundle, feeds), run_onnx_reference(model, feeds), tolerance=tolerance)
 
 
-def test_rows_that_are_zeroed_after_the_softmax(tmp_path):
+@pytest.mark.parametrize("form", ["avx2", "gpu", "fp16"])
+def test_rows_that_are_zeroed_after_the_softmax_still_meet_the_values(form, tmp_path):
     nodes, feeds, weights = attention(np.random.default_rng(0), 20, 24, 8, 8, after=[node("Where", "r zero p", "w")])
     feeds["r"] = np.random.default_rng(0).random((2, 1, 20, 1)) < 0.5
-    assert check(nodes, feeds, weights, "avx2", tmp_path) == ["attention"]
+    feeds["r"][0, 0, 2], feeds["q"][0, 0, 2] = True, np.nan
+    feeds["v"][1, 0, 5, 3], feeds["v"][1, 2, 23, 0] = np.nan, np.inf
+    assert check(nodes, feeds, weights, form, tmp_path) == ["attention"]
 
 
 def test_heads_that_are_folded_into_the_batch_around_a_mask(tmp_path):

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from nncompiler.bundle.kernels import KernelFiles
 from tests.compiled import compile_model, run_bundle, run_compiled
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
@@ -82,3 +83,41 @@ def test_what_is_cut_to_a_whole_number_is_not_approximated(tmp_path):
     nodes = [node("Div", "x step", "a"), node("Floor", "a", "b"), node("Cast", "b", "y", to=10)]
     model = make_model(nodes, {"x": x}, weights={"step": np.float32(41)})
     np.testing.assert_array_equal(run_compiled(model, {"x": x}, tmp_path, target="nvidia-hopper")["y"], np.arange(64))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_signed_integers_wrap(dtype, tmp_path):
+    """Each result is tested for a sign that it could not have without wrapping, which a C compiler may assume away."""
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 64, dtype)
+    x[:2] = limits.min, limits.max
+    steps = [
+        *("Mul x x square", "Max square one a", "Add x one next", "Less x next b", "Sub x one last", "Less last x c"),
+        *("Abs x size", "Max size one d", "Min x minus low", "Neg low high", "Max high one e"),
+        *("Pow x three cube", "Div x minus opposite"),
+    ]
+    nodes = [node(op, names[:-1], names[-1:]) for op, *names in map(str.split, steps)]
+    weights = {"one": dtype(1), "minus": dtype(-1), "three": dtype(3)}
+    expected = {"a": np.maximum(x * x, 1), "b": x < x + 1, "c": x - 1 < x, "d": np.maximum(abs(x), 1)}
+    expected |= {"e": np.maximum(-np.minimum(x, -1), 1), "cube": x * x * x, "opposite": -x}
+    model = make_model(nodes, {"x": x}, list(expected), weights)
+    assert_outputs_close(run_compiled(model, {"x": x}, tmp_path), expected)
+
+
+@pytest.mark.parametrize(("size", "fuse", "ulps"), [(4096, True, -2), (4095, False, 2), (4096, False, 0)])
+def test_a_quotient_or_a_root_before_a_step_on_a_device_that_rounds_loosely(size, fuse, ulps, tmp_path, monkeypatch):
+    honest = KernelFiles.sources
+
+    def loosened(self):
+        for name, text in honest(self):
+            text = re.sub(r"= (\w+ / \w+|sqrt\(\w+\));", rf"= (\1) * (1.0f + {ulps} * 0x1p-23f);", text)
+            yield name, text.replace("NN_ROUNDS_CORRECTLY", "NEVER")
+
+    monkeypatch.setattr(KernelFiles, "sources", loosened)
+    whole, b = np.float32(np.random.default_rng(0).integers(1, 4000, (2, size)))
+    a = np.where(np.arange(size) % 2, whole * b, np.nextafter(whole * b, np.float32(0)))
+    a[:4], b[2:6] = [0, np.inf, 0, np.nan], [0, 1, np.inf, 0]
+    feeds = {"a": a, "b": b, "c": whole * whole}
+    steps = ("Div a b q", "Floor q y", "Sqrt c r", "Neg r s", "Ceil s z")
+    model = make_model([node(op, names[:-1], names[-1:]) for op, *names in map(str.split, steps)], feeds, ["y", "z"])
+    assert_outputs_close(run_compiled(model, feeds, tmp_path, fuse=fuse), run_onnxruntime(model, feeds), tolerance=0)
