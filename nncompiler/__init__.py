@@ -54,6 +54,7 @@ def compile(
     argmax: str | Sequence[str] | Mapping[str, int | None] = (),
     emit: str = "bundle",
     check: bool = False,
+    check_inputs: str | os.PathLike[str] | None = None,
 ) -> None:
     """Compile the file or folder `model` into the folder `output`. The keywords are the flags of `nncompile`.
 
@@ -88,6 +89,7 @@ def compile(
         argmax=dict(argmax) if isinstance(argmax, Mapping) else dict.fromkeys(names(argmax)),
         emit=emit,
         check=check,
+        check_inputs=None if check_inputs is None else Path(check_inputs),
     )
     if isinstance(model, str | os.PathLike):
         require(example_inputs is None, "example_inputs are only for an nn.Module")

@@ -9,6 +9,7 @@ from typing import Any
 from . import pipeline
 from .bundle import BundleWriter
 from .bundle.directory import staged
+from .check.trials import own_trials
 from .codegen.plan import Plan
 from .frontends import open_model
 from .frontends.source import Source
@@ -76,6 +77,7 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
     has_format = target.has_half or options.precision != "fp16"
     require(has_format, f"target {target.name!r} cannot store float16: compile with --precision fp32")
     variants = in_portions(variants, target) if options.fuse else variants
+    own = own_trials(options.check_inputs, variants) if options.check_inputs else ()
     plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
     if limit := _largest_buffer(target, options):
         _require_buffers_fit(plans, limit, target)
@@ -88,10 +90,10 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
             _require_memory_fits(plans, sum(manifest["weights"]["segments"]), target)
         outcome = Outcome(variants, target, plans, manifest)
         if options.check:
-            from .check import check_bundle  # Loads OpenCL.
+            from .check.bundles import check_bundle  # Loads OpenCL.
 
             imported = [variant.imported for variant in variants if variant.imported]
-            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, options)
+            outcome.checked_on, outcome.largest_error = check_bundle(staging, plans, imported, own, options)
     return outcome
 
 

@@ -54,8 +54,10 @@ class Options:
     argmax: Mapping[str, int | None] = field(default_factory=dict)  # The axis for each output, if one was given.
     emit: str = "bundle"
     check: bool = False
+    check_inputs: Path | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "check", self.check or self.check_inputs is not None)
         for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")

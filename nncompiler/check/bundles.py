@@ -1,50 +1,29 @@
-"""`--check`: run a new bundle against the IR interpreter, and name the first layer that differs."""
+"""Run a new bundle against the IR interpreter, and name the first layer that differs."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
-from .bundle.links import unchained
-from .codegen.plan import Plan
-from .codegen.storage import Space, Tensor
-from .ir import Array, CompileError, Graph, Node
-from .ir.interpreter import interpret, trace
-from .ir.types import FLOAT16, format_shape
-from .options import Options
-from .runtime import model as runner
+from ..bundle.links import unchained
+from ..codegen.plan import Plan
+from ..codegen.storage import Space, Tensor
+from ..ir import Array, CompileError, Graph
+from ..ir.interpreter import interpret, trace
+from ..ir.types import FLOAT16
+from ..options import Options
+from ..runtime import model as runner
+from .measures import TOLERANCES, interpret_roughly, local_error, relative_error
+from .trials import Trial, format_shapes, seeded_trials
 
 if TYPE_CHECKING:
     from templates.python.plans import Plan as RunnerPlan
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    """‖actual - expected‖ / ‖expected‖, or infinity if shapes, integers, NaNs or infinities differ at all."""
-    if actual.shape != expected.shape:
-        return float("inf")
-    finite = np.isfinite(expected) if expected.dtype.kind == "f" else np.zeros(expected.shape, bool)
-    if not (np.array_equal(actual[~finite], expected[~finite], equal_nan=True) and np.isfinite(actual[finite]).all()):
-        return float("inf")
-    wanted = expected[finite].astype(np.float64)
-    distance = float(np.linalg.norm(actual[finite] - wanted))
-    return distance and distance / max(float(np.linalg.norm(wanted)), 1e-300)
-
-
-def seeded_inputs(graph: Graph) -> dict[str, Array]:
-    """Floats are normal, bytes span their range, and wider integers, which are often indices or masks, are 0 or 1."""
-    random = np.random.default_rng(0)
-
-    def draw(node: Node) -> Array:
-        if node.dtype.kind == "f":
-            return np.asarray(random.standard_normal(node.shape), node.dtype)
-        is_byte = node.dtype.itemsize == 1 and node.dtype.kind != "b"
-        return np.asarray(random.integers(256 if is_byte else 2, size=node.shape)).astype(node.dtype)
-
-    return {name: draw(node) for name, node in graph.inputs.items()}
+_LOUDEST = {"fp32": 1e5, "tf32": 1e5, "fp16": 64}  # The wide-ranged inputs, beside the others.
+_MARGIN = 4  # Over the error of one rough run, which is only a sample.
 
 
 def poison(plan: "RunnerPlan") -> None:
@@ -54,30 +33,46 @@ def poison(plan: "RunnerPlan") -> None:
 
 
 def check_bundle(
-    directory: Path, plans: Sequence[Plan], references: Sequence[Graph], options: Options
+    directory: Path,
+    plans: Sequence[Plan],
+    references: Sequence[Graph],
+    own: Sequence[Sequence[Trial]],
+    options: Options,
 ) -> tuple[str, float]:
     """The device's name and the largest error, against each plan's graph as it was imported."""
     model = runner.Model(options.device, bundle=directory)
     largest = 0.0
     for number, (plan, loaded, reference) in enumerate(zip(plans, model._plans, references, strict=True)):
-        feeds = seeded_inputs(reference)
-        has_half = any(node.dtype == FLOAT16 for node in reference.nodes)
-        tolerance = TOLERANCES["fp16" if has_half else options.precision]
+        precision = "fp16" if any(node.dtype == FLOAT16 for node in reference.nodes) else options.precision
+        tolerance = TOLERANCES[precision]
         model._prepare(loaded)
-        poison(loaded)
-        actual = model.run(feeds)
-        for name, expected in interpret(reference, feeds).items():
-            error = relative_error(actual[name], expected)
-            largest = max(largest, error)
-            if error > tolerance:
-                shapes = " ".join(f"{port}={format_shape(value.shape)}" for port, value in feeds.items())
-                model = runner.Model(options.device, bundle=directory)
-                apart = model._plans[number]
-                apart.description = unchained(apart.description)
-                model.run(feeds)
-                culprit = _first_difference(plan, apart, feeds, tolerance)
-                raise CompileError(f"check failed: for {shapes}, output {name!r} is off by {error:.1e}; {culprit}")
+        for trial in (*(own[number] if own else ()), *seeded_trials(reference, _LOUDEST[precision])):
+            poison(loaded)
+            errors = _errors(model.run(trial.feeds), reference, trial, tolerance)
+            for name, error in errors.items():
+                if error > tolerance:
+                    model = runner.Model(options.device, bundle=directory)
+                    apart = model._plans[number]
+                    apart.description = unchained(apart.description)
+                    model.run(trial.feeds)
+                    raise CompileError(
+                        f"check failed: for {trial.name}, {format_shapes(trial.feeds)}, output {name!r} is off by "
+                        f"{error:.1e}; {_first_difference(plan, apart, trial.feeds, tolerance)}"
+                    )
+            largest = max([largest, *errors.values()])
     return model.queue.device.name.strip(), largest
+
+
+def _errors(actual: Mapping[str, Array], reference: Graph, trial: Trial, tolerance: float) -> dict[str, float]:
+    """For each output. Ordinary inputs answer for their relative error. The rest counts unless rounding explains it."""
+    rough = cache(lambda: interpret_roughly(reference, trial.feeds, tolerance))
+    errors = {}
+    for name, expected in interpret(reference, trial.feeds).items():
+        error = local_error(actual[name], expected)
+        if error > tolerance and error <= _MARGIN * local_error(rough()[name], expected):
+            error = 0.0 if trial.is_extreme else relative_error(actual[name], expected)
+        errors[name] = error
+    return errors
 
 
 def _first_difference(plan: Plan, loaded: "RunnerPlan", feeds: Mapping[str, Array], tolerance: float) -> str:
@@ -89,7 +84,7 @@ def _first_difference(plan: Plan, loaded: "RunnerPlan", feeds: Mapping[str, Arra
         if step := steps.get(node):
             for _ in step.launches:
                 cl.enqueue_nd_range_kernel(loaded.queue, *next(launches))
-            error = relative_error(_read(step.result, plan, loaded), expected)
+            error = local_error(_read(step.result, plan, loaded), expected)
             if error > tolerance:
                 layers = ", ".join(map(repr, step.layers))
                 return f"the first layer that differs is {layers} ({step.algorithm}), by {error:.1e}"

@@ -33,6 +33,7 @@ def _parser() -> Parser:
     add("--name", help="the prefix of the C runner's files and symbols (default: model)")
     add("--emit", choices=EMITS, help="what to write (default: bundle)")
     add("--check", action="store_true", help="run the bundle against the IR interpreter")
+    add("--check-inputs", metavar="FILE.npz", type=Path, help="--check, on your own inputs too")
     add("--list-devices", action="store_true", help="list the OpenCL devices; -o saves the chosen one as a target")
     add("--list-targets", action="store_true", help="list the built-in targets, and exit")
     add_model_flags(parser)

@@ -11,7 +11,7 @@ import pyopencl as cl
 from rich.console import Console
 from rich.progress import Progress
 
-from ..check import TOLERANCES
+from ..check.measures import TOLERANCES
 from ..codegen import cost
 from ..codegen.algorithms import Algorithm
 from ..codegen.kernel import Launch

@@ -38,3 +38,8 @@ def _command(name):
 
 
 nncompile, nnprofile, nnrun = map(_command, ("nncompile", "nnprofile", "nnrun"))
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

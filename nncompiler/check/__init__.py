@@ -1,0 +1,1 @@
+"""`--check`: compare a new bundle with the IR interpreter."""

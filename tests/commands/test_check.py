@@ -1,0 +1,74 @@
+"""`--check` on data that normal inputs do not stand for: its own extreme ones, and the user's."""
+
+import numpy as np
+import pytest
+
+import nncompiler
+from nncompiler.bundle.kernels import KernelFiles
+from nncompiler.codegen.algorithms import winograd
+from tests.kernels.contractions import normal
+from tests.onnx_models import make_model, node, save
+
+RANDOM = np.random.default_rng(0)
+
+
+def sabotage(monkeypatch, old, new):
+    honest = KernelFiles.sources
+    monkeypatch.setattr(KernelFiles, "sources", lambda self: ((n, s.replace(old, new)) for n, s in honest(self)))
+
+
+def rows_model():
+    return make_model([node("Atan", "x", "y", name="arc")], {"x": normal(RANDOM, 1, 8)}, batch="n")
+
+
+def test_extreme_inputs_find_a_tile_that_spreads_its_error(nncompile, tmp_path, out, monkeypatch):
+    feeds, weights = {"x": normal(RANDOM, 1, 8, 14, 14)}, {"w": normal(RANDOM, 16, 8, 3, 3)}
+    model = make_model([node("Conv", "x w", "y", name="conv")], feeds, weights=weights)
+    command = save(model, tmp_path), "-o", out, "--conv", "winograd", "--check"
+    nncompile(*command).succeeded()
+    monkeypatch.setattr(winograd, "_DYNAMIC_RANGE", 1e30)
+    assert "for wide-ranged inputs" in nncompile(*command).refused()
+    sabotage(monkeypatch, "if (unheard)", "if (0)")
+    message = nncompile(*command).refused()
+    assert "for sparse inputs" in message and "'conv' (winograd)" in message
+
+
+def test_extreme_inputs_are_not_held_against_an_ill_conditioned_model(nncompile, tmp_path, out):
+    nodes = [node("MatMul", "x w", "a"), node("Sin", "a", "y")]
+    model = make_model(nodes, {"x": normal(RANDOM, 40, 50)}, weights={"w": normal(RANDOM, 50, 30)})
+    assert "Check passed" in nncompile(save(model, tmp_path), "-o", out, "--check").succeeded()
+
+
+def test_every_row_of_the_users_inputs_is_checked(nncompile, tmp_path, out, monkeypatch):
+    x = normal(RANDOM, 7, 8)
+    x[6, 3] = 12.5
+    np.savez(tmp_path / "own.npz", x=x)
+    command = save(rows_model(), tmp_path), "-o", out, "--batch", "1,4", "--target", "generic,vector_width=1"
+    assert "Check passed" in nncompile(*command, "--check-inputs", tmp_path / "own.npz").succeeded()
+    sabotage(monkeypatch, "atan(t", "atan(t0 == 12.5f ? 0.0f : t")
+    nncompile(*command, "--check").succeeded()
+    message = nncompile(*command, "--check-inputs", tmp_path / "own.npz").refused()
+    assert "for the inputs in 'own.npz'" in message and "'arc'" in message
+
+
+@pytest.mark.parametrize(
+    ("arrays", "complaint"),
+    [
+        ({"arr_0": np.ones((2, 8), "f")}, r"it holds \['arr_0'\], but the model's inputs are \['x'\]"),
+        ({"x": np.ones((2, 8))}, "must be float32, not float64"),
+        ({"x": np.ones(8, "f")}, "it holds x=8, but the plans are for x=1x8"),
+        ({"x": np.ones((0, 8), "f")}, "it holds x=0x8"),
+        ({"x": np.array([None])}, "must be a .npz file"),
+        (b"not an archive", "must be a .npz file"),
+        (None, "No such file"),
+    ],
+)
+def test_unusable_inputs_are_refused_by_name(arrays, complaint, tmp_path, out):
+    path = tmp_path / "own.npz"
+    if isinstance(arrays, bytes):
+        path.write_bytes(arrays)
+    elif arrays:
+        np.savez(path, **arrays)
+    with pytest.raises(nncompiler.CompileError, match=f"--check-inputs .*own.npz.*{complaint}"):
+        nncompiler.compile(save(rows_model(), tmp_path), out, check_inputs=path)
+    assert not out.exists()
