@@ -4,8 +4,10 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 
+from PIL import ImageColor
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from ..ir import Array
@@ -16,6 +18,7 @@ from .running import outputs
 from .running.batching import run_all
 from .running.images import Preparation
 from .running.inputs import find_runs
+from .running.labels import read_labels
 from .running.layout import Layout
 
 _DEFAULT_TOP = 5
@@ -28,6 +31,14 @@ def _resize(text: str) -> str | int:
         raise argparse.ArgumentTypeError(f"expected crop, stretch or a length such as 256, not {text!r}") from None
 
 
+def _colour(text: str) -> str:
+    try:
+        ImageColor.getrgb(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a colour such as black or #808080, not {text!r}") from None
+    return text
+
+
 def _parser() -> Parser:
     parser = Parser("nnrun", "Run a bundle on arrays and images.", "%(prog)s BUNDLE INPUT... [options]")
     add = parser.add_argument
@@ -35,24 +46,25 @@ def _parser() -> Parser:
     add("inputs", metavar="INPUT", type=Path, nargs="+", help="a .npy, .npz or image file, or a folder of them")
     add("-o", "--output", metavar="OUT.npz", type=Path, help="save the outputs")
     add("--top", metavar="K", type=positive, help="print the K best classes of the first output")
-    add("--labels", metavar="FILE", type=Path, help=f"the classes' names, one a line (implies --top {_DEFAULT_TOP})")
+    add("--labels", metavar="FILE", type=Path, help=f"class names, as lines or JSON (implies --top {_DEFAULT_TOP})")
     images = parser.add_argument_group("images")
     add = images.add_argument
     add("--resize", metavar="HOW", type=_resize, help="crop (default), stretch, or a shorter side to crop from")
+    add("--background", metavar="COLOUR", type=_colour, help="what shows through transparent parts (default: white)")
     add("--bgr", action="store_true", help="order the channels blue, green, red")
     add_normalisation(images)
     return parser
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    labels = outputs.read_labels(arguments.labels) if arguments.labels else None
+    labels = read_labels(arguments.labels) if arguments.labels else None
     require_writable(arguments.output)
     if arguments.bundle.is_file():
         raise CommandError(f"{str(arguments.bundle)!r} is a file, not a bundle: compile it first, with nncompile")
     model = runner.Model(arguments.device, bundle=arguments.bundle)
     layout = Layout.of(arguments.bundle)
     runs = find_runs(arguments.inputs, layout.inlets)
-    given = {name: value for name in ("resize", "bgr", "mean", "scale") if (value := getattr(arguments, name))}
+    given = {flag.name: value for flag in fields(Preparation) if (value := getattr(arguments, flag.name))}
     if given and not any(each.has_images for each in runs):
         raise CommandError(f"--{next(iter(given))} applies only to images: arrays go to the model as they are")
     say(f"Device: {model.queue.device.name.strip()}", stderr=True)

@@ -110,6 +110,13 @@ def test_images_are_read_as_a_viewer_shows_them(mirror, outputs):
     assert_close(outputs(mirror, "turned.png", "deep.png")["y"], planes(upright, upright[..., [0, 0, 0]]))
 
 
+def test_transparent_parts_show_the_background(mirror, nnrun, outputs):
+    Image.new("RGBA", (8, 6), (255, 0, 0, 51)).save("red.png")
+    assert (outputs(mirror, "red.png")["y"].T == [[255], [204], [204]]).all()
+    assert (outputs(mirror, "red.png", "--background", "#0000ff")["y"].T == [[51], [0], [204]]).all()
+    assert "expected a colour" in nnrun(mirror, "red.png", "--background", "nothing").refused(2)
+
+
 def test_an_image_takes_the_nearest_compiled_size(nnrun, outputs, tmp_path):
     bundle = compile_model(
         with_open_axis(one_layer("Identity", floats(1, 3, 6, 8)), 3, "w"), tmp_path, dim={"w": [8, 16]}

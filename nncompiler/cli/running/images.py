@@ -1,18 +1,18 @@
 """Turn an image file into a batch of one, in the form that an input takes."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from ...ir import Array
 from ...ir.types import format_shape
 from ...passes.ends import channel_axis
 from ..common import CommandError
+from .decoding import decode
 from .layout import Inlet
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels.
@@ -23,6 +23,7 @@ class Preparation:
     """The image flags of nnrun."""
 
     resize: str | int = "crop"  # Or "stretch", or the length to scale the shorter side to before cropping.
+    background: str | None = None  # A colour, as Pillow spells it.
     bgr: bool = False
     mean: Sequence[float] = ()
     scale: Sequence[float] = ()
@@ -34,7 +35,7 @@ def read_image(path: Path, inlet: Inlet, preparation: Preparation) -> Array:
     if axis is None or shape[axis] not in _MODES or not (inlet.dtype.kind == "f" or inlet.dtype == np.uint8):
         taken = f"{inlet.dtype} {format_shape(shape)}"
         raise CommandError(f"input {inlet.name!r} is {taken}, which is not a batch of images: give a .npy file")
-    image = _decode(path, _MODES[shape[axis]])
+    image = decode(path, _MODES[shape[axis]], preparation.background)
     sizes = [(shape[3], shape[2]) if axis == 1 else (shape[2], shape[1]) for shape in inlet.shapes]
     size = min(sizes, key=lambda size: abs(log(size[0] / image.width)) + abs(log(size[1] / image.height)))
     pixels = np.atleast_3d(np.asarray(_resize(image, size, preparation.resize)))
@@ -49,22 +50,6 @@ def _channel_axis(inlet: Inlet) -> int | None:
     if len(shape) != 4:
         return None
     return 3 if inlet.dtype == np.uint8 and shape[3] in _MODES else channel_axis(shape)  # As --image leaves them.
-
-
-def _decode(path: Path, mode: str) -> Image.Image:
-    """The image as a viewer would show it: upright, with 8 bits a channel."""
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored) or stored
-            if image.mode == "F":
-                raise CommandError("its pixels are floating point, with no agreed range: give a .npy file")
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip rather than scale.
-                image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
-            return image.convert(mode)
-    except UnidentifiedImageError:
-        raise CommandError("this is not a .npy file, a .npz file or an image that Pillow reads") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise CommandError(f"the image cannot be decoded: {error}") from None
 
 
 def _resize(image: Image.Image, size: tuple[int, int], how: str | int) -> Image.Image:

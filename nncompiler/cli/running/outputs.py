@@ -13,14 +13,6 @@ from ..common import CommandError, writing
 _MOST_VALUES = 10  # A larger output is described by its range.
 
 
-def read_labels(path: Path) -> list[str]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise CommandError(f"cannot read the labels in {str(path)!r}: {getattr(error, 'strerror', error)}") from None
-    return [line.strip() for line in text.rstrip().split("\n")]
-
-
 def describe(run: str, outputs: Mapping[str, Array]) -> Iterator[str]:
     yield run
     for name, array in outputs.items():
