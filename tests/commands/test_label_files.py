@@ -60,6 +60,7 @@ def test_a_line_that_may_shift_the_names_is_announced(text, doubt, read, capsys)
         ("dög\ncat", "encoding is not UTF-8"),
         ("\n", "empty"),
         ('[\n"cat",\n"dog"', "not valid JSON.*line 3"),
+        ('// Exported.\n["cat", "dog"]', "not valid JSON.*line 1"),
         ('{"1": "cat", "2": "dog"}', "no name for class 0"),
         ('{"cat": 0, "dog": 0}', "no name for class 1"),
         ('{"model_type": "resnet"}', "not a list of names"),

@@ -25,7 +25,7 @@ def decode(path: Path, mode: str, background: str | None = None) -> Image.Image:
     except UnidentifiedImageError:
         raise CommandError("this is not a .npy file, a .npz file or an image that Pillow reads") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise CommandError(f"the image cannot be decoded: {getattr(error, 'strerror', None) or error}") from None
+        raise CommandError(getattr(error, "strerror", None) or f"the image cannot be decoded: {error}") from None
     return image if mode == "RGBA" else _flatten(image, background, path).convert(mode)
 
 

@@ -20,7 +20,7 @@ def read_labels(path: Path) -> list[str]:
         text = data.decode(json.detect_encoding(data))
         if not text.strip():
             raise CommandError("the file is empty")
-        is_json = path.suffix.lower() == ".json" and text.lstrip().startswith(("[", "{"))
+        is_json = path.suffix.lower() == ".json" and ("[" in text or "{" in text)
         return _names(_parse(text)) if is_json or _OPENS_A_TABLE.match(text) else _lines(text, path)
     except UnicodeError:
         cause = "its encoding is not UTF-8 or UTF-16: save it as UTF-8"
