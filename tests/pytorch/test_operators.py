@@ -4,7 +4,15 @@ from math import inf, nan
 
 import pytest
 
-from tests.pytorch.against_eager import assert_matches_eager, compiled, torch, variable
+from tests.pytorch.against_eager import (
+    assert_all_close,
+    assert_matches_eager,
+    compiled,
+    run_both_ways,
+    torch,
+    variable,
+    widened,
+)
 
 F = torch.nn.functional
 
@@ -171,6 +179,16 @@ CASES = {
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_against_eager(function):
     assert_matches_eager(function, *CASES[function]())
+
+
+def test_max_norm_shortens_the_rows_that_are_looked_up():
+    def function(table, other, indices):
+        return F.embedding(indices, table, max_norm=2.5), F.embedding_bag(indices, other, max_norm=4, norm_type=1)
+
+    inputs = variable(7, 6), variable(7, 6), torch.tensor([[0, 2, 2], [5, 1, 2]])
+    wide = list(map(widened, inputs))
+    assert_all_close(run_both_ways(compiled(function), inputs), run_both_ways(function, wide))
+    assert_all_close(*({"table": table, "other": other} for table, other, _ in (inputs, wide)))
 
 
 def test_dropout_follows_the_seed_and_its_gradient_follows_the_mask():

@@ -4,11 +4,26 @@ A lowering takes its operator's arguments as the schema has them, with nodes for
 need not bring them to their final type. A name stands for every overload that has no entry of its own.
 """
 
-from . import attention, creation, indexing, normalization, pointwise, pooling, products, reductions, sampling, shapes
+from . import (
+    attention,
+    creation,
+    indexing,
+    normalization,
+    pointwise,
+    pooling,
+    products,
+    quantization,
+    reductions,
+    sampling,
+    shapes,
+)
 from .call import Call, Check, Lowering, Session
 
 __all__ = ["OPERATORS", "Call", "Check", "Lowering", "Session"]
 
-_MODULES = attention, creation, indexing, normalization, pointwise, pooling, products, reductions, sampling, shapes
+_MODULES = (
+    *(attention, creation, indexing, normalization, pointwise, pooling),
+    *(products, quantization, reductions, sampling, shapes),
+)
 
 OPERATORS: dict[str, Lowering] = {name: lowering for module in _MODULES for name, lowering in module.OPERATORS.items()}
