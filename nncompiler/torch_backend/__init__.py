@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from functorch.compile import make_boxed_func
+from torch._dynamo import compiled_autograd
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
@@ -30,6 +31,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     forward = _read_options(options or {}, mode)
     backward = replace(forward, precision="tf32") if forward.precision == "fp16" else forward  # Halves underflow.
+    lone = backward if compiled_autograd.in_compiled_autograd_region else forward  # For a graph traced alone.
     announce_untraced_code()
     visible: list[int] = []
 
@@ -42,7 +44,7 @@ def compile_graph(
         return make_boxed_func(Function(graph, forward, first_saved=visible[-1]))
 
     backend = aot_autograd(
-        inference_compiler=lambda graph, _: make_boxed_func(Function(graph, forward)),
+        inference_compiler=lambda graph, _: make_boxed_func(Function(graph, lone)),
         fw_compiler=compile_forward,
         bw_compiler=lambda graph, _: make_boxed_func(_first_order(Function(graph, backward))),
         partition_fn=split,

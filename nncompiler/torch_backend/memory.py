@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 import torch
 
+from ..frontends.pytorch.tensors import array
 from ..ir import Array
 from ..runtime import devices
 
@@ -67,7 +68,7 @@ class Pool:
 
 
 def _bytes(tensor: Any) -> Array:
-    return np.asarray(tensor.numpy().reshape(-1).view(np.uint8))
+    return array(tensor).reshape(-1).view(np.uint8)
 
 
 class _Upload(NamedTuple):

@@ -3,14 +3,16 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
+import numpy as np
 from torch import Tensor, fx
 
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
 from ..frontends.pytorch.tensors import memory_order
-from ..ir import Graph, Node, Op, TensorType, build, require
+from ..ir import Graph, Node, Shape, TensorType, build, require
 from ..ir.graph import postorder
 from ..ir.nn.random import UINT32, Key
 from ..ir.ops import Transpose
@@ -18,6 +20,7 @@ from ..options import Options
 from ..passes.layout import Order
 from ..pipeline import simplify
 from .saving import inverse, keep_layouts, strip_views
+from .scalars import split_off_scalars
 from .values import Form
 
 KEY = "key"  # The input from which random numbers come. The others are named by their position.
@@ -40,6 +43,7 @@ class Saved:
 
     name: str
     form: Form
+    traced: tuple[Shape, Shape, Any]  # The shape, strides and type that PyTorch knows it by.
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ Result = Argument | Download | Saved | Alias | Number
 
 @dataclass(frozen=True)
 class Specialisation:
+    host: Graph  # What is computed from Python's floats, before `graph` runs.
     graph: Graph
     results: list[Result]
     orders: dict[str, Order]  # Of each output that is downloaded: how eager PyTorch would have laid it out.
@@ -124,21 +129,32 @@ def specialise(
     outputs = _Outputs(values, {x: Argument(at) for at, x in enumerate(placeholders(module)) if on_host[at]})
     found = list(map(outputs.visible, results(module)[:first_saved]))
     rest = results(module)[len(found) :]
-    resident = {
-        x: strip_views(values[x]) for x in rest if isinstance(values[x], Node) and _base(x) not in outputs.on_host
-    }
+    resident = {x: strip_views(values[x]) for x in rest if _may_stay(values[x]) and _base(x) not in outputs.on_host}
+    shown = {x: outputs.visible(x) for x in rest if x not in resident}
     names = {base: f"saved {x.name}" for x, (base, _) in resident.items()}
     outputs.nodes |= {name: base for base, name in names.items()}
     if session.checks:
         outputs.download(CHECKS, build.concat([build.reshape(check.holds, [1]) for check in session.checks], 0), (0,))
-    graph, orders = keep_layouts(simplify(builder.finish(outputs.nodes), options), names.values())
+    host_inputs = [str(at) for at, is_on_host in enumerate(on_host) if is_on_host]
+    host, graph = split_off_scalars(builder.finish(outputs.nodes), {*host_inputs, *outputs.orders})
+    graph, orders = keep_layouts(simplify(graph, options), names.values())
 
-    def saved(base: Node, views: tuple[Op, ...]) -> Saved:
+    def saved(x: Any) -> Saved:
+        base, views = resident[x]
         name = names[base]
-        return Saved(name, Form(graph.outputs[name].type, (Transpose(inverse(orders[name])), *views)))
+        form = Form(graph.outputs[name].type, (Transpose(inverse(orders[name])), *views))
+        shape, order = values[x].shape, memory_order(x.meta["val"])
+        strides = tuple(prod(shape[inner] for inner in order[place + 1 :]) for place in inverse(order))
+        return Saved(name, form, (shape, strides, x.meta["val"].dtype))
 
-    found += [saved(*resident[x]) if x in resident else outputs.visible(x) for x in rest]
-    return Specialisation(_without_unread_inputs(graph), found, outputs.orders, session.checks)
+    found += [saved(x) if x in resident else shown[x] for x in rest]
+    host, graph = map(_without_unread_inputs, (host, graph))
+    return Specialisation(host, graph, found, outputs.orders, session.checks)
+
+
+def _may_stay(value: Any) -> bool:
+    """Whether the device may keep it for the backward pass. The host needs Python's floats there too."""
+    return isinstance(value, Node) and (value.size != 1 or value.dtype != np.float64)
 
 
 def _without_unread_inputs(graph: Graph) -> Graph:

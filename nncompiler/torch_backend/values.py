@@ -1,19 +1,24 @@
 """The tensors going in and out of a compiled graph: PyTorch's own, and tickets for those that stay on the device."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary, finalize
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
+import pyopencl as cl
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
-from ..frontends.pytorch.tensors import dtype_of, memory_order
-from ..ir import Node, Op, TensorType, require
+from ..frontends.pytorch.tensors import array, dtype_of, memory_order
+from ..ir import Array, Graph, Node, Op, Shape, TensorType, build, require
+from ..ir.interpreter import interpret
 from ..ir.ops import Broadcast, Transpose
-from .memory import Block
+from .memory import Block, Memory
 from .saving import inverse
 
-_TICKET_DTYPE = torch.complex64  # No tensor that a graph accepts has it.
+_Method = TypeVar("_Method")
 
 
 class Form(NamedTuple):
@@ -40,30 +45,81 @@ class Given(NamedTuple):
 class Resident:
     form: Form
     block: Block | None  # None if it is empty.
+    memory: Memory
+
+    def download(self) -> Array:
+        stored = np.empty(self.form.stored.shape, self.form.stored.dtype)
+        if self.block:
+            with self.memory.lock:
+                cl.enqueue_copy(self.memory.queue, stored, self.block.buffer)
+        return interpret(Graph({}, {"": self.form.over(build.constant(stored))}), {})[""]
 
 
-_residents: "WeakValueDictionary[int, Resident]" = WeakValueDictionary()
+def _untraced(method: _Method) -> _Method:
+    """PyTorch may call it from inside a compiled region, where dynamo takes every frame for the user's."""
+    return cast(_Method, torch.compiler.disable(method))
 
 
-def ticket_for(resident: Resident) -> Any:
-    """A tensor that autograd can save in its place. The resident lives for as long as the ticket's storage does."""
-    stub = np.zeros((), np.complex64)
-    ticket = torch.from_numpy(stub)
-    _residents[ticket.data_ptr()] = resident
-    finalize(stub, id, resident)
-    return ticket
+class Ticket(torch.Tensor):  # type: ignore[misc]
+    """What autograd saves in place of a resident, which is downloaded only if PyTorch itself reads it.
+
+    Hooks on saved tensors do, and so does compiled autograd, which traces a ticket as a wrapper around its `contents`.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    resident: Resident | None
+
+    def __new__(cls, resident: Resident | None, shape: Shape, strides: Shape, dtype: Any) -> Self:
+        ticket: Self = cls._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device="cpu")
+        ticket.resident = resident
+        return ticket
+
+    def __repr__(self) -> str:
+        """PyTorch's own would read the elements, which a traced ticket does not have."""
+        return f"Ticket({tuple(self.shape)}, {self.dtype})"
+
+    @cached_property
+    @_untraced
+    def contents(self) -> Any:
+        assert self.resident
+        with _disable_current_modes():
+            tensor = torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="cpu")
+            array(tensor)[...] = self.resident.download()
+        return tensor
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.contents.numpy()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.contents.__reduce_ex__(protocol)
+
+    @classmethod
+    @_untraced
+    def __torch_dispatch__(cls, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if operator is torch.ops.aten.detach.default and (ticket := arguments[0]).resident:
+            return cls(ticket.resident, ticket.shape, ticket.stride(), ticket.dtype)
+        arguments, keywords = tree_map_only(cls, attrgetter("contents"), (arguments, keywords or {}))
+        return operator(*arguments, **keywords)
+
+    @_untraced
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["contents"], None
+
+    @staticmethod
+    @_untraced
+    def __tensor_unflatten__(parts: dict[str, Any], _: None, shape: Shape, strides: Shape) -> "Ticket":
+        ticket = Ticket(None, shape, strides, parts["contents"].dtype)
+        ticket.contents = parts["contents"]
+        return ticket
 
 
 def resolve(tensor: Any) -> Given | Resident:
-    if tensor.dtype == _TICKET_DTYPE and not tensor.ndim:
-        resident = _residents.get(tensor.data_ptr())
-        require(resident, "a saved activation was copied by a hook, but it must stay on the device")
-        assert resident
-        return resident
+    if isinstance(tensor, Ticket):
+        return tensor.resident or resolve(tensor.contents)
     require(
         tensor.is_cpu, f"a tensor is on {tensor.device}: leave the model on the CPU, and choose a device in options"
     )
-    dtype, data = dtype_of(tensor), tensor.detach()
+    dtype, data = dtype_of(tensor), tensor.detach().resolve_neg()
     if data.is_contiguous():
         return Given(Form(TensorType(dtype, tuple(data.shape))), data, tensor)
     distinct = data[tuple(slice(None if stride else 1) for stride in data.stride())]

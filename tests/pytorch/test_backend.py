@@ -1,6 +1,7 @@
 """The backend as autograd, optimisers and dynamo meet it."""
 
 import gc
+import pickle
 import re
 import subprocess
 import sys
@@ -67,6 +68,25 @@ def test_sizes_and_numbers_that_change():
         assert_all_close(run_both_ways(ours, [x, factor]), run_both_ways(function, [widened(x), factor]))
 
 
+def test_a_changing_float_needs_no_float64_on_the_device(programs):
+    def function(x, rate, temperature):
+        return (x / temperature).tanh() * (1 - rate * rate) + (x > temperature) * x * (1 - rate)
+
+    ours, counts = compiled(function, target="auto,has_double=false"), []
+    for rate, temperature in (0.5, 0.5), (0.9, 0.7), (1 - 1e-9, 0.3):  # That last rate is one, in float32.
+        x = variable(6, 8)
+        expected = run_both_ways(function, [widened(x), rate, temperature])
+        assert_all_close(run_both_ways(ours, [x, rate, temperature]), expected)
+        counts.append(len(programs))
+    assert counts[2] == counts[1]
+
+
+def test_a_float64_scalar_is_computed_and_updated_on_the_host(programs):
+    step = torch.tensor(2.0, dtype=torch.float64)
+    assert compiled(lambda step: 1 - 0.5 ** step.add_(1))(step).item() == 0.875
+    assert step.item() == 3 and not programs
+
+
 def test_resizing_to_a_size_that_changes():
     def function(x):
         return F.interpolate(x, (x.shape[3], x.shape[2]), mode="bilinear", align_corners=True)
@@ -110,6 +130,75 @@ def test_a_checkpoint_keeps_its_random_numbers_and_its_statistics():
     assert_close(ones.grad, 2 * dropped)
     assert_close(x.grad, expected["gradient of input 0"])
     assert_close(norm.running_var, expected["running_var"])
+
+
+def test_hooks_may_copy_what_is_saved():
+    model, x = nn.Sequential(nn.Conv2d(2, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1), nn.Sigmoid()), variable(2, 2, 5, 6)
+    ours, expected = compiled(model), run_both_ways(widened(model), [widened(x)])
+    for pack, unpack in (
+        (lambda saved: saved.double(), lambda wide: wide.float()),
+        (lambda saved: saved.detach().numpy(), torch.from_numpy),
+        (pickle.dumps, pickle.loads),
+    ):
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            assert_all_close(run_both_ways(ours, [x]), expected)
+
+
+@pytest.mark.filterwarnings("ignore:torch.compile leaves code")  # The call of `backward` itself.
+def test_compiled_autograd(programs):
+    def step(model, x):
+        model(x).square().sum().backward()
+
+    model = small()
+    reference = widened(model)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        ours = torch.compile(step, backend="nncompiler")
+        for x in torch.randn(2, 6, 8):  # The second step adds to the first one's gradients.
+            ours(model, x)
+            step(reference, x.double())
+    assert_all_close(gradients(model), gradients(reference))
+    assert len(programs) == 3  # One forward pass, and a backward one that sets gradients and one that adds to them.
+
+
+def test_compiled_autograd_of_another_backend():
+    model, x = small(), torch.randn(6, 8)
+    reference = widened(model)
+    loss = compiled(model)(x).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        loss.backward()
+    reference(x.double()).square().sum().backward()
+    assert_all_close(gradients(model), gradients(reference))
+
+
+def test_compiled_autograd_after_an_eager_forward_pass_keeps_small_gradients():
+    x, a, b = variable(8, 16), torch.randn(16, 16), torch.randn(16, 16)
+    loss = (x @ a @ b * 1e-10).sum()  # The number is saved as a float64 scalar, and a half would hold zero.
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    options = {"precision": "fp16", "target": "auto,has_double=false"}
+    with torch._dynamo.compiled_autograd._enable(lambda graph: compiled(graph, **options)):
+        loss.backward()
+    assert_close(x.grad, expected, tolerance=5e-3)  # That of tf32.
+
+
+def test_float16_autocast_with_a_scaled_loss():
+    """Halves round differently in each implementation, so ours may be as far from float64 as twice eager's."""
+    model = nn.Sequential(nn.Conv2d(2, 8, 3), nn.GELU(), nn.Flatten(2), nn.LayerNorm(12), nn.Linear(12, 4))
+    x, labels = torch.randn(6, 2, 5, 6), torch.randint(8, (6, 4))
+
+    def train(net, x):
+        scaler, optimiser = torch.amp.GradScaler("cpu", 256), torch.optim.SGD(net.parameters())
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.float16):
+            y = net(x)
+            loss = F.cross_entropy(y, labels)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimiser)
+        return y.detach(), torch.cat([parameter.grad.flatten() for parameter in net.parameters()])
+
+    results = zip(train(compiled(model), x), train(model, x), train(widened(model), x.double()), strict=True)
+    for (ours, eager, exact), dtype in zip(results, (torch.float16, torch.float32), strict=True):
+        assert ours.dtype == eager.dtype == dtype
+        assert (ours - exact).norm() <= 2 * (eager - exact).norm()
 
 
 def test_a_second_derivative_is_refused():
@@ -176,6 +265,20 @@ def test_inputs_of_any_strides(either_memory):
     whole = torch.randn(7, 12, 5)
     inputs = whole[1:4, 1:9:2].mT, whole.flatten()[1:61].view(3, 5, 4), whole[0, :4, 0].expand(3, 5, 4), whole[:0]
     assert_matches_eager(lambda a, b, c, d: ((a * b + c).sin(), d + 1), *(x.requires_grad_() for x in inputs))
+
+
+def test_tensors_stay_resizable(either_memory):
+    model, x = nn.Linear(8, 4), variable(6, 8)
+    y = compiled(model)(x)
+    y.backward(seed := torch.ones(6, 4))
+    for tensor in x, y, seed, x.grad, model.weight, model.weight.grad:
+        before = tensor.detach().flatten().clone()
+        assert torch.equal(tensor.detach().resize_(1000)[: len(before)].sort()[0], before.sort()[0])
+
+
+def test_a_lazily_negated_input(either_memory):
+    x = torch.tensor([1 + 2j]).conj().imag
+    assert compiled(lambda x: x + 1)(x).tolist() == [-1]
 
 
 def test_views_share_storage_and_inputs_are_changed_in_place(either_memory):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ...ir import Array, DType, Node, build, require
 from ...ir.types import DTYPES
@@ -19,8 +20,13 @@ def dtype_of(tensor: Any) -> DType:
 
 
 def array(tensor: Any) -> Array:
-    """It shares the memory of a tensor that is on the CPU."""
-    return np.asarray(tensor.detach().cpu().numpy() if tensor.numel() else np.zeros(tensor.shape), dtype_of(tensor))
+    """It shares the memory of a tensor that is on the CPU, and must not be used once that has been resized.
+
+    `Tensor.numpy` would forbid resizing for good, so it is called on an alias with a storage object of its own.
+    """
+    if not tensor.numel():
+        return np.zeros(tensor.shape, dtype_of(tensor))
+    return np.asarray(from_dlpack(to_dlpack(tensor.detach().cpu().resolve_neg())).numpy(), dtype_of(tensor))
 
 
 def constant(tensor: Any) -> Node:
