@@ -33,9 +33,12 @@ def runner_files(name: str) -> Iterator[tuple[str, str]]:
         return environment().get_template(f"c/{template}.j2").render(name=name, parts=map(read, parts))
 
     def read(part: str) -> str:
-        """The parts are plain C, in which NN_ and nn_ stand for the prefix of the public names."""
+        """The parts are plain C, in which NN_ and nn_ stand for the prefix of the public names.
+
+        NN_SM90A is no such name: it is a word of the kernels, which the runner must spell as they do.
+        """
         text = (templates.ROOT / "c" / part).read_text(encoding="utf-8").strip()
-        return re.sub(r"\b(nn|NN)_", lambda match: f"{name if match[1] == 'nn' else name.upper()}_", text)
+        return re.sub(r"\b(nn|NN)_(?!SM90A)", lambda match: f"{name if match[1] == 'nn' else name.upper()}_", text)
 
     yield f"{name}.h", read("api.h") + "\n"
     yield f"{name}.c", render("library.c", _LIBRARY)

@@ -13,7 +13,7 @@ static bool caches_programs_itself(const Device *device) { return equals(device-
 
 static const char *build_options(const Device *device) {
     if (!(device->fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)) return "-w";
-    return "-w -cl-fp32-correctly-rounded-divide-sqrt -D NN_ROUNDS_CORRECTLY";
+    return "-w -cl-fp32-correctly-rounded-divide-sqrt -D ROUNDS_CORRECTLY";
 }
 
 /* An entry of the cache is a digest of its key and its binary, then the binary. Any fault in it means a build. */

@@ -57,7 +57,7 @@ class Programs:
         self._lock = threading.Lock()
         self._options = "-w"
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options += " -cl-fp32-correctly-rounded-divide-sqrt -D NN_ROUNDS_CORRECTLY"
+            self._options += " -cl-fp32-correctly-rounded-divide-sqrt -D ROUNDS_CORRECTLY"
 
     def kernels(self, names: Sequence[str]) -> list[cl.Kernel]:
         """A kernel object of its own for each name, so that each can keep its arguments."""

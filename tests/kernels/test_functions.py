@@ -111,7 +111,7 @@ def test_a_quotient_or_a_root_before_a_step_on_a_device_that_rounds_loosely(size
     def loosened(self):
         for name, text in honest(self):
             text = re.sub(r"= (\w+ / \w+|sqrt\(\w+\));", rf"= (\1) * (1.0f + {ulps} * 0x1p-23f);", text)
-            yield name, text.replace("NN_ROUNDS_CORRECTLY", "NEVER")
+            yield name, text.replace("ROUNDS_CORRECTLY", "NEVER")
 
     monkeypatch.setattr(KernelFiles, "sources", loosened)
     whole, b = np.float32(np.random.default_rng(0).integers(1, 4000, (2, size)))

@@ -16,8 +16,8 @@ import pytest
 
 import nncompiler
 from nncompiler.runtime import devices
-from tests.compiled import compile_model
-from tests.onnx_models import assert_outputs_close, make_model, node, save
+from tests.compiled import compile_model, has_tensor_cores
+from tests.onnx_models import assert_close, assert_outputs_close, make_model, node, save
 from tests.runner.harness import (
     PIP_LIBRARIES,
     ROOT,
@@ -287,3 +287,15 @@ def test_the_program_refuses_bad_files(run_on_x, contents, message):
 def test_the_program_refuses_bad_arguments(run_on_x, arguments, status, message):
     result = run_on_x(npy(FEEDS["x"]), *arguments)
     assert (result.returncode, result.stderr.splitlines()[0]) == (status, f"run: {message}")
+
+
+def test_it_finds_the_instructions_that_kernels_hide_for_hopper(program, tmp_path):
+    """A Hopper then runs them. Elsewhere their emulation runs, and only the marker is checked."""
+    random = np.random.default_rng(0)
+    feeds, w = {"x": random.standard_normal((256, 512), np.float32)}, random.standard_normal((512, 128), np.float32)
+    model = make_model([node("MatMul", "x w", "y")], feeds, weights={"w": w})
+    bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", name="net")
+    assert '"//NN_SM90A"' in (bundle / "net.c").read_text()
+    (y,) = run_program(program, bundle, feeds, NNCOMPILER_CACHE=tmp_path / "cache")
+    assert_close(y, feeds["x"] @ w, tolerance=2e-3)
+    assert any(b"sm_90a" in entry.read_bytes() for entry in tmp_path.glob("cache/*")) == has_tensor_cores()
