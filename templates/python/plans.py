@@ -103,10 +103,11 @@ class Slot:
             self._offset = offset
 
     def _suits_kernels(self, memory: Any) -> bool:
-        """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer."""
-        if not isinstance(memory, cl.MemoryObjectHolder):
-            return bool(memory.svm_ptr % ALIGNMENT == 0)
-        return not memory.flags & self._unsuitable_flags
+        """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer.
+
+        Shared virtual memory never suits: on NVIDIA, a kernel that has been given some stops working once it is freed.
+        """
+        return isinstance(memory, cl.MemoryObjectHolder) and not memory.flags & self._unsuitable_flags
 
     def bind(self, array: AnyArray, row: int) -> bool:
         """Point the kernels at `array` itself if they can use it in place, and say whether they can."""

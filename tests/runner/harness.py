@@ -73,7 +73,7 @@ def sole_driver():
     atexit.register(shutil.rmtree, folder)
     if Path(os.fsdecode(found[0])).resolve().parent != PIP_LIBRARIES.resolve():  # pip's loader finds that one anyway.
         Path(folder, "driver.icd").write_bytes(found[0])
-    return folder
+    return f"{folder}/"  # Some loaders add a file's name to it as it is.
 
 
 def environment(**changes):

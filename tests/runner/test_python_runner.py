@@ -150,13 +150,15 @@ def test_kernels_do_not_read_a_write_only_input(model, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Array has different queue")  # PoCL 3.0 corrupts its heap if a queue frees them.
 @pytest.mark.parametrize("rows", [4, 7])
 def test_arrays_in_shared_virtual_memory(model, rows):
-    """Of several allocations, some are aligned for use in place and some are not."""
+    """The model must go on working once they are freed."""
     if not model.queue.device.version.startswith(("OpenCL 2", "OpenCL 3")) or not model.queue.device.svm_capabilities:
         pytest.skip("the device has no shared virtual memory")
     feeds, shared = small_feeds(rows), cl_tools.SVMAllocator(model.queue.context)
     copies = [{name: cl_array.to_device(model.queue, x, shared) for name, x in feeds.items()} for _ in range(8)]
     for inputs in copies:
         assert_outputs_close(on_host(model.run(inputs)), small_expected(feeds))
+    del copies, inputs
+    assert_outputs_close(model.run(feeds), small_expected(feeds))
 
 
 def test_unusable_device_arrays(model):
