@@ -1,14 +1,13 @@
 """The inputs that a bundle is checked on: seeded ones of three kinds, and the user's own."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ..ir import Array, CompileError, Graph, Node, Shape, blame, require
+from ..ir import Array, Graph, Node, Shape, blame, require
+from ..ir.archives import read_archive
 from ..ir.types import format_shape
 from ..passes.ends import channel_axis
 from ..specialise import Variant
@@ -59,9 +58,9 @@ def seeded_trials(graph: Graph, loudest: float) -> Iterator[Trial]:
 
 def own_trials(path: Path, variants: Sequence[Variant]) -> list[list[Trial]]:
     """For each plan, the user's inputs if it serves their shapes, as many rows at a time as it takes."""
-    with blame(f"--check-inputs {str(path)!r}"):
-        arrays, ports = _read(path), variants[0].graph.inputs
-        require(arrays.keys() == ports.keys(), f"it holds {list(arrays)}, but the model's inputs are {list(ports)}")
+    ports = variants[0].graph.inputs
+    arrays = dict(zip(ports, read_archive(path, list(ports)), strict=True))
+    with blame(repr(str(path))):
         for name, port in ports.items():
             require(arrays[name].dtype == port.dtype, f"{name!r} must be {port.dtype}, not {arrays[name].dtype}")
         trials = [[Trial(f"the inputs in {path.name!r}", feeds) for feeds in _cut(arrays, v)] for v in variants]
@@ -72,16 +71,6 @@ def own_trials(path: Path, variants: Sequence[Variant]) -> list[list[Trial]]:
 
 def format_shapes(tensors: Mapping[str, Array] | Mapping[str, Node]) -> str:
     return " ".join(f"{name}={format_shape(tensor.shape)}" for name, tensor in tensors.items())
-
-
-def _read(path: Path) -> dict[str, Array]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: np.asarray(archive[name]) for name in archive}
-    except OSError as error:
-        raise CompileError(error.strerror or str(error)) from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CompileError(f"it must be a .npz file of numbers, as numpy.savez writes it: {error}") from None
 
 
 def _cut(arrays: Mapping[str, Array], variant: Variant) -> Iterator[dict[str, Array]]:

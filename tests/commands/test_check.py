@@ -54,12 +54,12 @@ def test_every_row_of_the_users_inputs_is_checked(nncompile, tmp_path, out, monk
 @pytest.mark.parametrize(
     ("arrays", "complaint"),
     [
-        ({"arr_0": np.ones((2, 8), "f")}, r"it holds \['arr_0'\], but the model's inputs are \['x'\]"),
+        ({"a": np.ones(1), "b": np.ones(1)}, r"it holds \['a', 'b'\], and the model's inputs are \['x'\]"),
         ({"x": np.ones((2, 8))}, "must be float32, not float64"),
         ({"x": np.ones(8, "f")}, "it holds x=8, but the plans are for x=1x8"),
         ({"x": np.ones((0, 8), "f")}, "it holds x=0x8"),
-        ({"x": np.array([None])}, "must be a .npz file"),
-        (b"not an archive", "must be a .npz file"),
+        ({"x": np.array([None])}, "does not hold plain NumPy arrays"),
+        (b"not an archive", "does not hold plain NumPy arrays"),
         (None, "No such file"),
     ],
 )
@@ -69,6 +69,6 @@ def test_unusable_inputs_are_refused_by_name(arrays, complaint, tmp_path, out):
         path.write_bytes(arrays)
     elif arrays:
         np.savez(path, **arrays)
-    with pytest.raises(nncompiler.CompileError, match=f"--check-inputs .*own.npz.*{complaint}"):
+    with pytest.raises(nncompiler.CompileError, match=f"own.npz.*{complaint}"):
         nncompiler.compile(save(rows_model(), tmp_path), out, check_inputs=path)
     assert not out.exists()

@@ -1,17 +1,14 @@
 """Group the files on the command line into runs, and read each run's arrays."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 
-import numpy as np
 from PIL import Image
 
 from ...ir import Array
+from ...ir.archives import read_archive, read_array
 from ..common import CommandError
 from .images import Preparation, read_image
 from .layout import Inlet
@@ -33,12 +30,11 @@ class Run:
 
     def read(self, inlets: Sequence[Inlet], preparation: Preparation) -> list[Array]:
         if _suffix(self.files[0]) == ".npz":
-            with _reading(self.files[0]):
-                return _read_archive(self.files[0], inlets)
+            return read_archive(self.files[0], [inlet.name for inlet in inlets])
         arrays = []
         for file, inlet in zip(self.files, inlets, strict=True):
             with _reading(file):
-                arrays.append(_read_array(file) if _suffix(file) == ".npy" else read_image(file, inlet, preparation))
+                arrays.append(read_array(file) if _suffix(file) == ".npy" else read_image(file, inlet, preparation))
         return arrays
 
 
@@ -84,28 +80,3 @@ def _reading(path: Path) -> Iterator[None]:
         raise CommandError(f"{str(path)!r}: {error}") from None
     except OSError as error:
         raise CommandError(f"{str(path)!r}: {error.strerror or error}") from None
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise CommandError(f"{str(path)!r} is damaged, or does not hold plain NumPy arrays: {error}") from None
-
-
-def _native(array: Array) -> Array:
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def _read_array(path: Path) -> Array:
-    with path.open("rb") as file:
-        return _native(np.lib.format.read_array(file, allow_pickle=False))
-
-
-def _read_archive(path: Path, inlets: Sequence[Inlet]) -> list[Array]:
-    """Arrays are found by name, except that a lone array feeds a lone input."""
-    with zipfile.ZipFile(path) as archive:
-        held = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
-        wanted = held if len(held) == len(inlets) == 1 else [inlet.name for inlet in inlets]
-        if not set(wanted) <= set(held):
-            raise CommandError(f"it holds {held}, and the model's inputs are {wanted}")
-        arrays = []
-        for name in wanted:
-            with archive.open(f"{name}.npy") as file:
-                arrays.append(_native(np.lib.format.read_array(file, allow_pickle=False)))
-        return arrays
