@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Reduce, Slice, View, Window
+from ..ir.ops import Constant, Contraction, Elementwise, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
 from .legalise import Assembly
 from .magnitudes import LARGEST_HALF, estimate_peaks
@@ -37,8 +37,8 @@ def choose_rounding(graph: Graph, precision: str) -> Rounding:
         for node in graph.nodes
         if isinstance(node.op, Contraction)
     }
-    halves = _whole_buffers(graph, _near_products(graph, products), unfit | demanded) if precision == "fp16" else ()
-    return Rounding(products, halves)
+    wanted = _near_products(graph, products, unfit) if precision == "fp16" else set()
+    return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
 
 
 def operand_precision(node: Node, precision: str) -> str:
@@ -71,7 +71,7 @@ def _find_unfit(graph: Graph) -> set[Node]:
             continue
         if isinstance(node.op, Constant):
             fits = weights_fit_half(node.op.value) or not node.op.value.any()
-        elif _moves_elements(node):
+        elif _moves_elements(node) or node.op == Elementwise("sqrt"):  # A magnitude may be as far out as its square.
             fits = unfit.isdisjoint(node.inputs)
         else:
             fits = all(_LEAST_ACTIVATION <= peak <= LARGEST_HALF or not peak for peak in peaks)
@@ -79,15 +79,16 @@ def _find_unfit(graph: Graph) -> set[Node]:
     return unfit
 
 
-def _near_products(graph: Graph, products: Mapping[Node, str]) -> set[Node]:
+def _near_products(graph: Graph, products: Mapping[Node, str], unfit: Container[Node]) -> set[Node]:
     """The activations on their way to a product, which would round them anyway.
 
     What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
-    about to be taken from it. Nor is anything after the last product.
+    about to be taken from it. The same goes for the factors of an `unfit` square, which may be large themselves. Nor
+    is anything after the last product among them.
     """
     multiplied: set[Node] = set()  # A product reads its very elements.
     upstream: set[Node] = set()  # A product comes after it.
-    summed: set[Node] = set()  # A statistic reads it before any product does.
+    summed: set[Node] = set()  # A statistic or a square reads it before any product does.
     for node in reversed(graph.nodes):
         if node in products:
             upstream.update(node.inputs)
@@ -96,7 +97,8 @@ def _near_products(graph: Graph, products: Mapping[Node, str]) -> set[Node]:
         else:
             upstream.update(node.inputs if node in upstream else ())
             multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
-            summed.update(node.inputs if _is_statistic(node) or (node in summed and node not in multiplied) else ())
+            needs_float = _is_statistic(node) or (node.op == Elementwise("mul") and node in unfit)
+            summed.update(node.inputs if needs_float or (node in summed and node not in multiplied) else ())
 
     activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.
     for node in graph.nodes:

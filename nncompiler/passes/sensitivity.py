@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
+from ..ir.ops import Cast, Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
 from .magnitudes import count_terms, estimate_peaks
 from .rewrite import transform, with_inputs
 
@@ -22,7 +22,7 @@ _FEWEST_TO_AVERAGE = 16  # A reduction of this many values has the relative erro
 
 class Demand(IntEnum):
     NONE = 0
-    OPERAND = 1  # An exact product reads it, whose terms may cancel.
+    OPERAND = 1  # A term or the result of a product whose terms may cancel.
     RELATIVE = 2  # Small values must be as right as large ones, as before a logarithm.
     ABSOLUTE = 3  # Every digit counts, as before a comparison: 8.999 must not stand for 9.
 
@@ -52,6 +52,13 @@ def _tests_finiteness(node: Node) -> bool:
     return len(node.inputs) == 2 and (
         node.inputs[0] is node.inputs[1] or any(_constant(x, np.isinf) for x in node.inputs)
     )
+
+
+def _is_wide_integer(node: Node) -> bool:
+    """Such as positions, of which eleven bits could not tell neighbours apart."""
+    while isinstance(node.op, View):
+        node = node.inputs[0]
+    return isinstance(node.op, Cast) and node.inputs[0].dtype.kind in "iu" and node.inputs[0].dtype.itemsize > 1
 
 
 def _pole(node: Node) -> Node | None:
@@ -102,6 +109,8 @@ def find_demands(graph: Graph) -> dict[Node, Demand]:
                 place(Demand.ABSOLUTE, *node.inputs)
             case Pointwise() if node.dtype.kind != "f" and not (_is_kink(node, graph) or _tests_finiteness(node)):
                 place(Demand.ABSOLUTE, *node.inputs)
+            case Contraction() if any(map(_is_wide_integer, node.inputs[:2])):
+                place(Demand.OPERAND, node)
             case Elementwise() if operand := _pole(node):
                 place(Demand.RELATIVE, operand)
     return demands

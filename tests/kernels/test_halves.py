@@ -13,6 +13,8 @@ from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxru
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {name: normal(RANDOM, 32, 32) / 6 for name in "uvw"} | {
     "huge": normal(RANDOM, 32, 32) * 3000,
+    "loud": normal(RANDOM, 32, 32),
+    "slopes": np.geomspace(1, 0.1, 8, dtype="f")[:, None],
     "slight": normal(RANDOM, 32, 32) * np.float32(1e-7),
     "bank": np.float32(RANDOM.random((32, 32)) < 0.1) + np.eye(32, dtype="f"),
     "rates": np.geomspace(1, 1e-3, 32, dtype="f")[None],
@@ -49,6 +51,9 @@ NEED_FLOAT = {
     "two factors": ("MatMul x u a, MatMul x v b, Mul a b c, MatMul c w y", X * 300),
     "gram matrix": ("MatMul x u a, Transpose a t, MatMul t a g, MatMul g v y", X * 200),
     "log of power": ("MatMul x u a, Mul a a b, MatMul b bank c, Log c d, MatMul d v y", X * 10000),
+    "power of loud audio": ("MatMul x loud a, Mul a a b, MatMul b slight y", X * 10000),
+    "magnitude of loud audio": ("MatMul x loud a, Mul a a b, Sqrt b c, MatMul c u y", X * 10000),
+    "bias by position": ("Cast x p, Transpose p t, MatMul slopes t a, Softmax a b, MatMul b narrow y", POSITIONS),
     "exponential": ("MatMul x u a, Exp a b, MatMul b v y", X * 4),
     "large weights": ("MatMul x huge a, Relu a b, MatMul b u y", X * 30),
     "small scale": ("MatMul x u a, Relu a b, Mul b tiny c, MatMul c v y", X),
@@ -60,11 +65,11 @@ NEED_FLOAT = {
 
 
 @pytest.mark.parametrize("name", NEED_FLOAT)
-def test_values_that_a_half_would_spoil(name, tmp_path):
+@pytest.mark.parametrize("fuse", [True, False])
+def test_values_that_a_half_would_spoil(name, fuse, tmp_path):
     steps, x = NEED_FLOAT[name]
     model, feeds = model_of(steps, {"x": x}), {"x": x}
-    is_fused = list(NEED_FLOAT).index(name) % 2 or "sibling" in name
-    actual = run_compiled(model, feeds, tmp_path, precision="fp16", target="nvidia-hopper", fuse=bool(is_fused))
+    actual = run_compiled(model, feeds, tmp_path, precision="fp16", target="nvidia-hopper", fuse=fuse)
     assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=5e-3)
 
 

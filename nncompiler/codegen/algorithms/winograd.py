@@ -89,7 +89,7 @@ class Winograd(Algorithm):
             return
         if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
             return
-        if any(not 0 <= pad < axis.size for axis in op.window for pad in (axis.before, axis.after)):
+        if any(max(pads) >= op.kernel[0] for pads in _padding(op)):  # A window of nothing but padding holds no probe.
             return
         if op.kernel[0] in _OUTPUTS and _is_partly_blind(node):
             return
@@ -166,7 +166,7 @@ class Winograd(Algorithm):
     def emit(self, site: Site) -> None:
         gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
         spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
-        above, left = (axis.before if isinstance(self.op, Conv) else axis.size - 1 - axis.before for axis in window)
+        (above, _), (left, _) = _padding(self.op)
 
         def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
             row, column = row - above, column - left
@@ -232,6 +232,13 @@ def _is_being_trained(node: Node) -> bool:
     A larger error would flip the sign of more activations near zero, and each flip changes a gradient by a whole term.
     """
     return isinstance(node.op, Conv) and not isinstance(node.inputs[1].op, Constant)
+
+
+def _padding(op: Conv | ConvTranspose) -> list[tuple[int, int]]:
+    """Before and after each axis of the input, for the plain convolution that does the same."""
+    if isinstance(op, Conv):
+        return [(axis.before, axis.after) for axis in op.window]
+    return [(axis.size - 1 - axis.before, axis.size - 1 - axis.after) for axis in op.window]
 
 
 def _is_partly_blind(node: Node) -> bool:
