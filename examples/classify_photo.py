@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 import nncompiler
-from nncompiler.cli.common import CommandError
-from nncompiler.cli.running.decoding import decode
 
 try:
     from huggingface_hub import hf_hub_download
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 except ImportError as error:
     sys.exit(f"error: {error}; run `pip install -e '.[examples]'` in the checkout")
 
@@ -64,10 +62,18 @@ def main() -> None:
 def read_photo(path: Path) -> NDArray[np.float32]:
     """The photo's central square, upright, scaled and normalised as the network expects: a batch of one."""
     try:
-        photo = decode(path, "RGB")
-    except CommandError as error:
-        sys.exit(f"error: {path}: {error}")
-    square = ImageOps.fit(photo, (SIZE, SIZE), Image.Resampling.BICUBIC)
+        with path.open("rb") as file, Image.open(file) as photo:
+            upright = ImageOps.exif_transpose(photo)
+    except UnidentifiedImageError:
+        sys.exit(f"error: {path} is not an image in a format that Pillow reads")
+    except OSError as error:
+        sys.exit(f"error: cannot read {path}: {error.strerror or error}")
+    if upright.mode == "F" or (upright.mode == "I" and photo.format == "TIFF"):
+        sys.exit(f"error: {path} has 32-bit pixels, with no agreed range: save it with 8 or 16 bits")
+    if upright.mode.startswith("I"):  # 16-bit grey, which a conversion to RGB would clip rather than scale.
+        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+    opaque = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+    square = ImageOps.fit(opaque.convert("RGB"), (SIZE, SIZE), Image.Resampling.BICUBIC)
     pixels = (np.asarray(square) / 255 - MEAN) / DEVIATION
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[np.newaxis], np.float32)
 
