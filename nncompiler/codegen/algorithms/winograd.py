@@ -174,10 +174,9 @@ class Winograd(Algorithm):
             return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
 
         def weight(channel: Affine, row: Affine, column: Affine, filter: Affine) -> Expr:
-            tap = row * window[0].size + column
-            return exact.b(
-                ZERO, (tap if isinstance(self.op, Conv) else tap * -1 + self.taps - 1) * gemm.k + channel, filter
-            )
+            ahead = row * window[0].size + column
+            tap = ahead if isinstance(self.op, Conv) else ahead * -1 + self.taps - 1
+            return exact.b(ZERO, tap * gemm.k + channel, filter)
 
         def probe(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
             """In place of padding it takes the nearest pixel, which the same windows hold."""
