@@ -13,11 +13,12 @@ from ..codegen.plan import Plan
 from ..codegen.storage import Space, Tensor
 from ..ir import Array, CompileError, Graph
 from ..ir.interpreter import interpret, trace
+from ..ir.printer import format_shapes
 from ..ir.types import FLOAT16
 from ..options import Options
 from ..runtime import model as runner
 from .measures import TOLERANCES, interpret_roughly, local_error, relative_error
-from .trials import Trial, format_shapes, seeded_trials
+from .trials import Trial, seeded_trials
 
 if TYPE_CHECKING:
     from templates.python.plans import Plan as RunnerPlan

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir import Array, Graph, Node, Shape, blame, require
 from ..ir.archives import read_archive
-from ..ir.types import format_shape
+from ..ir.printer import format_shapes
 from ..passes.ends import channel_axis
 from ..specialise import Variant
 
@@ -67,10 +67,6 @@ def own_trials(path: Path, variants: Sequence[Variant]) -> list[list[Trial]]:
         served = "; ".join(format_shapes(variant.graph.inputs) for variant in variants)
         require(any(trials), f"it holds {format_shapes(arrays)}, but the plans are for {served}")
     return trials
-
-
-def format_shapes(tensors: Mapping[str, Array] | Mapping[str, Node]) -> str:
-    return " ".join(f"{name}={format_shape(tensor.shape)}" for name, tensor in tensors.items())
 
 
 def _cut(arrays: Mapping[str, Array], variant: Variant) -> Iterator[dict[str, Array]]:

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from ..codegen.plan import Plan
 from ..compiler import Outcome
 from ..ir.ops import Convolution
+from ..ir.printer import format_shapes
 from ..ir.types import format_shape
 from ..specialise import Variant
 from .common import print_table, say
@@ -17,7 +18,7 @@ from .common import print_table, say
 def print_summary(outcome: Outcome, directory: Path, seconds: float) -> None:
     if outcome.target is None:
         graph = outcome.variants[0].graph
-        shapes = " ".join(f"{name}={format_shape(node.shape)}" for name, node in graph.inputs.items())
+        shapes = format_shapes(graph.inputs)
         say(f"Wrote IR of {len(graph.nodes)} nodes for {shapes} to {directory} in {seconds:.1f} s")
         return
 

@@ -1,9 +1,11 @@
 """Graphs as text, for people."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 
-from .graph import Graph, Op
+from .graph import Graph, Node, Op
 from .ops import Constant, Input
+from .types import Array, format_shape
 
 _SHOWN_ELEMENTS = 8
 
@@ -27,3 +29,7 @@ def format_graph(graph: Graph) -> str:
         lines.append(f"{names[node]}: {node.type} = {type(node.op).__name__}({arguments}){layers and '  # '}{layers}")
     lines.append(f"return {', '.join(f'{name!r}: {names[node]}' for name, node in graph.outputs.items())}")
     return "\n".join(lines)
+
+
+def format_shapes(tensors: Mapping[str, Array] | Mapping[str, Node]) -> str:
+    return " ".join(f"{name}={format_shape(tensor.shape)}" for name, tensor in tensors.items())

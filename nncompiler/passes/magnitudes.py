@@ -16,7 +16,6 @@ from ..ir.ops import (
     Contraction,
     Elementwise,
     Input,
-    MatMul,
     Pointwise,
     Reduce,
     Reshape,
@@ -25,6 +24,7 @@ from ..ir.ops import (
     Window,
 )
 from .attention import Attention
+from .ranges import count_terms
 
 LARGEST_HALF = 65504.0
 
@@ -33,23 +33,6 @@ _PEAK = 3  # Of that many normal samples.
 _FLOAT_INPUTS = np.array([[1.0], [1024.0]])  # Their peak in each case.
 _INTEGER_INPUTS = np.array([[1.0], [2.0**20]])  # Such as positions.
 _SLACK = 4  # The factor by which the estimate for one layer may be out.
-
-
-def count_terms(node: Node) -> int:
-    """How many elements of its input one element of a reduction or a product combines."""
-    x = node.inputs[0]
-    match node.op:
-        case Reduce(_, axes):
-            return prod(x.shape[axis] for axis in axes)
-        case Window(_, window):
-            return prod(axis.size for axis in window)
-        case Scan(axis):
-            return x.shape[axis]
-        case MatMul():
-            return x.shape[-1]
-        case Contraction():
-            return node.inputs[1].size // node.shape[1]
-    return 1
 
 
 def _root_mean_square(samples: Array) -> Array:

@@ -92,6 +92,23 @@ _INTEGER_ARITHMETIC: dict[str, Callable[..., Range]] = {
 }
 
 
+def count_terms(node: Node) -> int:
+    """How many elements of its input one element of a reduction or a product combines."""
+    x = node.inputs[0]
+    match node.op:
+        case Reduce(_, axes):
+            return prod(x.shape[axis] for axis in axes)
+        case Window(_, window):
+            return prod(axis.size for axis in window)
+        case Scan(axis):
+            return x.shape[axis]
+        case MatMul():
+            return x.shape[-1]
+        case Contraction():
+            return node.inputs[1].size // node.shape[1]
+    return 1
+
+
 def _combined(monoid: Monoid | None, x: Range, count: int) -> Range:
     """Of up to `count` values."""
     if monoid is Monoid.SUM:
@@ -120,12 +137,10 @@ def _exact_range(node: Node, given: list[Range]) -> Range:
             return Range(0, node.inputs[0].shape[axis])
         case Suppress(axis):
             return Range(-1, node.inputs[0].shape[axis])
-        case Reduce(monoid, axes) if node.inputs[0].size:
-            return _combined(monoid, given[0], prod(node.inputs[0].shape[axis] for axis in axes))
-        case Scan():
-            return _combined(node.op.monoid, given[0], node.shape[node.op.axis])
-        case Window():
-            return _combined(node.op.monoid, given[0], prod(axis.size for axis in node.op.window))
+        case Reduce(monoid) if node.inputs[0].size:
+            return _combined(monoid, given[0], count_terms(node))
+        case Scan(monoid=monoid) | Window(monoid):
+            return _combined(monoid, given[0], count_terms(node))
         case Scatter():
             count = 1 + node.inputs[2].shape[node.op.axis]
             return _combined(node.op.monoid, Range.around(*given[0], *given[2]), count)

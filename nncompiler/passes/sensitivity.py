@@ -13,7 +13,8 @@ import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Cast, Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
-from .magnitudes import count_terms, estimate_peaks
+from .magnitudes import estimate_peaks
+from .ranges import count_terms
 from .rewrite import transform, with_inputs
 
 _LONGEST_ANGLE = 8  # Radians that eleven bits hold well enough.

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..frontends.pytorch.operators import Check, Session
 from ..frontends.pytorch.tensors import memory_order
 from ..ir import Graph, Node, Shape, TensorType, build, require
 from ..ir.graph import postorder
+from ..ir.index import row_major_strides
 from ..ir.nn.random import UINT32, Key
 from ..ir.ops import Transpose
 from ..options import Options
@@ -144,7 +144,8 @@ def specialise(
         name = names[base]
         form = Form(graph.outputs[name].type, (Transpose(inverse(orders[name])), *views))
         shape, order = values[x].shape, memory_order(x.meta["val"])
-        strides = tuple(prod(shape[inner] for inner in order[place + 1 :]) for place in inverse(order))
+        outermost_first = row_major_strides([shape[axis] for axis in order])
+        strides = tuple(outermost_first[place] for place in inverse(order))
         return Saved(name, form, (shape, strides, x.meta["val"].dtype))
 
     found += [saved(x) if x in resident else shown[x] for x in rest]
