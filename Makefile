@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch lint conformance benchmark clean
+.PHONY: demo test test-torch lint conformance benchmark replay clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -29,6 +29,10 @@ conformance: $(VENV)/.with-test
 
 benchmark: $(VENV)/.with-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# How the generated kernels differ from those of a commit: make replay ARGS=main
+replay: $(VENV)/.with-test
+	$(BIN)/python -m tools.replay $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,112 @@
+"""Show how the kernels and manifests of a set of models differ between two commits, on every built-in target.
+
+A refactor should show nothing. Both commits compile the same model files, through the public interface alone. What a
+commit writes is kept in the work folder, so the next comparison with it takes half as long.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zlib
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatch
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+NETWORKS = ("resnet18", "mobilenet_v2", "unet", "bert_base")
+Job = tuple[str, str, dict[str, Any]]  # A folder's name, a model's path, and keywords for `compile`.
+
+
+def list_jobs(models: Path) -> Iterator[Job]:
+    """Networks meet every target. Each operator case meets the tensor cores, and one target that its name picks."""
+    import onnx
+
+    from benchmarks import networks
+    from tests.frontends.onnx_cases import CASES
+
+    targets = sorted(path.stem for path in (ROOT / "nncompiler/targets").glob("*.json"))
+    models.mkdir(parents=True, exist_ok=True)
+    for name in NETWORKS:
+        if not (path := models / f"{name}.onnx").exists():
+            onnx.save(networks.build(name), path)
+        for target, precision in [*product(targets, ["fp32"]), *product(["nvidia-hopper"], ["tf32", "fp16"])]:
+            yield f"{name}-{target}-{precision}", str(path), {"target": target, "precision": precision, "batch": [1, 8]}
+        yield f"{name}-mali-fp16-unfused", str(path), {"target": "mali", "precision": "fp16", "fuse": False, "batch": 1}
+    for name, case in CASES.items():
+        onnx.save(case.model, path := models / f"case-{name}.onnx")
+        shape = {port: list(value.shape) for port, value in case.feeds.items()}
+        for target, precision in (targets[zlib.crc32(name.encode()) % len(targets)], "fp32"), ("nvidia-hopper", "fp16"):
+            yield f"case-{name}-{target}-{precision}", str(path), dict(target=target, precision=precision, shape=shape)
+
+
+def compile_jobs(folder: Path, jobs: list[Job]) -> None:
+    """Keep the kernels and the manifest, less the checksums of text: those would only repeat a difference."""
+    import nncompiler
+
+    for name, model, options in jobs:
+        with TemporaryDirectory() as bundle:
+            try:
+                nncompiler.compile(model, bundle, **options)
+            except nncompiler.CompileError as error:
+                Path(bundle, "kernels").mkdir()
+                manifest = {"refused": str(error)}
+            else:
+                manifest = json.loads(Path(bundle, "manifest.json").read_bytes())
+                manifest = {key: manifest[key] for key in manifest if key not in ("kernels", "runners", "checksum")}
+            Path(bundle, "kernels/manifest.json").write_text(json.dumps(manifest, indent=1))
+            shutil.move(Path(bundle, "kernels"), folder / name)
+
+
+def record(commit: str | None, jobs: list[Job], work: Path) -> Path:
+    """The folder of what `commit` writes, or the working tree."""
+    name = _git("rev-parse", "--short", commit).decode().strip() if commit else "working-tree"
+    tree, folder = work / f"tree-{name}" if commit else ROOT, work / name
+    if not commit:
+        shutil.rmtree(folder, ignore_errors=True)
+    elif not tree.exists():
+        _git("archive", "--output", str(archive := work / "tree.tar"), name)
+        with tarfile.open(archive) as files:
+            files.extractall(tree, filter="data")
+    folder.mkdir(exist_ok=True)
+    missing, count = [job for job in jobs if not (folder / job[0]).exists()], os.cpu_count() or 1
+
+    def share(number: int) -> None:
+        command, environment = [sys.executable, __file__, "--compile", str(folder)], {"PYTHONPATH": str(tree)}
+        subprocess.run(command, input=json.dumps(missing[number::count]).encode(), env=environment, check=True)
+
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(share, range(count)))
+    return folder
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.check_output(["git", *arguments], cwd=ROOT)
+
+
+def main() -> int:
+    parser = ArgumentParser(prog="python -m tools.replay", description=__doc__)
+    parser.add_argument("old", nargs="?", default="HEAD", help="a commit (default: HEAD)")
+    parser.add_argument("new", nargs="?", help="a commit (default: the working tree)")
+    parser.add_argument("--only", default="*", metavar="PATTERN", help="of the compiles' names, as in 'unet-*'")
+    parser.add_argument("--ignore", action="append", default=[], metavar="REGEX", help="for lines that may differ")
+    parser.add_argument("--work", type=Path, default=ROOT / "build/replay", metavar="FOLDER")
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    jobs = [job for job in list_jobs(work / "models") if fnmatch(job[0], arguments.only)]
+    old, new = (record(commit, jobs, work).name for commit in (arguments.old, arguments.new))
+    diff = ["diff", "--unified", "--new-file", *(f"--ignore-matching-lines={text}" for text in arguments.ignore)]
+    differing = sum(bool(subprocess.call([*diff, f"{old}/{name}", f"{new}/{name}"], cwd=work)) for name, *_ in jobs)
+    print(f"{differing} of {len(jobs)} compiles differ", file=sys.stderr)
+    return int(bool(differing))
+
+
+if __name__ == "__main__":
+    sys.exit(compile_jobs(Path(sys.argv[2]), json.load(sys.stdin)) if sys.argv[1:2] == ["--compile"] else main())
