@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from nncompiler.codegen import cost
-from nncompiler.codegen.multiplies import Gemm, paired, simt, tensor
 from nncompiler.runtime import caches
+from nncompiler.schedule import cost
+from nncompiler.schedule.multiplies import Gemm, paired, simt, tensor
 from nncompiler.targets import Target, find_target
 
 Trial = dict[str, Any]

@@ -7,16 +7,15 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .version import __version__
+from .driver.version import __version__
 
 if TYPE_CHECKING:
     import pyopencl
     import torch
 
-    from templates.python.errors import BundleError, DeviceError, InputError, RunnerError
-    from templates.python.model import Model
-
     from .ir import CompileError
+    from .runtime.errors import BundleError, DeviceError, InputError, RunnerError
+    from .runtime.model import Model
 
 __all__ = [
     "BundleError",
@@ -65,9 +64,9 @@ def compile(
     """
     from pathlib import Path
 
-    from .compiler import compile_model, compile_module
+    from .driver.compiler import compile_model, compile_module
+    from .driver.options import Options, names, reals, sizes
     from .ir import require
-    from .options import Options, names, reals, sizes
 
     options = Options(
         fuse=fuse,

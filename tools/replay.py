@@ -44,7 +44,8 @@ def list_jobs(models: Path) -> Iterator[Job]:
         onnx.save(case.model, path := models / f"case-{name}.onnx")
         shape = {port: list(value.shape) for port, value in case.feeds.items()}
         for target, precision in (targets[zlib.crc32(name.encode()) % len(targets)], "fp32"), ("nvidia-hopper", "fp16"):
-            yield f"case-{name}-{target}-{precision}", str(path), dict(target=target, precision=precision, shape=shape)
+            options = {"target": target, "precision": precision, "shape": shape}
+            yield f"case-{name}-{target}-{precision}", str(path), options
 
 
 def compile_jobs(folder: Path, jobs: list[Job]) -> None:
@@ -56,13 +57,13 @@ def compile_jobs(folder: Path, jobs: list[Job]) -> None:
             try:
                 nncompiler.compile(model, bundle, **options)
             except nncompiler.CompileError as error:
-                Path(bundle, "kernels").mkdir()
                 manifest = {"refused": str(error)}
             else:
                 manifest = json.loads(Path(bundle, "manifest.json").read_bytes())
                 manifest = {key: manifest[key] for key in manifest if key not in ("kernels", "runners", "checksum")}
-            Path(bundle, "kernels/manifest.json").write_text(json.dumps(manifest, indent=1))
-            shutil.move(Path(bundle, "kernels"), folder / name)
+            (kept := Path(bundle, "kernels")).mkdir(exist_ok=True)
+            (kept / "manifest.json").write_text(json.dumps(manifest, indent=1))
+            shutil.move(kept, folder / name)
 
 
 def record(commit: str | None, jobs: list[Job], work: Path) -> Path:
@@ -109,4 +110,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(compile_jobs(Path(sys.argv[2]), json.load(sys.stdin)) if sys.argv[1:2] == ["--compile"] else main())
+    if sys.argv[1:2] == ["--compile"]:
+        compile_jobs(Path(sys.argv[2]), json.load(sys.stdin))
+    else:
+        sys.exit(main())

@@ -29,7 +29,7 @@ class KernelFiles:
         return sorted({name for kernel in self._names for name in _EXTENSION.findall(kernel.source)})
 
     def sources(self) -> Iterator[tuple[str, str]]:
-        template = environment().get_template("kernels/file.cl.j2")
+        template = environment().get_template("kernels/common/file.cl.j2")
         for kernel, name in self._names.items():
             layers = [as_comment(layer) for layer in self._layers[kernel]]
             more = [f"and {len(layers) - _MOST_LAYERS} more"] if len(layers) > _MOST_LAYERS else []

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..codegen.storage import ALIGNMENT, PackedConstant
 from ..ir import Array
+from ..schedule.storage import ALIGNMENT, PackedConstant
 
 Place = tuple[int, int]  # A segment, and a byte offset within it.
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from ..codegen.chains import Argument, Call, chain_calls
-from ..codegen.narrowing import input_range
-from ..codegen.plan import Plan
-from ..codegen.storage import Buffer, PackedConstant, Space
+from ..driver.options import Options
+from ..driver.version import __version__
 from ..ir import Array, Node, Port
-from ..options import Options
+from ..passes.narrowing import input_range
+from ..schedule.chains import Argument, Call, chain_calls
+from ..schedule.plan import Plan
+from ..schedule.storage import Buffer, PackedConstant, Space
 from ..targets import Target
-from ..version import __version__
 from . import c, python
 from .kernels import KernelFiles
 from .ownership import MANIFEST_FILE, text_checksum

@@ -7,9 +7,9 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..driver.options import CONV_ALGORITHMS, PRECISIONS, Options
+from ..driver.version import __version__
 from ..ir import CompileError
-from ..options import CONV_ALGORITHMS, PRECISIONS, Options
-from ..version import __version__
 from .common import printable
 
 

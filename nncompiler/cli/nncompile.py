@@ -9,8 +9,8 @@ from pathlib import Path
 import pyopencl as cl
 from rich.filesize import decimal
 
-from ..compiler import compile_model
-from ..options import EMITS, Options
+from ..driver.compiler import compile_model
+from ..driver.options import EMITS, Options
 from ..runtime import devices
 from ..targets import shipped_targets
 from ..targets.discovery import describe

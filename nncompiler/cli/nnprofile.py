@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from ..options import Options
+from ..driver.options import Options
 from ..profiling import sweep
 from ..profiling.measure import measure
 from ..profiling.peaks import measure_peaks

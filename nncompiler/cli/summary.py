@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from ..codegen.plan import Plan
-from ..compiler import Outcome
+from ..driver.compiler import Outcome
+from ..driver.specialise import Variant
 from ..ir.ops import Convolution
 from ..ir.printer import format_shapes
 from ..ir.types import format_shape
-from ..specialise import Variant
+from ..schedule.plan import Plan
 from .common import print_table, say
 
 

@@ -10,9 +10,9 @@ import jinja2
 from .. import templates
 from ..ir import DType, expr, index, require
 from ..ir.types import FLOAT16, FLOAT32, FLOAT64, round_up
+from ..schedule.storage import Buffer, Symbol
 from ..targets import Target
 from .opencl import UINT32, Parameter, Printer, lanes, swizzle, value_type
-from .storage import Buffer, Symbol
 
 KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have been merged and numbered.
 _LONGEST_RUN = 64
@@ -191,7 +191,7 @@ def _body(template: str, target: Target, printer: Printer, scalars: tuple[str, .
 
 
 def frame(stem: str, how: str, body: Body, grid: Grid) -> Kernel:
-    template = environment().get_template("kernels/kernel.cl.j2")
+    template = environment().get_template("kernels/common/kernel.cl.j2")
     return Kernel(stem, how, indent(template.render(name=KERNEL_NAME, body=body, work_group=grid.work_group)), body)
 
 

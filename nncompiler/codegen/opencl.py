@@ -19,10 +19,10 @@ from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, variable
 from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
-from .approximations import approximate
-from .storage import Buffer, Load, Space, Store, Symbol
+from ..schedule.approximations import approximate
+from ..schedule.storage import Buffer, Load, Space, Store, Symbol
 
-_SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/functions.toml").read_text())
+_SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 UINT32 = np.dtype(np.uint32)

@@ -18,7 +18,7 @@ from .clock import driver_errors, duration, profiling_queue, repeat_for, time_ca
 from .results import Batch, Memory, Work
 
 if TYPE_CHECKING:
-    from templates.python.plans import Plan
+    from ..runtime.plans import Plan
 
 _PRODUCTS = ("gemm", "matmul", "attention")  # In the names of kernels that multiply matrices.
 

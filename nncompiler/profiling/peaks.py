@@ -1,21 +1,16 @@
 """The most arithmetic and memory traffic that a device manages, with the kernels in templates/peak."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
 from ..codegen.kernel import environment
 from ..runtime import errors, programs
+from ..runtime.memory import allocate
 from ..targets.discovery import describe
 from .clock import driver_errors, duration, profiling_queue, repeat_for
 from .results import Peaks
-
-if TYPE_CHECKING:
-    from templates.python.memory import allocate
-else:
-    from ..templates.python.memory import allocate
 
 _LAUNCH_SECONDS = 0.01  # Long beside the cost of a launch, and far below any watchdog's patience.
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 256 << 20, 1 << 30

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..driver.version import __version__
 from ..ir import Shape
-from ..version import __version__
 
 FORMAT_VERSION = 1
 

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from ..compiler import open_source, write_bundle
+from ..driver.compiler import open_source, write_bundle
+from ..driver.options import Options
+from ..driver.shapes import families
+from ..driver.specialise import Variant, specialise
 from ..frontends.source import Source
 from ..ir import CompileError, Shape, require
-from ..options import Options
 from ..runtime import bundle
 from ..runtime import model as runner
-from ..shapes import families
-from ..specialise import Variant, specialise
 from .measure import Case
 
 DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 import pyopencl as cl
 
+from ..driver.options import Options
+from ..driver.pipeline import simplify
+from ..driver.specialise import Variant
 from ..frontends.saved import SavedModel
 from ..ir import Graph, Node, Shape, TensorType, build, nn
 from ..ir.nn.gradients import conv_data_gradient, conv_filter_gradient
 from ..ir.ops import Sliding
 from ..ir.types import FLOAT32
-from ..options import Options
-from ..pipeline import simplify
-from ..specialise import Variant
 from .measure import time_kernels
 from .results import Peaks, Work
 from .subjects import compiled

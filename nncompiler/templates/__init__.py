@@ -4,5 +4,3 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 ROOT = _HERE if (_HERE / "kernels").is_dir() else _HERE.parent.parent / "templates"
-
-__path__ = [str(ROOT)]

@@ -14,9 +14,9 @@ from torch._dynamo import compiled_autograd
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
+from ..driver.options import Options
 from ..frontends.pytorch.decompositions import decompositions, spelling_out_lstm
 from ..ir import require
-from ..options import Options
 from .announcing import announce_untraced_code
 from .function import Function
 from .partitioning import partition

@@ -8,10 +8,10 @@ import pyopencl as cl
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..driver.options import Options
 from ..frontends.pytorch.tensors import TORCH_DTYPES, array
 from ..ir import Graph
 from ..ir.interpreter import interpret
-from ..options import Options
 from ..runtime import devices, errors
 from .memory import Block, memory_of
 from .program import Program

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
@@ -15,11 +15,7 @@ import torch
 from ..frontends.pytorch.tensors import array
 from ..ir import Array
 from ..runtime import devices
-
-if TYPE_CHECKING:
-    from templates.python.memory import allocate
-else:
-    from ..templates.python.memory import allocate
+from ..runtime.memory import allocate
 
 _ALIGNMENT = 64  # That of the widest vector, and of everything that PyTorch allocates.
 _SLACK = 1.25

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
-from ..compiler import write_bundle
+from ..driver.compiler import write_bundle
+from ..driver.options import Options
+from ..driver.specialise import Variant
 from ..frontends.saved import SavedModel
 from ..ir import Graph
-from ..options import Options
 from ..runtime import errors, model
-from ..specialise import Variant
 from .memory import Block
 
 

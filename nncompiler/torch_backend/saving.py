@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from ..ir import Graph, Node, Op, build
 from ..ir.ops import Broadcast, Cast, Rearrangement, Slice
-from ..passes.layout import Order, choose_layout
 from ..passes.rewrite import transform, with_inputs
+from ..schedule.layout import Order, choose_layout
 
 
 def strip_views(node: Node) -> tuple[Node, tuple[Op, ...]]:

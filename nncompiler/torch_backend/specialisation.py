@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, fx
 
+from ..driver.options import Options
+from ..driver.pipeline import simplify
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
 from ..frontends.pytorch.tensors import memory_order
@@ -16,9 +18,7 @@ from ..ir.graph import postorder
 from ..ir.index import row_major_strides
 from ..ir.nn.random import UINT32, Key
 from ..ir.ops import Transpose
-from ..options import Options
-from ..passes.layout import Order
-from ..pipeline import simplify
+from ..schedule.layout import Order
 from .saving import inverse, keep_layouts, strip_views
 from .scalars import split_off_scalars
 from .values import Form

@@ -11,15 +11,15 @@ import pyopencl as cl
 from rich.console import Console
 from rich.progress import Progress
 
-from ..check.measures import TOLERANCES
-from ..codegen import cost
-from ..codegen.algorithms import Algorithm
 from ..codegen.kernel import Launch
-from ..codegen.site import Site
+from ..driver.check.measures import TOLERANCES
+from ..driver.options import Options
 from ..ir import CompileError, Node
 from ..ir.types import FLOAT16
-from ..options import Options
 from ..runtime import devices, programs
+from ..schedule import cost
+from ..schedule.algorithms import Algorithm
+from ..schedule.builder import Site
 from ..targets import Target
 from .bench import Bench, Build
 from .builders import Builders

@@ -10,8 +10,8 @@ import pyopencl as cl
 
 from ..codegen.kernel import KERNEL_NAME, Launch, environment
 from ..codegen.opencl import memory_type
-from ..codegen.storage import Buffer
 from ..ir import Array, DType
+from ..schedule.storage import Buffer
 
 Build = Callable[[str], cl.Program]
 
@@ -106,7 +106,7 @@ class Bench:
 
     def _error(self) -> float:
         type = self._result.type
-        source = environment().get_template("kernels/compare.cl.j2").render(type=memory_type(type.dtype))
+        source = environment().get_template("tuning/compare.cl.j2").render(type=memory_type(type.dtype))
         sums = np.empty((min(_PARTIAL_SUMS, type.size), 2), np.float32)
         memory = self._allocate(sums.nbytes)
         compare = cl.Kernel(self._build(source), "compare")

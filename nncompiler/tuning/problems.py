@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ..codegen import algorithms
-from ..codegen.algorithms import Algorithm
-from ..codegen.algorithms.direct import Direct
 from ..codegen.kernel import Launch
-from ..codegen.site import Site
+from ..driver.options import Options
 from ..ir import Node
 from ..ir.ops import Input
-from ..options import Options
 from ..passes.attention import Attention
-from ..passes.fuse import Group
+from ..schedule import algorithms
+from ..schedule.algorithms import Algorithm
+from ..schedule.algorithms.direct import Direct
+from ..schedule.builder import Site
+from ..schedule.groups import Group
 
 _HOPELESS = 2.5  # Times the best prediction.
 

@@ -5,7 +5,7 @@ import pytest
 
 import nncompiler
 from nncompiler.bundle.kernels import KernelFiles
-from nncompiler.codegen.algorithms import winograd
+from nncompiler.schedule.algorithms import winograd
 from tests.kernels.contractions import normal
 from tests.onnx_models import make_model, node, save
 

@@ -12,7 +12,7 @@ import pytest
 
 import nncompiler
 from nncompiler.bundle.kernels import KernelFiles
-from nncompiler.options import Options
+from nncompiler.driver.options import Options
 from nncompiler.targets import shipped_targets
 from tests.commands.samples import DIGITS, classifier, floats, one_layer, table_rows, with_open_axis
 from tests.compiled import launches, manifest, run_bundle

@@ -8,8 +8,8 @@ import pytest
 
 import nncompiler
 from benchmarks.networks import build
-from nncompiler.codegen import algorithms
 from nncompiler.frontends import open_model
+from nncompiler.schedule import algorithms
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest, run_bundle
 from tests.devices.networks import mnist, mobilenet

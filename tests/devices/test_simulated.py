@@ -9,8 +9,8 @@ import pytest
 
 from nncompiler.bundle import writer
 from nncompiler.bundle.weights import WeightFile
-from nncompiler.codegen import plan
-from nncompiler.passes.memory import Arenas
+from nncompiler.schedule import plan
+from nncompiler.schedule.memory import Arenas
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest
 from tests.devices.networks import mnist, mobilenet

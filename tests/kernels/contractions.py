@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nncompiler.codegen import algorithms
+from nncompiler.schedule import algorithms
 from tests.onnx_models import make_model, node, run_onnxruntime
 
 CHANNELS = (1, 2, 3, 4, 5, 8, 12, 16, 20, 24, 32, 48, 70)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nncompiler.codegen.algorithms.lines import Shallow
-from nncompiler.codegen.multiplies import simt
+from nncompiler.schedule.algorithms.sliding import Shallow
+from nncompiler.schedule.multiplies import simt
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
 from tests.kernels.contractions import force, normal, random_conv, random_matmul, random_winograd, sandwich
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import nncompiler
-from nncompiler.codegen.algorithms import parts
 from nncompiler.ir import TensorType, build
 from nncompiler.ir.interpreter import interpret
 from nncompiler.ir.nn.gradients import conv_data_gradient, conv_filter_gradient
 from nncompiler.ir.ops import Sliding
 from nncompiler.ir.ops.sliding import slide_shape
 from nncompiler.ir.saving import save_graph
+from nncompiler.schedule.algorithms import parts
 from tests.compiled import TARGETS, hopper_target, run_bundle
 from tests.kernels.contractions import CHANNELS, force, normal
 from tests.onnx_models import assert_outputs_close

@@ -5,7 +5,7 @@ import pytest
 
 from nncompiler.frontends import open_model
 from nncompiler.passes.merge import merge_layers
-from nncompiler.passes.precision import choose_rounding
+from nncompiler.schedule.rounding import choose_rounding
 from tests.compiled import run_compiled
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime, save

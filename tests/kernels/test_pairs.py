@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from nncompiler.codegen import algorithms
-from nncompiler.codegen.algorithms.pairs import BackToBack, Separable
+from nncompiler.schedule import algorithms
+from nncompiler.schedule.algorithms.pairs import BackToBack, Separable
 from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, hopper_target, launches, run_bundle
 from tests.kernels.contractions import normal

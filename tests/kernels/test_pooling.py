@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from nncompiler.codegen import algorithms
-from nncompiler.codegen.multiplies import simt, tensor, vector
 from nncompiler.passes.pooling import PooledConv
+from nncompiler.schedule import algorithms
+from nncompiler.schedule.multiplies import simt, tensor, vector
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
 from tests.kernels.contractions import CHANNELS, force, normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncompiler.codegen.multiplies import tensor
+from nncompiler.schedule.multiplies import tensor
 from tests.compiled import TARGETS, compile_model, hopper_target, launches, manifest, run_bundle, run_compiled
 from tests.kernels.contractions import force, normal, random_conv, random_matmul, sandwich
 from tests.kernels.test_random_graphs import RandomGraph

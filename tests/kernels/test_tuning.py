@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nncompiler import tuning
-from nncompiler.codegen.algorithms.winograd import Winograd
+from nncompiler.schedule.algorithms.winograd import Winograd
 from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import normal

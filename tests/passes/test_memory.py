@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from nncompiler.passes.memory import Lifetime, peak_bytes, plan_memory
+from nncompiler.schedule.memory import Lifetime, peak_bytes, plan_memory
 
 
 @pytest.mark.parametrize("largest", [1 << 30, 1500])

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from nncompiler.driver.options import Options
+from nncompiler.driver.pipeline import simplify
 from nncompiler.frontends import open_model
 from nncompiler.ir.ops import MatMul
-from nncompiler.options import Options
-from nncompiler.pipeline import simplify
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime, save

@@ -4,8 +4,8 @@ import jinja2
 from markupsafe import Markup
 
 from ... import templates
+from ...driver.version import __version__
 from ...profiling.results import Profile
-from ...version import __version__
 from ..common import printable
 from . import charts, sheets
 

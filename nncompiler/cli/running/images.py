@@ -10,7 +10,7 @@ from PIL import Image
 
 from ...ir import Array
 from ...ir.types import format_shape
-from ...passes.ends import channel_axis
+from ...passes.processing import channel_axis
 from ..common import CommandError
 from .decoding import decode
 from .layout import Inlet

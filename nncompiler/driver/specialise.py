@@ -1,0 +1,143 @@
+"""Import a model once for each plan, and find out whether the rows of its batch are independent."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ..frontends.source import ReadsShapes, Source
+from ..ir import CompileError, Graph, Node, Port, blame, require
+from ..passes.batch import Rows, same_graph
+from ..passes.processing import give_argmax, take_images
+from .options import Options
+from .pipeline import simplify
+from .shapes import Family
+
+DEFAULT_BATCHES = (1, 4, 16)
+_PROBES = (463, 467, 479, 487)  # Primes, so that no other extent is likely to be mistaken for the batch.
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The graph for one plan. The named inputs and outputs have independent rows."""
+
+    graph: Graph
+    layers: int  # In the source model, not counting those that fold to constants.
+    imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
+    batched_inputs: tuple[str, ...] = ()
+    batched_outputs: tuple[str, ...] = ()
+    resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
+
+
+def specialise(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    if family.batched:
+        return _from_open_batch(source, family, options)
+    return _from_fixed_batch(source, family, options)
+
+
+def _with_ends(graph: Graph, options: Options) -> Graph:
+    return give_argmax(take_images(graph, options.image, options.mean, options.scale), options.argmax)
+
+
+def _from_open_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
+
+    So its rows count as independent only if re-batching one import gives exactly the graph of another.
+    """
+
+    def at(batch: int) -> Graph:
+        return _with_ends(source.build(family.at(batch)), options)
+
+    def probe(batch: int) -> Graph:
+        if isinstance(source, ReadsShapes):
+            return _with_ends(source.build_for_any_batch(family.at(batch), batch), options)
+        return at(batch)
+
+    extents = {extent for shape in family.shapes.values() for extent in shape if extent}
+    first, second, *_ = sorted(_PROBES, key=lambda prime: any(extent % prime == 0 for extent in extents))
+    try:
+        rows = Rows.follow(probe(first), family.batched)
+        require(same_graph(rows.rebatch(second), probe(second)), "it depends on the batch size")
+        variants = _rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES, options)
+    except (CompileError, MemoryError):
+        variants = None
+    for batch in () if variants else family.batches or (1,):
+        with blame(f"at batch {batch}"):
+            yield _alone(at(batch), options)
+    yield from variants or ()
+
+
+def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
+    graph = _with_ends(source.build(family.at(1)), options)
+    leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
+    batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
+    try:
+        require(not family.is_symbolic, "its first dimension is not a batch")
+        variants = _rebatched(Rows.follow(graph, batched), batched, family.batches or leading, options)
+    except CompileError as reason:
+        require(family.batches in ((), leading), f"--batch cannot change this model's batch size: {reason}")
+        variants = [_alone(graph, options)]
+    yield from variants
+
+
+def _rebatched(rows: Rows, batched: Sequence[str], batches: Sequence[int], options: Options) -> list[Variant]:
+    """Simplifying once, before re-batching, lets the plans share their constants."""
+    simple = Rows.follow(simplify(rows.graph, options), batched)
+    require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
+    layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
+    imported = rows if options.check else None
+
+    def resized(batch: int) -> Variant:
+        return Variant(simple.rebatch(batch), layers, imported.rebatch(batch) if imported else None, *ports, resized)
+
+    return list(map(resized, batches))
+
+
+def _alone(graph: Graph, options: Options) -> Variant:
+    return Variant(simplify(graph, options), _count_layers(graph), graph if options.check else None)
+
+
+def _count_layers(graph: Graph) -> int:
+    return len(graph.layers_of(graph.nodes))
+
+
+def declared_ports(source: Source, variants: Sequence[Variant], options: Options) -> tuple[list[Port], list[Port]]:
+    """Inputs and outputs as the model declares them, corrected where the plans say otherwise."""
+    inputs = {port.name: port.shape for port in source.inputs if port.shape is not None}
+    outputs = dict(source.output_shapes)
+    first = variants[0]
+    for declared, nodes, changed in (
+        (inputs, first.graph.inputs, options.image),
+        (outputs, first.graph.outputs, options.argmax),
+    ):
+        for name in declared.keys() & changed:  # Their axes have moved, and only the batch is where it was.
+            kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
+            declared[name] = (*kept, *nodes[name].shape[len(kept) :])
+    results = _ports([variant.graph.model_outputs for variant in variants], outputs, first.batched_outputs)
+    return (
+        _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs),
+        [_opened(port, variants) for port in results],
+    )
+
+
+def _opened(port: Port, variants: Sequence[Variant]) -> Port:
+    """With no fixed extent where the data decides it."""
+    axes = {axis for variant in variants for axis in variant.graph.open_axes.get(port.name, ())}
+    return replace(
+        port, shape=tuple(None if at in axes and isinstance(n, int) else n for at, n in enumerate(port.shape or ()))
+    )
+
+
+def _ports(
+    plans: Sequence[Mapping[str, Node]], declared: Mapping[str, tuple[int | str | None, ...]], batched: Sequence[str]
+) -> list[Port]:
+    ports = []
+    for name, node in plans[0].items():
+        is_declared = len(declared.get(name, ())) == node.rank > 0
+        shape = list(declared[name] if is_declared else node.shape)
+        for axis, extent in enumerate(shape):
+            actual = {plan[name].shape[axis : axis + 1] for plan in plans}
+            if axis == 0 and name in batched:
+                shape[axis] = extent if is_declared else None
+            elif isinstance(extent, int):
+                shape[axis] = node.shape[axis] if len(actual) == 1 else None
+        ports.append(Port(name, node.dtype, tuple(shape)))
+    return ports

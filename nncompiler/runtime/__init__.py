@@ -1,0 +1,1 @@
+"""The Python runner. Each bundle gets a copy as runner.py, so it imports nothing else of ours."""

@@ -1,0 +1,45 @@
+"""What an algorithm for a heavy op must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from ...ir import Node
+from ...targets import Target
+from ..builder import Site
+from ..multiplies import Multiply
+
+
+def _numbers(config: object) -> dict[str, int | str]:
+    return {name: value for name, value in vars(config).items() if isinstance(value, int)}
+
+
+@dataclass(frozen=True)
+class Algorithm(ABC):
+    """One configured way to compute the contraction `node`, with its epilogue."""
+
+    name: ClassVar[str]
+    node: Node
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        """The configurations that are legal for `node` on `target`, within `precision`. None means "not mine"."""
+
+    @property
+    def settings(self) -> dict[str, int | str]:
+        """What tells this candidate from the others for the same node."""
+        found: dict[str, int | str] = {"algorithm": self.name}
+        for value in vars(self).values():
+            if isinstance(value, Multiply):
+                found |= {"multiply": type(value).__name__} | _numbers(value)
+        return found | _numbers(self)
+
+    @abstractmethod
+    def seconds(self, target: Target) -> float:
+        """The predicted time. It needs no device."""
+
+    @abstractmethod
+    def emit(self, site: Site) -> None:
+        """Add the launches, with whatever scratch space and packed weights they need."""

@@ -1,0 +1,265 @@
+"""Attention in one kernel. Keys go by in blocks while each row keeps its maximum and sum, so no score is stored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, inf, prod, sqrt
+from typing import Self
+
+from ...codegen.kernel import Grid, Jobs
+from ...codegen.opencl import aligned_load
+from ...ir import DType, Node
+from ...ir.expr import TRUE, Call, Expr, call, literal, select
+from ...ir.graph import Operand
+from ...ir.index import Affine, Index, unravel
+from ...ir.ops import Constant, Pointwise
+from ...ir.ops.pointwise import broadcast_index
+from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
+from ...passes.attention import Attention, is_large
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from ..multiplies.tensor import ROW_BYTES, SQUAD_ROWS, SQUAD_THREADS, TF32_GAIN
+from ..storage import Load, Store, Symbol, operand_dtype
+from .algorithm import Algorithm
+
+_DEEPEST = 256
+_KEYS_AT_ONCE = 48
+_MOST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class FusedAttention(Algorithm):
+    """`batch` problems, each of `queries` by `keys` scores. Those are sums over `depth`, and a value has `channels`."""
+
+    name = "attention"
+    op: Attention
+
+    @property
+    def batch(self) -> int:
+        return prod(self.node.shape[:-2])
+
+    @property
+    def queries(self) -> int:
+        return self.node.shape[-2]
+
+    @property
+    def keys(self) -> int:
+        return self.node.inputs[1].shape[-1]
+
+    @property
+    def depth(self) -> int:
+        return self.node.inputs[0].shape[-1]
+
+    @property
+    def channels(self) -> int:
+        return self.node.shape[-1]
+
+    @property
+    def is_worthwhile(self) -> bool:
+        return is_large(self.queries, self.keys) and max(self.depth, self.channels) <= _DEEPEST
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.queries * self.keys * (self.depth + self.channels)
+
+    def _launch(self, site: Site, template: str, stem: str, grid: Grid, how: str, extras: list[Operand]) -> None:
+        """The template sees matrices, and positions past their ends are its own to guard."""
+        product, *ports = self.op.scores.inputs.values()
+
+        def at(node: Node, g: Affine, row: Affine, column: Affine) -> Index:
+            return *unravel(g, node.shape[:-2]), row, column
+
+        def reader(operand: Node, like: Node) -> Callable[..., Expr]:
+            def read(g: Affine, row: Affine, column: Affine, inside: Expr = TRUE) -> Expr:
+                value = site.read(operand, broadcast_index(at(like, g, row, column), operand.shape), inside)
+                return select(inside, value, literal(0, value.dtype))
+
+            return read
+
+        def score(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
+            value: Expr = Symbol(total.name, product.dtype, total.lane)
+            values = {product: value if self.op.scale == 1 else call("mul", value, literal(self.op.scale, FLOAT32))}
+            for node in self.op.scores.nodes:
+                index = at(node, g, query, key) if node.inputs else ()
+                operands = [
+                    values.get(x) or extras[ports.index(x)](broadcast_index(index, x.shape), inside)
+                    for x in node.inputs
+                ]
+                if operands:
+                    values[node] = node.op.combine(*operands) if isinstance(node.op, Pointwise) else operands[0]
+            return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
+
+        def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
+            return site.finish(at(self.node, g, query, channel), value)
+
+        queries, keys, values, *_ = self.node.inputs
+        key = reader(keys, product)
+        site.launch(
+            template,
+            grid,
+            stem,
+            f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}",
+            flops=self.flops,
+            tile=self,
+            query=reader(queries, product),
+            key=key,
+            key_row=lambda g, row, channel, inside: key(g, channel, row, inside),
+            value=reader(values, self.node),
+            score=score,
+            finish=finish,
+        )
+
+
+@dataclass(frozen=True)
+class VectorAttention(FusedAttention):
+    """A job is `vectors` of `width` queries, so that a softmax never crosses lanes. On a GPU it is one query."""
+
+    width: int
+    vectors: int
+    target: Target
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        if not isinstance(node.op, Attention) or not (single := cls(node, node.op, 1, 1, target)).is_worthwhile:
+            return
+        if target.runs_loops:
+            width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
+            for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
+                yield cls(node, node.op, width, vectors, target)
+        else:
+            yield single
+
+    @property
+    def beats_three_launches(self) -> bool:
+        """A GPU needs a query for each lane, and registers for it. Scores that would crowd its memory decide too."""
+        target, rows = self.target, self.batch * self.queries
+        fills = rows >= cost.LANES_PER_UNIT * target.compute_units
+        fits = self.depth + self.channels <= 4 * target.vector_registers
+        is_crowded = 4 * rows * self.keys > min(target.max_allocation, 8 * target.shared_cache)
+        return target.runs_loops or is_crowded or (fills and fits)
+
+    @property
+    def block(self) -> int:
+        return self.vectors * self.width
+
+    @property
+    def rows(self) -> int:
+        """Of a register tile: keys in the first product."""
+        return min((self.target.vector_registers - self.vectors - 1) // self.vectors, _MOST_ROWS)
+
+    @property
+    def run(self) -> int:
+        """Of a register tile: channels in the second product."""
+        most = self.rows if self.target.runs_loops else 4
+        return max(n for n in range(1, most + 1) if self.channels % n == 0 and (self.target.runs_loops or n != 3))
+
+    @property
+    def tiles(self) -> int:
+        """Register tiles in a block of keys."""
+        count = ceil_div(self.keys, self.rows)
+        return ceil_div(count, ceil_div(count, _KEYS_AT_ONCE // self.rows)) if self.target.runs_loops else 1
+
+    def chunk(self, extent: int) -> int:
+        """How many adjacent channels move as one vector."""
+        return gcd(extent, self.width if self.target.runs_loops else 4)
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return Jobs.deal([self.batch, ceil_div(self.queries, self.block)], self.target, longest_run=1)
+
+    def seconds(self, target: Target) -> float:
+        def slots(rows: int) -> float:
+            return cost.tile_slots(rows, self.vectors) / rows
+
+        each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
+        return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
+
+    def emit(self, site: Site) -> None:
+        def extra(node: Node) -> Operand:
+            """Neighbouring queries are read together, so a mask that many heads share is stored that way."""
+            is_shared = isinstance(node.op, Constant) or 2 * node.size <= self.batch * self.queries * self.keys
+            if min(node.shape[-2:]) == 1 or not is_shared:
+                return site.operand(node)
+            return site.rearranged(node, (*range(node.rank - 2), node.rank - 1, node.rank - 2), node.dtype)
+
+        how = f"{self.block} queries by {self.tiles * self.rows} keys at a time"
+        self._launch(site, "attention/vector", "attention", self.jobs.grid, how, list(map(extra, self.node.inputs[3:])))
+
+
+@dataclass(frozen=True)
+class TensorAttention(FusedAttention):
+    """A work-group is one squad and its 64 queries. Both products are the tensor-core multiply's, on the same tiles."""
+
+    precision: str
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        if isinstance(node.op, Attention) and target.tensor_cores and precision != "fp32":
+            found = cls(node, node.op, precision)
+            if found.is_worthwhile and found.local_bytes <= target.usable_tensor_local_memory:
+                yield found
+
+    @property
+    def dtype(self) -> DType:
+        return operand_dtype(self.precision)
+
+    @property
+    def gain(self) -> float:
+        """Makes up for how tensor cores cut a float down to tf32."""
+        return 1.0 if self.dtype == FLOAT16 else sqrt(TF32_GAIN)
+
+    @property
+    def block(self) -> int:
+        """Elements in a row of a tile, and so keys in a block."""
+        return ROW_BYTES // self.dtype.itemsize
+
+    @property
+    def slabs(self) -> int:
+        return ceil_div(self.depth, self.block)
+
+    @property
+    def columns(self) -> int:
+        return round_up(self.channels, 32)
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.keys, self.block)
+
+    @property
+    def query_chunks(self) -> int:
+        """Local memory has the queries and then two stages, each of keys and then values. A chunk is 16 bytes."""
+        return 8 * self.slabs * SQUAD_ROWS
+
+    @property
+    def key_chunks(self) -> int:
+        return 8 * self.slabs * self.block
+
+    @property
+    def stage_chunks(self) -> int:
+        return self.key_chunks + 8 * round_up(self.columns, self.block)
+
+    @property
+    def local_bytes(self) -> int:
+        """In the end the same memory takes the result, as floats."""
+        return max(16 * (self.query_chunks + min(self.steps, 2) * self.stage_chunks), 4 * SQUAD_ROWS * self.columns)
+
+    @staticmethod
+    def copyable(run: Expr) -> Load | None:
+        """The first of the eight halves that `run` reads, if a copy of 16 bytes can bring them."""
+        found = aligned_load(run.operands[1] if isinstance(run, Call) and run.function == "select" else run, 8)
+        return found if found and found.dtype == FLOAT16 else None
+
+    @property
+    def tiles(self) -> tuple[int, int]:
+        return self.batch, ceil_div(self.queries, SQUAD_ROWS)
+
+    def seconds(self, target: Target) -> float:
+        return cost.launch_seconds(target) + self.flops / (0.2 * target.tensor_gflops * 1e9)
+
+    def emit(self, site: Site) -> None:
+        grid = Grid(prod(self.tiles) * SQUAD_THREADS, SQUAD_THREADS)
+        how = f"{SQUAD_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
+        self._launch(
+            site, "attention/tensor", "attention_tensor", grid, how, list(map(site.operand, self.node.inputs[3:]))
+        )

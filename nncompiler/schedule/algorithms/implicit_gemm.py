@@ -1,0 +1,37 @@
+"""Any contraction as one matrix product, with the left matrix gathered on the fly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from ...codegen.opencl import VECTOR_DTYPES
+from ...ir import Node
+from ...ir.ops import Convolution
+from ...targets import Target
+from ..builder import Site
+from ..multiplies import Multiply, multiplies
+from .algorithm import Algorithm
+from .loaders import loader_for
+from .parts import summing_parts
+
+
+@dataclass(frozen=True)
+class ImplicitGemm(Algorithm):
+    name = "gemm"
+    multiply: Multiply
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        if node.dtype in VECTOR_DTYPES:
+            yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
+
+    def seconds(self, target: Target) -> float:
+        return self.multiply.seconds(target)
+
+    def emit(self, site: Site) -> None:
+        multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
+        is_staged = multiply.wants_staging(loader.edges(site.fresh(), multiply.packing))
+        staged = site.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
+        with summing_parts(site, self.node) as sink:
+            edges = loader.edges(site, multiply.packing, staged, sink)
+            multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -1,0 +1,259 @@
+"""Each contraction seen as a matrix product: where the elements of the three matrices are."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from ...ir import Node, Shape, build
+from ...ir.expr import TRUE, Expr, both
+from ...ir.graph import Operand
+from ...ir.index import ZERO, Affine, Index, unravel
+from ...ir.ops import Conv, Convolution, ConvTranspose, FilterGradient, Input
+from ...ir.ops.pointwise import broadcast_index
+from ...ir.ops.sliding import slide_index
+from ...ir.types import ceil_div
+from ...passes.pooling import PooledConv, pool_size
+from ..builder import Site
+from ..layout import Order, channels_last, row_major
+from ..multiplies import Edges, Gemm, Packing
+from ..storage import Store
+from .parts import Sink, count_parts
+
+
+@dataclass(frozen=True)
+class Loader(ABC):
+    node: Node
+    precision: str
+
+    def _gemm(self, batch: int, m: int, n: int, taps: int, depth: int) -> Gemm:
+        x = self.node.inputs[0]
+        is_scattered = isinstance(x.op, Input) and prod(x.shape[2:]) > 1 and isinstance(self.node.op, Convolution)
+        return Gemm(batch, m, n, taps, depth, min(x.size, batch * m * taps * depth), self.precision, is_scattered)
+
+    @property
+    @abstractmethod
+    def gemm(self) -> Gemm: ...
+
+    @abstractmethod
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        """A position in the first input, and whether it exists."""
+
+    @abstractmethod
+    def right(self, weights: Node) -> Node:
+        """The second input as [batch, k, n]."""
+
+    @abstractmethod
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        """A position in the result, and whether it exists."""
+
+    def part(self, g: Affine) -> Affine:
+        """Which part of the result's sums a product computes."""
+        return ZERO
+
+    @property
+    def depth_last(self) -> Order:
+        """The layout of the first input that puts each run of k together."""
+        rank = self.node.inputs[0].rank
+        return channels_last(rank) if isinstance(self.node.op, Conv | ConvTranspose) else row_major(rank)
+
+    def edges(self, site: Site, packing: Packing, x: Operand | None = None, sink: Sink | None = None) -> Edges:
+        """`x` stands in for the first input, and `sink` for the epilogue."""
+        left, weights = x or site.operand(self.node.inputs[0]), self.node.inputs[1]
+
+        def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
+            index, inside = self.left(g, m, tap, channel)
+            return left(index, when & inside), when & inside
+
+        def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
+            index, inside = self.result(g, m, n)
+            return (sink(self.part(g), index, value) if sink else site.finish(index, value)).when(inside)
+
+        return Edges(self.gemm, locate, packing, site.packed(weights, lambda w: packing.pack(self.right(w))), finish)
+
+
+@dataclass(frozen=True)
+class ConvLoader(Loader):
+    """Rows are output pixels and each group is a product. With a 1x1 kernel the indices simplify to a plain matrix."""
+
+    op: Conv
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        (samples, channels, *pixels), groups = self.node.shape, self.op.groups
+        depth, pooled = self.node.inputs[1].shape[1], pool_size(self.node) ** 2
+        gemm = self._gemm(groups, samples * prod(pixels) * pooled, channels // groups, prod(self.op.kernel), depth)
+        return replace(gemm, pooled_rows=pooled)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        (sample, *pixel), taps = self._pixel(m), unravel(tap, self.op.kernel)
+        source, inside = slide_index(self.op.window, tuple(pixel), taps, self.node.inputs[0].shape[2:])
+        return (sample, g * self.gemm.depth + channel, *source), inside
+
+    def right(self, weights: Node) -> Node:
+        gemm = self.gemm
+        grouped = build.reshape(weights, (gemm.batch, gemm.n, gemm.depth, gemm.taps))
+        return build.reshape(build.transpose(grouped, (0, 3, 2, 1)), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        sample, *pixel = self._pixel(m)
+        return (sample, g * self.gemm.n + n, *pixel), TRUE
+
+    def _pixel(self, m: Affine) -> Index:
+        return unravel(m, (self.node.shape[0], *self.node.shape[2:]))
+
+
+@dataclass(frozen=True)
+class PooledConvLoader(ConvLoader):
+    """The four pixels of a block are neighbouring rows."""
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        sample, *block = super()._pixel(m // 4)
+        return (sample, g * self.gemm.n + n, *block), TRUE
+
+    def _pixel(self, m: Affine) -> Index:
+        sample, row, column = super()._pixel(m // 4)
+        return sample, row * 2 + m // 2 % 2, column * 2 + m % 2
+
+
+@dataclass(frozen=True)
+class ConvTransposeLoader(Loader):
+    """Outputs that are a stride apart meet the same taps, so each such phase is a product with no wasted zeros.
+
+    A dilated axis has one phase, and its taps are tested for landing on an input.
+    """
+
+    op: ConvTranspose
+
+    @cached_property
+    def phases(self) -> Shape:
+        return tuple(axis.stride if axis.dilation == 1 else 1 for axis in self.op.window)
+
+    @cached_property
+    def taps(self) -> Shape:
+        return tuple(map(ceil_div, self.op.kernel, self.phases))
+
+    @cached_property
+    def cells(self) -> Shape:
+        """Along each axis, how many runs of phases the result touches."""
+        axes = zip(self.op.window, self.phases, self.node.shape[2:], strict=True)
+        return tuple(ceil_div(axis.before % phases + extent, phases) for axis, phases, extent in axes)
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        (x, w), groups = self.node.inputs, self.op.groups
+        m = x.shape[0] * prod(self.cells)
+        return self._gemm(groups * prod(self.phases), m, w.shape[1], prod(self.taps), w.shape[0] // groups)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        group, *phase = unravel(g, (self.op.groups, *self.phases))
+        sample, *cell = unravel(m, (self.node.shape[0], *self.cells))
+        source, checks = [], []
+        for number, (axis, step) in enumerate(zip(self.op.window, unravel(tap, self.taps), strict=True)):
+            phases = self.phases[number]
+            position = cell[number] + axis.before // phases - step * axis.dilation
+            source.append(position // (axis.stride // phases))
+            checks += [
+                position % (axis.stride // phases) < 1,
+                source[-1].within(self.node.inputs[0].shape[2 + number]),
+                step * phases + phase[number] < axis.size,
+            ]
+        return (sample, group * self.gemm.depth + channel, *source), both(*checks)
+
+    def right(self, weights: Node) -> Node:
+        gemm, rank = self.gemm, len(self.phases)
+        pads = [(0, -size % phases) for size, phases in zip(self.op.kernel, self.phases, strict=True)]
+        split = [extent for pair in zip(self.taps, self.phases, strict=True) for extent in pair]
+        cut = build.reshape(build.pad(weights, [(0, 0), (0, 0), *pads]), (-1, gemm.depth, gemm.n, *split))
+        order = (0, *range(4, 4 + 2 * rank, 2), *range(3, 3 + 2 * rank, 2), 1, 2)
+        return build.reshape(build.transpose(cut, order), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        group, *phase = unravel(g, (self.op.groups, *self.phases))
+        sample, *cell = unravel(m, (self.node.shape[0], *self.cells))
+        axes = zip(self.op.window, self.phases, cell, phase, strict=True)
+        pixel = [at * phases + offset - axis.before % phases for axis, phases, at, offset in axes]
+        inside = both(*map(Affine.within, pixel, self.node.shape[2:]))
+        return (sample, group * self.gemm.n + n, *pixel), inside
+
+
+@dataclass(frozen=True)
+class FilterGradientLoader(Loader):
+    """Rows are the taps and channels of a filter, and k runs over pixels. Each part of each group is a product."""
+
+    op: FilterGradient
+
+    @cached_property
+    def parts(self) -> int:
+        return count_parts(self.node)
+
+    @cached_property
+    def lines(self) -> Shape:
+        samples, _, *outer, _ = self.node.inputs[1].shape
+        return samples, *outer
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        filters, groups, length = self.node.shape[0], self.op.groups, self.node.inputs[1].shape[-1]
+        m, taps = self.node.size // filters, prod(self.lines) // self.parts
+        return replace(self._gemm(self.parts * groups, m, filters // groups, taps, length), is_scattered=True)
+
+    def part(self, g: Affine) -> Affine:
+        return g // self.op.groups
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        (_, depth, *taps), _ = self.result(g, m, ZERO)
+        sample, *line = unravel(self.part(g) * self.gemm.taps + tap, self.lines)
+        source, _ = slide_index(self.op.window, (*line, channel), tuple(taps), self.node.inputs[0].shape[2:])
+        return (sample, g % self.op.groups * self.node.shape[1] + depth, *source), TRUE
+
+    def right(self, weights: Node) -> Node:
+        gemm = self.gemm
+        pixels = build.reshape(build.move_axis(weights, 1, -1), (self.parts, gemm.k, self.op.groups, gemm.n))
+        return build.reshape(build.transpose(pixels, (0, 2, 1, 3)), (gemm.batch, gemm.k, gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        *taps, depth = unravel(m, (*self.op.kernel, self.node.shape[1]))
+        return (g % self.op.groups * self.gemm.n + n, depth, *taps), TRUE
+
+
+@dataclass(frozen=True)
+class MatMulLoader(Loader):
+    """Batch axes along which the right matrix does not change join the rows."""
+
+    @cached_property
+    def matrices(self) -> Shape:
+        return self.node.inputs[1].shape[:-2]
+
+    @cached_property
+    def rows(self) -> Shape:
+        pairs = zip(self.node.shape[:-1], (*self.matrices, 1), strict=True)
+        return tuple(extent // own for extent, own in pairs)
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        depth = self.node.inputs[0].shape[-1]
+        return self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        return broadcast_index(self.result(g, m, channel)[0], self.node.inputs[0].shape), TRUE
+
+    def right(self, weights: Node) -> Node:
+        return build.reshape(weights, (self.gemm.batch, self.gemm.k, self.gemm.n))
+
+    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
+        pairs = zip(unravel(g, (*self.matrices, 1)), unravel(m, self.rows), strict=True)
+        return (*(matrix + row for matrix, row in pairs), n), TRUE
+
+
+def loader_for(node: Node, precision: str) -> Loader:
+    match node.op:
+        case PooledConv():
+            return PooledConvLoader(node, precision, node.op)
+        case Conv():
+            return ConvLoader(node, precision, node.op)
+        case ConvTranspose():
+            return ConvTransposeLoader(node, precision, node.op)
+        case FilterGradient():
+            return FilterGradientLoader(node, precision, node.op)
+    return MatMulLoader(node, precision)

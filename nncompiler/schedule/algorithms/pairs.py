@@ -1,0 +1,103 @@
+"""A convolution and the pointwise one after it as one tensor-core kernel, which stores nothing between them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+from ...ir import Node
+from ...ir.ops import Conv
+from ...targets import Target
+from ..builder import Site
+from ..multiplies.paired import BackToBackMultiply, DepthwiseMultiply
+from ..multiplies.tensor import TensorMultiply
+from .algorithm import Algorithm
+from .loaders import loader_for
+from .sliding import Depthwise
+
+_MOST_TAPS = 49
+
+
+@dataclass(frozen=True)
+class Pair(Algorithm):
+    """It computes `first` and its epilogue on the way to `node`. They are the group of its site's `feeder`."""
+
+    first: Node
+    multiply: TensorMultiply
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        """No node has any by itself."""
+        yield from ()
+
+    def seconds(self, target: Target) -> float:
+        return self.multiply.seconds(target)
+
+
+@dataclass(frozen=True)
+class Separable(Pair):
+    """A depthwise convolution fills the left tiles of the product, which would otherwise be copied."""
+
+    name = "depthwise+gemm"
+    multiply: DepthwiseMultiply
+
+    @classmethod
+    def after(cls, first: Node, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        op, x = first.op, first.inputs[0]
+        if not (isinstance(op, Conv) and op.groups == x.shape[1] == first.shape[1] and prod(op.kernel) <= _MOST_TAPS):
+            return
+        gemm, taps = replace(loader_for(node, precision).gemm, a_size=x.size), prod(op.kernel)
+        for pixels in (count for count in (1, 2, 4) if first.shape[-1] % count == 0):
+            inputs = prod(op.kernel[:-1]) * len(Depthwise(first, op, precision, pixels, 1).columns)
+            for multiply in DepthwiseMultiply.around(gemm, target, pixels, taps, taps + inputs):
+                yield cls(node, first, multiply)
+
+    def emit(self, site: Site) -> None:
+        multiply, op = self.multiply, self.first.op
+        assert isinstance(op, Conv)
+        lines = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
+        edges = loader_for(self.node, multiply.precision).edges(site, multiply.packing)
+        site.launch(
+            "contraction/depthwise_pointwise",
+            multiply.grid,
+            "conv_depthwise_gemm_tensor",
+            f"{multiply.pixels} pixels at a time into {multiply.how}",
+            flops=lines.flops + edges.gemm.flops,
+            tile=multiply,
+            lines=lines.edges(site.feeder),
+            edges=edges,
+            result=lambda split, *place: edges.c(*place),
+            width=multiply.run_width(edges),
+        )
+
+
+@dataclass(frozen=True)
+class BackToBack(Pair):
+    """Two products. The sums of the first stay in registers, as the left operand of the second."""
+
+    name = "gemm+gemm"
+    multiply: BackToBackMultiply
+
+    @classmethod
+    def after(cls, first: Node, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        gemm = loader_for(first, precision).gemm
+        if gemm.batch == 1 and not gemm.is_scattered:
+            yield from (cls(node, first, found) for found in BackToBackMultiply.around(gemm, target, node.shape[1]))
+
+    def emit(self, site: Site) -> None:
+        multiply, precision = self.multiply, self.multiply.precision
+        edges = loader_for(self.first, precision).edges(site.feeder, multiply.packing)
+        second = loader_for(self.node, precision).edges(site, replace(multiply.packing, is_permuted=True))
+        site.launch(
+            "contraction/back_to_back",
+            multiply.grid,
+            "conv_gemm_gemm_tensor",
+            f"{multiply.how}, and then by {multiply.outputs} columns, {multiply.turn} at a time",
+            flops=edges.gemm.flops + second.gemm.flops,
+            tile=multiply,
+            edges=edges,
+            second=second,
+            result=lambda split, *place: second.c(*place),
+            is_gathered=not multiply.can_copy(edges),
+            width=multiply.run_width(second),
+        )

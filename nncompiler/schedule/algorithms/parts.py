@@ -1,0 +1,65 @@
+"""The sums of a filter gradient are few and very long, so they are taken in parts and added up afterwards.
+
+That gives every compute unit a share, keeps each part's operands in the cache, and keeps rounding errors small.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import gcd, log
+from typing import TypeAlias
+
+from ...ir import Monoid, Node
+from ...ir.expr import Expr, Fold, literal
+from ...ir.index import Affine, Index, atoms, variable, variables
+from ...ir.ops import FilterGradient
+from ...ir.types import FLOAT32
+from ..builder import Site
+from ..layout import Order
+from ..storage import Store
+
+Sink: TypeAlias = Callable[[Affine, Index, Expr], Store]  # Takes a part, a position in the result, and its sum.
+
+_BEST_LENGTH = 768
+_MOST_PARTIAL_SUMS = 1 << 24
+_FILTERS_TOGETHER = 16
+
+
+def count_parts(node: Node) -> int:
+    """A part is a whole number of lines: runs along the last axis of the second input."""
+    if not isinstance(node.op, FilterGradient):
+        return 1
+    gradient = node.inputs[1]
+    terms = gradient.size // gradient.shape[1]
+    lines = terms // gradient.shape[-1]
+    choices = (n for n in range(1, min(lines, _MOST_PARTIAL_SUMS // node.size) + 1) if lines % n == 0)
+    return min(choices, key=lambda n: abs(log(terms / n / _BEST_LENGTH)), default=1)
+
+
+def filters_last(rank: int) -> Order:
+    return (*range(2, rank), 1, 0)
+
+
+@contextmanager
+def summing_parts(site: Site, node: Node) -> Iterator[Sink]:
+    """Where the launches added inside put their sums. One more launch adds up the parts, if there are several.
+
+    It is added for a single part too if filters lie far apart in the result. It then writes a few of them from end to
+    end, where a product would come back to each cache line once for each tap.
+    """
+    parts, (filter, *rest) = count_parts(node), variables("i", node.shape)
+    is_scattered = isinstance(node.op, FilterGradient) and _is_strided(site.fresh(), (filter, *rest))
+    if parts == 1 and not is_scattered:
+        yield lambda _, index, value: site.finish(index, value)
+        return
+    sums = site.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))))
+    yield lambda part, index, value: sums.store((part, *index), value)
+    width = gcd(node.shape[0], _FILTERS_TOGETHER) if is_scattered else node.shape[0]
+    block, member, part = variable("block", node.shape[0] // width), variable("member", width), variable("r", parts)
+    index = block * width + member, *rest
+    total = Fold(Monoid.SUM, atoms([part]), sums.load((part, *index)), FLOAT32)
+    site.loop("add_parts", (block, *rest, member), site.finish(index, total))
+
+
+def _is_strided(site: Site, index: Index) -> bool:
+    address = site.finish(index, literal(0, site.group.epilogue[0].dtype)).offset
+    return any(address.stride(atom) != 1 for atom in atoms(index[:1]))

@@ -1,0 +1,197 @@
+"""Convolutions in which each output reads few channels, and so gains most from sharing loads with its neighbours."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import gcd, prod
+from typing import Self
+
+from ...codegen.kernel import Jobs
+from ...codegen.opencl import VECTOR_DTYPES, pieces
+from ...ir import Node, Shape
+from ...ir.expr import Expr, literal, select
+from ...ir.graph import Operand
+from ...ir.index import Affine, Index, clamp
+from ...ir.ops import Conv
+from ...ir.ops.sliding import slide_index
+from ...ir.types import FLOAT32, ceil_div
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from ..storage import Store, operand_dtype
+from .algorithm import Algorithm
+from .direct import filters
+
+_WIDEST_KERNEL = 16
+_DEEPEST_GROUP = 32
+_ITEMS_TO_FILL_UNIT = 512
+_MOST_PIXELS = 14
+
+
+@dataclass(frozen=True)
+class Lines(Algorithm):
+    """A job is `pixels` neighbouring outputs by `vectors` of `width` channels. They share the inputs that they load."""
+
+    op: Conv
+    precision: str
+    pixels: int
+    width: int
+    vectors: int = 1
+
+    @staticmethod
+    def serves(op: Conv, target: Target) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        op = node.op
+        if not (type(op) is Conv and cls.serves(op, target) and node.dtype in VECTOR_DTYPES):
+            return
+        if op.kernel[-1] > _WIDEST_KERNEL or node.inputs[1].shape[1] > _DEEPEST_GROUP:
+            return
+        channels, length = node.shape[1], node.shape[-1]
+        widths = {gcd(channels, target.lanes(dtype)) for dtype in (FLOAT32, operand_dtype(precision))}
+        if not target.runs_loops:
+            for width, pixels in product(sorted(widths), range(min(length, target.vector_registers // 4))):
+                yield cls(node, op, precision, pixels + 1, width)
+            return
+        has_whole_groups = op.groups == 1 or target.vector_width % (channels // op.groups) == 0
+        if has_whole_groups and channels >= target.vector_width:  # The last vector can step back.
+            widths = {target.vector_width}
+        for width, vectors, pixels in product(widths, (1, 2, 3), range(1, min(length, _MOST_PIXELS) + 1)):
+            found = cls(node, op, precision, pixels, width, vectors)
+            fits = vectors * (pixels + op.kernel[-1]) < target.vector_registers or (vectors == 1 and pixels <= 4)
+            if fits and (vectors == 1 or (found.shares_inputs and vectors * width <= channels)):
+                yield found
+
+    @property
+    def group_width(self) -> int:
+        return self.node.shape[1] // self.op.groups
+
+    @property
+    def shares_inputs(self) -> bool:
+        """Whether all the channels of a job are in one group."""
+        return self.op.groups == 1 or self.group_width % (self.vectors * self.width) == 0
+
+    @property
+    def lines(self) -> Shape:
+        """What a job loops over: the taps of every axis but the last, and the channels of its group."""
+        return *self.op.kernel[:-1], self.node.inputs[1].shape[1]
+
+    @property
+    def extents(self) -> list[int]:
+        samples, channels, *outer, last = self.node.shape
+        return [samples, *outer, ceil_div(last, self.pixels), ceil_div(channels, self.vectors * self.width)]
+
+    @property
+    def last_channels(self) -> list[tuple[int, int, int]]:
+        """If the last job steps back along the channels, what it stores: each a vector, a first lane and a count."""
+        whole, rest = divmod(self.node.shape[1] % (self.vectors * self.width), self.width)
+        part = [(self.vectors - whole - 1, self.width - rest + lane, count) for lane, count in pieces(rest)]
+        return part + [(vector, 0, self.width) for vector in range(self.vectors - whole, self.vectors)]
+
+    @cached_property
+    def columns(self) -> dict[int, list[tuple[int, int]]]:
+        """For each input column that a job loads, the (pixel, tap) pairs that use it."""
+        axis = self.op.window[-1]
+        users: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(self.pixels):
+            for tap in range(axis.size):
+                users.setdefault(pixel * axis.stride + tap * axis.dilation, []).append((pixel, tap))
+        return dict(sorted(users.items()))
+
+    def seconds(self, target: Target) -> float:
+        jobs = prod(self.extents)
+        busy = jobs if target.runs_loops else max(jobs, _ITEMS_TO_FILL_UNIT * target.compute_units)
+        slots = self._slots_on_cpu if target.runs_loops else self._slots_on_gpu
+        compute = cost.fma_seconds(busy * slots * max(self.width, target.vector_width), target)
+        traffic = (self.node.inputs[0].size + self.node.size) * operand_dtype(self.precision).itemsize
+        memory = cost.activation_seconds(traffic, target)
+        return cost.launch_seconds(target) + cost.overlap(compute, memory)
+
+    @property
+    def _slots_on_gpu(self) -> float:
+        size, ragged = self.op.kernel[-1], 1.2 if self.node.shape[-1] % self.pixels else 1.0
+        return ragged * (
+            prod(self.lines) * (3 * (len(self.columns) + size) + self.pixels * size) + 6 * self.pixels + 20
+        )
+
+    @property
+    def _slots_on_cpu(self) -> float:
+        """An input is one value for all lanes, a vector, or a mixture that is put together lane by lane."""
+        size, tile, group = self.op.kernel[-1], self.pixels * self.vectors, self.group_width
+        if self.shares_inputs or (group == 1 == self.lines[-1]):
+            load = 1.0 if self.shares_inputs else 2.0
+        else:
+            load = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
+        loads = load * len(self.columns) + size * self.vectors
+        line = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
+        return prod(self.lines) * line + 3 * tile + 40
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.node.size * prod(self.op.kernel) * self.lines[-1]
+
+    def edges(self, site: Site) -> "LineEdges":
+        x, weight = site.operand(self.node.inputs[0]), filters(site, self.node, self.precision)
+        return LineEdges(self, x, weight, site.finish, site.target)
+
+    def emit(self, site: Site) -> None:
+        def start(number: Affine, size: int, extent: int) -> Affine:
+            if not site.target.runs_loops:
+                return number * size
+            unit = gcd(size, extent)  # Keeps what is known of the alignment.
+            return clamp(number * (size // unit), (extent - size) // unit + 1) * unit
+
+        jobs = Jobs.deal(self.extents, site.target)
+        how = f"{self.pixels} pixels by {self.vectors * self.width} channels at a time"
+        context = {"lines": self.edges(site), "jobs": jobs, "start": start}
+        site.launch("contraction/sliding", jobs.grid, f"conv_{self.name}", how, flops=self.flops, **context)
+
+
+@dataclass(frozen=True)
+class LineEdges:
+    """Where the operands of a job come from, and where its sums go."""
+
+    tile: Lines
+    x: Operand
+    weight: Operand
+    finish: Callable[[Index, Expr], Store]
+    target: Target
+
+    @property
+    def count(self) -> int:
+        return prod(self.tile.lines)
+
+    @property
+    def unrolled(self) -> int:
+        return self.count if self.count <= 3 else 1 if self.target.runs_loops or self.count % 4 else 4
+
+    def locate(self, outputs: Index, taps: Index) -> tuple[Index, Expr]:
+        """A line of the input, and whether it exists."""
+        return slide_index(self.tile.op.window[:-1], outputs, taps, self.x.shape[2:-1])
+
+    def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
+        first, inside = channel // self.tile.group_width * self.tile.lines[-1], column.within(self.x.shape[-1])
+        return select(inside, self.x((sample, first + member, *line, column), inside), literal(0, self.x.dtype))
+
+
+class Depthwise(Lines):
+    """One input channel for each output channel, or the few of a narrow group."""
+
+    name = "depthwise"
+
+    @staticmethod
+    def serves(op: Conv, target: Target) -> bool:
+        return op.groups > 1
+
+
+class Shallow(Lines):
+    """A first layer on a CPU, where a matrix product would spend more on finding each tap than on multiplying it."""
+
+    name = "direct"
+
+    @staticmethod
+    def serves(op: Conv, target: Target) -> bool:
+        return op.groups == 1 and prod(op.kernel) > 1 and target.runs_loops

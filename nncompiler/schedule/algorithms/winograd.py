@@ -1,0 +1,259 @@
+"""Winograd's minimal filtering: transform tiles, multiply them as a batch of matrices, and transform back.
+
+The transforms mix a tile's pixels, so each output errs in proportion to the largest of them, in its window or not. A
+tile where that would show, as beside a fill value or a masked region, is computed by definition instead.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+from math import gcd, prod
+from typing import Self
+
+import numpy as np
+
+from ...codegen.kernel import Jobs
+from ...ir import Array, Monoid, Node, build
+from ...ir.expr import Expr, Fold, call, literal, select
+from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
+from ...ir.ops import Constant, Conv, ConvTranspose
+from ...ir.types import FLOAT32, ceil_div
+from ...passes.pooling import pool_size
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
+from ..storage import Tensor
+from .algorithm import Algorithm
+from .loaders import loader_for
+
+_POINTS = (0, 1, -1, 2, -2)
+_OUTPUTS = {3: (2, 4), 5: (2,)}  # By kernel size. Larger tiles would need points that cost too much accuracy.
+_FEWEST_TILES = 192  # In a chunk, so that reading the weights again for each chunk stays cheap.
+
+# How many times larger than the values in its window an output's tile may be. Up to here the error stays within
+# fp32's bound, and the activations of trained networks lie well inside.
+_DYNAMIC_RANGE = 64
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """output @ ((filter @ g) * (input @ d)) is the correlation of d with g."""
+
+    input: Array
+    filter: Array
+    output: Array
+
+
+@cache
+def transforms(outputs: int, kernel: int) -> Transforms:
+    """The Toom-Cook construction, over the first few of `_POINTS` and infinity."""
+    size = outputs + kernel - 1
+    points = np.array(_POINTS[: size - 1], float)
+    others = [np.delete(points, number) for number in range(size - 1)]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    scales = np.array([*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1.0])
+    roots = [*(np.append(np.poly(rest)[::-1], 0.0) for rest in others), np.poly(points)[::-1]]
+    return Transforms(np.array(roots), powers(kernel) / scales[:, None], powers(outputs).T)
+
+
+def combine(coefficients: Sequence[float], values: Sequence[Expr]) -> Expr:
+    """A linear combination that spends nothing on zeros and ones."""
+
+    def accumulate(total: Expr, term: tuple[float, Expr]) -> Expr:
+        return call("add" if term[0] > 0 else "sub", total, scaled(abs(term[0]), term[1]))
+
+    def scaled(factor: float, value: Expr) -> Expr:
+        return value if factor == 1 else call("mul", value, literal(factor, FLOAT32))
+
+    first, *rest = sorted(((c, x) for c, x in zip(coefficients, values, strict=True) if c), key=lambda t: t[0] != 1)
+    return reduce(accumulate, rest, scaled(*first))
+
+
+@dataclass(frozen=True)
+class Winograd(Algorithm):
+    """Each tile yields `outputs` x `outputs` pixels. Tiles go through in chunks, which bounds the scratch space."""
+
+    name = "winograd"
+    op: Conv | ConvTranspose
+    outputs: int
+    multiply: Multiply
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+        op, x = node.op, node.inputs[0]
+        if not (isinstance(op, Conv | ConvTranspose) and node.dtype == FLOAT32 and op.groups == 1):
+            return
+        if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
+            return
+        if any(max(pads) >= op.kernel[0] for pads in _padding(op)):  # A window of nothing but padding holds no probe.
+            return
+        if op.kernel[0] in _OUTPUTS and _is_partly_blind(node):
+            return
+        for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
+            points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
+            budget = target.shared_cache // 4 if target.runs_loops else 8 * target.shared_cache
+            most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
+            chunk = ceil_div(tiles, ceil_div(tiles, most))
+            gemm = Gemm(points, chunk, node.shape[1], 1, x.shape[1], points * chunk * x.shape[1])
+            yield from (cls(node, op, outputs, multiply) for multiply in multiplies(gemm, target))
+
+    @property
+    def size(self) -> int:
+        return self.outputs + self.op.kernel[0] - 1
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        return _tile_grid(self.node, self.outputs)
+
+    @property
+    def probes(self) -> range:
+        """Rows of a tile, and so columns, such that every window holds one of them."""
+        last = self.op.kernel[0] - 1
+        return range(last, max(last + 1, self.outputs))
+
+    def seconds(self, target: Target) -> float:
+        gemm = self.multiply.gemm
+        chunks = ceil_div(prod(self.grid), gemm.m)
+        moves = (
+            cost.activation_seconds(4 * tensor.size / chunks, target)
+            + cost.activation_seconds(4 * scratch, target)
+            + cost.fma_seconds(scratch * (2 * self.size + 4), target)
+            for tensor, scratch in ((self.node.inputs[0], gemm.a_size), (self.node, gemm.c_size))
+        )
+        products = chunks * (sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target))
+        if isinstance(self.node.inputs[1].op, Constant):
+            return products
+        filters = cost.weight_seconds(4 * gemm.b_size, target), cost.fma_seconds(4 * gemm.b_size * self.taps, target)
+        return products + cost.launch_seconds(target) + cost.overlap(*filters)
+
+    @property
+    def taps(self) -> int:
+        return prod(self.op.kernel)
+
+    @property
+    def _filter_transform(self) -> Array:
+        """[points, taps]. A transposed convolution meets its taps in the opposite order."""
+        matrix = transforms(self.outputs, self.op.kernel[0]).filter
+        return np.kron(matrix, matrix)[:, :: 1 if isinstance(self.op, Conv) else -1].astype(FLOAT32)
+
+    def _transform_weights(self, w: Node) -> Node:
+        gemm, taps = self.multiply.gemm, build.reshape(loader_for(self.node, "fp32").right(w), (self.taps, -1))
+        points = build.matmul(build.constant(self._filter_transform), taps)
+        return self.multiply.packing.pack(build.reshape(points, (gemm.batch, gemm.k, gemm.n)))
+
+    def _panels(self, site: Site, exact: Edges) -> Tensor:
+        """The transformed weights. Those that arrive at run time are made from the panels that `exact` has packed."""
+        if isinstance(self.node.inputs[1].op, Constant):
+            return site.packed(self.node.inputs[1], self._transform_weights)
+        gemm, (_, count, _, width) = self.multiply.gemm, exact.packed.shape
+        panels, tap = site.scratch((gemm.batch, count, gemm.k, width)), variable("tap", self.taps)
+        point, panel, channel, column = index = variables("i", panels.shape)
+        factor = site.read(build.constant(self._filter_transform), (point, tap))
+        term = call("mul", exact.packed.load((ZERO, panel, tap * gemm.k + channel, column)), factor)
+        total = Fold(Monoid.SUM, atoms([tap]), term, FLOAT32)
+        site.loop("winograd_filter", (panel, channel, point, column), panels.store(index, total))
+        return panels
+
+    def _gains(self, w: Node) -> Node:
+        """The largest weight for each input channel, which makes channels in different units comparable."""
+        magnitudes = build.elementwise("abs", w)
+        return build.reduce(Monoid.MAX, magnitudes, (int(not isinstance(self.op, Conv)), 2, 3), keepdims=False)
+
+    def emit(self, site: Site) -> None:
+        gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
+        spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
+        (above, _), (left, _) = _padding(self.op)
+
+        def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
+            row, column = row - above, column - left
+            inside = row.within(x.shape[2]) & column.within(x.shape[3])
+            return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
+
+        def weight(channel: Affine, row: Affine, column: Affine, filter: Affine) -> Expr:
+            ahead = row * window[0].size + column
+            tap = ahead if isinstance(self.op, Conv) else ahead * -1 + self.taps - 1
+            return exact.b(ZERO, tap * gemm.k + channel, filter)
+
+        def probe(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
+            """In place of padding it takes the nearest pixel, which the same windows hold."""
+            return x((sample, channel, clamp(row - above, x.shape[2]), clamp(column - left, x.shape[3])))
+
+        def weighed(value: Expr, channel: Affine) -> Expr:
+            return call("mul", value, gains.load((channel,))) if gains else value
+
+        def transform(direction: str, channels: int, **context: object) -> None:
+            width = gcd(channels, site.target.vector_width if site.target.runs_loops else 2)
+            jobs = Jobs.deal([gemm.m, channels // width], site.target)
+            site.launch(
+                f"winograd/{direction}",
+                jobs.grid,
+                f"winograd_{direction}",
+                f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
+                scalars={"first": 0},
+                flops=2 * self.size * gemm.batch * gemm.m * channels,
+                traffic=4 * (gemm.batch + self.outputs**2) * gemm.m * channels,
+                tile=self,
+                tiles=prod(self.grid),
+                jobs=jobs,
+                extents=(gemm.m, channels // width),
+                width=width,
+                matrix=getattr(transforms(self.outputs, window[0].size), direction).tolist(),
+                combine=combine,
+                source=source,
+                **context,
+            )
+
+        exact = loader_for(self.node, "fp32").edges(site, self.multiply.packing)
+        panels = self._panels(site, exact)
+        w = self.node.inputs[1]
+        gains = site.packed(w, self._gains) if isinstance(w.op, Constant) else None
+        once, site.launches = site.launches, []
+
+        transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
+        edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
+        self.multiply.emit(site, edges, "winograd_gemm")
+        transform("output", gemm.n, products=products, weight=weight, finish=site.finish, pool=pool_size(self.node))
+
+        site.launches = once + [
+            replace(launch, scalars=dict.fromkeys(launch.scalars, first))
+            for first in range(0, prod(self.grid), gemm.m)
+            for launch in site.launches
+        ]
+
+
+def _is_being_trained(node: Node) -> bool:
+    """Then only the smallest tile serves, which is as accurate as a plain sum.
+
+    A larger error would flip the sign of more activations near zero, and each flip changes a gradient by a whole term.
+    """
+    return isinstance(node.op, Conv) and not isinstance(node.inputs[1].op, Constant)
+
+
+def _padding(op: Conv | ConvTranspose) -> list[tuple[int, int]]:
+    """Before and after each axis of the input, for the plain convolution that does the same."""
+    if isinstance(op, Conv):
+        return [(axis.before, axis.after) for axis in op.window]
+    return [(axis.size - 1 - axis.before, axis.size - 1 - axis.after) for axis in op.window]
+
+
+def _is_partly_blind(node: Node) -> bool:
+    """Whether its filters ignore whole taps or most channels, as masked and hand-made ones do.
+
+    A large value in the window then says nothing of the output's size, so the test of a tile's range would not hold.
+    """
+    weights = node.inputs[1].op
+    if not isinstance(weights, Constant) or weights.value.all():
+        return False
+    used = (weights.value if isinstance(node.op, Conv) else weights.value.swapaxes(0, 1)) != 0
+    used = used[used.any((1, 2, 3))][:, used.any((0, 2, 3))]  # What is pruned altogether does no harm.
+    is_blind = ~used.any(1).all((1, 2)) | (2 * used.any((2, 3)).sum(1) <= used.shape[1])
+    return bool(8 * is_blind.sum() > len(used))
+
+
+def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:
+    kept = outputs // pool_size(node)
+    return node.shape[0], ceil_div(node.shape[2], kept), ceil_div(node.shape[3], kept)

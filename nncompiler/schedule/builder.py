@@ -1,0 +1,115 @@
+"""One group as an algorithm sees it: generated loads and stores at the edges, and the means to add launches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ..codegen.kernel import Grid, Launch, render
+from ..ir import DType, Node, Shape, TensorType, build
+from ..ir.expr import FALSE, TRUE, Expr, literal
+from ..ir.graph import Operand
+from ..ir.index import Index, variable, variables
+from ..ir.ops import Constant, Pointwise, Rearrangement
+from ..ir.ops.pointwise import broadcast_index
+from ..ir.types import FLOAT32
+from ..targets import Target
+from .groups import Group
+from .loops import loop_launch
+from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
+
+
+class Site:
+    def __init__(self, group: Group, stored: Mapping[Node, Tensor], target: Target) -> None:
+        self.group, self.target = group, target
+        self.launches: list[Launch] = []
+        self._stored = stored
+        self._constants: dict[Node, Tensor] = {}
+        self._values: dict[tuple[Node, Index, Expr], Expr] = {}
+
+    def fresh(self) -> "Site":
+        """The same group with no launches yet."""
+        return Site(self.group, self._stored, self.target)
+
+    @property
+    def feeder(self) -> "Site":
+        assert self.group.feeder
+        found = Site(self.group.feeder, self._stored, self.target)
+        found.launches = self.launches
+        return found
+
+    @property
+    def result(self) -> Tensor:
+        return self._stored[self.group.root]
+
+    def read(self, node: Node, index: Index, when: Expr = TRUE) -> Expr:
+        """An element of any node that the group may read: loaded if the node is stored, and otherwise computed."""
+        if when is FALSE:
+            return literal(0, node.dtype)
+        if isinstance(node.op, Constant):
+            if node.size == 1:
+                return literal(node.op.value.item(), node.dtype)
+            if node not in self._constants:
+                self._constants[node] = self.packed(node, lambda x: x)
+            return self._constants[node].load(index, when)
+        return self._stored[node].load(index, when) if node in self._stored else self.compute(node, index, when)
+
+    def compute(self, node: Node, index: Index, when: Expr = TRUE) -> Expr:
+        key = node, index, when
+        if key not in self._values:
+            self._values[key] = node.op.element(index, *(self.operand(x, when) for x in node.inputs))
+        return self._values[key]
+
+    def operand(self, node: Node, when: Expr = TRUE) -> Operand:
+        return Operand(node.type, lambda index, guard: self.read(node, index, when & guard))
+
+    def finish(self, index: Index, value: Expr) -> Store:
+        """Given an element of the anchor, apply the epilogue and store the result."""
+        anchor, *rest = self.group.epilogue
+        values = {anchor: value}
+        for node in rest:
+            if isinstance(node.op, Rearrangement):
+                index, values[node] = node.op.destination(index, node.inputs[0].type), values[node.inputs[0]]
+            else:
+                assert isinstance(node.op, Pointwise)
+                operands = (values.get(x) or self.read(x, broadcast_index(index, x.shape)) for x in node.inputs)
+                values[node] = node.op.combine(*operands)
+        return self.result.store(index, values[self.group.root])
+
+    def scratch(self, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
+        return Tensor.over(Buffer(Space.ARENA, TensorType(FLOAT32, shape)), order)
+
+    def packed(self, node: Node, packing: Rearrange) -> Tensor:
+        """`node` rearranged by `packing`: at compile time if it is a constant, and otherwise by one more launch."""
+        if isinstance(node.op, Constant):
+            constant = PackedConstant(node.op.value, packing)
+            return Tensor.over(Buffer(Space.WEIGHTS, constant.type, constant=constant))
+        view = packing(node)
+        tensor, index = Tensor.over(Buffer(Space.ARENA, view.type)), variables("i", view.shape)
+        self.loop("pack", index, tensor.store(index, self.read(view, index)))
+        return tensor
+
+    def rearranged(self, node: Node, order: Sequence[int], dtype: DType) -> Operand:
+        """`node`, read from a packed copy that has its axes in `order`."""
+        tensor = self.packed(node, lambda x: build.transpose(build.cast(x, dtype), order))
+        return Operand(node.type, lambda index, when: tensor.load((index[axis] for axis in order), when))
+
+    def launch(self, template: str, grid: Grid, stem: str, how: str, **context: Any) -> None:
+        self.launches.append(render(template, self.target, grid, stem, how, **context))
+
+    def loop(self, stem: str, rows: Index, store: Store) -> None:
+        self.launches.append(loop_launch(stem, rows, store, self.target))
+
+    def loop_over_anchor(self, stem: str, order: Sequence[int], element: Callable[[Index], Expr] | None = None) -> None:
+        """One loop kernel for the anchor, by its plain lowering unless another is given, and the epilogue."""
+        anchor = self.group.epilogue[0]
+        index = variables("i", anchor.shape)
+        value = (element or partial(self.compute, anchor))(index)
+        self.loop(stem, tuple(index[axis] for axis in order), self.finish(index, value))
+
+    def loop_over_root(self, stem: str) -> None:
+        """One loop kernel for a group with no anchor. Swept axes take the variables that its reductions use."""
+        root, swept = self.group.root, self.group.swept_axes
+        index = tuple(variable(f"{'r' if axis in swept else 'i'}{axis}", n) for axis, n in enumerate(root.shape))
+        tensor = self._stored[root]
+        rows = tuple(index[axis] for axis in tensor.order if axis not in swept)
+        self.loop(stem, rows, tensor.store(index, self.compute(root, index)))

@@ -1,0 +1,197 @@
+"""Partition a graph into groups, each computed by one kernel or one algorithm.
+
+A group stores one tensor, its root. Contractions, windows and serial ops first claim the pointwise ops and
+rearrangements that follow them, as an epilogue. Then, from the outputs back, every other node is computed inside the
+kernels that read it unless that would repeat work.
+"""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple
+
+from ..ir import Graph, Node
+from ..ir.ops import (
+    Broadcast,
+    Constant,
+    Contraction,
+    Pointwise,
+    Rearrangement,
+    Reduce,
+    Reshape,
+    Scatter,
+    Serial,
+    Slice,
+    Sort,
+    Transpose,
+    View,
+    Window,
+)
+from ..passes.attention import Attention
+from ..passes.legalise import Assembly
+from .layout import Layout, is_row_major
+
+_MOST_NODES = 48
+_MOST_REDUCTIONS = 4
+_MOST_COPIES = 16  # Of one view, among all the kernels that read it.
+
+Path = tuple[tuple[Node, int], ...]  # The views between a group's root and a node. One path means one index.
+
+
+@dataclass(eq=False)
+class Group:
+    root: Node
+    epilogue: list[Node] = field(default_factory=list)  # The anchor, if there is one, and all from it to the root.
+    members: list[Node] = field(default_factory=list)
+    reductions: list[tuple[Node, Path]] = field(default_factory=list)
+    tensors: int = 2  # At most this many are read or written.
+    feeder: "Group | None" = None  # Computed in the same kernel, on the way to the anchor. Its root is not stored.
+
+    @property
+    def anchor(self) -> Node | None:
+        return self.epilogue[0] if self.epilogue else None
+
+    @property
+    def parts(self) -> list["Group"]:
+        return [self.feeder, self] if self.feeder else [self]
+
+    @property
+    def swept_axes(self) -> tuple[int, ...]:
+        """The axes of the root along which the results of its reductions are shared, as in a softmax."""
+        for node, _ in self.reductions:
+            if isinstance(node.op, Reduce) and node.size < self.root.size:
+                return node.op.axes
+        return ()
+
+    def add(self, node: Node) -> None:
+        self.members.append(node)
+        self.tensors += _new_tensors(node)
+
+
+class _Use(NamedTuple):
+    group: Group
+    path: Path = ()
+    needs_strides: bool = False  # Tiled kernels walk their input with pointers.
+
+
+def _new_tensors(node: Node) -> int:
+    """How many more tensors a kernel reads when it computes `node` instead of loading it. Scalars become literals."""
+    return sum(x.size > 1 or not isinstance(x.op, Constant) for x in set(node.inputs)) - 1
+
+
+def _is_reread(node: Node, position: int) -> bool:
+    """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
+    if isinstance(node.op, Attention):
+        return True
+    return isinstance(node.op, Contraction | Sort) if position == 0 else position == 1 and isinstance(node.op, Scatter)
+
+
+class _Partition:
+    def __init__(self, graph: Graph, layout: Layout, fuse: bool, most_tensors: int) -> None:
+        self.graph, self.layout, self.fuse, self.most_tensors = graph, layout, fuse, most_tensors
+        self.position = {node: number for number, node in enumerate(graph.nodes)}
+        self.claimed: dict[Node, Group] = {}
+        self.uses: dict[Node, dict[_Use, None]] = {node: {} for node in graph.nodes}
+
+    def groups(self) -> list[Group]:
+        for node in self.graph.nodes:
+            if isinstance(node.op, Contraction | Window | Serial):
+                self._claim_epilogue(node)
+        groups = []
+        for node in reversed(self.graph.nodes):
+            if node in self.claimed:
+                group = self.claimed[node]
+            elif not node.inputs or isinstance(node.op, Assembly) or self._inline(node):
+                continue
+            else:
+                group = Group(node)
+                self._join(node, _Use(group))
+            if node is group.root and node.size:
+                groups.append(group)
+        return groups[::-1]
+
+    def _has_room(self, group: Group, node: Node) -> bool:
+        fits = len(group.members) < _MOST_NODES and group.tensors + _new_tensors(node) <= self.most_tensors
+        return fits and (self.fuse or self.graph.layers.get(node) == self.graph.layers.get(group.root))
+
+    def _claim_epilogue(self, anchor: Node) -> None:
+        """Grow as far as possible, then keep the longest prefix of which only the last node is needed elsewhere."""
+        trial = Group(anchor)
+        trial.add(anchor)
+        waiting = {anchor: self.graph.users[anchor]}
+        length = 1
+        while (last := trial.members[-1]) not in self.graph.results:
+            readers = {user for users in waiting.values() for user in users}
+            node = min(readers, key=self.position.__getitem__)
+            is_pointwise = isinstance(node.op, Pointwise) and node.shape == last.shape
+            is_view = isinstance(node.op, Rearrangement) and len(waiting) == len(readers) == 1
+            if node in self.claimed or not (is_pointwise or is_view) or not self._has_room(trial, node):
+                break
+            trial.add(node)
+            waiting = {x: rest for x, users in waiting.items() if (rest := [u for u in users if u is not node])}
+            length = length if waiting else len(trial.members)
+            waiting[node] = self.graph.users[node]
+
+        group = Group(trial.members[length - 1], trial.members[:length])
+        path: Path = ()
+        for node in group.epilogue:
+            group.add(node)
+            self.claimed[node] = group
+            path = (*path, (node, 0)) if isinstance(node.op, View) else path
+            for position, x in enumerate(node.inputs):
+                use = _Use(group, ((node, position),) if node is anchor else path, _is_reread(node, position))
+                self.uses[x][use] = None
+
+    def _inline(self, node: Node) -> bool:
+        uses = self.uses[node]
+        must_store = node in self.graph.results or any(isinstance(u.op, Assembly) for u in self.graph.users[node])
+        most = _MOST_COPIES if isinstance(node.op, View) else 1
+        if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
+            return False
+        for use in uses:
+            self._join(node, use)
+        return True
+
+    def _accepts(self, use: _Use, node: Node) -> bool:
+        if not self._has_room(use.group, node):
+            return False
+        if use.group.anchor and isinstance(use.group.anchor.op, Attention) and use.needs_strides:
+            return isinstance(node.op, Rearrangement | Slice | Broadcast)
+        if use.needs_strides:
+            return self._has_strides(node)
+        return not isinstance(node.op, Reduce) or self._accepts_reduction(use, node)
+
+    def _has_strides(self, view: Node) -> bool:
+        """Whether each axis of `view` is a constant step through the tensor beneath it."""
+        if not isinstance(view.op, Reshape):
+            return isinstance(view.op, Transpose | Slice | Broadcast)
+        x = view.inputs[0]
+        if set(accumulate(x.shape, mul)) <= {1, *accumulate(view.shape, mul)}:  # It merges no axes.
+            return True
+        return not isinstance(x.op, View) and is_row_major(x, self.layout[x])
+
+    @staticmethod
+    def _accepts_reduction(use: _Use, node: Node) -> bool:
+        """A kernel works row by row: its reductions all run over the same rows, and each is computed once."""
+        group, x = use.group, node.inputs[0]
+        if group.anchor or len(group.reductions) == _MOST_REDUCTIONS:
+            return False
+        if group.reductions:
+            first, path = group.reductions[0]
+            assert isinstance(first.op, Reduce) and isinstance(node.op, Reduce)
+            return (path, first.op.axes, first.inputs[0].shape) == (use.path, node.op.axes, x.shape)
+        is_rearranged = all(isinstance(view.op, Rearrangement) for view, _ in use.path)
+        return (is_rearranged and node.size == group.root.size) or (not use.path and x.shape == group.root.shape)
+
+    def _join(self, node: Node, use: _Use) -> None:
+        use.group.add(node)
+        if isinstance(node.op, Reduce):
+            use.group.reductions.append((node, use.path))
+        for position, x in enumerate(node.inputs):
+            path = (*use.path, (node, position)) if isinstance(node.op, View) else use.path
+            self.uses[x][use._replace(path=path)] = None
+
+
+def partition(graph: Graph, layout: Layout, *, fuse: bool, most_tensors: int) -> list[Group]:
+    """The groups in the order in which they run. Without `fuse`, no group spans two source layers."""
+    return _Partition(graph, layout, fuse, most_tensors).groups()

@@ -1,0 +1,52 @@
+"""Choose the order of every tensor's axes in memory.
+
+Layout is a property of storage alone. Nodes keep their logical axes and kernels address memory through index
+expressions, so a change of layout is folded into whichever load or store crosses it and never becomes a node.
+"""
+
+from typing import TypeAlias
+
+from ..ir import Graph, Node
+from ..ir.ops import Convolution, MatMul, Reshape, Transpose
+from ..passes.attention import Attention
+
+Order: TypeAlias = tuple[int, ...]  # Axes from the outermost in memory to the innermost.
+Layout: TypeAlias = dict[Node, Order]
+
+
+def row_major(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1)
+
+
+def is_row_major(node: Node, order: Order) -> bool:
+    axes = [axis for axis in order if node.shape[axis] > 1]
+    return axes == sorted(axes)
+
+
+def _keeps_channels_last(reshape: Node, layout: Layout) -> bool:
+    """Whether it only regroups the pixels of such a tensor, as when an image becomes a sequence."""
+    x = reshape.inputs[0]
+    return min(x.rank, reshape.rank) > 2 and x.shape[:2] == reshape.shape[:2] and layout[x] == channels_last(x.rank)
+
+
+def choose_layout(graph: Graph) -> Layout:
+    """Channels last around convolutions, passed on by every op that keeps its axes."""
+    layout: Layout = {}
+    for node in graph.nodes:
+        feeds_conv = any(isinstance(user.op, Convolution) and user.inputs[0] is node for user in graph.users[node])
+        if node.inputs and (feeds_conv or isinstance(node.op, Convolution)):
+            layout[node] = channels_last(node.rank)
+        elif isinstance(node.op, Transpose):
+            layout[node] = tuple(node.op.order.index(axis) for axis in layout[node.inputs[0]])
+        elif isinstance(node.op, Reshape) and _keeps_channels_last(node, layout):
+            layout[node] = channels_last(node.rank)
+        elif isinstance(node.op, Reshape | MatMul | Attention):
+            layout[node] = row_major(node.rank)
+        else:
+            peers = [x for x in node.inputs if x.rank == node.rank and layout[x] != row_major(x.rank)]
+            layout[node] = layout[max(peers, key=lambda x: x.size)] if peers else row_major(node.rank)
+    return layout

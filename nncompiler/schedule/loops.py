@@ -1,0 +1,274 @@
+"""The loop generator: one kernel for any store whose value is built from loads, calls and folds.
+
+The store is written in one variable for each axis. Scheduling it is substituting those variables: by a work-item's
+row, by loop counters, and by the lane of a vector.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+
+from ..codegen.kernel import Grid, Jobs, Launch, render
+from ..codegen.opencl import VECTOR_DTYPES, lane_of, lanes, value_type
+from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
+from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
+from ..ir.scalar import FUNCTIONS
+from ..ir.types import FLOAT16, FLOAT32, ceil_div
+from ..targets import Target
+from . import cost
+from .storage import Load, Store, Symbol
+
+_LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
+_ITEMS_TO_FILL_UNIT = 1024
+_LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    extent: int
+    unroll: int = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One fold: `term` is combined into `total` over `loops`. Lanes that lie along the fold are then combined too."""
+
+    fold: Fold
+    loops: list[Loop]
+    term: Expr
+    total: Symbol
+    result: Symbol
+    tail: Expr | None  # The term for the positions that fill no whole vector.
+
+    @property
+    def width(self) -> int:
+        return self.total.lane.high + 1
+
+    @property
+    def result_width(self) -> int:
+        return self.result.lane.high + 1
+
+    @property
+    def type(self) -> str:
+        return value_type(self.fold.dtype, self.width)
+
+    @property
+    def result_type(self) -> str:
+        return value_type(self.fold.dtype, self.result_width)
+
+    @property
+    def identity(self) -> Expr:
+        return literal(self.fold.monoid.identity(self.fold.dtype), self.fold.dtype)
+
+    @property
+    def across_lanes(self) -> Expr:
+        values = [self.total.rebuild(affine(lane)) for lane in range(self.width)]
+        while len(values) > 1:
+            values = [self.combine(*values[at : at + 2]) for at in range(0, len(values), 2)]
+        return values[0]
+
+    def combine(self, *values: Expr) -> Expr:
+        return call(self.fold.monoid.value, *values)
+
+    def like(self, name: str) -> Symbol:
+        return Symbol(name, self.fold.dtype, self.result.lane)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A store for every value of `rows`, outermost first. It may also vary along the variables that its folds sweep."""
+
+    rows: tuple[Atom, ...]
+    store: Store
+    target: Target
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [expr for expr in walk(self.store) if isinstance(expr, Fold)]
+
+    @cached_property
+    def addresses(self) -> list[Affine]:
+        """Those of the innermost loop."""
+        scope = self.folds[0] if self.folds else self.store
+        return [expr.offset for expr in walk(scope) if isinstance(expr, Load | Store)]
+
+    @cached_property
+    def sweep(self) -> tuple[Atom, ...]:
+        """The variables that the folds share, with the one that is nearest in memory last."""
+        over = [atom for atom in (self.folds[0].over if self.folds else ()) if isinstance(atom, Atom)]
+        return tuple(sorted(over, key=lambda atom: -abs(self.addresses[0].stride(atom) or 0) if self.addresses else 0))
+
+    @cached_property
+    def lanes_sweep(self) -> bool:
+        """Whether lanes and neighbouring work-items lie along the folds, and not along the rows."""
+
+        def scattered(atom: Atom) -> int:
+            return sum(address.stride(atom) not in (0, 1) for address in self.addresses)
+
+        return bool(self.sweep) and (not self.rows or scattered(self.sweep[-1]) < scattered(self.rows[-1]))
+
+    @cached_property
+    def has_tail(self) -> bool:
+        """A CPU sweeps a long line of odd length in whole vectors, and what is left over one at a time."""
+        is_float = all(fold.dtype in VECTOR_DTYPES for fold in self.folds)
+        is_line = (
+            self.lanes_sweep
+            and len(self.sweep) == 1
+            and is_float
+            and self.target.runs_loops
+            and not self.target.local_memory
+        )
+        return is_line and self.sweep[0].extent > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes > 0
+
+    @cached_property
+    def width(self) -> int:
+        dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
+        axes = self.sweep if self.lanes_sweep else self.rows
+        if not axes or any(dtype not in VECTOR_DTYPES for dtype in dtypes):
+            return 1
+        if self.has_tail:
+            return self.most_lanes
+        widest = gcd(prod(atom.extent for atom in axes), self.most_lanes)
+        if axes[-1].extent % widest:  # Lanes may still run on into the next axis, if memory does.
+            lane = lanes(widest)
+            trial = _bind(axes, variable("flat", prod(atom.extent for atom in axes) // widest) * widest + lane)
+            if not self.folds and self._is_dense(trial, lane):
+                return widest
+        return gcd(axes[-1].extent, widest)
+
+    @property
+    def most_lanes(self) -> int:
+        scope = self.folds[0] if self.folds else self.store
+        dtypes = [expr.buffer.type.dtype for expr in walk(scope) if isinstance(expr, Load | Store)]
+        return self.target.lanes(FLOAT16 if FLOAT16 in dtypes else FLOAT32)
+
+    def _is_dense(self, binding: dict[Expr, Expr], lane: Affine) -> bool:
+        return all(substitute(address, binding).stride(atoms([lane])[0]) in (0, 1) for address in self.addresses)
+
+    @cached_property
+    def row_extents(self) -> list[int]:
+        extents = [atom.extent for atom in self.rows]
+        if self.lanes_sweep or not extents:
+            return extents
+        if extents[-1] % self.width:
+            return [prod(extents) // self.width]
+        return [*extents[:-1], extents[-1] // self.width]
+
+    @cached_property
+    def steps(self) -> int:
+        return prod(atom.extent for atom in self.sweep) // (self.width if self.lanes_sweep else 1)
+
+    @cached_property
+    def largest_group(self) -> int:
+        fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
+        traffic = sum(
+            {e.buffer: e.buffer.type.nbytes for e in walk(self.store) if isinstance(e, Load | Store)}.values()
+        )
+        may_chain = cost.joins_chain(self.target.work_group, 1, 0, traffic, 0, self.target)
+        return _power_of_two_below(
+            min(self.target.work_group if may_chain else _LARGEST_GROUP, self.target.max_work_group, fits)
+        )
+
+    @property
+    def adjacent_rows(self) -> int:
+        """Work-items side by side, when rows are what is adjacent in memory. Fewer leave more work-groups."""
+        return _power_of_two_below(min(max(prod(self.row_extents) // self.target.compute_units, 2), 8))
+
+    @cached_property
+    def team(self) -> int:
+        """How many work-items share a row."""
+        spare = self.target.compute_units * _ITEMS_TO_FILL_UNIT // prod(self.row_extents)
+        if self.lanes_sweep:
+            return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
+        is_short = self.steps < 32
+        return (
+            1
+            if is_short
+            else _power_of_two_below(min(self.largest_group // self.adjacent_rows, self.steps // 4, spare))
+        )
+
+    @property
+    def flops(self) -> int:
+        """Each arithmetic call counts once for every value of the variables that it depends on."""
+        calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS and e.dtype.kind == "f")
+        work = [*calls, *(fold.body for fold in self.folds)]
+        return sum(prod(atom.extent for atom in expr.variables if isinstance(atom, Atom)) for expr in work)
+
+    def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:
+        width = self.width if self.lanes_sweep else 1
+        if self.team > 1:
+            unroll = next((count for count in (16, 8) if self.steps >= 2 * count * self.team), 0)
+            return [Loop("r", self.steps, unroll)], _bind(self.sweep, variable("r", self.steps) * width + lanes(width))
+        loops: list[Loop] = []
+        binding: dict[Expr, Expr] = {}
+        for number, atom in enumerate(self.sweep):
+            step = width if atom is self.sweep[-1] else 1
+            extent = atom.extent // step
+            loops.append(Loop(f"r{number}", extent, extent if self.steps <= 9 else 0))
+            binding[atom] = variable(f"r{number}", extent) * step + lanes(step)
+        return loops, binding
+
+    @property
+    def tail_loops(self) -> list[Loop]:
+        return [Loop("r", self.sweep[0].extent % self.width, 1)] if self.has_tail else []
+
+    def bind(self, row: Affine) -> tuple[list[Stage], Store, Store | None]:
+        """The stages, the store, and the store of the tail."""
+        loops, binding = self._sweep_loops()
+        binding |= _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
+
+        def in_tail(expr: E) -> E | None:
+            tails = (variable(loop.name, loop.extent) + self.steps * self.width for loop in self.tail_loops)
+            return next((substitute(expr, binding | {self.sweep[0]: position}) for position in tails), None)
+
+        stages = []
+        for number, fold in enumerate(self.folds):
+            term = substitute(fold.body, binding)
+            is_vector = self.lanes_sweep or lane_of(term)
+            total = result = Symbol(f"total{number}", fold.dtype, lanes(self.width) if is_vector else ZERO)
+            if self.lanes_sweep and self.width > 1:
+                result = Symbol(f"result{number}", fold.dtype)
+            stages.append(Stage(fold, loops, term, total, result, in_tail(fold.body)))
+            binding[fold] = result
+        return stages, substitute(self.store, binding), in_tail(self.store)
+
+    def launch(self, stem: str) -> Launch:
+        jobs = Jobs.deal(self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4)
+        grid, rows_per_group = jobs.grid, 1
+        if self.team > 1:
+            least = 1 if self.lanes_sweep else self.adjacent_rows
+            rows_per_group = max(least, min(self.target.work_group, self.largest_group) // self.team)
+            group = rows_per_group * self.team
+            grid = Grid(ceil_div(jobs.count, rows_per_group) * group, group)
+        how = f"{jobs.count} rows in vectors of {self.width}"
+        how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
+        has_columns = not self.store.variables.isdisjoint(self.sweep)
+        return render(
+            "loops/nest",
+            self.target,
+            grid,
+            stem,
+            how,
+            flops=self.flops,
+            jobs=jobs,
+            bind=self.bind,
+            columns=self._sweep_loops()[0] if has_columns else [],
+            tail=self.tail_loops,
+            team=self.team,
+            rows_per_group=rows_per_group,
+            member_stride=1 if self.lanes_sweep else rows_per_group,
+        )
+
+
+def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:
+    return dict(zip(axes, unravel(flat, [atom.extent for atom in axes]), strict=True))
+
+
+def _power_of_two_below(limit: int) -> int:
+    return 1 << max(limit.bit_length() - 1, 0)
+
+
+def loop_launch(stem: str, rows: Index, store: Store, target: Target) -> Launch:
+    return Nest(atoms(rows), store, target).launch(stem)

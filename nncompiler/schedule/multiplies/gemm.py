@@ -1,0 +1,135 @@
+"""The matrix product that convolutions and matmuls reduce to, and what a way of computing it must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+from ...codegen.opencl import aligned_load, lanes
+from ...ir import DType
+from ...ir.expr import TRUE, Expr, literal, select
+from ...ir.index import ZERO, Affine, variable
+from ...ir.types import FLOAT32
+from ...targets import Target
+from ..builder import Site
+from ..storage import Load, Store, Tensor, operand_dtype
+from .packing import Packing, Panels
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """`batch` products of [m, k] by [k, n], where k runs over `taps` runs of `depth` channels."""
+
+    batch: int
+    m: int
+    n: int
+    taps: int
+    depth: int
+    a_size: int  # Distinct elements behind the left matrix, which repeats them when windows overlap.
+    precision: str = "fp32"  # How far the operands may be rounded. Sums are always float.
+    is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
+    pooled_rows: int = 1  # Of each run of this many rows, only the greatest in each column is finished.
+
+    @property
+    def k(self) -> int:
+        return self.taps * self.depth
+
+    @property
+    def dtype(self) -> DType:
+        return operand_dtype(self.precision)
+
+    @property
+    def b_size(self) -> int:
+        return self.batch * self.k * self.n
+
+    @property
+    def c_size(self) -> int:
+        return self.batch * self.m * self.n
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.c_size * self.k
+
+    def __str__(self) -> str:
+        return f"{f'{self.batch} x ' if self.batch > 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
+
+
+# From (matrix, row, tap, channel, a guard) to an element of the left matrix, and when that is not padding.
+Locate: TypeAlias = Callable[[Affine, Affine, Affine, Affine, Expr], tuple[Expr, Expr]]
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Where a product's operands come from and where its result goes. Layout, windows and the epilogue hide in here."""
+
+    gemm: Gemm
+    locate: Locate
+    packing: Packing
+    packed: Tensor  # The right matrix.
+    finish: Callable[[Affine, Affine, Affine, Expr], Store]
+
+    def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
+        """Zero past the end of m or k."""
+        value, inside = self.locate_a(g, m, k)
+        return select(inside, value, literal(0, value.dtype))
+
+    def locate_a(self, g: Affine, m: Affine, k: Affine) -> tuple[Expr, Expr]:
+        gemm = self.gemm
+        return self.locate(g, m, k // gemm.depth, k % gemm.depth, (m < gemm.m) & (k < gemm.k))
+
+    def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
+        """Zero past the end of k or n."""
+        value, inside = self.locate_b(g, k, n)
+        return select(inside, value, literal(0, value.dtype))
+
+    def locate_b(self, g: Affine, k: Affine, n: Affine) -> tuple[Expr, Expr]:
+        index, inside = self.packing.locate(self.packed.shape, g, k, n)
+        return self.packed.load(index, inside), inside
+
+    def c(self, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
+        """Dropped past the end of m or n."""
+        return self.finish(g, m, n, value).when((m < self.gemm.m) & (n < self.gemm.n))
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.finish(ZERO, ZERO, ZERO, literal(0, FLOAT32)).buffer.type.dtype
+
+    def channel_run(self, width: int) -> Load | None:
+        """The load of `width` channels of the left matrix, if they are adjacent and aligned wherever they start."""
+        gemm = self.gemm
+        g, m, tap, run = map(variable, "gmtr", (gemm.batch, gemm.m, gemm.taps, gemm.depth // width))
+        source, _ = self.locate(g, m, tap, run * width + lanes(width), TRUE)
+        return aligned_load(source, width) if gemm.depth % width == 0 else None
+
+
+def plain(tensor: Tensor) -> Locate:
+    """For a left matrix that is simply a [batch, m, k] tensor."""
+    return lambda g, m, tap, channel, when: (tensor.load((g, m, channel), when), when)
+
+
+@dataclass(frozen=True)
+class Multiply(ABC):
+    """One configuration of one kernel for `gemm`."""
+
+    gemm: Gemm
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        """Every configuration that is legal on `target`."""
+
+    @property
+    def packing(self) -> Packing:
+        """It must not depend on m, so that plans for different batch sizes share their weights."""
+        return Panels.single(self.gemm.n, self.gemm.dtype)
+
+    def wants_staging(self, edges: Edges) -> bool:
+        """Whether the left matrix is so ill laid out that a launch to copy it first would pay."""
+        return False
+
+    @abstractmethod
+    def seconds(self, target: Target) -> float:
+        """The predicted time."""
+
+    @abstractmethod
+    def emit(self, site: Site, edges: Edges, stem: str) -> None: ...

@@ -1,0 +1,138 @@
+"""The multiply for GPUs: tiles staged through local memory, and a register tile for each work-item."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import gcd
+from typing import Self
+
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from .gemm import Edges, Gemm
+from .tiled import TiledMultiply
+
+# (rows, columns, depth) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
+TILES = (
+    (128, 128, 16, 8, 8, 1),
+    (128, 128, 8, 8, 8, 1),
+    (128, 64, 16, 8, 8, 1),
+    (128, 64, 8, 8, 8, 1),
+    (64, 128, 16, 8, 8, 1),
+    (64, 64, 16, 8, 8, 2),
+    (64, 64, 16, 8, 4, 1),
+    (64, 64, 32, 8, 4, 2),
+    (128, 32, 16, 8, 4, 1),
+    (128, 32, 8, 8, 4, 1),
+    (128, 16, 16, 4, 4, 1),
+    (64, 32, 16, 4, 4, 1),
+    (64, 32, 32, 8, 4, 4),
+    (32, 64, 32, 8, 4, 4),
+    (32, 32, 16, 4, 4, 1),
+    (32, 32, 64, 4, 4, 4),
+    (16, 64, 32, 4, 4, 2),
+    (16, 32, 64, 4, 4, 8),
+    (32, 16, 64, 4, 4, 8),
+    (16, 16, 64, 4, 4, 8),
+    (16, 16, 8, 4, 4, 1),
+)
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Instructions of a work-item, and cycles that it waits, fitted by `python -m benchmarks.fit`."""
+
+    fma: float = 0.978
+    fragment: float = 0.0788
+    a_load: float = 76.3
+    window: float = 1.73
+    b_load: float = 40.5
+    step: float = 169.0
+    result: float = 1.84
+    start: float = 210.0
+    issue: float = 1.27
+    latency: float = 20.3
+    cold: float = 4890.0
+    memory: float = 0.862
+
+
+COSTS = Costs()
+
+
+@dataclass(frozen=True)
+class SimtMultiply(TiledMultiply):
+    """Each work-item holds `item_rows` by `item_columns` sums. `slices` of a work-group share out each step of k."""
+
+    item_rows: int
+    item_columns: int
+    slices: int
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        for tile, splits in product(TILES, _SPLITS):
+            found = cls(gemm, splits, *tile)
+            fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
+            has_idle_units = found.groups // splits < 4 * target.compute_units
+            if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1):
+                continue  # A maximum needs whole sums.
+            if fits and (splits == 1 or (has_idle_units and not found.has_empty_split and found.steps >= 2)):
+                yield found
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        return self.rows, self.columns, self.depth, self.item_rows, self.item_columns, self.slices
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
+
+    @property
+    def a_pitch(self) -> int:
+        """The left tile is stored transposed. Its padding spreads the stores over the banks."""
+        return self.rows + 4
+
+    @property
+    def stage_floats(self) -> int:
+        return self.depth * (self.a_pitch + self.columns)
+
+    @property
+    def local_floats(self) -> int:
+        partial_sums = self.slices * self.rows * self.columns if self.slices > 1 else 0
+        return max(min(self.steps, 2) * self.stage_floats, partial_sums)
+
+    @property
+    def local_bytes(self) -> int:
+        return 4 * self.local_floats
+
+    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
+        gemm, tile = self.gemm, self.item_rows * self.item_columns
+        a_loads = self.rows * self.depth / (1 if gemm.is_scattered else gcd(gemm.depth, 4)) / self.threads
+        b_loads = self.columns * self.depth / 4 / self.threads
+        inner = self.depth / self.slices * (costs.fma * tile + costs.fragment * (self.item_rows + self.item_columns))
+        step = inner + a_loads * (costs.a_load + costs.window * (gemm.taps > 1)) + costs.b_load * b_loads + costs.step
+        instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
+
+        local_share = self.local_floats / target.local_memory  # A unit has about four times what one group may.
+        resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share)
+        alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
+        work = instructions * self.threads / cost.LANES_PER_UNIT
+        compute = cost.queued_seconds(self.groups, resident, work, alone, target)
+        return self._total_seconds(compute, costs.memory, target)
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        gemm = self.gemm
+        how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
+        how += f", k in {self.slices} slices" * (self.slices > 1)
+        a_width = next((width for width in (4, 2) if edges.channel_run(width)), 1)
+        is_along_k = a_width > 1 or not gemm.is_scattered
+        self._launch(
+            site,
+            edges,
+            "contraction/gemm_simt",
+            stem,
+            how,
+            is_along_k=is_along_k,
+            a_width=a_width,
+            c_width=gcd(gemm.n, 4),
+        )

@@ -1,0 +1,53 @@
+"""The multiply for a single row on a GPU, where every weight is used once and only bandwidth counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import sqrt
+from typing import Self
+
+from ...ir import Monoid
+from ...ir.expr import Expr, Fold, call, literal
+from ...ir.index import atoms, variables
+from ...ir.types import FLOAT32
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from .gemm import Edges, Gemm, Multiply
+from .packing import Packing, Panels, Slabs
+from .tensor import TensorMultiply
+
+_SPEEDUP = 0.75  # As fitted for the tiled multiplies: pure reads beat the nominal bandwidth.
+
+
+@dataclass(frozen=True)
+class StreamMultiply(Multiply):
+    """A reduction over packed weights, which the loop generator deals out to teams of work-items."""
+
+    layout: Packing  # That of the multiply which serves larger batches.
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        if gemm.m == 1 and not TensorMultiply.serves(gemm, target):
+            yield cls(gemm, Panels.single(gemm.n, gemm.dtype))
+        elif gemm.m == 1 and gemm.k % (slabs := TensorMultiply.slabs(gemm)).depth == 0:
+            yield cls(gemm, slabs)
+
+    @property
+    def packing(self) -> Packing:
+        return self.layout
+
+    def seconds(self, target: Target) -> float:
+        gemm, columns_to_fill_unit = self.gemm, 16 if isinstance(self.layout, Panels) else 2
+        busy = sqrt(min(1.0, gemm.batch * gemm.n / (columns_to_fill_unit * target.compute_units)))
+        return (
+            cost.launch_seconds(target)
+            + cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target) * _SPEEDUP / busy
+        )
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        run, scale = (self.layout.depth, self.layout.scale) if isinstance(self.layout, Slabs) else (1, 1.0)
+        sweep, (g, m, n) = variables("k", (self.gemm.k // run, run)), variables("i", (self.gemm.batch, 1, self.gemm.n))
+        k = sweep[0] * run + sweep[1]
+        total: Expr = Fold(Monoid.SUM, atoms(sweep), call("mul", edges.a(g, m, k), edges.b(g, k, n)), FLOAT32)
+        total = total if scale == 1 else call("mul", total, literal(1 / scale, FLOAT32))
+        site.loop(f"{stem}_stream", (g, n), edges.c(g, m, n, total))

@@ -1,0 +1,205 @@
+"""The multiply for tensor cores: swizzled tiles, copied asynchronously through a ring of stages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from math import gcd
+from typing import NamedTuple, Self
+
+from ...ir.index import Affine, clamp
+from ...ir.types import FLOAT16
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from .gemm import Edges, Gemm
+from .packing import Slabs
+from .tiled import TiledMultiply
+
+ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
+SQUAD_ROWS, SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
+_FEWEST_TO_STAGE = 128
+_MOST_SUMS = 128  # For each work-item.
+
+# Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
+# average, and through fifty layers that would add up, so the packed weights are larger by as much.
+TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
+
+SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Squads, and blocks of rows for each.
+_COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+_PIPELINES = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1), (9, 1))  # Stages, and multiplies left in flight.
+_SPLITS = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Cycles of one compute unit, fitted by `python -m benchmarks.fit`."""
+
+    multiply: float = 0.64
+    chunk: float = 0.219
+    gathered_chunk: float = 0.521
+    uneven_gather: float = 1.85
+    warp_step: float = 32.6
+    result: float = 0.277
+    shallow_step: float = 126.0
+    step: float = 84.6
+    lone_chunk: float = 2.41
+    latency: float = 640.0
+    start: float = 5240.0
+    lone_result: float = 0.127
+    memory: float = 0.886
+
+
+COSTS = Costs()
+
+
+class Demand(NamedTuple):
+    """A work-group keeps a unit busy for `work` cycles, and takes `alone` cycles with its waits."""
+
+    work: float
+    alone: float
+    registers: float  # For each work-item.
+
+
+@dataclass(frozen=True)
+class TensorMultiply(TiledMultiply):
+    """A work-group is `squads` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
+
+    squads: int
+    stages: int
+    in_flight: int
+
+    @staticmethod
+    def serves(gemm: Gemm, target: Target) -> bool:
+        return bool(target.tensor_cores) and gemm.precision != "fp32"
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        depth = cls.slabs(gemm).depth
+        for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
+            whole = cls(gemm, splits, squads * blocks * SQUAD_ROWS, columns, depth, squads, 1, 0)
+            is_oversized = whole.rows >= 2 * max(gemm.m, SQUAD_ROWS) or columns >= gemm.n + 32
+            is_ragged = columns & (columns - 1) and -gemm.n % columns >= max(1, min(32, -gemm.n % 64))
+            if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
+                continue
+            if gemm.pooled_rows > 1 and (splits > 1 or 2 * blocks != gemm.pooled_rows):
+                continue  # One work-item must hold the whole sums of a run.
+            for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
+                found = replace(whole, stages=stages, in_flight=in_flight)
+                fits = found.local_bytes <= target.usable_tensor_local_memory
+                if fits and found.threads <= target.max_work_group:
+                    yield found
+
+    def _is_worth_splitting(self, target: Target) -> bool:
+        is_useful = self.groups <= 3 * target.compute_units and self.steps >= 4
+        return self.splits == 1 or (is_useful and not self.has_empty_split)
+
+    @staticmethod
+    def slabs(gemm: Gemm) -> Slabs:
+        return Slabs(ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, 1.0 if gemm.dtype == FLOAT16 else TF32_GAIN)
+
+    @property
+    def packing(self) -> Slabs:
+        return self.slabs(self.gemm)
+
+    @property
+    def precision(self) -> str:
+        return self.gemm.precision
+
+    @property
+    def blocks(self) -> int:
+        return self.rows // (self.squads * SQUAD_ROWS)
+
+    @property
+    def chunk(self) -> int:
+        """Elements in 16 bytes."""
+        return self.depth // 8
+
+    @property
+    def threads(self) -> int:
+        return self.squads * SQUAD_THREADS
+
+    @property
+    def ahead(self) -> int:
+        """How many steps the copies run ahead of the multiplies."""
+        return self.steps if self.stages == self.steps else self.stages - 1 - self.in_flight
+
+    @property
+    def awaits_early(self) -> bool:
+        """Hopper's fence is slow just after copies have started, so a deep ring gives up a stage to put it first."""
+        return self.ahead >= 4
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stages * (self.rows + self.columns) * ROW_BYTES
+
+    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
+        return self._seconds(self.demand(target, costs), costs.memory, target)
+
+    def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
+        share = (self.local_bytes + 1024) / target.tensor_local_memory
+        resident = cost.resident_groups(self.threads, demand.registers, share)
+        compute = cost.queued_seconds(
+            self.groups, resident, demand.work, demand.alone, target, self.joins_chain(target)
+        )
+        return self._total_seconds(compute, memory_factor, target)
+
+    def _multiplying(self, columns: int, target: Target) -> float:
+        """The cycles that the tensor cores need for one step."""
+        rate = target.tensor_gflops / target.gflops * cost.LANES_PER_UNIT
+        return self.rows * 64 * max(columns, 32 + columns / 2) / rate
+
+    def demand(self, target: Target, costs: Costs = COSTS) -> Demand:
+        gemm, area = self.gemm, self.rows * self.columns
+        is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
+        filled = min(gemm.k / self.depth, 1.0)
+        a_cost = (
+            costs.gathered_chunk * (1 if self.squads == 1 < self.blocks else costs.uneven_gather)
+            if is_gathered
+            else costs.chunk
+        )
+        copying = 8 * filled * (min(self.rows, gemm.m) * a_cost + self.columns * costs.chunk)
+        step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
+        is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
+        work = self.steps * (step + costs.warp_step * self.squads + costs.shallow_step * is_shallow)
+        work += costs.result * area * gemm.dtype.itemsize / 2
+
+        waiting = costs.latency / (1 if is_gathered else self.ahead)
+        issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
+        alone = self.steps * cost.overlap(step + issuing / (1 + self.in_flight), waiting)
+        alone += costs.start + costs.lone_result * area / self.squads
+        return Demand(work, alone, self.blocks * self.columns // 2 + 56)
+
+    def first_row(self, tile: Affine) -> Affine:
+        """The last tile steps back to fit, and stores some results that the one before it stores too.
+
+        Then no row needs a test, which would keep the epilogue's loads for one row from starting beside the next's.
+        """
+        if self.gemm.m < self.rows:
+            return tile * self.rows
+        unit = gcd(self.rows, self.gemm.m)  # Keeps what is known of the alignment.
+        return clamp(tile * (self.rows // unit), (self.gemm.m - self.rows) // unit + 1) * unit
+
+    def can_copy(self, edges: Edges) -> bool:
+        run = edges.channel_run(self.chunk)
+        return run is not None and run.dtype == self.gemm.dtype
+
+    def wants_staging(self, edges: Edges) -> bool:
+        return self._could_copy and not self.can_copy(edges)
+
+    @property
+    def _could_copy(self) -> bool:
+        """Whether the channels are whole chunks, and enough of them to be worth a staged copy."""
+        return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
+
+    def run_width(self, edges: Edges) -> int:
+        """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""
+        return self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
+
+    @property
+    def how(self) -> str:
+        tiles = f"tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
+        return f"{self.gemm} on {self.precision} tensor cores, {tiles}"
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        context = {"is_gathered": not self.can_copy(edges), "width": self.run_width(edges)}
+        self._launch(site, edges, "contraction/gemm_tensor", f"{stem}_tensor", self.how, **context)

@@ -1,0 +1,147 @@
+"""The multiply for CPUs and small GPUs: a register tile of vectors, with no local memory and no barrier."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...codegen.kernel import Jobs
+from ...codegen.opencl import pieces
+from ...ir import build
+from ...ir.expr import TRUE, Expr
+from ...ir.index import ZERO, Affine, atoms, variable
+from ...ir.types import FLOAT32, ceil_div
+from ...targets import Target
+from .. import cost
+from ..builder import Site
+from ..storage import Load
+from .gemm import Edges, Gemm, Multiply
+from .packing import Panels
+
+_MOST_ROWS = 12
+_MOST_TILES_TO_PREFETCH = 64
+_MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
+_MOST_POINTERS = 8  # Rows that each need a general register of their own.
+_FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
+
+
+@dataclass(frozen=True)
+class VectorMultiply(Multiply):
+    """A tile is `rows` by `vectors` of `width` floats: each left element is broadcast against one packed panel."""
+
+    rows: int
+    vectors: int
+    width: int
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        width = min(target.vector_width, max(4, 1 << (gemm.n - 1).bit_length()))
+        count = ceil_div(gemm.n, width)
+        choices = range(1, min(max(target.vector_registers // 8, 1), count) + 1)
+        vectors = min(choices, key=lambda v: ceil_div(count, v) * v * {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0))
+        most = (target.vector_registers - vectors - 1) // vectors
+        most = min(most, gemm.m, _MOST_POINTERS if gemm.taps > 1 else _MOST_ROWS)
+        for rows in range(gemm.pooled_rows, most + 1, gemm.pooled_rows):
+            yield cls(gemm, rows, vectors, width)
+
+    @property
+    def panel_width(self) -> int:
+        return self.vectors * self.width
+
+    @property
+    def packing(self) -> Panels:
+        return Panels(self.panel_width, self.gemm.dtype)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.gemm.n, self.panel_width)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.gemm.m, self.rows)
+
+    def seconds(self, target: Target) -> float:
+        gemm, tile = self.gemm, self.rows * self.vectors
+        step = cost.tile_slots(self.rows, self.vectors)
+        slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
+        compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
+        activations = cost.activation_seconds(
+            (gemm.a_size + gemm.c_size // gemm.pooled_rows) * gemm.dtype.itemsize, target
+        )
+        weights = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target)
+        return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
+
+    def _panels_together(self, target: Target) -> int:
+        """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""
+        if not target.runs_loops:
+            return 1
+        fit = target.cache // 4 // (4 * self.gemm.k * self.panel_width)
+        spare = self.gemm.batch * self.tiles * self.panels // (4 * target.compute_units)
+        return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
+
+    def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
+        """With few rows, the weights come from memory and the first tile would wait for all of them.
+
+        This gives, for each step of the work on one bundle of panels, a byte of the next bundle to prefetch.
+        """
+        k, bundles, row = self.gemm.k, self.panels // together, self.panel_width * self.gemm.dtype.itemsize
+        is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
+        if not (target.runs_loops and is_long and 2 <= self.tiles <= _MOST_TILES_TO_PREFETCH):
+            return None
+        size, pace = together * k * row, min(ceil_div(row, self.tiles), 64)
+
+        def byte(g: Affine, bundle: Affine, down: Affine, turn: Affine, step: Affine) -> Affine:
+            return (g * bundles + bundle + 1) * size + ((down * together + turn) * k + step) * pace
+
+        return byte
+
+    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+        gemm, together = self.gemm, self._panels_together(site.target)
+        extents = [gemm.batch, self.panels // together, self.tiles]
+        jobs = Jobs.deal(extents, site.target, _FMAS_PER_ITEM // (gemm.k * self.rows * self.vectors * together))
+        site.launch(
+            "contraction/gemm_vector",
+            jobs.grid,
+            stem,
+            f"{gemm} in register tiles of {self.rows}x{self.panel_width}",
+            flops=gemm.flops,
+            tile=self,
+            gemm=gemm,
+            edges=edges,
+            jobs=jobs,
+            extents=extents,
+            together=together,
+            ahead=self._lookahead(together, site.target),
+            walk=RowWalk.of(site, edges),
+            whole=gemm.n - gemm.n % self.width,
+            tail=pieces(gemm.n % self.width),
+        )
+
+
+@dataclass(frozen=True)
+class RowWalk:
+    """Padding without a test in the inner loop: for each tap, a row's pointer is set to its channels or to zeros."""
+
+    edges: Edges
+    source: Load
+    stride: int
+    zeros: Load
+
+    @classmethod
+    def of(cls, site: Site, edges: Edges) -> "RowWalk | None":
+        """None if nothing is padded, or if the channels are not a constant step apart."""
+        gemm = edges.gemm
+        g, m, tap, c = map(variable, "gmtc", (gemm.batch, gemm.m, gemm.taps, gemm.depth))
+        source, inside = edges.locate(g, m, tap, c, TRUE)
+        if inside is TRUE or not isinstance(source, Load) or source.dtype != FLOAT32:
+            return None
+        stride = source.offset.stride(atoms([c])[0]) if gemm.depth > 1 else 1
+        zeros = site.packed(build.constant(np.zeros(gemm.depth, FLOAT32)), lambda x: x).load([ZERO])
+        assert isinstance(zeros, Load)
+        return None if stride is None else cls(edges, source, stride, zeros)
+
+    def start(self, g: Affine, m: Affine, tap: Affine) -> tuple[Affine, Expr]:
+        """The offset of a row's first channel, and whether the row is inside the input."""
+        source, inside = self.edges.locate(g, m, tap, ZERO, TRUE)
+        return source.offset if isinstance(source, Load) else ZERO, inside

@@ -1,0 +1,121 @@
+"""Choose what may be rounded: how far each product's operands, and which tensors `--precision fp16` stores as halves.
+
+Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
+keeps its types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
+"""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir import Array, Graph, Monoid, Node
+from ..ir.ops import Constant, Contraction, Elementwise, Reduce, Slice, View, Window
+from ..ir.types import FLOAT16, FLOAT32
+from ..passes.legalise import Assembly
+from ..passes.magnitudes import LARGEST_HALF, estimate_peaks
+from ..passes.sensitivity import find_demands
+
+EXACT = "exact"  # The precision of a product that is a plain float sum, whatever the options say.
+
+# For a tensor's largest value. Below it, too many of the others would be subnormal.
+_LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
+
+
+@dataclass(frozen=True)
+class Rounding:
+    products: Mapping[Node, str]  # The precision of each contraction.
+    halves: Container[Node]
+
+
+def choose_rounding(graph: Graph, precision: str) -> Rounding:
+    """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
+    demanded = find_demands(graph).keys()
+    unfit = _find_unfit(graph) if precision == "fp16" else set()
+    products = {
+        node: EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else "tf32"
+        for node in graph.nodes
+        if isinstance(node.op, Contraction)
+    }
+    wanted = _near_products(graph, products, unfit) if precision == "fp16" else set()
+    return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
+
+
+def operand_precision(node: Node, precision: str) -> str:
+    """What the multiplies of a contraction see of its precision."""
+    return "fp16" if node.dtype == FLOAT16 else "fp32" if precision == EXACT else precision
+
+
+def weights_fit_half(weights: Array) -> bool:
+    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= LARGEST_HALF)
+
+
+def _factors(product: Node) -> tuple[Node, ...]:
+    """Only attention has more than two, and after those its masks."""
+    return product.inputs[:3]
+
+
+def _is_statistic(node: Node) -> bool:
+    return isinstance(node.op, Reduce) or (isinstance(node.op, Window) and node.op.monoid is not Monoid.MAX)
+
+
+def _moves_elements(node: Node) -> bool:
+    return isinstance(node.op, View | Window) and not _is_statistic(node)
+
+
+def _find_unfit(graph: Graph) -> set[Node]:
+    """The float tensors that are expected to leave the range of halves, in whole or in part."""
+    unfit: set[Node] = set()
+    for node, peaks in estimate_peaks(graph).items():
+        if node.dtype != FLOAT32:
+            continue
+        if isinstance(node.op, Constant):
+            fits = weights_fit_half(node.op.value) or not node.op.value.any()
+        elif _moves_elements(node) or node.op == Elementwise("sqrt"):  # A magnitude may be as far out as its square.
+            fits = unfit.isdisjoint(node.inputs)
+        else:
+            fits = all(_LEAST_ACTIVATION <= peak <= LARGEST_HALF or not peak for peak in peaks)
+        unfit.update(() if fits else [node])
+    return unfit
+
+
+def _near_products(graph: Graph, products: Mapping[Node, str], unfit: Container[Node]) -> set[Node]:
+    """The activations on their way to a product, which would round them anyway.
+
+    What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
+    about to be taken from it. The same goes for the factors of an `unfit` square, which may be large themselves. Nor
+    is anything after the last product among them.
+    """
+    multiplied: set[Node] = set()  # A product reads its very elements.
+    upstream: set[Node] = set()  # A product comes after it.
+    summed: set[Node] = set()  # A statistic or a square reads it before any product does.
+    for node in reversed(graph.nodes):
+        if node in products:
+            upstream.update(node.inputs)
+            multiplied.update(_factors(node) if products[node] == "fp16" else ())
+            summed.update(node.inputs[len(_factors(node)) :])
+        else:
+            upstream.update(node.inputs if node in upstream else ())
+            multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
+            needs_float = _is_statistic(node) or (node.op == Elementwise("mul") and node in unfit)
+            summed.update(node.inputs if needs_float or (node in summed and node not in multiplied) else ())
+
+    activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.
+    for node in graph.nodes:
+        inherits = not _is_statistic(node) and not activations.isdisjoint(node.inputs)
+        if products[node] != EXACT if node in products else inherits:
+            activations.add(node)
+    return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}
+
+
+def _whole_buffers(graph: Graph, wanted: set[Node], barred: set[Node]) -> set[Node]:
+    """Those of `wanted` of which no part needs float: as an output, a slice for other uses, or a part of a join."""
+    floats = set(graph.results)
+    for node in reversed(graph.nodes):
+        if (node in floats and _moves_elements(node)) or (isinstance(node.op, Slice) and node not in wanted):
+            floats.update(node.inputs)
+    floats |= barred
+    for node in graph.nodes:
+        if isinstance(node.op, Assembly) and not floats.isdisjoint(node.inputs):
+            floats.add(node)
+    return wanted - floats

@@ -1,0 +1,32 @@
+"""Running totals."""
+
+from functools import partial
+
+from ...codegen.opencl import value_type
+from ...ir import Node
+from ...ir.expr import call, literal
+from ...ir.ops import Scan
+from ...ir.types import replaced
+from ..builder import Site
+from ..layout import Order
+from ..storage import Symbol
+from .common import launch
+
+
+def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
+    extent, total = node.shape[op.axis], Symbol("total", node.dtype)
+    launch(
+        site,
+        "scan",
+        f"one work-item for each line of {extent}",
+        replaced(node.shape, op.axis, 1),
+        order,
+        op.axis,
+        extent=extent,
+        type=value_type(node.dtype),
+        total=total,
+        identity=literal(op.monoid.identity(node.dtype), node.dtype),
+        combine=partial(call, op.monoid.value, total),
+        x=site.operand(node.inputs[0]),
+        finish=site.finish,
+    )

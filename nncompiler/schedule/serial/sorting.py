@@ -1,0 +1,118 @@
+"""Stable sorts of positions, in which no run keeps more than the `count` that can still be wanted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isqrt
+from operator import itemgetter
+
+from ...codegen.opencl import value_type
+from ...ir import Shape, TensorType
+from ...ir.expr import Expr, call
+from ...ir.graph import Operand
+from ...ir.index import Index
+from ...ir.ops import Sort
+from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
+from ..builder import Site
+from ..layout import Order
+from ..storage import Buffer, Space, Symbol, Tensor
+from .common import Sink, launch, new_positions
+
+_WAYS = 16  # Runs that one launch merges. More would mean fewer launches, but more comparisons.
+_SHORTEST_HEAP_RUN = 8192  # Less is not worth another thread and a merge.
+_SHORTEST_PARTITION_RUN = 64
+
+
+def sort(site: Site, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
+    """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs."""
+    sorter, extent = _Sorter(site, x, op, order), x.shape[op.axis]
+    if x.dtype == BOOL:
+        return sorter.partition(finish)
+    run = 1
+    source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
+    if site.target.runs_loops:
+        threads = min(ceil_div(site.target.compute_units, x.type.size // extent), _WAYS)
+        run = max(ceil_div(extent, threads), _SHORTEST_HEAP_RUN)
+        if run >= extent:
+            return sorter.select(extent, finish)
+        positions = new_positions(sorter.slots(run), order)
+        sorter.select(run, positions.store)
+        source = positions.load
+    while run * _WAYS < extent:
+        positions = new_positions(sorter.slots(run * _WAYS), order)
+        sorter.merge(run, source, positions.store)
+        run, source = run * _WAYS, positions.load
+    return sorter.merge(run, source, finish)
+
+
+@dataclass(frozen=True)
+class _Sorter:
+    site: Site
+    x: Operand
+    op: Sort
+    order: Order
+
+    @property
+    def extent(self) -> int:
+        return self.x.shape[self.op.axis]
+
+    def slots(self, run: int) -> Shape:
+        """Room for what is kept of each run."""
+        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run) * min(run, self.op.count))
+
+    def one_for_each(self, run: int) -> Shape:
+        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run))
+
+    def precedes(self, a: str, b: str) -> Expr:
+        """Whether the key in one variable comes strictly before that in another."""
+        low, high = (Symbol(name, self.x.dtype) for name in ((b, a) if self.op.descending else (a, b)))
+        is_less = call("lt", low, high)
+        return call("or", is_less, call("eq", low, low) & call("ne", high, high)) if low.dtype.kind == "f" else is_less
+
+    def _launch(self, template: str, how: str, shape: Shape, run: int, **context: object) -> None:
+        launch(
+            self.site,
+            template,
+            f"{how}, in lines of {self.extent}",
+            shape,
+            self.order,
+            self.op.axis,
+            team=1,
+            extent=self.extent,
+            run=run,
+            runs=ceil_div(self.extent, run),
+            kept=min(run, self.op.count),
+            type=value_type(self.x.dtype),
+            precedes=self.precedes,
+            origin=Symbol("origin", INT32),
+            x=self.x,
+            **context,
+        )
+
+    def merge(self, run: int, source: Callable[[Index], Expr], sink: Sink) -> None:
+        how, merged = f"merging runs of {run}, {_WAYS} at a time", min(run * _WAYS, self.op.count)
+        self._launch("sort", how, self.slots(run), run, ways=_WAYS, merged=merged, source=source, sink=sink)
+
+    def select(self, run: int, sink: Sink) -> None:
+        order = (*(axis for axis in self.order if axis != self.op.axis), self.op.axis)
+        dtype = arithmetic_dtype(self.x.dtype)
+        self._launch(
+            "sort_heap",
+            f"a heap of the best {min(run, self.op.count)} in each run of {run}",
+            self.one_for_each(run),
+            run,
+            keys=Tensor.over(Buffer(Space.ARENA, TensorType(dtype, self.slots(run))), order),
+            origins=new_positions(self.slots(run), order),
+            key=lambda name: Symbol(name, dtype),
+            place=lambda name: Symbol(name, INT32),
+            sink=sink,
+        )
+
+    def partition(self, sink: Sink) -> None:
+        """Truth values need no comparisons: each run counts its leaders, and then knows where all its elements go."""
+        target = self.site.target
+        share = ceil_div(self.extent, 4 * target.compute_units) if target.runs_loops else isqrt(self.extent)
+        run = max(share, _SHORTEST_PARTITION_RUN)
+        tallies = new_positions(self.one_for_each(run), self.order)
+        context = {"tallies": tallies, "leads": int(self.op.descending), "count": self.op.count}
+        self._launch("sort_tally", f"counting in runs of {run}", tallies.shape, run, **context)
+        self._launch("sort_partition", f"placing runs of {run}", tallies.shape, run, sink=sink, **context)
