@@ -77,10 +77,12 @@ class Jobs:
     unrolled: int = 1  # Loops this short are unrolled.
 
     @classmethod
-    def deal(cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN, unrolled: int = 1) -> "Jobs":
+    def distribute(
+        cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN, unrolled: int = 1
+    ) -> "Jobs":
         """One job for each point of `extents`. A run has a loop for each innermost axis, so its indices come free."""
         count = prod(extents)
-        most = min(longest_run, count // (8 * target.compute_units)) if target.runs_loops else 1
+        most = min(longest_run, count // (8 * target.compute_units)) if target.is_cpu else 1
         run: list[int] = []
         for extent in reversed(extents):
             run.insert(0, max((n for n in range(1, min(most // prod(run), extent) + 1) if extent % n == 0), default=1))
@@ -162,7 +164,7 @@ def render(
     Where it leaves the start of a buffer alone, that offset moves out of the text and into the launch. So the steps of
     an unrolled loop, which differ only in the slices that they read and write, share a kernel.
     """
-    new_printer = partial(Printer, target.has_long, target.runs_loops, approximates_halves=bool(target.tensor_cores))
+    new_printer = partial(Printer, target.has_long, target.is_cpu, approximates_halves=bool(target.tensor_cores))
     printer = new_printer()
     body = _body(template, target, printer, tuple(scalars or ()), context)
     if bases := printer.tight_bases():

@@ -16,7 +16,7 @@ from ..schedule.plan import Plan
 from ..targets import Target, find_target, shipped_targets, split_spec
 from . import pipeline
 from .check.trials import own_trials
-from .micro_batches import in_portions
+from .micro_batches import micro_batch
 from .options import Options
 from .shapes import families
 from .specialise import Variant, declared_ports, specialise
@@ -76,7 +76,7 @@ def write_bundle(source: Source, variants: Sequence[Variant], directory: Path, o
     target = find_target(options.target, options.device)
     has_format = target.has_half or options.precision != "fp16"
     require(has_format, f"target {target.name!r} cannot store float16: compile with --precision fp32")
-    variants = in_portions(variants, target) if options.fuse else variants
+    variants = micro_batch(variants, target) if options.fuse else variants
     own = own_trials(options.check_inputs, variants) if options.check_inputs else ()
     plans = pipeline.lower_all([variant.graph for variant in variants], target, options)
     if limit := _largest_buffer(target, options):

@@ -1,4 +1,4 @@
-"""On a CPU, serve a large batch in portions whose activations stay in the cache.
+"""On a CPU, serve a large batch in micro-batchs whose activations stay in the cache.
 
 The runner already splits any batch over a bundle's plans, so this only has to give it a smaller plan.
 """
@@ -12,25 +12,25 @@ from .specialise import Variant
 
 _TRIPS = 3  # Of a tensor that misses the cache: it is fetched to be written, written back, and read.
 _NEAR_ENOUGH = 1.3
-_LARGEST_PORTION = 4096
+_LARGEST = 4096
 
 
-def in_portions(variants: Sequence[Variant], target: Target) -> list[Variant]:
-    """Variants whose portions are the same size become one."""
-    if not (target.runs_loops and target.has_fitted_costs):
+def micro_batch(variants: Sequence[Variant], target: Target) -> list[Variant]:
+    """Variants whose micro-batchs are the same size become one."""
+    if not (target.is_cpu and target.has_fitted_costs):
         return list(variants)
     found: dict[object, Variant] = {}
     for variant in variants:
         if variant.resized:
             batch = variant.graph.inputs[variant.batched_inputs[0]].shape[0]
-            portion = _portion(variant.graph, batch, target)
-            variant = variant if portion == batch else variant.resized(portion)
+            size = _best_size(variant.graph, batch, target)
+            variant = variant if size == batch else variant.resized(size)
         found.setdefault(tuple(node.shape for node in variant.graph.inputs.values()), variant)
     return list(found.values())
 
 
-def _portion(graph: Graph, batch: int, target: Target) -> int:
-    """The largest divisor with about the least traffic to memory. Every portion reads all the weights again."""
+def _best_size(graph: Graph, batch: int, target: Target) -> int:
+    """The largest divisor with about the least traffic to memory. Every micro-batch reads all the weights again."""
     cache = max(target.shared_cache, 2 * target.cache * target.compute_units)
     layers = [node for node in graph.nodes if isinstance(node.op, Contraction | Window)]
     weights = sum(x.type.nbytes for node in layers for x in node.inputs if isinstance(x.op, Constant))
@@ -39,5 +39,5 @@ def _portion(graph: Graph, batch: int, target: Target) -> int:
     def traffic(rows: int) -> float:
         return weights * batch / rows + _TRIPS * sum(size for size in sizes if 2 * size * rows > cache * batch)
 
-    choices = {rows: traffic(rows) for rows in (*range(1, min(batch, _LARGEST_PORTION)), batch) if batch % rows == 0}
+    choices = {rows: traffic(rows) for rows in (*range(1, min(batch, _LARGEST)), batch) if batch % rows == 0}
     return max(rows for rows, moved in choices.items() if moved <= _NEAR_ENOUGH * min(choices.values()))

@@ -11,7 +11,7 @@ from ..ir.printer import format_graph
 from ..ir.verifier import verify
 from ..passes.attention import fuse_attention, widen_weights
 from ..passes.canonical import canonicalise, fold_constants
-from ..passes.legalise import assemble_in_place, separate_outputs, split_reductions
+from ..passes.legalise import concat_in_place, separate_outputs, split_reductions
 from ..passes.merge import merge_layers
 from ..passes.narrowing import narrow_integers
 from ..passes.pooling import fuse_max_pools
@@ -21,7 +21,7 @@ from ..passes.siblings import merge_siblings
 from ..passes.trimming import trim_to_slices
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
-from ..schedule.builder import Site
+from ..schedule.builder import KernelBuilder
 from ..schedule.groups import Group, partition
 from ..schedule.layout import Layout, choose_layout
 from ..schedule.limits import BYTES_PER_TENSOR, fit_launches
@@ -43,16 +43,16 @@ def lower_all(graphs: Iterable[Graph], target: Target, options: Options) -> list
     """A plan for each graph."""
     schedules = [schedule(graph, target, options) for graph in graphs]
     precisions = {node: precision for found in schedules for node, precision in found.rounding.products.items()}
-    feeders = {group.anchor: group.feeder.anchor for found in schedules for group in found.groups if group.feeder}
+    producers = {group.anchor: group.producer.anchor for found in schedules for group in found.groups if group.producer}
     winners: dict[Node, Algorithm] = {}
     if options.tune:
         from ..tuning import tune  # Loads OpenCL.
 
         tuned = {node: precision for node, precision in precisions.items() if precision != EXACT}
-        winners = tune([site for found in schedules for site in found.sites(target)], tuned, options)
+        winners = tune([builder for found in schedules for builder in found.builders(target)], tuned, options)
 
     def choose(node: Node) -> Algorithm:
-        if first := feeders.get(node):
+        if first := producers.get(node):
             return winners.get(node) or algorithms.pairs(first, node, target, precisions[node])[0]
         return winners.get(node) or algorithms.choose(node, target, options.conv, precisions[node])
 
@@ -69,9 +69,9 @@ class Schedule:
     rounding: Rounding
     groups: list[Group]
 
-    def sites(self, target: Target) -> list[Site]:
+    def builders(self, target: Target) -> list[KernelBuilder]:
         stored = assign_storage(self.graph, self.layout, self.groups, self.rounding.halves)
-        return [Site(group, stored, target) for group in self.groups]
+        return [KernelBuilder(group, stored, target) for group in self.groups]
 
 
 def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
@@ -83,7 +83,7 @@ def schedule(graph: Graph, target: Target, options: Options) -> Schedule:
         fusions = partial(fuse_attention, accepts=accepts), partial(fuse_max_pools, pays=pays)
         graph = _run(graph, [share_equal_nodes, *fusions])
     graph = _run(graph, [partial(widen_weights, has_tensor_cores=bool(target.tensor_cores)), round_correctly])
-    graph = _run(graph, [split_reductions, partial(assemble_in_place, fuse=options.fuse), separate_outputs])
+    graph = _run(graph, [split_reductions, partial(concat_in_place, fuse=options.fuse), separate_outputs])
     verify(graph)
     rounding = choose_rounding(graph, options.precision)
     layout = choose_layout(graph)

@@ -33,7 +33,7 @@ def specialise(source: Source, family: Family, options: Options) -> Iterator[Var
     return _from_fixed_batch(source, family, options)
 
 
-def _with_ends(graph: Graph, options: Options) -> Graph:
+def _with_processing(graph: Graph, options: Options) -> Graph:
     return give_argmax(take_images(graph, options.image, options.mean, options.scale), options.argmax)
 
 
@@ -44,11 +44,11 @@ def _from_open_batch(source: Source, family: Family, options: Options) -> Iterat
     """
 
     def at(batch: int) -> Graph:
-        return _with_ends(source.build(family.at(batch)), options)
+        return _with_processing(source.build(family.at(batch)), options)
 
     def probe(batch: int) -> Graph:
         if isinstance(source, ReadsShapes):
-            return _with_ends(source.build_for_any_batch(family.at(batch), batch), options)
+            return _with_processing(source.build_for_any_batch(family.at(batch), batch), options)
         return at(batch)
 
     extents = {extent for shape in family.shapes.values() for extent in shape if extent}
@@ -66,7 +66,7 @@ def _from_open_batch(source: Source, family: Family, options: Options) -> Iterat
 
 
 def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    graph = _with_ends(source.build(family.at(1)), options)
+    graph = _with_processing(source.build(family.at(1)), options)
     leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
     batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
     try:

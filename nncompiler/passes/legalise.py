@@ -65,7 +65,7 @@ def _scan_in_stages(monoid: Monoid, x: Node, axis: int) -> Node:
 
 
 @dataclass(frozen=True)
-class Assembly(Concat):
+class InPlaceConcat(Concat):
     """A concatenation with no kernel: each part is stored straight into its place in the result."""
 
 
@@ -73,8 +73,8 @@ def _copy(x: Node) -> Node:
     return Reshape(x.shape)(x)
 
 
-def assemble_in_place(graph: Graph, *, fuse: bool) -> Graph:
-    """Turn a join into an Assembly where that saves a copy, or where it has too many parts for one kernel."""
+def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
+    """Turn a join into an InPlaceConcat where that saves a copy, or where it has too many parts for one kernel."""
 
     def can_move(part: Node, join: Node) -> bool:
         """Whether `part` has a kernel of its own, and nothing else relies on where it lies."""
@@ -96,7 +96,7 @@ def assemble_in_place(graph: Graph, *, fuse: bool) -> Graph:
                 runs.append((moves, []))
             runs[-1][1].append(part)
         parts = [run[0] if moves else node.op(*run) for moves, run in runs]
-        return Assembly(node.op.axis)(*parts)
+        return InPlaceConcat(node.op.axis)(*parts)
 
     return transform(graph, assemble)
 

@@ -26,7 +26,7 @@ def measure_peaks(device: cl.Device, seconds: float) -> Peaks:
     with driver_errors():
         bench = _Bench(device, seconds)
         extensions, width = device.extensions.split(), bench.target.vector_width
-        float_widths, half_widths = ([width], [16]) if bench.target.runs_loops else ([1, 4], [2, 8])
+        float_widths, half_widths = ([width], [16]) if bench.target.is_cpu else ([1, 4], [2, 8])
         has_ptx = "cl_nv_device_attribute_query" in extensions  # Other compilers may crash on assembly.
         return Peaks(
             fp32=bench.multiply_adds("float", float_widths),
@@ -61,7 +61,7 @@ class _Bench:
     def bandwidth(self, *, is_copy: bool) -> float:
         """Bytes read and written a second, on buffers far larger than the caches."""
         device = self.queue.device
-        width, run = (self.target.vector_width, 4096) if self.target.runs_loops else (4, 2 if is_copy else 16)
+        width, run = (self.target.vector_width, 4096) if self.target.is_cpu else (4, 2 if is_copy else 16)
         kernel = self._build("bandwidth", width=width, run=run, is_copy=is_copy)
         group = self._work_group(kernel)
         wanted = min(max(8 * self.target.shared_cache, _SMALLEST_BUFFER), _LARGEST_BUFFER)
@@ -92,7 +92,7 @@ class _Bench:
 
     def _work_group(self, kernel: cl.Kernel) -> int:
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
-        return 1 if self.target.runs_loops else min(_GPU_WORK_GROUP, self.target.max_work_group, limit)
+        return 1 if self.target.is_cpu else min(_GPU_WORK_GROUP, self.target.max_work_group, limit)
 
     def _filled(self, floats: int, value: float) -> cl.Buffer:
         buffer = allocate(self.queue, 4 * floats)

@@ -18,7 +18,7 @@ from .loops import loop_launch
 from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
 
 
-class Site:
+class KernelBuilder:
     def __init__(self, group: Group, stored: Mapping[Node, Tensor], target: Target) -> None:
         self.group, self.target = group, target
         self.launches: list[Launch] = []
@@ -26,14 +26,14 @@ class Site:
         self._constants: dict[Node, Tensor] = {}
         self._values: dict[tuple[Node, Index, Expr], Expr] = {}
 
-    def fresh(self) -> "Site":
+    def fresh(self) -> "KernelBuilder":
         """The same group with no launches yet."""
-        return Site(self.group, self._stored, self.target)
+        return KernelBuilder(self.group, self._stored, self.target)
 
     @property
-    def feeder(self) -> "Site":
-        assert self.group.feeder
-        found = Site(self.group.feeder, self._stored, self.target)
+    def producer(self) -> "KernelBuilder":
+        assert self.group.producer
+        found = KernelBuilder(self.group.producer, self._stored, self.target)
         found.launches = self.launches
         return found
 

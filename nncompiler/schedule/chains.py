@@ -80,7 +80,7 @@ def chain_calls(
             if joins and len(links) >= _FEWEST_LINKS:
                 own_counters = Argument(Space.ARENA, len(arenas), counters)
                 result.append(_chain(links, own_counters, target, store if stores_tables else None))
-                counters += (1 + (target.compute_units if target.runs_loops else 1)) * _COUNTER_GAP
+                counters += (1 + (target.compute_units if target.is_cpu else 1)) * _COUNTER_GAP
             else:
                 result += links
     if not counters:
@@ -94,7 +94,7 @@ def chain_calls(
 def _joins(call: Call, target: Target) -> bool:
     """A CPU runs a layer of any size as well inside a chain as alone."""
     body, grid = call.kernel.body, call.grid
-    if target.runs_loops:
+    if target.is_cpu:
         return bool(target.chain_groups) and grid.work_group == 1
     return bool(
         body and cost.joins_chain(grid.work_group, grid.groups, body.local_bytes, call.bytes, call.flops, target)
@@ -108,7 +108,7 @@ def _cut(calls: Iterable[Call], target: Target, extra_arguments: int) -> Iterato
     kernels: set[Kernel] = set()
     for call in calls:
         own = {argument.memory for argument in call.arguments}
-        is_full = len(run) == _MOST_LINKS or (target.runs_loops and len(kernels | {call.kernel}) > _MOST_BODIES)
+        is_full = len(run) == _MOST_LINKS or (target.is_cpu and len(kernels | {call.kernel}) > _MOST_BODIES)
         if run and (is_full or (len(memories | own) + extra_arguments) * BYTES_PER_TENSOR > target.max_argument_bytes):
             yield run
             run, memories, kernels = [], set(), set()
@@ -139,7 +139,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target, store: Sto
 
     source = (
         environment()
-        .get_template(f"kernels/chain/{'cpu' if target.runs_loops else 'gpu'}.cl.j2")
+        .get_template(f"kernels/chain/{'cpu' if target.is_cpu else 'gpu'}.cl.j2")
         .render(
             name=KERNEL_NAME,
             target=target,
@@ -155,7 +155,7 @@ def _chain(links: Sequence[Call], counters: Argument, target: Target, store: Sto
             counter_gap=_COUNTER_GAP,
         )
     )
-    groups = min(_CPU_WORKERS if target.runs_loops else target.chain_groups * target.compute_units, table[-1][1])
+    groups = min(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, table[-1][1])
     return Call(
         Kernel("chain", f"{len(links)} launches in turn, by {groups} work-groups", indent(source)),
         Grid(groups * target.work_group, target.work_group),

@@ -16,12 +16,7 @@ _CROWDING_IN_CHAIN = 2  # Tickets go to whoever asks first, so the busiest unit 
 def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
     """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
     resident = target.chain_groups * target.compute_units
-    if (
-        target.runs_loops
-        or not resident
-        or work_group != target.work_group
-        or groups > _MOST_ROUNDS_IN_CHAIN * resident
-    ):
+    if target.is_cpu or not resident or work_group != target.work_group or groups > _MOST_ROUNDS_IN_CHAIN * resident:
         return False
     fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
     least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))

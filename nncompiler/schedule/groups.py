@@ -28,7 +28,7 @@ from ..ir.ops import (
     Window,
 )
 from ..passes.attention import Attention
-from ..passes.legalise import Assembly
+from ..passes.legalise import InPlaceConcat
 from .layout import Layout, is_row_major
 
 _MOST_NODES = 48
@@ -45,7 +45,7 @@ class Group:
     members: list[Node] = field(default_factory=list)
     reductions: list[tuple[Node, Path]] = field(default_factory=list)
     tensors: int = 2  # At most this many are read or written.
-    feeder: "Group | None" = None  # Computed in the same kernel, on the way to the anchor. Its root is not stored.
+    producer: "Group | None" = None  # Computed in the same kernel, on the way to the anchor. Its root is not stored.
 
     @property
     def anchor(self) -> Node | None:
@@ -53,7 +53,7 @@ class Group:
 
     @property
     def parts(self) -> list["Group"]:
-        return [self.feeder, self] if self.feeder else [self]
+        return [self.producer, self] if self.producer else [self]
 
     @property
     def swept_axes(self) -> tuple[int, ...]:
@@ -101,7 +101,7 @@ class _Partition:
         for node in reversed(self.graph.nodes):
             if node in self.claimed:
                 group = self.claimed[node]
-            elif not node.inputs or isinstance(node.op, Assembly) or self._inline(node):
+            elif not node.inputs or isinstance(node.op, InPlaceConcat) or self._inline(node):
                 continue
             else:
                 group = Group(node)
@@ -144,7 +144,7 @@ class _Partition:
 
     def _inline(self, node: Node) -> bool:
         uses = self.uses[node]
-        must_store = node in self.graph.results or any(isinstance(u.op, Assembly) for u in self.graph.users[node])
+        must_store = node in self.graph.results or any(isinstance(u.op, InPlaceConcat) for u in self.graph.users[node])
         most = _MOST_COPIES if isinstance(node.op, View) else 1
         if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
             return False

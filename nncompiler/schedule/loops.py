@@ -32,7 +32,7 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Reduction:
     """One fold: `term` is combined into `total` over `loops`. Lanes that lie along the fold are then combined too."""
 
     fold: Fold
@@ -117,7 +117,7 @@ class Nest:
             self.lanes_sweep
             and len(self.sweep) == 1
             and is_float
-            and self.target.runs_loops
+            and self.target.is_cpu
             and not self.target.local_memory
         )
         return is_line and self.sweep[0].extent > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes > 0
@@ -214,8 +214,8 @@ class Nest:
     def tail_loops(self) -> list[Loop]:
         return [Loop("r", self.sweep[0].extent % self.width, 1)] if self.has_tail else []
 
-    def bind(self, row: Affine) -> tuple[list[Stage], Store, Store | None]:
-        """The stages, the store, and the store of the tail."""
+    def bind(self, row: Affine) -> tuple[list[Reduction], Store, Store | None]:
+        """The reductions, the store, and the store of the tail."""
         loops, binding = self._sweep_loops()
         binding |= _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
 
@@ -223,19 +223,21 @@ class Nest:
             tails = (variable(loop.name, loop.extent) + self.steps * self.width for loop in self.tail_loops)
             return next((substitute(expr, binding | {self.sweep[0]: position}) for position in tails), None)
 
-        stages = []
+        reductions = []
         for number, fold in enumerate(self.folds):
             term = substitute(fold.body, binding)
             is_vector = self.lanes_sweep or lane_of(term)
             total = result = Symbol(f"total{number}", fold.dtype, lanes(self.width) if is_vector else ZERO)
             if self.lanes_sweep and self.width > 1:
                 result = Symbol(f"result{number}", fold.dtype)
-            stages.append(Stage(fold, loops, term, total, result, in_tail(fold.body)))
+            reductions.append(Reduction(fold, loops, term, total, result, in_tail(fold.body)))
             binding[fold] = result
-        return stages, substitute(self.store, binding), in_tail(self.store)
+        return reductions, substitute(self.store, binding), in_tail(self.store)
 
     def launch(self, stem: str) -> Launch:
-        jobs = Jobs.deal(self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4)
+        jobs = Jobs.distribute(
+            self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4
+        )
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:
             least = 1 if self.lanes_sweep else self.adjacent_rows

@@ -15,29 +15,29 @@ from .rounding import EXACT
 def pair_groups(
     graph: Graph, groups: Sequence[Group], precisions: Mapping[Node, str], target: Target, most_tensors: int
 ) -> list[Group]:
-    """The groups, with some moved into the next as its `feeder`. Pairs that are predicted to save most choose first."""
+    """The groups, with some moved into the next as its `producer`. Pairs that are predicted to save most choose first."""
     offers = [
-        (algorithms.pair_saving(first, second, target, precisions[first]), feeder, group)
-        for feeder, group in _neighbours(graph, groups)
-        for first, second in [(feeder.epilogue[0], group.epilogue[0])]
-        if feeder.tensors + group.tensors - 2 <= most_tensors and precisions[first] == precisions[second] != EXACT
+        (algorithms.pair_saving(first, second, target, precisions[first]), producer, group)
+        for producer, group in _neighbours(graph, groups)
+        for first, second in [(producer.epilogue[0], group.epilogue[0])]
+        if producer.tensors + group.tensors - 2 <= most_tensors and precisions[first] == precisions[second] != EXACT
     ]
     paired: dict[Group, Group | None] = {}
-    for saving, feeder, group in sorted(offers, key=lambda offer: -offer[0]):
-        if saving > 0 and feeder not in paired and group not in paired:
-            paired |= {feeder: None, group: replace(group, feeder=feeder)}
+    for saving, producer, group in sorted(offers, key=lambda offer: -offer[0]):
+        if saving > 0 and producer not in paired and group not in paired:
+            paired |= {producer: None, group: replace(group, producer=producer)}
     return [found for group in groups if (found := paired.get(group, group))]
 
 
 def _neighbours(graph: Graph, groups: Sequence[Group]) -> Iterator[tuple[Group, Group]]:
     """Each convolution whose result only a pointwise convolution reads, pixel for pixel, and that one."""
     convolutions = {group.anchor: group for group in groups if group.anchor and _is_plain(group.anchor)}
-    for feeder in convolutions.values():
-        keeps_pixels = all(isinstance(node.op, Pointwise) for node in feeder.epilogue[1:])
-        if keeps_pixels and feeder.root not in graph.results:
-            user, *others = graph.users[feeder.root]
+    for producer in convolutions.values():
+        keeps_pixels = all(isinstance(node.op, Pointwise) for node in producer.epilogue[1:])
+        if keeps_pixels and producer.root not in graph.results:
+            user, *others = graph.users[producer.root]
             if not others and user in convolutions and user.op == Conv((Sliding(),) * (user.rank - 2), 1):
-                yield feeder, convolutions[user]
+                yield producer, convolutions[user]
 
 
 def _is_plain(node: Node) -> bool:

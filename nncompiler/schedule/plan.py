@@ -7,11 +7,11 @@ from ..codegen.kernel import Launch
 from ..ir import Graph, Node, TensorType, blame
 from ..ir.ops import Contraction, Reduce, Serial, View
 from ..ir.types import FLOAT16, round_up
-from ..passes.legalise import Assembly
+from ..passes.legalise import InPlaceConcat
 from ..targets import Target
 from . import serial
 from .algorithms import Algorithm
-from .builder import Site
+from .builder import KernelBuilder
 from .groups import Group
 from .layout import Layout
 from .memory import Lifetime, peak_bytes, plan_memory
@@ -50,12 +50,12 @@ def make_plan(
     position = {node: number for number, node in enumerate(graph.nodes)}
     steps = []
     for group in groups:
-        site = Site(group, stored, target)
+        builder = KernelBuilder(group, stored, target)
         with blame(graph.describe(group.anchor or group.root)):
-            algorithm = _emit(site, layout, choose)
+            algorithm = _emit(builder, layout, choose)
         members = (node for part in group.parts for node in part.members)
         layers = graph.layers_of(sorted(members, key=position.__getitem__))
-        steps.append(Step(group, layers, algorithm, site.launches, stored[group.root]))
+        steps.append(Step(group, layers, algorithm, builder.launches, stored[group.root]))
 
     lifetimes = _lifetimes([launch for step in steps for launch in step.launches])
     arenas = plan_memory(list(lifetimes.values()), target.max_allocation)
@@ -66,7 +66,7 @@ def make_plan(
 def assign_storage(
     graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
 ) -> dict[Node, Tensor]:
-    """Inputs and outputs are row-major, as callers have them. The parts of an Assembly lie inside it."""
+    """Inputs and outputs are row-major, as callers have them. The parts of an InPlaceConcat lie inside it."""
     stored: dict[Node, Tensor] = {}
     for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
         for port, (name, node) in enumerate(ports.items()):
@@ -74,11 +74,11 @@ def assign_storage(
                 stored[node] = Tensor.over(Buffer(space, node.type, port))
     roots = {part.root for group in groups for part in group.parts}
     for node in reversed(graph.nodes):
-        if node not in stored and (node in roots or isinstance(node.op, Assembly)):
+        if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):
             with blame(graph.describe(node)):
                 type = TensorType(FLOAT16, node.shape) if node in halves else node.type
                 stored[node] = Tensor.over(Buffer(Space.ARENA, type), layout[node])
-        if isinstance(node.op, Assembly):
+        if isinstance(node.op, InPlaceConcat):
             start = 0
             for part in node.inputs:
                 stored[part] = stored[node].part(node.op.axis, start, part.shape)
@@ -86,21 +86,21 @@ def assign_storage(
     return stored
 
 
-def _emit(site: Site, layout: Layout, choose: Callable[[Node], Algorithm]) -> str:
+def _emit(builder: KernelBuilder, layout: Layout, choose: Callable[[Node], Algorithm]) -> str:
     """Generate a group's launches, and return the name of their algorithm."""
-    anchor, members = site.group.anchor, site.group.members
+    anchor, members = builder.group.anchor, builder.group.members
     if anchor and isinstance(anchor.op, Contraction):
         algorithm = choose(anchor)
-        algorithm.emit(site)
+        algorithm.emit(builder)
         return algorithm.name
     if anchor and isinstance(anchor.op, Serial):
-        return serial.emit(site, anchor, layout[anchor])
+        return serial.emit(builder, anchor, layout[anchor])
     if anchor:
-        site.loop_over_anchor("window", layout[anchor.inputs[0]])
+        builder.loop_over_anchor("window", layout[anchor.inputs[0]])
         return "window"
     is_copy = all(isinstance(node.op, View) for node in members)
     name = "reduce" if any(isinstance(node.op, Reduce) for node in members) else "copy" if is_copy else "elementwise"
-    site.loop_over_root(name)
+    builder.loop_over_root(name)
     return name
 
 

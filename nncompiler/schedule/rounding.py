@@ -12,7 +12,7 @@ import numpy as np
 from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Constant, Contraction, Elementwise, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
-from ..passes.legalise import Assembly
+from ..passes.legalise import InPlaceConcat
 from ..passes.magnitudes import LARGEST_HALF, estimate_peaks
 from ..passes.sensitivity import find_demands
 
@@ -116,6 +116,6 @@ def _whole_buffers(graph: Graph, wanted: set[Node], barred: set[Node]) -> set[No
             floats.update(node.inputs)
     floats |= barred
     for node in graph.nodes:
-        if isinstance(node.op, Assembly) and not floats.isdisjoint(node.inputs):
+        if isinstance(node.op, InPlaceConcat) and not floats.isdisjoint(node.inputs):
             floats.add(node)
     return wanted - floats

@@ -66,7 +66,7 @@ class Target:
         require(self.tensor_cores in TENSOR_CORES, f"tensor_cores must be one of {TENSOR_CORES}")
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
-        can_chain = self.tensor_cores or (self.runs_loops and not self.local_memory)
+        can_chain = self.tensor_cores or (self.is_cpu and not self.local_memory)
         require(can_chain or not self.chain_groups, "chain_groups needs tensor_cores, or a CPU with no local_memory")
         require(not self.tensor_cores or (self.has_long and self.has_half), "tensor cores need has_long and has_half")
         is_bounded = self.max_launch_groups or self.max_launch_ms
@@ -76,8 +76,8 @@ class Target:
         require(self.max_argument_bytes >= 256, "max_argument_bytes must be at least 256")
 
     @property
-    def runs_loops(self) -> bool:
-        """Whether a work-item is a thread's next job, and not one lane among thousands."""
+    def is_cpu(self) -> bool:
+        """Whether a work-item is a thread's next job, as on a CPU, and not one lane among thousands."""
         return self.work_group == 1
 
     @property
@@ -90,14 +90,14 @@ class Target:
 
     def lanes(self, dtype: DType) -> int:
         """The widest vector worth moving: a CPU's register of floats, or on a GPU the same number of bytes."""
-        return self.vector_width if self.runs_loops else min(self.vector_width * 4 // dtype.itemsize, 16)
+        return self.vector_width if self.is_cpu else min(self.vector_width * 4 // dtype.itemsize, 16)
 
     def amended(self, changes: dict[str, Any]) -> "Target":
         """With these fields changed. The work-group shrinks to fit a lower limit, and a CPU's chains give way."""
         _require_known(changes)
         limit = changes.get("max_work_group")
         implied: dict[str, Any] = {"work_group": min(self.work_group, limit)} if isinstance(limit, int) else {}
-        if self.runs_loops and changes.keys() & {"work_group", "local_memory", "max_launch_groups", "max_launch_ms"}:
+        if self.is_cpu and changes.keys() & {"work_group", "local_memory", "max_launch_groups", "max_launch_ms"}:
             implied["chain_groups"] = 0
         return replace(self, **implied | changes)
 

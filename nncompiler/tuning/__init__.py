@@ -19,10 +19,10 @@ from ..ir.types import FLOAT16
 from ..runtime import devices, programs
 from ..schedule import cost
 from ..schedule.algorithms import Algorithm
-from ..schedule.builder import Site
+from ..schedule.builder import KernelBuilder
 from ..targets import Target
 from .bench import Bench, Build
-from .builders import Builders
+from .pool import BuildPool
 from .problems import Problem, find_problems
 from .winners import Winners
 
@@ -32,28 +32,28 @@ _BUDGET_SECONDS = 300.0
 Entrants = list[tuple[Algorithm, list[Launch]]]
 
 
-def tune(sites: Iterable[Site], precisions: Mapping[Node, str], options: Options) -> dict[Node, Algorithm]:
+def tune(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], options: Options) -> dict[Node, Algorithm]:
     """The winner for each contraction in `precisions`. Those that time does not reach are left to the cost model."""
     deadline = time.monotonic() + _budget()
     device = devices.select_device(options.device)
     queue = cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    winners, problems = Winners(device), find_problems(sites, precisions, options)
+    winners, problems = Winners(device), find_problems(builders, precisions, options)
     settings = {problem.key: winners.recall(problem.key) for problem in problems}
     waiting = [problem for problem in problems if not problem.find(problem.nodes[0], settings[problem.key])]
 
     console = Console(stderr=True)
     with (
-        Builders(device) as builders,
+        BuildPool(device) as pool,
         Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
     ):
-        task, together = bar.add_task("Tuning", total=len(waiting)), max(builders.count // 4, 1)
+        task, together = bar.add_task("Tuning", total=len(waiting)), max(pool.count // 4, 1)
         while waiting and time.monotonic() < deadline:
             batch, waiting = waiting[:together], waiting[together:]
             fields = [
                 [(found, problem.launches(found)) for found in problem.shortlist(_CANDIDATES)] for problem in batch
             ]
             runs = [*(problem.reference for problem in batch), *(launches for field in fields for _, launches in field)]
-            builders.build(dict.fromkeys(launch.kernel.source for launches in runs for launch in launches))
+            pool.build(dict.fromkeys(launch.kernel.source for launches in runs for launch in launches))
             build = cache(programs.Programs(queue, {}).program)
             for problem, entrants in zip(batch, fields, strict=True):
                 trials = _race(problem, entrants, queue, build)
@@ -78,7 +78,7 @@ def _budget() -> float:
 
 def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: Build) -> list[dict[str, Any]]:
     """A record of each candidate that builds, runs and is right."""
-    target, result = problem.site.target, problem.site.result.buffer
+    target, result = problem.builder.target, problem.builder.result.buffer
     tolerance = TOLERANCES["fp16" if result.type.dtype == FLOAT16 else problem.options.precision]
     try:
         bench = Bench(queue, build, problem.reference, result)

@@ -13,7 +13,7 @@ from ..passes.attention import Attention
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
 from ..schedule.algorithms.direct import Direct
-from ..schedule.builder import Site
+from ..schedule.builder import KernelBuilder
 from ..schedule.groups import Group
 
 _HOPELESS = 2.5  # Times the best prediction.
@@ -24,7 +24,7 @@ class Problem:
     """A contraction with its epilogue. `groups` has every layer that poses it, by its anchor."""
 
     key: str
-    site: Site
+    builder: KernelBuilder
     options: Options
     groups: dict[Node, Group] = field(default_factory=dict)
 
@@ -33,9 +33,9 @@ class Problem:
         return list(self.groups)
 
     def candidates_for(self, node: Node) -> list[Algorithm]:
-        if feeder := self.groups[node].feeder:
-            return [*algorithms.pairs(feeder.epilogue[0], node, self.site.target, self.options.precision)]
-        return algorithms.candidates(node, self.site.target, self.options.conv, self.options.precision)
+        if producer := self.groups[node].producer:
+            return [*algorithms.pairs(producer.epilogue[0], node, self.builder.target, self.options.precision)]
+        return algorithms.candidates(node, self.builder.target, self.options.conv, self.options.precision)
 
     @cached_property
     def candidates(self) -> list[Algorithm]:
@@ -43,11 +43,11 @@ class Problem:
 
     @property
     def predicted_seconds(self) -> float:
-        return len(self.nodes) * self.candidates[0].seconds(self.site.target)
+        return len(self.nodes) * self.candidates[0].seconds(self.builder.target)
 
     def shortlist(self, count: int) -> list[Algorithm]:
         """The best predictions, preferring each time one that has a setting which none before it has."""
-        target = self.site.target
+        target = self.builder.target
         left = [c for c in self.candidates if c.seconds(target) <= _HOPELESS * self.candidates[0].seconds(target)]
         chosen: list[Algorithm] = []
         seen: set[tuple[str, int | str]] = set()
@@ -66,29 +66,29 @@ class Problem:
         )
 
     def launches(self, candidate: Algorithm) -> list[Launch]:
-        site = self.site.fresh()
-        candidate.emit(site)
-        return site.launches
+        builder = self.builder.fresh()
+        candidate.emit(builder)
+        return builder.launches
 
     @cached_property
     def reference(self) -> list[Launch]:
         """The op's own definition, which shares no tiling with any candidate."""
-        site = self.site.fresh()
-        for part in [site.feeder, site] if site.group.feeder else [site]:
+        builder = self.builder.fresh()
+        for part in [builder.producer, builder] if builder.group.producer else [builder]:
             Direct(part.group.epilogue[0], "fp32").emit(part)
-        return site.launches
+        return builder.launches
 
 
-def find_problems(sites: Iterable[Site], precisions: Mapping[Node, str], options: Options) -> list[Problem]:
+def find_problems(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], options: Options) -> list[Problem]:
     """The one that is predicted to take the most time comes first."""
     problems: dict[str, Problem] = {}
-    for site in sites:
-        node = site.group.anchor
+    for builder in builders:
+        node = builder.group.anchor
         if node and node in precisions and not isinstance(node.op, Attention):
             own = replace(options, precision=precisions[node])
-            nodes = (step for part in site.group.parts for step in part.epilogue)
+            nodes = (step for part in builder.group.parts for step in part.epilogue)
             steps = [(step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in nodes]
-            identity = steps, site.result.buffer.type.dtype, own.precision, own.conv, site.target
+            identity = steps, builder.result.buffer.type.dtype, own.precision, own.conv, builder.target
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            problems.setdefault(key, Problem(key, site, own)).groups[node] = site.group
+            problems.setdefault(key, Problem(key, builder, own)).groups[node] = builder.group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

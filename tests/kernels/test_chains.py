@@ -32,7 +32,7 @@ def enqueued(bundle):
 
 
 on_pocl = pytest.mark.skipif(
-    not (find_target("auto", None).runs_loops and find_target("auto", None).chain_groups), reason="needs PoCL on a CPU"
+    not (find_target("auto", None).is_cpu and find_target("auto", None).chain_groups), reason="needs PoCL on a CPU"
 )
 
 

@@ -35,7 +35,7 @@ def test_tensor_core_pipelines(seed, tmp_path, monkeypatch):
     def accepts(found):
         if is_tensor(found):
             tile = found.multiply
-            return (tile.squads, tile.blocks) == tensor.SHAPES[seed % 4] and (tile.splits > 1) == (seed % 3 == 0)
+            return (tile.warpgroups, tile.blocks) == tensor.SHAPES[seed % 4] and (tile.splits > 1) == (seed % 3 == 0)
         return False
 
     random = np.random.default_rng([seed, 101])

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from ...ir import Node
 from ...targets import Target
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..multiplies import Multiply
 
 
@@ -41,5 +41,5 @@ class Algorithm(ABC):
         """The predicted time. It needs no device."""
 
     @abstractmethod
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         """Add the launches, with whatever scratch space and packed weights they need."""

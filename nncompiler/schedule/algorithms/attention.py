@@ -18,8 +18,8 @@ from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
 from ...passes.attention import Attention, is_large
 from ...targets import Target
 from .. import cost
-from ..builder import Site
-from ..multiplies.tensor import ROW_BYTES, SQUAD_ROWS, SQUAD_THREADS, TF32_GAIN
+from ..builder import KernelBuilder
+from ..multiplies.tensor import ROW_BYTES, TF32_GAIN, WARPGROUP_ROWS, WARPGROUP_THREADS
 from ..storage import Load, Store, Symbol, operand_dtype
 from .algorithm import Algorithm
 
@@ -63,7 +63,9 @@ class FusedAttention(Algorithm):
     def flops(self) -> int:
         return 2 * self.batch * self.queries * self.keys * (self.depth + self.channels)
 
-    def _launch(self, site: Site, template: str, stem: str, grid: Grid, how: str, extras: list[Operand]) -> None:
+    def _launch(
+        self, builder: KernelBuilder, template: str, stem: str, grid: Grid, how: str, extras: list[Operand]
+    ) -> None:
         """The template sees matrices, and positions past their ends are its own to guard."""
         product, *ports = self.op.scores.inputs.values()
 
@@ -72,7 +74,7 @@ class FusedAttention(Algorithm):
 
         def reader(operand: Node, like: Node) -> Callable[..., Expr]:
             def read(g: Affine, row: Affine, column: Affine, inside: Expr = TRUE) -> Expr:
-                value = site.read(operand, broadcast_index(at(like, g, row, column), operand.shape), inside)
+                value = builder.read(operand, broadcast_index(at(like, g, row, column), operand.shape), inside)
                 return select(inside, value, literal(0, value.dtype))
 
             return read
@@ -91,11 +93,11 @@ class FusedAttention(Algorithm):
             return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
-            return site.finish(at(self.node, g, query, channel), value)
+            return builder.finish(at(self.node, g, query, channel), value)
 
         queries, keys, values, *_ = self.node.inputs
         key = reader(keys, product)
-        site.launch(
+        builder.launch(
             template,
             grid,
             stem,
@@ -123,7 +125,7 @@ class VectorAttention(FusedAttention):
     def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
         if not isinstance(node.op, Attention) or not (single := cls(node, node.op, 1, 1, target)).is_worthwhile:
             return
-        if target.runs_loops:
+        if target.is_cpu:
             width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
             for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
                 yield cls(node, node.op, width, vectors, target)
@@ -137,7 +139,7 @@ class VectorAttention(FusedAttention):
         fills = rows >= cost.LANES_PER_UNIT * target.compute_units
         fits = self.depth + self.channels <= 4 * target.vector_registers
         is_crowded = 4 * rows * self.keys > min(target.max_allocation, 8 * target.shared_cache)
-        return target.runs_loops or is_crowded or (fills and fits)
+        return target.is_cpu or is_crowded or (fills and fits)
 
     @property
     def block(self) -> int:
@@ -151,22 +153,22 @@ class VectorAttention(FusedAttention):
     @property
     def run(self) -> int:
         """Of a register tile: channels in the second product."""
-        most = self.rows if self.target.runs_loops else 4
-        return max(n for n in range(1, most + 1) if self.channels % n == 0 and (self.target.runs_loops or n != 3))
+        most = self.rows if self.target.is_cpu else 4
+        return max(n for n in range(1, most + 1) if self.channels % n == 0 and (self.target.is_cpu or n != 3))
 
     @property
     def tiles(self) -> int:
         """Register tiles in a block of keys."""
         count = ceil_div(self.keys, self.rows)
-        return ceil_div(count, ceil_div(count, _KEYS_AT_ONCE // self.rows)) if self.target.runs_loops else 1
+        return ceil_div(count, ceil_div(count, _KEYS_AT_ONCE // self.rows)) if self.target.is_cpu else 1
 
     def chunk(self, extent: int) -> int:
         """How many adjacent channels move as one vector."""
-        return gcd(extent, self.width if self.target.runs_loops else 4)
+        return gcd(extent, self.width if self.target.is_cpu else 4)
 
     @cached_property
     def jobs(self) -> Jobs:
-        return Jobs.deal([self.batch, ceil_div(self.queries, self.block)], self.target, longest_run=1)
+        return Jobs.distribute([self.batch, ceil_div(self.queries, self.block)], self.target, longest_run=1)
 
     def seconds(self, target: Target) -> float:
         def slots(rows: int) -> float:
@@ -175,21 +177,23 @@ class VectorAttention(FusedAttention):
         each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
         return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         def extra(node: Node) -> Operand:
             """Neighbouring queries are read together, so a mask that many heads share is stored that way."""
             is_shared = isinstance(node.op, Constant) or 2 * node.size <= self.batch * self.queries * self.keys
             if min(node.shape[-2:]) == 1 or not is_shared:
-                return site.operand(node)
-            return site.rearranged(node, (*range(node.rank - 2), node.rank - 1, node.rank - 2), node.dtype)
+                return builder.operand(node)
+            return builder.rearranged(node, (*range(node.rank - 2), node.rank - 1, node.rank - 2), node.dtype)
 
         how = f"{self.block} queries by {self.tiles * self.rows} keys at a time"
-        self._launch(site, "attention/vector", "attention", self.jobs.grid, how, list(map(extra, self.node.inputs[3:])))
+        self._launch(
+            builder, "attention/vector", "attention", self.jobs.grid, how, list(map(extra, self.node.inputs[3:]))
+        )
 
 
 @dataclass(frozen=True)
 class TensorAttention(FusedAttention):
-    """A work-group is one squad and its 64 queries. Both products are the tensor-core multiply's, on the same tiles."""
+    """A work-group is one warpgroup and its 64 queries. Both products are the tensor-core multiply's, on the same tiles."""
 
     precision: str
 
@@ -229,7 +233,7 @@ class TensorAttention(FusedAttention):
     @property
     def query_chunks(self) -> int:
         """Local memory has the queries and then two stages, each of keys and then values. A chunk is 16 bytes."""
-        return 8 * self.slabs * SQUAD_ROWS
+        return 8 * self.slabs * WARPGROUP_ROWS
 
     @property
     def key_chunks(self) -> int:
@@ -242,7 +246,7 @@ class TensorAttention(FusedAttention):
     @property
     def local_bytes(self) -> int:
         """In the end the same memory takes the result, as floats."""
-        return max(16 * (self.query_chunks + min(self.steps, 2) * self.stage_chunks), 4 * SQUAD_ROWS * self.columns)
+        return max(16 * (self.query_chunks + min(self.steps, 2) * self.stage_chunks), 4 * WARPGROUP_ROWS * self.columns)
 
     @staticmethod
     def copyable(run: Expr) -> Load | None:
@@ -252,14 +256,14 @@ class TensorAttention(FusedAttention):
 
     @property
     def tiles(self) -> tuple[int, int]:
-        return self.batch, ceil_div(self.queries, SQUAD_ROWS)
+        return self.batch, ceil_div(self.queries, WARPGROUP_ROWS)
 
     def seconds(self, target: Target) -> float:
         return cost.launch_seconds(target) + self.flops / (0.2 * target.tensor_gflops * 1e9)
 
-    def emit(self, site: Site) -> None:
-        grid = Grid(prod(self.tiles) * SQUAD_THREADS, SQUAD_THREADS)
-        how = f"{SQUAD_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
+    def emit(self, builder: KernelBuilder) -> None:
+        grid = Grid(prod(self.tiles) * WARPGROUP_THREADS, WARPGROUP_THREADS)
+        how = f"{WARPGROUP_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
         self._launch(
-            site, "attention/tensor", "attention_tensor", grid, how, list(map(site.operand, self.node.inputs[3:]))
+            builder, "attention/tensor", "attention_tensor", grid, how, list(map(builder.operand, self.node.inputs[3:]))
         )

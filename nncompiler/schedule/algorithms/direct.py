@@ -13,7 +13,7 @@ from ...ir.types import FLOAT16, FLOAT32
 from ...passes.pooling import pool_size
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import channels_last, row_major
 from .algorithm import Algorithm
 from .parts import count_parts, filters_last, summing_parts
@@ -21,12 +21,12 @@ from .parts import count_parts, filters_last, summing_parts
 _SLOWDOWN = 12  # Against the peak: nothing is reused, so every product needs two loads.
 
 
-def filters(site: Site, node: Node, precision: str) -> Operand:
+def filters(builder: KernelBuilder, node: Node, precision: str) -> Operand:
     """A convolution's weights, with output channels adjacent in memory."""
     w = node.inputs[1]
     order = filters_last(w.rank) if isinstance(node.op, Conv) else (*range(2, w.rank), 0, 1)
     dtype = FLOAT16 if precision == "fp16" and w.dtype == FLOAT32 else w.dtype
-    return site.rearranged(w, order, dtype)
+    return builder.rearranged(w, order, dtype)
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ class Direct(Algorithm):
         memory = cost.activation_seconds(4 * (x.size + node.size), target) + 2 * cost.weight_seconds(4 * w.size, target)
         return cost.launch_seconds(target) + compute + memory
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         node = self.node
         if isinstance(node.op, FilterGradient):
-            self._emit_in_parts(site, node.op)
+            self._emit_in_parts(builder, node.op)
         elif isinstance(node.op, Convolution):
-            operands = site.operand(node.inputs[0]), filters(site, node, self.precision)
-            site.loop_over_anchor("conv_direct", channels_last(node.rank), lambda at: node.op.element(at, *operands))
+            operands = builder.operand(node.inputs[0]), filters(builder, node, self.precision)
+            builder.loop_over_anchor("conv_direct", channels_last(node.rank), lambda at: node.op.element(at, *operands))
         else:
-            site.loop_over_anchor("matmul_direct", row_major(node.rank))
+            builder.loop_over_anchor("matmul_direct", row_major(node.rank))
 
-    def _emit_in_parts(self, site: Site, op: FilterGradient) -> None:
-        (x, gradient), parts = map(site.operand, self.node.inputs), count_parts(self.node)
+    def _emit_in_parts(self, builder: KernelBuilder, op: FilterGradient) -> None:
+        (x, gradient), parts = map(builder.operand, self.node.inputs), count_parts(self.node)
         part, index = variable("part", parts), variables("i", self.node.shape)
-        with summing_parts(site, self.node) as sink:
+        with summing_parts(builder, self.node) as sink:
             rows = part, *(index[axis] for axis in filters_last(len(index)))
-            site.loop("conv_direct", rows, sink(part, index, op.element(index, x, gradient, part, parts)))
+            builder.loop("conv_direct", rows, sink(part, index, op.element(index, x, gradient, part, parts)))

@@ -8,7 +8,7 @@ from ...codegen.opencl import VECTOR_DTYPES
 from ...ir import Node
 from ...ir.ops import Convolution
 from ...targets import Target
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
 from .algorithm import Algorithm
 from .loaders import loader_for
@@ -28,10 +28,10 @@ class ImplicitGemm(Algorithm):
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
-        is_staged = multiply.wants_staging(loader.edges(site.fresh(), multiply.packing))
-        staged = site.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
-        with summing_parts(site, self.node) as sink:
-            edges = loader.edges(site, multiply.packing, staged, sink)
-            multiply.emit(site, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")
+        is_staged = multiply.wants_staging(loader.edges(builder.fresh(), multiply.packing))
+        staged = builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
+        with summing_parts(builder, self.node) as sink:
+            edges = loader.edges(builder, multiply.packing, staged, sink)
+            multiply.emit(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -14,7 +14,7 @@ from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
 from ...passes.pooling import PooledConv, pool_size
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
 from ..storage import Store
@@ -57,9 +57,11 @@ class Loader(ABC):
         rank = self.node.inputs[0].rank
         return channels_last(rank) if isinstance(self.node.op, Conv | ConvTranspose) else row_major(rank)
 
-    def edges(self, site: Site, packing: Packing, x: Operand | None = None, sink: Sink | None = None) -> Edges:
+    def edges(
+        self, builder: KernelBuilder, packing: Packing, x: Operand | None = None, sink: Sink | None = None
+    ) -> Edges:
         """`x` stands in for the first input, and `sink` for the epilogue."""
-        left, weights = x or site.operand(self.node.inputs[0]), self.node.inputs[1]
+        left, weights = x or builder.operand(self.node.inputs[0]), self.node.inputs[1]
 
         def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
             index, inside = self.left(g, m, tap, channel)
@@ -67,9 +69,9 @@ class Loader(ABC):
 
         def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
             index, inside = self.result(g, m, n)
-            return (sink(self.part(g), index, value) if sink else site.finish(index, value)).when(inside)
+            return (sink(self.part(g), index, value) if sink else builder.finish(index, value)).when(inside)
 
-        return Edges(self.gemm, locate, packing, site.packed(weights, lambda w: packing.pack(self.right(w))), finish)
+        return Edges(self.gemm, locate, packing, builder.packed(weights, lambda w: packing.pack(self.right(w))), finish)
 
 
 @dataclass(frozen=True)

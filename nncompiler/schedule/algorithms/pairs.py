@@ -8,7 +8,7 @@ from typing import Self
 from ...ir import Node
 from ...ir.ops import Conv
 from ...targets import Target
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..multiplies.paired import BackToBackMultiply, DepthwiseMultiply
 from ..multiplies.tensor import TensorMultiply
 from .algorithm import Algorithm
@@ -20,7 +20,7 @@ _MOST_TAPS = 49
 
 @dataclass(frozen=True)
 class Pair(Algorithm):
-    """It computes `first` and its epilogue on the way to `node`. They are the group of its site's `feeder`."""
+    """It computes `first` and its epilogue on the way to `node`. They are the group of its builder's `producer`."""
 
     first: Node
     multiply: TensorMultiply
@@ -52,19 +52,19 @@ class Separable(Pair):
             for multiply in DepthwiseMultiply.around(gemm, target, pixels, taps, taps + inputs):
                 yield cls(node, first, multiply)
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         multiply, op = self.multiply, self.first.op
         assert isinstance(op, Conv)
-        lines = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
-        edges = loader_for(self.node, multiply.precision).edges(site, multiply.packing)
-        site.launch(
+        first = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
+        edges = loader_for(self.node, multiply.precision).edges(builder, multiply.packing)
+        builder.launch(
             "contraction/depthwise_pointwise",
             multiply.grid,
             "conv_depthwise_gemm_tensor",
             f"{multiply.pixels} pixels at a time into {multiply.how}",
-            flops=lines.flops + edges.gemm.flops,
+            flops=first.flops + edges.gemm.flops,
             tile=multiply,
-            lines=lines.edges(site.feeder),
+            conv=first.edges(builder.producer),
             edges=edges,
             result=lambda split, *place: edges.c(*place),
             width=multiply.run_width(edges),
@@ -84,11 +84,11 @@ class BackToBack(Pair):
         if gemm.batch == 1 and not gemm.is_scattered:
             yield from (cls(node, first, found) for found in BackToBackMultiply.around(gemm, target, node.shape[1]))
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         multiply, precision = self.multiply, self.multiply.precision
-        edges = loader_for(self.first, precision).edges(site.feeder, multiply.packing)
-        second = loader_for(self.node, precision).edges(site, replace(multiply.packing, is_permuted=True))
-        site.launch(
+        edges = loader_for(self.first, precision).edges(builder.producer, multiply.packing)
+        second = loader_for(self.node, precision).edges(builder, replace(multiply.packing, is_permuted=True))
+        builder.launch(
             "contraction/back_to_back",
             multiply.grid,
             "conv_gemm_gemm_tensor",

@@ -13,7 +13,7 @@ from ...ir.expr import Expr, Fold, literal
 from ...ir.index import Affine, Index, atoms, variable, variables
 from ...ir.ops import FilterGradient
 from ...ir.types import FLOAT32
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Store
 
@@ -40,26 +40,26 @@ def filters_last(rank: int) -> Order:
 
 
 @contextmanager
-def summing_parts(site: Site, node: Node) -> Iterator[Sink]:
+def summing_parts(builder: KernelBuilder, node: Node) -> Iterator[Sink]:
     """Where the launches added inside put their sums. One more launch adds up the parts, if there are several.
 
     It is added for a single part too if filters lie far apart in the result. It then writes a few of them from end to
     end, where a product would come back to each cache line once for each tap.
     """
     parts, (filter, *rest) = count_parts(node), variables("i", node.shape)
-    is_scattered = isinstance(node.op, FilterGradient) and _is_strided(site.fresh(), (filter, *rest))
+    is_scattered = isinstance(node.op, FilterGradient) and _is_strided(builder.fresh(), (filter, *rest))
     if parts == 1 and not is_scattered:
-        yield lambda _, index, value: site.finish(index, value)
+        yield lambda _, index, value: builder.finish(index, value)
         return
-    sums = site.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))))
+    sums = builder.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))))
     yield lambda part, index, value: sums.store((part, *index), value)
     width = gcd(node.shape[0], _FILTERS_TOGETHER) if is_scattered else node.shape[0]
     block, member, part = variable("block", node.shape[0] // width), variable("member", width), variable("r", parts)
     index = block * width + member, *rest
     total = Fold(Monoid.SUM, atoms([part]), sums.load((part, *index)), FLOAT32)
-    site.loop("add_parts", (block, *rest, member), site.finish(index, total))
+    builder.loop("add_parts", (block, *rest, member), builder.finish(index, total))
 
 
-def _is_strided(site: Site, index: Index) -> bool:
-    address = site.finish(index, literal(0, site.group.epilogue[0].dtype)).offset
+def _is_strided(builder: KernelBuilder, index: Index) -> bool:
+    address = builder.finish(index, literal(0, builder.group.epilogue[0].dtype)).offset
     return any(address.stride(atom) != 1 for atom in atoms(index[:1]))

@@ -18,7 +18,7 @@ from ...ir.ops.sliding import slide_index
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..storage import Store, operand_dtype
 from .algorithm import Algorithm
 from .direct import filters
@@ -30,7 +30,7 @@ _MOST_PIXELS = 14
 
 
 @dataclass(frozen=True)
-class Lines(Algorithm):
+class SlidingConv(Algorithm):
     """A job is `pixels` neighbouring outputs by `vectors` of `width` channels. They share the inputs that they load."""
 
     op: Conv
@@ -52,7 +52,7 @@ class Lines(Algorithm):
             return
         channels, length = node.shape[1], node.shape[-1]
         widths = {gcd(channels, target.lanes(dtype)) for dtype in (FLOAT32, operand_dtype(precision))}
-        if not target.runs_loops:
+        if not target.is_cpu:
             for width, pixels in product(sorted(widths), range(min(length, target.vector_registers // 4))):
                 yield cls(node, op, precision, pixels + 1, width)
             return
@@ -75,7 +75,7 @@ class Lines(Algorithm):
         return self.op.groups == 1 or self.group_width % (self.vectors * self.width) == 0
 
     @property
-    def lines(self) -> Shape:
+    def filter_rows(self) -> Shape:
         """What a job loops over: the taps of every axis but the last, and the channels of its group."""
         return *self.op.kernel[:-1], self.node.inputs[1].shape[1]
 
@@ -103,8 +103,8 @@ class Lines(Algorithm):
 
     def seconds(self, target: Target) -> float:
         jobs = prod(self.extents)
-        busy = jobs if target.runs_loops else max(jobs, _ITEMS_TO_FILL_UNIT * target.compute_units)
-        slots = self._slots_on_cpu if target.runs_loops else self._slots_on_gpu
+        busy = jobs if target.is_cpu else max(jobs, _ITEMS_TO_FILL_UNIT * target.compute_units)
+        slots = self._slots_on_cpu if target.is_cpu else self._slots_on_gpu
         compute = cost.fma_seconds(busy * slots * max(self.width, target.vector_width), target)
         traffic = (self.node.inputs[0].size + self.node.size) * operand_dtype(self.precision).itemsize
         memory = cost.activation_seconds(traffic, target)
@@ -114,47 +114,47 @@ class Lines(Algorithm):
     def _slots_on_gpu(self) -> float:
         size, ragged = self.op.kernel[-1], 1.2 if self.node.shape[-1] % self.pixels else 1.0
         return ragged * (
-            prod(self.lines) * (3 * (len(self.columns) + size) + self.pixels * size) + 6 * self.pixels + 20
+            prod(self.filter_rows) * (3 * (len(self.columns) + size) + self.pixels * size) + 6 * self.pixels + 20
         )
 
     @property
     def _slots_on_cpu(self) -> float:
         """An input is one value for all lanes, a vector, or a mixture that is put together lane by lane."""
         size, tile, group = self.op.kernel[-1], self.pixels * self.vectors, self.group_width
-        if self.shares_inputs or (group == 1 == self.lines[-1]):
+        if self.shares_inputs or (group == 1 == self.filter_rows[-1]):
             load = 1.0 if self.shares_inputs else 2.0
         else:
             load = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
         loads = load * len(self.columns) + size * self.vectors
-        line = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
-        return prod(self.lines) * line + 3 * tile + 40
+        row = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
+        return prod(self.filter_rows) * row + 3 * tile + 40
 
     @property
     def flops(self) -> int:
-        return 2 * self.node.size * prod(self.op.kernel) * self.lines[-1]
+        return 2 * self.node.size * prod(self.op.kernel) * self.filter_rows[-1]
 
-    def edges(self, site: Site) -> "LineEdges":
-        x, weight = site.operand(self.node.inputs[0]), filters(site, self.node, self.precision)
-        return LineEdges(self, x, weight, site.finish, site.target)
+    def edges(self, builder: KernelBuilder) -> "SlidingEdges":
+        x, weight = builder.operand(self.node.inputs[0]), filters(builder, self.node, self.precision)
+        return SlidingEdges(self, x, weight, builder.finish, builder.target)
 
-    def emit(self, site: Site) -> None:
+    def emit(self, builder: KernelBuilder) -> None:
         def start(number: Affine, size: int, extent: int) -> Affine:
-            if not site.target.runs_loops:
+            if not builder.target.is_cpu:
                 return number * size
             unit = gcd(size, extent)  # Keeps what is known of the alignment.
             return clamp(number * (size // unit), (extent - size) // unit + 1) * unit
 
-        jobs = Jobs.deal(self.extents, site.target)
+        jobs = Jobs.distribute(self.extents, builder.target)
         how = f"{self.pixels} pixels by {self.vectors * self.width} channels at a time"
-        context = {"lines": self.edges(site), "jobs": jobs, "start": start}
-        site.launch("contraction/sliding", jobs.grid, f"conv_{self.name}", how, flops=self.flops, **context)
+        context = {"conv": self.edges(builder), "jobs": jobs, "start": start}
+        builder.launch("contraction/sliding", jobs.grid, f"conv_{self.name}", how, flops=self.flops, **context)
 
 
 @dataclass(frozen=True)
-class LineEdges:
+class SlidingEdges:
     """Where the operands of a job come from, and where its sums go."""
 
-    tile: Lines
+    tile: SlidingConv
     x: Operand
     weight: Operand
     finish: Callable[[Index, Expr], Store]
@@ -162,22 +162,22 @@ class LineEdges:
 
     @property
     def count(self) -> int:
-        return prod(self.tile.lines)
+        return prod(self.tile.filter_rows)
 
     @property
     def unrolled(self) -> int:
-        return self.count if self.count <= 3 else 1 if self.target.runs_loops or self.count % 4 else 4
+        return self.count if self.count <= 3 else 1 if self.target.is_cpu or self.count % 4 else 4
 
     def locate(self, outputs: Index, taps: Index) -> tuple[Index, Expr]:
         """A line of the input, and whether it exists."""
         return slide_index(self.tile.op.window[:-1], outputs, taps, self.x.shape[2:-1])
 
     def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
-        first, inside = channel // self.tile.group_width * self.tile.lines[-1], column.within(self.x.shape[-1])
+        first, inside = channel // self.tile.group_width * self.tile.filter_rows[-1], column.within(self.x.shape[-1])
         return select(inside, self.x((sample, first + member, *line, column), inside), literal(0, self.x.dtype))
 
 
-class Depthwise(Lines):
+class Depthwise(SlidingConv):
     """One input channel for each output channel, or the few of a narrow group."""
 
     name = "depthwise"
@@ -187,11 +187,11 @@ class Depthwise(Lines):
         return op.groups > 1
 
 
-class Shallow(Lines):
+class Shallow(SlidingConv):
     """A first layer on a CPU, where a matrix product would spend more on finding each tap than on multiplying it."""
 
     name = "direct"
 
     @staticmethod
     def serves(op: Conv, target: Target) -> bool:
-        return op.groups == 1 and prod(op.kernel) > 1 and target.runs_loops
+        return op.groups == 1 and prod(op.kernel) > 1 and target.is_cpu

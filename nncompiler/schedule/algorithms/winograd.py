@@ -21,7 +21,7 @@ from ...ir.types import FLOAT32, ceil_div
 from ...passes.pooling import pool_size
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..storage import Tensor
 from .algorithm import Algorithm
@@ -95,7 +95,7 @@ class Winograd(Algorithm):
             return
         for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
             points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
-            budget = target.shared_cache // 4 if target.runs_loops else 8 * target.shared_cache
+            budget = target.shared_cache // 4 if target.is_cpu else 8 * target.shared_cache
             most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
             chunk = ceil_div(tiles, ceil_div(tiles, most))
             gemm = Gemm(points, chunk, node.shape[1], 1, x.shape[1], points * chunk * x.shape[1])
@@ -145,17 +145,17 @@ class Winograd(Algorithm):
         points = build.matmul(build.constant(self._filter_transform), taps)
         return self.multiply.packing.pack(build.reshape(points, (gemm.batch, gemm.k, gemm.n)))
 
-    def _panels(self, site: Site, exact: Edges) -> Tensor:
+    def _panels(self, builder: KernelBuilder, exact: Edges) -> Tensor:
         """The transformed weights. Those that arrive at run time are made from the panels that `exact` has packed."""
         if isinstance(self.node.inputs[1].op, Constant):
-            return site.packed(self.node.inputs[1], self._transform_weights)
+            return builder.packed(self.node.inputs[1], self._transform_weights)
         gemm, (_, count, _, width) = self.multiply.gemm, exact.packed.shape
-        panels, tap = site.scratch((gemm.batch, count, gemm.k, width)), variable("tap", self.taps)
+        panels, tap = builder.scratch((gemm.batch, count, gemm.k, width)), variable("tap", self.taps)
         point, panel, channel, column = index = variables("i", panels.shape)
-        factor = site.read(build.constant(self._filter_transform), (point, tap))
+        factor = builder.read(build.constant(self._filter_transform), (point, tap))
         term = call("mul", exact.packed.load((ZERO, panel, tap * gemm.k + channel, column)), factor)
         total = Fold(Monoid.SUM, atoms([tap]), term, FLOAT32)
-        site.loop("winograd_filter", (panel, channel, point, column), panels.store(index, total))
+        builder.loop("winograd_filter", (panel, channel, point, column), panels.store(index, total))
         return panels
 
     def _gains(self, w: Node) -> Node:
@@ -163,9 +163,9 @@ class Winograd(Algorithm):
         magnitudes = build.elementwise("abs", w)
         return build.reduce(Monoid.MAX, magnitudes, (int(not isinstance(self.op, Conv)), 2, 3), keepdims=False)
 
-    def emit(self, site: Site) -> None:
-        gemm, x, window = self.multiply.gemm, site.operand(self.node.inputs[0]), self.op.window
-        spread, products = site.scratch((gemm.batch, gemm.m, gemm.k)), site.scratch((gemm.batch, gemm.m, gemm.n))
+    def emit(self, builder: KernelBuilder) -> None:
+        gemm, x, window = self.multiply.gemm, builder.operand(self.node.inputs[0]), self.op.window
+        spread, products = builder.scratch((gemm.batch, gemm.m, gemm.k)), builder.scratch((gemm.batch, gemm.m, gemm.n))
         (above, _), (left, _) = _padding(self.op)
 
         def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
@@ -186,9 +186,9 @@ class Winograd(Algorithm):
             return call("mul", value, gains.load((channel,))) if gains else value
 
         def transform(direction: str, channels: int, **context: object) -> None:
-            width = gcd(channels, site.target.vector_width if site.target.runs_loops else 2)
-            jobs = Jobs.deal([gemm.m, channels // width], site.target)
-            site.launch(
+            width = gcd(channels, builder.target.vector_width if builder.target.is_cpu else 2)
+            jobs = Jobs.distribute([gemm.m, channels // width], builder.target)
+            builder.launch(
                 f"winograd/{direction}",
                 jobs.grid,
                 f"winograd_{direction}",
@@ -207,21 +207,21 @@ class Winograd(Algorithm):
                 **context,
             )
 
-        exact = loader_for(self.node, "fp32").edges(site, self.multiply.packing)
-        panels = self._panels(site, exact)
+        exact = loader_for(self.node, "fp32").edges(builder, self.multiply.packing)
+        panels = self._panels(builder, exact)
         w = self.node.inputs[1]
-        gains = site.packed(w, self._gains) if isinstance(w.op, Constant) else None
-        once, site.launches = site.launches, []
+        gains = builder.packed(w, self._gains) if isinstance(w.op, Constant) else None
+        once, builder.launches = builder.launches, []
 
         transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
         edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
-        self.multiply.emit(site, edges, "winograd_gemm")
-        transform("output", gemm.n, products=products, weight=weight, finish=site.finish, pool=pool_size(self.node))
+        self.multiply.emit(builder, edges, "winograd_gemm")
+        transform("output", gemm.n, products=products, weight=weight, finish=builder.finish, pool=pool_size(self.node))
 
-        site.launches = once + [
+        builder.launches = once + [
             replace(launch, scalars=dict.fromkeys(launch.scalars, first))
             for first in range(0, prod(self.grid), gemm.m)
-            for launch in site.launches
+            for launch in builder.launches
         ]
 
 

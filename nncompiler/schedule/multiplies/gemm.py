@@ -11,7 +11,7 @@ from ...ir.expr import TRUE, Expr, literal, select
 from ...ir.index import ZERO, Affine, variable
 from ...ir.types import FLOAT32
 from ...targets import Target
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..storage import Load, Store, Tensor, operand_dtype
 from .packing import Packing, Panels
 
@@ -132,4 +132,4 @@ class Multiply(ABC):
         """The predicted time."""
 
     @abstractmethod
-    def emit(self, site: Site, edges: Edges, stem: str) -> None: ...
+    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None: ...

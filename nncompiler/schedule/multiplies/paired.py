@@ -104,6 +104,6 @@ class BackToBackMultiply(TensorMultiply):
         multiplying = costs.multiply * self.columns / self.depth * self._multiplying(self.turn, target)
         turn = cost.overlap(multiplying, 8 * self.turn_slabs * self.turn * costs.chunk)
         work = self.turns * (turn + costs.result * area * self.gemm.dtype.itemsize / 2)
-        alone = self.turns * (turn + costs.turn + costs.lone_result * area / self.squads)
+        alone = self.turns * (turn + costs.turn + costs.lone_result * area / self.warpgroups)
         demand = Demand(own.work + work, own.alone + alone, max(own.registers, self._registers + 56))
         return self._seconds(demand, costs.memory, target)

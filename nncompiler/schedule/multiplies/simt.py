@@ -8,7 +8,7 @@ from typing import Self
 
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
 from .tiled import TiledMultiply
 
@@ -120,14 +120,14 @@ class SimtMultiply(TiledMultiply):
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         return self._total_seconds(compute, costs.memory, target)
 
-    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm = self.gemm
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
         how += f", k in {self.slices} slices" * (self.slices > 1)
         a_width = next((width for width in (4, 2) if edges.channel_run(width)), 1)
         is_along_k = a_width > 1 or not gemm.is_scattered
         self._launch(
-            site,
+            builder,
             edges,
             "contraction/gemm_simt",
             stem,

@@ -11,7 +11,7 @@ from ...ir.index import atoms, variables
 from ...ir.types import FLOAT32
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from .gemm import Edges, Gemm, Multiply
 from .packing import Packing, Panels, Slabs
 from .tensor import TensorMultiply
@@ -44,10 +44,10 @@ class StreamMultiply(Multiply):
             + cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target) * _SPEEDUP / busy
         )
 
-    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         run, scale = (self.layout.depth, self.layout.scale) if isinstance(self.layout, Slabs) else (1, 1.0)
         sweep, (g, m, n) = variables("k", (self.gemm.k // run, run)), variables("i", (self.gemm.batch, 1, self.gemm.n))
         k = sweep[0] * run + sweep[1]
         total: Expr = Fold(Monoid.SUM, atoms(sweep), call("mul", edges.a(g, m, k), edges.b(g, k, n)), FLOAT32)
         total = total if scale == 1 else call("mul", total, literal(1 / scale, FLOAT32))
-        site.loop(f"{stem}_stream", (g, n), edges.c(g, m, n, total))
+        builder.loop(f"{stem}_stream", (g, n), edges.c(g, m, n, total))

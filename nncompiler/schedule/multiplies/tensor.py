@@ -10,13 +10,13 @@ from ...ir.index import Affine, clamp
 from ...ir.types import FLOAT16
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
 from .packing import Slabs
 from .tiled import TiledMultiply
 
 ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
-SQUAD_ROWS, SQUAD_THREADS = 64, 128  # Four warps multiply 64 rows together.
+WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Four warps multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
 
@@ -24,7 +24,7 @@ _MOST_SUMS = 128  # For each work-item.
 # average, and through fifty layers that would add up, so the packed weights are larger by as much.
 TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
 
-SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Squads, and blocks of rows for each.
+SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Warpgroups, and blocks of rows for each.
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
 _PIPELINES = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1), (9, 1))  # Stages, and multiplies left in flight.
 _SPLITS = (1, 2, 4, 8, 16)
@@ -62,9 +62,9 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorMultiply(TiledMultiply):
-    """A work-group is `squads` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
+    """A work-group is `warpgroups` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
 
-    squads: int
+    warpgroups: int
     stages: int
     in_flight: int
 
@@ -75,9 +75,9 @@ class TensorMultiply(TiledMultiply):
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         depth = cls.slabs(gemm).depth
-        for (squads, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
-            whole = cls(gemm, splits, squads * blocks * SQUAD_ROWS, columns, depth, squads, 1, 0)
-            is_oversized = whole.rows >= 2 * max(gemm.m, SQUAD_ROWS) or columns >= gemm.n + 32
+        for (warpgroups, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
+            whole = cls(gemm, splits, warpgroups * blocks * WARPGROUP_ROWS, columns, depth, warpgroups, 1, 0)
+            is_oversized = whole.rows >= 2 * max(gemm.m, WARPGROUP_ROWS) or columns >= gemm.n + 32
             is_ragged = columns & (columns - 1) and -gemm.n % columns >= max(1, min(32, -gemm.n % 64))
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
@@ -107,7 +107,7 @@ class TensorMultiply(TiledMultiply):
 
     @property
     def blocks(self) -> int:
-        return self.rows // (self.squads * SQUAD_ROWS)
+        return self.rows // (self.warpgroups * WARPGROUP_ROWS)
 
     @property
     def chunk(self) -> int:
@@ -116,7 +116,7 @@ class TensorMultiply(TiledMultiply):
 
     @property
     def threads(self) -> int:
-        return self.squads * SQUAD_THREADS
+        return self.warpgroups * WARPGROUP_THREADS
 
     @property
     def ahead(self) -> int:
@@ -153,20 +153,20 @@ class TensorMultiply(TiledMultiply):
         is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
         a_cost = (
-            costs.gathered_chunk * (1 if self.squads == 1 < self.blocks else costs.uneven_gather)
+            costs.gathered_chunk * (1 if self.warpgroups == 1 < self.blocks else costs.uneven_gather)
             if is_gathered
             else costs.chunk
         )
         copying = 8 * filled * (min(self.rows, gemm.m) * a_cost + self.columns * costs.chunk)
         step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
         is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
-        work = self.steps * (step + costs.warp_step * self.squads + costs.shallow_step * is_shallow)
+        work = self.steps * (step + costs.warp_step * self.warpgroups + costs.shallow_step * is_shallow)
         work += costs.result * area * gemm.dtype.itemsize / 2
 
         waiting = costs.latency / (1 if is_gathered else self.ahead)
         issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
         alone = self.steps * cost.overlap(step + issuing / (1 + self.in_flight), waiting)
-        alone += costs.start + costs.lone_result * area / self.squads
+        alone += costs.start + costs.lone_result * area / self.warpgroups
         return Demand(work, alone, self.blocks * self.columns // 2 + 56)
 
     def first_row(self, tile: Affine) -> Affine:
@@ -200,6 +200,6 @@ class TensorMultiply(TiledMultiply):
         tiles = f"tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
         return f"{self.gemm} on {self.precision} tensor cores, {tiles}"
 
-    def emit(self, site: Site, edges: Edges, stem: str) -> None:
+    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         context = {"is_gathered": not self.can_copy(edges), "width": self.run_width(edges)}
-        self._launch(site, edges, "contraction/gemm_tensor", f"{stem}_tensor", self.how, **context)
+        self._launch(builder, edges, "contraction/gemm_tensor", f"{stem}_tensor", self.how, **context)

@@ -11,7 +11,7 @@ from ...ir.index import Affine, atoms, variable, variables
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..storage import Store
 from .gemm import Edges, Multiply
 
@@ -83,10 +83,10 @@ class TiledMultiply(Multiply):
         adding += cost.activation_seconds(results + gemm.c_size * gemm.dtype.itemsize, target)
         return launch + cost.overlap(compute, memory_factor * memory) + (adding if self.splits > 1 else 0)
 
-    def _launch(self, site: Site, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
+    def _launch(self, builder: KernelBuilder, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
         """The template stores its sums with `result`: to the epilogue or, if k is split, to scratch space."""
         gemm = self.gemm
-        partial = site.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
+        partial = builder.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
 
         def result(split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
             if partial is None:
@@ -95,8 +95,8 @@ class TiledMultiply(Multiply):
 
         how += f", k split {self.splits} ways" * bool(partial)
         context |= {"tile": self, "gemm": gemm, "edges": edges, "result": result}
-        site.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
+        builder.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
         if partial:
             split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
             total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), FLOAT32)
-            site.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))
+            builder.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))

@@ -14,7 +14,7 @@ from ...ir.index import ZERO, Affine, atoms, variable
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..storage import Load
 from .gemm import Edges, Gemm, Multiply
 from .packing import Panels
@@ -74,7 +74,7 @@ class VectorMultiply(Multiply):
 
     def _panels_together(self, target: Target) -> int:
         """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""
-        if not target.runs_loops:
+        if not target.is_cpu:
             return 1
         fit = target.cache // 4 // (4 * self.gemm.k * self.panel_width)
         spare = self.gemm.batch * self.tiles * self.panels // (4 * target.compute_units)
@@ -87,7 +87,7 @@ class VectorMultiply(Multiply):
         """
         k, bundles, row = self.gemm.k, self.panels // together, self.panel_width * self.gemm.dtype.itemsize
         is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
-        if not (target.runs_loops and is_long and 2 <= self.tiles <= _MOST_TILES_TO_PREFETCH):
+        if not (target.is_cpu and is_long and 2 <= self.tiles <= _MOST_TILES_TO_PREFETCH):
             return None
         size, pace = together * k * row, min(ceil_div(row, self.tiles), 64)
 
@@ -96,11 +96,13 @@ class VectorMultiply(Multiply):
 
         return byte
 
-    def emit(self, site: Site, edges: Edges, stem: str) -> None:
-        gemm, together = self.gemm, self._panels_together(site.target)
+    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+        gemm, together = self.gemm, self._panels_together(builder.target)
         extents = [gemm.batch, self.panels // together, self.tiles]
-        jobs = Jobs.deal(extents, site.target, _FMAS_PER_ITEM // (gemm.k * self.rows * self.vectors * together))
-        site.launch(
+        jobs = Jobs.distribute(
+            extents, builder.target, _FMAS_PER_ITEM // (gemm.k * self.rows * self.vectors * together)
+        )
+        builder.launch(
             "contraction/gemm_vector",
             jobs.grid,
             stem,
@@ -112,8 +114,8 @@ class VectorMultiply(Multiply):
             jobs=jobs,
             extents=extents,
             together=together,
-            ahead=self._lookahead(together, site.target),
-            walk=RowWalk.of(site, edges),
+            ahead=self._lookahead(together, builder.target),
+            walk=RowWalk.of(builder, edges),
             whole=gemm.n - gemm.n % self.width,
             tail=pieces(gemm.n % self.width),
         )
@@ -129,7 +131,7 @@ class RowWalk:
     zeros: Load
 
     @classmethod
-    def of(cls, site: Site, edges: Edges) -> "RowWalk | None":
+    def of(cls, builder: KernelBuilder, edges: Edges) -> "RowWalk | None":
         """None if nothing is padded, or if the channels are not a constant step apart."""
         gemm = edges.gemm
         g, m, tap, c = map(variable, "gmtc", (gemm.batch, gemm.m, gemm.taps, gemm.depth))
@@ -137,7 +139,7 @@ class RowWalk:
         if inside is TRUE or not isinstance(source, Load) or source.dtype != FLOAT32:
             return None
         stride = source.offset.stride(atoms([c])[0]) if gemm.depth > 1 else 1
-        zeros = site.packed(build.constant(np.zeros(gemm.depth, FLOAT32)), lambda x: x).load([ZERO])
+        zeros = builder.packed(build.constant(np.zeros(gemm.depth, FLOAT32)), lambda x: x).load([ZERO])
         assert isinstance(zeros, Load)
         return None if stride is None else cls(edges, source, stride, zeros)
 

@@ -5,7 +5,7 @@ Every element of a result has exactly one writer, and none needs an atomic. So e
 
 from ...ir import Node
 from ...ir.ops import Scan, Scatter, Sort, Suppress
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from .scanning import scan
 from .scattering import scatter
@@ -13,15 +13,15 @@ from .sorting import sort
 from .suppressing import suppress
 
 
-def emit(site: Site, node: Node, order: Order) -> str:
+def emit(builder: KernelBuilder, node: Node, order: Order) -> str:
     """Generate the launches for `node`, whose axes lie in `order`, and return the name of their algorithm."""
     match node.op:
         case Scan():
-            scan(site, node, node.op, order)
+            scan(builder, node, node.op, order)
         case Sort():
-            sort(site, site.operand(node.inputs[0]), node.op, order, site.finish)
+            sort(builder, builder.operand(node.inputs[0]), node.op, order, builder.finish)
         case Scatter():
-            scatter(site, node, node.op, order)
+            scatter(builder, node, node.op, order)
         case Suppress():
-            suppress(site, node, node.op, order)
+            suppress(builder, node, node.op, order)
     return type(node.op).__name__.lower()

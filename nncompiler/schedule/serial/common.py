@@ -8,7 +8,7 @@ from ...ir import Shape, TensorType
 from ...ir.expr import Expr
 from ...ir.index import Affine, Index, unravel
 from ...ir.types import INT32, replaced
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Buffer, Space, Store, Tensor
 
@@ -20,7 +20,14 @@ def new_positions(shape: Shape, order: Order) -> Tensor:
 
 
 def launch(
-    site: Site, template: str, how: str, shape: Shape, order: Order, axis: int, team: int = 1, **context: object
+    builder: KernelBuilder,
+    template: str,
+    how: str,
+    shape: Shape,
+    order: Order,
+    axis: int,
+    team: int = 1,
+    **context: object,
 ) -> None:
     """One job for each point of `shape`, done by a work-item or else by a work-group of `team`.
 
@@ -35,9 +42,9 @@ def launch(
     def along(index: Index, position: Affine) -> Index:
         return replaced(index, axis, position)
 
-    jobs = Jobs.deal(extents, site.target)
+    jobs = Jobs.distribute(extents, builder.target)
     grid = jobs.grid if team == 1 else Grid(jobs.count * team, team)
-    site.launch(
+    builder.launch(
         f"serial/{template}",
         grid,
         template,

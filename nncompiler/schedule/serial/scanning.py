@@ -7,16 +7,16 @@ from ...ir import Node
 from ...ir.expr import call, literal
 from ...ir.ops import Scan
 from ...ir.types import replaced
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Symbol
 from .common import launch
 
 
-def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
+def scan(builder: KernelBuilder, node: Node, op: Scan, order: Order) -> None:
     extent, total = node.shape[op.axis], Symbol("total", node.dtype)
     launch(
-        site,
+        builder,
         "scan",
         f"one work-item for each line of {extent}",
         replaced(node.shape, op.axis, 1),
@@ -27,6 +27,6 @@ def scan(site: Site, node: Node, op: Scan, order: Order) -> None:
         total=total,
         identity=literal(op.monoid.identity(node.dtype), node.dtype),
         combine=partial(call, op.monoid.value, total),
-        x=site.operand(node.inputs[0]),
-        finish=site.finish,
+        x=builder.operand(node.inputs[0]),
+        finish=builder.finish,
     )

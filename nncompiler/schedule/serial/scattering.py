@@ -9,23 +9,23 @@ from ...ir.index import Index, clamp
 from ...ir.ops import Constant, Scatter, Sort
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import INT32, replaced
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Symbol
 from .common import launch, new_positions
 from .sorting import sort
 
 
-def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
+def scatter(builder: KernelBuilder, node: Node, op: Scatter, order: Order) -> None:
     """Sort the indices, so that the updates to each position lie together and can be found by bisection."""
-    x, indices, updates = map(site.operand, node.inputs)
+    x, indices, updates = map(builder.operand, node.inputs)
     count, total = indices.shape[op.axis], Symbol("total", node.dtype)
     ascending = Sort(op.axis, count)
     if isinstance(node.inputs[1].op, Constant):
-        ranked = site.packed(node.inputs[1], ascending)
+        ranked = builder.packed(node.inputs[1], ascending)
     else:
         ranked = new_positions(indices.shape, order)
-        sort(site, indices, ascending, order, ranked.store)
+        sort(builder, indices, ascending, order, ranked.store)
 
     def unsorted(index: Index) -> Index:
         """Where the update lies that comes at `index` in sorted order."""
@@ -34,7 +34,7 @@ def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
 
     bounds = new_positions(replaced(indices.shape, op.axis, node.shape[op.axis] + 1), order)
     launch(
-        site,
+        builder,
         "scatter_bounds",
         f"each position bisects {count} sorted indices",
         bounds.shape,
@@ -47,7 +47,7 @@ def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
         sink=bounds.store,
     )
     launch(
-        site,
+        builder,
         "scatter",
         "each element combines its own updates, in their order",
         node.shape,
@@ -60,5 +60,5 @@ def scatter(site: Site, node: Node, op: Scatter, order: Order) -> None:
         x=x,
         bound=lambda index: bounds.load(broadcast_index(index, bounds.shape)),
         update=lambda index: updates(unsorted(index)),
-        finish=site.finish,
+        finish=builder.finish,
     )

@@ -12,7 +12,7 @@ from ...ir.graph import Operand
 from ...ir.index import Index
 from ...ir.ops import Sort
 from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Buffer, Space, Symbol, Tensor
 from .common import Sink, launch, new_positions
@@ -22,15 +22,15 @@ _SHORTEST_HEAP_RUN = 8192  # Less is not worth another thread and a merge.
 _SHORTEST_PARTITION_RUN = 64
 
 
-def sort(site: Site, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
+def sort(builder: KernelBuilder, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
     """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs."""
-    sorter, extent = _Sorter(site, x, op, order), x.shape[op.axis]
+    sorter, extent = _Sorter(builder, x, op, order), x.shape[op.axis]
     if x.dtype == BOOL:
         return sorter.partition(finish)
     run = 1
     source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
-    if site.target.runs_loops:
-        threads = min(ceil_div(site.target.compute_units, x.type.size // extent), _WAYS)
+    if builder.target.is_cpu:
+        threads = min(ceil_div(builder.target.compute_units, x.type.size // extent), _WAYS)
         run = max(ceil_div(extent, threads), _SHORTEST_HEAP_RUN)
         if run >= extent:
             return sorter.select(extent, finish)
@@ -46,7 +46,7 @@ def sort(site: Site, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
 
 @dataclass(frozen=True)
 class _Sorter:
-    site: Site
+    builder: KernelBuilder
     x: Operand
     op: Sort
     order: Order
@@ -70,7 +70,7 @@ class _Sorter:
 
     def _launch(self, template: str, how: str, shape: Shape, run: int, **context: object) -> None:
         launch(
-            self.site,
+            self.builder,
             template,
             f"{how}, in lines of {self.extent}",
             shape,
@@ -109,8 +109,8 @@ class _Sorter:
 
     def partition(self, sink: Sink) -> None:
         """Truth values need no comparisons: each run counts its leaders, and then knows where all its elements go."""
-        target = self.site.target
-        share = ceil_div(self.extent, 4 * target.compute_units) if target.runs_loops else isqrt(self.extent)
+        target = self.builder.target
+        share = ceil_div(self.extent, 4 * target.compute_units) if target.is_cpu else isqrt(self.extent)
         run = max(share, _SHORTEST_PARTITION_RUN)
         tallies = new_positions(self.one_for_each(run), self.order)
         context = {"tallies": tallies, "leads": int(self.op.descending), "count": self.op.count}

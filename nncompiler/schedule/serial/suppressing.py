@@ -5,7 +5,7 @@ from ...ir.ops import Suppress
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import FLOAT32, INT32, ceil_div, replaced, round_up
 from ...targets import Target
-from ..builder import Site
+from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Symbol
 from .common import launch, new_positions
@@ -20,14 +20,14 @@ def _team(extent: int, target: Target) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def suppress(site: Site, node: Node, op: Suppress, order: Order) -> None:
-    scores, *corners, overlap = map(site.operand, node.inputs)
+def suppress(builder: KernelBuilder, node: Node, op: Suppress, order: Order) -> None:
+    scores, *corners, overlap = map(builder.operand, node.inputs)
     extent, lines = scores.shape[op.axis], node.size // op.count
-    team = _team(extent, site.target)
-    width = site.target.lanes(FLOAT32) if team == 1 else 1
+    team = _team(extent, builder.target)
+    width = builder.target.lanes(FLOAT32) if team == 1 else 1
     slots = round_up(ceil_div(extent, team), width) * team
     launch(
-        site,
+        builder,
         "suppress",
         f"picking up to {op.count} of {extent} boxes, with {team * width} compared at a time",
         replaced(node.shape, op.axis, 1),
@@ -38,12 +38,12 @@ def suppress(site: Site, node: Node, op: Suppress, order: Order) -> None:
         count=op.count,
         width=width,
         slots=slots,
-        fields=site.scratch((lines, _FIELDS, slots)).buffer,
+        fields=builder.scratch((lines, _FIELDS, slots)).buffer,
         origins=new_positions((lines, slots), (0, 1)).buffer,
         scores=scores,
         corners=corners,
         overlap=overlap,
         read=lambda x, index: x(broadcast_index(index, x.shape)),
         winner=Symbol("winner", INT32),
-        finish=site.finish,
+        finish=builder.finish,
     )

@@ -22,7 +22,7 @@ from ..runtime import caches, devices, programs
 _MOST_PROCESSES = 16
 
 
-class Builders:
+class BuildPool:
     def __init__(self, device: cl.Device) -> None:
         self.count = min(os.cpu_count() or 1, _MOST_PROCESSES)
         self._spec = next(indices for indices, found in devices.list_devices().items() if found == device)
