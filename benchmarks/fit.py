@@ -1,11 +1,11 @@
-"""Report how far the cost model's picks are from the best that --tune has measured, and refit its GPU constants."""
+"""Report how far the cost model's picks are from the best that --tune has measured, and refit the target's costs."""
 
 import json
 import sys
 from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from nncompiler.ir import Precision
 from nncompiler.runtime import caches
 from nncompiler.schedule import cost
 from nncompiler.schedule.multiplies import Gemm, paired, simt, tensor
@@ -22,11 +23,11 @@ from nncompiler.targets import Target, find_target
 Trial = dict[str, Any]
 Vector = NDArray[np.float64]
 
-MODELS: dict[type[Any], Any] = {
-    simt.SimtMultiply: simt.COSTS,
-    tensor.TensorMultiply: tensor.COSTS,
-    paired.DepthwiseMultiply: paired.DEPTHWISE_COSTS,
-    paired.BackToBackMultiply: paired.BACK_TO_BACK_COSTS,
+SECTIONS: dict[type[Any], str] = {  # Of a target's costs.
+    simt.SimtMultiply: "simt",
+    tensor.TensorMultiply: "tensor",
+    paired.DepthwiseMultiply: "separable",
+    paired.BackToBackMultiply: "back_to_back",
 }
 SHARED_ERROR = 0.6  # How much to forgive an error that all the candidates of a product share: it changes no pick.
 ANCHOR = 0.05  # The pull of the present constants, which settles those that the data says little about.
@@ -54,8 +55,9 @@ def samples_of(kind: type[Any], problems: Sequence[list[Trial]], target: Target)
     for number, trials in enumerate(problems):
         for trial in trials:
             if trial["settings"].get("multiply") == kind.__name__:
-                gemm = Gemm(**trial["gemm"])
-                multiply = kind(gemm, *(trial["settings"][field.name] for field in fields(kind)[1:]))
+                gemm = Gemm(**trial["gemm"] | {"precision": Precision(trial["gemm"]["precision"])})
+                known = trial["settings"] | {"warpgroups": trial["settings"].get("squads"), "unit": target.matrix_unit}
+                multiply = kind(gemm, *(known[field.name] for field in fields(kind)[1:]))
                 own = [time for stem, time in trial["launches"] if not stem.endswith(("_input", "_output"))]
                 adding = cost.launch_seconds(target) * (multiply.splits > 1)
                 chunks = len(own) // (1 + (multiply.splits > 1))
@@ -63,17 +65,21 @@ def samples_of(kind: type[Any], problems: Sequence[list[Trial]], target: Target)
     return list(products.values())
 
 
-def refit(present: Any, products: Sequence[list[Sample]], target: Target) -> str:
+def refit(section: str, products: Sequence[list[Sample]], target: Target) -> dict[str, float]:
     """Least squares on logarithms, of both the constants and the times."""
-    start = np.log(astuple(present))
+    present = {name: vars(values) for name, values in target.coefficients.items()}
+    start = np.log(list(present[section].values()))
+
+    def values(logarithms: Vector) -> dict[str, float]:
+        return dict(zip(present[section], np.exp(logarithms).tolist(), strict=True))
 
     def residuals(logarithms: Vector) -> Vector:
-        costs = type(present)(*np.exp(logarithms))
-        errors = [np.log([s.multiply.seconds(target, costs) / s.seconds for s in group]) for group in products]
+        trial = replace(target, costs=present | {section: values(logarithms)})
+        errors = [np.log([s.multiply.seconds(trial) / s.seconds for s in group]) for group in products]
         return np.concatenate([*(e - SHARED_ERROR * e.mean() for e in errors), ANCHOR * (logarithms - start)])
 
     fitted = least_squares(residuals, start, loss="soft_l1", f_scale=0.1, max_nfev=12, diff_step=1e-2).x
-    return ", ".join(f"{field.name}={value:.3g}" for field, value in zip(fields(present), np.exp(fitted), strict=True))
+    return {name: float(f"{value:.3g}") for name, value in values(fitted).items()}
 
 
 def main() -> None:
@@ -87,9 +93,9 @@ def main() -> None:
 
     problems, target = [entry["trials"] for entry in entries if entry["trials"]], find_target(arguments.target, None)
     report_picks(problems)
-    for kind, present in MODELS.items():
-        if products := samples_of(kind, problems, target):
-            print(f"{kind.__name__}: Costs({refit(present, products, target)})")
+    samples = {section: samples_of(kind, problems, target) for kind, section in SECTIONS.items()}
+    costs = {section: refit(section, products, target) for section, products in samples.items() if products}
+    print(f'"costs": {json.dumps(costs, indent=2)}')
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ The names in `__all__` are the public interface. Every submodule is internal and
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .driver.version import __version__
 
@@ -66,14 +66,14 @@ def compile(
 
     from .driver.compiler import compile_model, compile_module
     from .driver.options import Options, names, reals, sizes
-    from .ir import require
+    from .ir import Precision, require
 
     options = Options(
         fuse=fuse,
         batch=() if batch is None else sizes("batch", batch),
         shape={name: sizes(f"the shape of {name!r}", extents, least=0) for name, extents in (shape or {}).items()},
         dim={name: sizes(f"dimension {name!r}", values) for name, values in (dim or {}).items()},
-        precision=precision,
+        precision=cast(Precision, precision),
         conv=conv,
         tune=tune,
         target=os.fspath(target),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import nncompiler
-from nncompiler.bundle.links import unchained
+from nncompiler.bundle.manifest import unchained
 from nncompiler.driver.check.bundles import poison
 from nncompiler.targets import find_target
 from tests.onnx_models import save
@@ -45,9 +45,8 @@ def run_bundle(bundle, feeds):
     """The outputs by name, with every arena filled with NaN first."""
     model = nncompiler.load(bundle)
     feeds = {spec.name: feeds[spec.name] for spec in model.inputs}
-    plans, rows = model._plans_for(tuple(value.shape for value in feeds.values()))
-    for plan, _ in model._deal(plans, rows):
-        model._prepare(plan)
+    for plan in model._executable.runs([value.shape for value in feeds.values()]):
+        model._executable.prepare(plan)
         poison(plan)
     return model.run(feeds)
 
@@ -63,4 +62,4 @@ def manifest(bundle):
 
 def launches(bundle, plan=0):
     """With chains taken apart."""
-    return unchained(manifest(bundle)["plans"][plan])["launches"]
+    return unchained(manifest(bundle))["plans"][plan]["launches"]

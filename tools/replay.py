@@ -6,6 +6,7 @@ commit writes is kept in the work folder, so the next comparison with it takes h
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import zlib
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from difflib import unified_diff
 from fnmatch import fnmatch
 from itertools import product
 from pathlib import Path
@@ -88,6 +90,16 @@ def record(commit: str | None, jobs: list[Job], work: Path) -> Path:
     return folder
 
 
+def compare(old: Path, new: Path, ignore: str) -> Iterator[str]:
+    def lines(path: Path) -> list[str]:
+        text = path.read_text(encoding="utf-8") if path.exists() else ""
+        return (re.sub(ignore, "", text) if ignore else text).splitlines(keepends=True)
+
+    for name in sorted({path.name for folder in (old, new) for path in folder.iterdir()}):
+        if (before := lines(old / name)) != (after := lines(new / name)):
+            yield from unified_diff(before, after, str(old / name), str(new / name))
+
+
 def _git(*arguments: str) -> bytes:
     return subprocess.check_output(["git", *arguments], cwd=ROOT)
 
@@ -97,14 +109,17 @@ def main() -> int:
     parser.add_argument("old", nargs="?", default="HEAD", help="a commit (default: HEAD)")
     parser.add_argument("new", nargs="?", help="a commit (default: the working tree)")
     parser.add_argument("--only", default="*", metavar="PATTERN", help="of the compiles' names, as in 'unet-*'")
-    parser.add_argument("--ignore", action="append", default=[], metavar="REGEX", help="for lines that may differ")
+    parser.add_argument("--ignore", default="", metavar="REGEX", help="text that is cut from both sides first")
     parser.add_argument("--work", type=Path, default=ROOT / "build/replay", metavar="FOLDER")
     arguments = parser.parse_args()
     work = arguments.work.resolve()
     jobs = [job for job in list_jobs(work / "models") if fnmatch(job[0], arguments.only)]
-    old, new = (record(commit, jobs, work).name for commit in (arguments.old, arguments.new))
-    diff = ["diff", "--unified", "--new-file", *(f"--ignore-matching-lines={text}" for text in arguments.ignore)]
-    differing = sum(bool(subprocess.call([*diff, f"{old}/{name}", f"{new}/{name}"], cwd=work)) for name, *_ in jobs)
+    old, new = (record(commit, jobs, work) for commit in (arguments.old, arguments.new))
+    differing = 0
+    for name, *_ in jobs:
+        lines = list(compare(old / name, new / name, arguments.ignore))
+        differing += bool(lines)
+        sys.stdout.writelines(lines)
     print(f"{differing} of {len(jobs)} compiles differ", file=sys.stderr)
     return int(bool(differing))
 

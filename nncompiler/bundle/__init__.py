@@ -1,5 +1,1 @@
-"""Write plans out as a bundle: the manifest, the weights, the kernels and the runners."""
-
-from .writer import BundleWriter
-
-__all__ = ["BundleWriter"]
+"""From text to files: the manifest, the kernels and the runners of a bundle. Nothing is decided here."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from .. import templates
-from ..codegen.kernel import environment
 from ..ir import require
+from ..templates import environment
 
 _LIBRARY = (
     *("support.c", "checksums.c", "json.c", "bundle.c"),

@@ -3,8 +3,11 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from ..codegen.kernel import KERNEL_NAME, Kernel, environment
+from ..codegen.environment import render
+from ..codegen.kernels import KERNEL_NAME
+from ..schedule.launch import Launch
 
 _MOST_LAYERS = 40
 _EXTENSION = re.compile(r"#pragma OPENCL EXTENSION (\w+) *: *enable")
@@ -15,12 +18,19 @@ def as_comment(name: str) -> str:
     return ascii(name).replace("??", r"?\x3f").replace("*/", r"*\x2f").replace("/*", r"/\x2a")
 
 
+class _Kernel(NamedTuple):
+    stem: str
+    how: str
+    source: str
+
+
 class KernelFiles:
     def __init__(self) -> None:
-        self._names: dict[Kernel, str] = {}
-        self._layers: dict[Kernel, dict[str, None]] = {}
+        self._names: dict[_Kernel, str] = {}
+        self._layers: dict[_Kernel, dict[str, None]] = {}
 
-    def name(self, kernel: Kernel, layers: Iterable[str]) -> str:
+    def name(self, launch: Launch[str], layers: Iterable[str]) -> str:
+        kernel = _Kernel(launch.stem, launch.how, launch.code)
         self._layers.setdefault(kernel, {}).update(dict.fromkeys(layers))
         return self._names.setdefault(kernel, f"k{len(self._names):03d}_{kernel.stem}")
 
@@ -29,10 +39,9 @@ class KernelFiles:
         return sorted({name for kernel in self._names for name in _EXTENSION.findall(kernel.source)})
 
     def sources(self) -> Iterator[tuple[str, str]]:
-        template = environment().get_template("kernels/common/file.cl.j2")
         for kernel, name in self._names.items():
             layers = [as_comment(layer) for layer in self._layers[kernel]]
             more = [f"and {len(layers) - _MOST_LAYERS} more"] if len(layers) > _MOST_LAYERS else []
             lines = textwrap.wrap(", ".join(layers[:_MOST_LAYERS] + more) or "none (a copy)", 100)
             source = kernel.source.replace(KERNEL_NAME, name)
-            yield name, template.render(layers=lines, how=kernel.how, stem=kernel.stem, source=source)
+            yield name, render("common/file", layers=lines, how=kernel.how, stem=kernel.stem, source=source)

@@ -3,21 +3,16 @@
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..ir import require
 from ..ir.saving import FORMAT, GRAPH_FILE, WEIGHTS_FILE
+from ..runtime.bundle import text_checksum
 
 MANIFEST_FILE = "manifest.json"
 _DATA = re.compile(r"manifest\.json|weights\.bin|kernels/k\d{3,}_\w+\.cl")
 _LISTED = re.compile(r"(kernels/)?\w+\.\w+", re.ASCII)
-
-
-def text_checksum(text: bytes) -> int:
-    """Carriage returns do not count, because version control may add them."""
-    return zlib.crc32(text.replace(b"\r", b""))
 
 
 def refuse_foreign_files(directory: Path, new: Path, names: Iterable[str]) -> None:

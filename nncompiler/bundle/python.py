@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from .. import runtime
-from ..codegen.kernel import environment
+from ..templates import environment
 
 
 def runner_files() -> Iterator[tuple[str, str]]:

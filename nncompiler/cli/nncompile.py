@@ -61,8 +61,8 @@ def _list_targets() -> None:
 def _compile(model: Path, directory: Path, options: Options) -> None:
     started = time.perf_counter()
     with working("Compiling", is_shown=not options.tune):  # Tuning draws its own progress.
-        outcome = compile_model(model, directory, options)
-    print_summary(outcome, directory, time.perf_counter() - started)
+        compiled = compile_model(model, directory, options)
+    print_summary(compiled, directory, time.perf_counter() - started)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""From a partitioned graph to kernels, launches and memory."""
+"""From decisions to text. A launch's template is printed as a body, and bodies are framed as kernels."""

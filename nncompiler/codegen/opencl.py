@@ -1,6 +1,5 @@
 """Print expressions as OpenCL C 1.2.
 
-An expression that depends on the variable "lane" is a vector, with one element for each value of that variable.
 Floats and conditions stay in vectors, and so do loads and stores whose lanes the simplifier proves adjacent.
 Everything else is spelled out lane by lane, so any expression can be printed at any width.
 """
@@ -8,7 +7,7 @@ Everything else is spelled out lane by lane, so any expression can be printed at
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -17,34 +16,15 @@ import numpy as np
 from .. import templates
 from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
-from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, variable
-from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
-from ..schedule.approximations import approximate
+from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine
+from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
+from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol
+from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {2: "half", 4: "float", 8: "double"}
-UINT32 = np.dtype(np.uint32)
-VECTOR_DTYPES = (FLOAT32, FLOAT16)
-NARROWED: dict[DType, DType] = {INT64: INT32, np.dtype(np.uint64): UINT32}
-
-
-def lanes(width: int) -> Affine:
-    return variable("lane", width)
-
-
-def lane_of(expr: Expr) -> Variable | None:
-    return next((v for v in expr.variables if isinstance(v, Variable) and v.name == "lane"), None)
-
-
-def aligned_load(run: Expr, width: int) -> Load | None:
-    """The load of the first lane, if `run` loads `width` adjacent elements from a multiple of `width`."""
-    lane = lane_of(run)
-    if isinstance(run, Load) and lane and lane.extent == width and _is_vector_load(run, lane):
-        first = substitute(run, {lane: ZERO})
-        return first if first.offset.alignment % width == 0 else None
-    return None
 
 
 def memory_type(dtype: DType) -> str:
@@ -64,11 +44,6 @@ def swizzle(start: int, count: int, width: int) -> str:
     return "" if count == width else ".s" + "".join(f"{lane:x}" for lane in range(start, start + count))
 
 
-def pieces(count: int) -> list[tuple[int, int]]:
-    """Fewer than 16 lanes as vectors, the widest first: the start and the width of each."""
-    return [(count - count % (2 * width), width) for width in (8, 4, 2, 1) if count & width]
-
-
 def format_literal(value: Any, dtype: DType) -> str:
     if dtype.kind == "f":
         if not math.isfinite(value):
@@ -85,13 +60,6 @@ def format_literal(value: Any, dtype: DType) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str
-    is_written: bool = False
-
-
 @dataclass
 class Printer:
     """Prints the expressions of one kernel, and collects the buffers and helper functions that they need.
@@ -102,7 +70,6 @@ class Printer:
 
     has_long: bool = True
     inlines_math: bool = False
-    approximates_halves: bool = False
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
@@ -143,15 +110,9 @@ class Printer:
         block = _Block(self)
         return block.finish(f"{destination} = {block.widened(expr, width)};")
 
-    def stored(self, store: Store) -> Expr:
-        """The value of a store, computed only as well as its buffer would keep it."""
-        is_rough = self.approximates_halves and store.buffer.type.dtype == FLOAT16
-        return approximate(store.value) if is_rough else store.value
-
     def store(self, store: Store) -> str:
         if store.guard is FALSE:
             return ""
-        store = Store(store.buffer, store.offset, self.stored(store), store.guard)
         if store.guard is not TRUE:
             assert lane_of(store.guard) is None
             return f"if ({self.inline(store.guard)}) {{\n{_Block(self).store(store)}\n}}"
@@ -170,7 +131,7 @@ class Printer:
             self.parameters[buffer] = Parameter(f"{stem}{number}", element)
             self.dtypes.add(dtype)
         if is_written:
-            self.parameters[buffer] = replace(self.parameters[buffer], is_written=True)
+            self.parameters[buffer] = self.parameters[buffer]._replace(is_written=True)
         return self.parameters[buffer].name
 
 
@@ -289,9 +250,9 @@ class _Block:
         match expr:
             case Symbol(name):
                 return name
-            case Load() if _is_vector_load(expr, lane):
+            case Load() if is_vector_load(expr, lane):
                 return self._read(expr, lane)
-            case Call("select", (condition, Load() as load, _)) if load.guard is condition and not _is_vector_load(
+            case Call("select", (condition, Load() as load, _)) if load.guard is condition and not is_vector_load(
                 load, lane
             ):
                 pass  # Each lane keeps its condition beside its load.
@@ -345,11 +306,6 @@ class _Block:
 
 def _each_lane(expr: Any, lane: Variable) -> list[Any]:
     return [substitute(expr, {lane: affine(number)}) for number in range(lane.extent)]
-
-
-def _is_vector_load(load: Load, lane: Variable) -> bool:
-    is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
-    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.type.size >= lane.extent
 
 
 def _divide(numerator: str, divisor: int, wants_quotient: bool) -> str:

@@ -1,32 +1,30 @@
-"""On a CPU, serve a large batch in micro-batchs whose activations stay in the cache.
+"""On a CPU, serve a large batch in micro-batches whose activations stay in the cache.
 
 The runner already splits any batch over a bundle's plans, so this only has to give it a smaller plan.
 """
 
-from collections.abc import Sequence
-
 from ..ir import Graph
 from ..ir.ops import Constant, Contraction, Window
 from ..targets import Target
-from .specialise import Variant
+from .compilation import Compilation, Variant
 
 _TRIPS = 3  # Of a tensor that misses the cache: it is fetched to be written, written back, and read.
 _NEAR_ENOUGH = 1.3
 _LARGEST = 4096
 
 
-def micro_batch(variants: Sequence[Variant], target: Target) -> list[Variant]:
-    """Variants whose micro-batchs are the same size become one."""
+def micro_batch(unit: Compilation, *, target: Target) -> Compilation:
+    """Variants whose micro-batches are the same size become one."""
     if not (target.is_cpu and target.has_fitted_costs):
-        return list(variants)
+        return unit
     found: dict[object, Variant] = {}
-    for variant in variants:
+    for variant in unit.variants:
         if variant.resized:
             batch = variant.graph.inputs[variant.batched_inputs[0]].shape[0]
             size = _best_size(variant.graph, batch, target)
             variant = variant if size == batch else variant.resized(size)
         found.setdefault(tuple(node.shape for node in variant.graph.inputs.values()), variant)
-    return list(found.values())
+    return unit.with_variants(list(found.values()))
 
 
 def _best_size(graph: Graph, batch: int, target: Target) -> int:

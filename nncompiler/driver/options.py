@@ -6,11 +6,12 @@ from math import isfinite
 from numbers import Integral, Real
 from pathlib import Path
 
-from ..ir import Shape, require
+from ..ir import Precision, Shape, require
+from .shapes import ShapeFlags
 
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
-PRECISIONS = ("fp32", "tf32", "fp16")
+PRECISIONS = tuple(precision.value for precision in Precision if precision is not Precision.EXACT)
 
 
 def sizes(what: str, given: int | Iterable[int], least: int = 1) -> tuple[int, ...]:
@@ -39,7 +40,7 @@ class Options:
     batch: Sequence[int] = ()
     shape: Mapping[str, Shape] = field(default_factory=dict)
     dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    precision: str = "fp32"
+    precision: Precision = Precision.FP32  # Or its name.
     conv: str = "auto"
     tune: bool = False
     target: str = "auto"
@@ -61,9 +62,14 @@ class Options:
         for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        object.__setattr__(self, "precision", Precision(self.precision))
         require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
         require(all(self.dim.values()), "each dimension needs at least one size")
         require(self.image or not (self.mean or self.scale), "--mean and --scale need --image to name their input")
         for axis in self.argmax.values():
             require(axis is None or isinstance(axis, Integral), f"an argmax axis must be a whole number, not {axis!r}")
         require(not (self.check and self.emit == "ir"), "there is no bundle to check when emitting IR")
+
+    @property
+    def shapes(self) -> ShapeFlags:
+        return ShapeFlags(self.batch, self.shape, self.dim)

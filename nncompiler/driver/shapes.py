@@ -5,16 +5,22 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 from ..ir import Port, Shape, require
 from ..ir.types import format_shape
-from .options import Options
 
 log = logging.getLogger("nncompiler")
 
 
+class ShapeFlags(NamedTuple):
+    batch: Sequence[int]
+    shape: Mapping[str, Shape]
+    dim: Mapping[str, Sequence[int]]
+
+
 @dataclass(frozen=True)
-class Family:
+class ShapeFamily:
     """Input shapes that differ only in the batch size."""
 
     shapes: Mapping[str, tuple[int | None, ...]]  # None stands for the batch.
@@ -41,26 +47,26 @@ Symbol = str | _Unnamed
 Pattern = tuple[int | Symbol, ...]
 
 
-def families(inputs: Sequence[Port], options: Options) -> list[Family]:
+def families(inputs: Sequence[Port], flags: ShapeFlags) -> list[ShapeFamily]:
     """One family for each combination of `--dim` sizes."""
     names = [port.name for port in inputs]
-    for name in options.shape:
+    for name in flags.shape:
         require(name in names, f"--shape names {name!r}, but the model's inputs are {names}")
     named = sorted({extent for port in inputs for extent in port.shape or () if isinstance(extent, str)})
-    for name in options.dim:
+    for name in flags.dim:
         require(name in named, f"--dim names {name!r}, but the model's named dimensions are {named}")
 
     bound: dict[Symbol, tuple[int, ...]] = {}
-    placeholders = _placeholders(inputs, options)
-    patterns = {port.name: _pattern(port, options.shape.get(port.name), placeholders, bound) for port in inputs}
-    for name, values in options.dim.items():
+    placeholders = _placeholders(inputs, flags)
+    patterns = {port.name: _pattern(port, flags.shape.get(port.name), placeholders, bound) for port in inputs}
+    for name, values in flags.dim.items():
         shaped = bound.get(name, values)[0]
         listed = ",".join(map(str, values))
         require(shaped in values, f"--shape makes dimension {name!r} {shaped}, and --dim makes it {listed}")
         bound[name] = tuple(dict.fromkeys(values))
 
     batch_symbols = _batch_symbols(list(patterns.values()), bound)
-    batches = tuple(sorted(set(options.batch or next((bound[s] for s in batch_symbols if s in bound), ()))))
+    batches = tuple(sorted(set(flags.batch or next((bound[s] for s in batch_symbols if s in bound), ()))))
     others = [s for s in dict.fromkeys(s for p in patterns.values() for s in p) if not isinstance(s, int)]
     others = [symbol for symbol in others if symbol not in batch_symbols]
     for port in inputs:
@@ -77,16 +83,16 @@ def families(inputs: Sequence[Port], options: Options) -> list[Family]:
             name: tuple(s if isinstance(s, int) else values_of.get(s) for s in pattern)
             for name, pattern in patterns.items()
         }
-        found.append(Family(shapes, batches, is_symbolic))
+        found.append(ShapeFamily(shapes, batches, is_symbolic))
     return found
 
 
-def _placeholders(inputs: Sequence[Port], options: Options) -> list[str]:
+def _placeholders(inputs: Sequence[Port], flags: ShapeFlags) -> list[str]:
     """The names to which `--shape` gives several sizes. Some exporters call every open axis "None"."""
     sizes: dict[str, set[int]] = defaultdict(set)
     for port in inputs:
-        for name, extent in zip(port.shape or (), options.shape.get(port.name, ()), strict=False):
-            if isinstance(name, str) and name not in options.dim:
+        for name, extent in zip(port.shape or (), flags.shape.get(port.name, ()), strict=False):
+            if isinstance(name, str) and name not in flags.dim:
                 sizes[name].add(extent)
     found = [name for name in sizes if len(sizes[name]) > 1]
     for name in found:

@@ -6,107 +6,103 @@ from dataclasses import dataclass, replace
 from ..frontends.source import ReadsShapes, Source
 from ..ir import CompileError, Graph, Node, Port, blame, require
 from ..passes.batch import Rows, same_graph
-from ..passes.processing import give_argmax, take_images
-from .options import Options
-from .pipeline import simplify
-from .shapes import Family
+from ..passes.processing import Processing
+from .compilation import Compilation, Variant
+from .shapes import ShapeFamily, ShapeFlags, families
 
 DEFAULT_BATCHES = (1, 4, 16)
 _PROBES = (463, 467, 479, 487)  # Primes, so that no other extent is likely to be mistaken for the batch.
 
 
+Pass = Callable[[Graph], Graph]
+
+
+def specialise(
+    source: Source, *, shapes: ShapeFlags, processing: Processing, simplify: Pass, keeps_imported: bool
+) -> Compilation:
+    importer, variants = _Importer(source, processing, simplify, keeps_imported), list[Variant]()
+    for family in families(source.inputs, shapes):
+        variants += importer.from_open_batch(family) if family.batched else importer.from_fixed_batch(family)
+    inputs, outputs = _declared_ports(source, variants, processing)
+    return Compilation(inputs, outputs, variants, [variant.graph for variant in variants])
+
+
 @dataclass(frozen=True)
-class Variant:
-    """The graph for one plan. The named inputs and outputs have independent rows."""
+class _Importer:
+    source: Source
+    processing: Processing
+    simplify: Pass
+    keeps_imported: bool
 
-    graph: Graph
-    layers: int  # In the source model, not counting those that fold to constants.
-    imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
-    batched_inputs: tuple[str, ...] = ()
-    batched_outputs: tuple[str, ...] = ()
-    resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
+    def from_open_batch(self, family: ShapeFamily) -> Iterator[Variant]:
+        """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
 
+        So its rows count as independent only if re-batching one import gives exactly the graph of another.
+        """
 
-def specialise(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    if family.batched:
-        return _from_open_batch(source, family, options)
-    return _from_fixed_batch(source, family, options)
+        def probe(batch: int) -> Graph:
+            if isinstance(self.source, ReadsShapes):
+                return self.processing.add_to(self.source.build_for_any_batch(family.at(batch), batch))
+            return self._at(family, batch)
 
+        extents = {extent for shape in family.shapes.values() for extent in shape if extent}
+        first, second, *_ = sorted(_PROBES, key=lambda prime: any(extent % prime == 0 for extent in extents))
+        try:
+            rows = Rows.follow(probe(first), family.batched)
+            require(same_graph(rows.rebatch(second), probe(second)), "it depends on the batch size")
+            variants = self._rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES)
+        except (CompileError, MemoryError):
+            variants = None
+        for batch in () if variants else family.batches or (1,):
+            with blame(f"at batch {batch}"):
+                yield self._alone(self._at(family, batch))
+        yield from variants or ()
 
-def _with_processing(graph: Graph, options: Options) -> Graph:
-    return give_argmax(take_images(graph, options.image, options.mean, options.scale), options.argmax)
+    def from_fixed_batch(self, family: ShapeFamily) -> list[Variant]:
+        graph = self._at(family, 1)
+        leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
+        batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
+        try:
+            require(not family.is_symbolic, "its first dimension is not a batch")
+            return self._rebatched(Rows.follow(graph, batched), batched, family.batches or leading)
+        except CompileError as reason:
+            require(family.batches in ((), leading), f"--batch cannot change this model's batch size: {reason}")
+            return [self._alone(graph)]
 
+    def _at(self, family: ShapeFamily, batch: int) -> Graph:
+        return self.processing.add_to(self.source.build(family.at(batch)))
 
-def _from_open_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    """The model says what each batch size means. It may use the size as data, which one graph alone cannot show.
+    def _rebatched(self, rows: Rows, batched: Sequence[str], batches: Sequence[int]) -> list[Variant]:
+        simple = Rows.follow(self.simplify(rows.graph), batched)
+        require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
+        layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
+        imported = rows if self.keeps_imported else None
 
-    So its rows count as independent only if re-batching one import gives exactly the graph of another.
-    """
+        def resized(batch: int) -> Variant:
+            return Variant(
+                simple.rebatch(batch), layers, imported.rebatch(batch) if imported else None, *ports, resized
+            )
 
-    def at(batch: int) -> Graph:
-        return _with_processing(source.build(family.at(batch)), options)
+        return list(map(resized, batches))
 
-    def probe(batch: int) -> Graph:
-        if isinstance(source, ReadsShapes):
-            return _with_processing(source.build_for_any_batch(family.at(batch), batch), options)
-        return at(batch)
-
-    extents = {extent for shape in family.shapes.values() for extent in shape if extent}
-    first, second, *_ = sorted(_PROBES, key=lambda prime: any(extent % prime == 0 for extent in extents))
-    try:
-        rows = Rows.follow(probe(first), family.batched)
-        require(same_graph(rows.rebatch(second), probe(second)), "it depends on the batch size")
-        variants = _rebatched(rows, family.batched, family.batches or DEFAULT_BATCHES, options)
-    except (CompileError, MemoryError):
-        variants = None
-    for batch in () if variants else family.batches or (1,):
-        with blame(f"at batch {batch}"):
-            yield _alone(at(batch), options)
-    yield from variants or ()
-
-
-def _from_fixed_batch(source: Source, family: Family, options: Options) -> Iterator[Variant]:
-    graph = _with_processing(source.build(family.at(1)), options)
-    leading = next((node.shape[:1] for node in graph.inputs.values() if node.rank), ())
-    batched = [name for name, node in graph.inputs.items() if leading and node.shape[:1] == leading]
-    try:
-        require(not family.is_symbolic, "its first dimension is not a batch")
-        variants = _rebatched(Rows.follow(graph, batched), batched, family.batches or leading, options)
-    except CompileError as reason:
-        require(family.batches in ((), leading), f"--batch cannot change this model's batch size: {reason}")
-        variants = [_alone(graph, options)]
-    yield from variants
-
-
-def _rebatched(rows: Rows, batched: Sequence[str], batches: Sequence[int], options: Options) -> list[Variant]:
-    """Simplifying once, before re-batching, lets the plans share their constants."""
-    simple = Rows.follow(simplify(rows.graph, options), batched)
-    require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
-    layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
-    imported = rows if options.check else None
-
-    def resized(batch: int) -> Variant:
-        return Variant(simple.rebatch(batch), layers, imported.rebatch(batch) if imported else None, *ports, resized)
-
-    return list(map(resized, batches))
-
-
-def _alone(graph: Graph, options: Options) -> Variant:
-    return Variant(simplify(graph, options), _count_layers(graph), graph if options.check else None)
+    def _alone(self, graph: Graph) -> Variant:
+        return Variant(self.simplify(graph), _count_layers(graph), graph if self.keeps_imported else None)
 
 
 def _count_layers(graph: Graph) -> int:
     return len(graph.layers_of(graph.nodes))
 
 
-def declared_ports(source: Source, variants: Sequence[Variant], options: Options) -> tuple[list[Port], list[Port]]:
+def _declared_ports(
+    source: Source, variants: Sequence[Variant], processing: Processing
+) -> tuple[list[Port], list[Port]]:
     """Inputs and outputs as the model declares them, corrected where the plans say otherwise."""
     inputs = {port.name: port.shape for port in source.inputs if port.shape is not None}
     outputs = dict(source.output_shapes)
     first = variants[0]
     for declared, nodes, changed in (
-        (inputs, first.graph.inputs, options.image),
-        (outputs, first.graph.outputs, options.argmax),
+        (inputs, first.graph.inputs, processing.images),
+        (outputs, first.graph.outputs, processing.argmax),
     ):
         for name in declared.keys() & changed:  # Their axes have moved, and only the batch is where it was.
             kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()

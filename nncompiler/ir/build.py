@@ -94,6 +94,15 @@ def elementwise(function: str, *operands: Node | float) -> Node:
     return apply(ops.Elementwise(function), *_align(_as_nodes(operands)))
 
 
+def _overload(operator: str, function: str) -> None:
+    setattr(Node, f"__{operator}__", lambda self, other: elementwise(function, self, other))
+    setattr(Node, f"__r{operator}__", lambda self, other: elementwise(function, other, self))
+
+
+for _names in ("add", "add"), ("sub", "sub"), ("mul", "mul"), ("truediv", "div"):
+    _overload(*_names)
+
+
 def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
     return apply(ops.Select(), *_align([condition, *_as_nodes([chosen, otherwise])]))
 

@@ -4,9 +4,9 @@ Expressions are interned, so equal ones are the same object and common subexpres
 Index arithmetic, with its simplifier, is in `index`.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -116,10 +116,6 @@ def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
     if condition is TRUE or chosen is otherwise:
         return chosen
     return otherwise if condition is FALSE else Call("select", (condition, chosen, otherwise), chosen.dtype)
-
-
-def greatest(values: Iterable[Expr]) -> Expr:
-    return reduce(partial(call, "max"), values)
 
 
 def both(*conditions: Expr) -> Expr:

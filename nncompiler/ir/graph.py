@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .expr import TRUE, Expr
 from .index import Affine, Index
@@ -54,15 +54,6 @@ class Op:
         return Node(self, inputs, self.infer(*(node.type for node in inputs)))
 
 
-def _arithmetic(function: str, *, reflected: bool = False) -> Callable[["Node", "Node | float"], "Node"]:
-    def operator(self: "Node", other: "Node | float") -> "Node":
-        from .build import elementwise  # The builder is defined in terms of nodes.
-
-        return elementwise(function, other, self) if reflected else elementwise(function, self, other)
-
-    return operator
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """One tensor. Nodes compare by identity, and their arithmetic operators broadcast as NumPy's do."""
@@ -90,10 +81,11 @@ class Node:
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.type}>"
 
-    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", reflected=True)
-    __sub__, __rsub__ = _arithmetic("sub"), _arithmetic("sub", reflected=True)
-    __mul__, __rmul__ = _arithmetic("mul"), _arithmetic("mul", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("div"), _arithmetic("div", reflected=True)
+    if TYPE_CHECKING:  # The builder is defined in terms of nodes, and gives them these.
+
+        def __add__(self, other: "Node | float") -> "Node": ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
 
 
 def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -1,6 +1,6 @@
 """Run a graph with NumPy: the reference for kernels, and the engine of constant folding."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 
 import numpy as np
@@ -9,6 +9,8 @@ from .errors import require
 from .graph import COUNTS, Graph, Node, postorder
 from .ops import Constant, Contraction, Input
 from .types import Array, TensorType
+
+Perturb = Callable[[Node, Array], Array]  # Changes each value before anything reads it.
 
 
 def evaluate(node: Node, arrays: Sequence[Array]) -> Array:
@@ -20,7 +22,7 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> Array:
         return np.asarray(node.op.evaluate(*arrays)).astype(node.dtype, copy=False)
 
 
-def trace(graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Node, Array]]:
+def trace(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> Iterator[tuple[Node, Array]]:
     """Each node with its value. Values are dropped as soon as nothing later needs them."""
     values: dict[Node, Array] = {}
     for node in graph.nodes:
@@ -33,13 +35,13 @@ def trace(graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Node, Arra
         for operand in dict.fromkeys(node.inputs):
             if graph.users[operand][-1] is node:
                 del values[operand]
-        values[node] = value
+        values[node] = value = perturb(node, value) if perturb else value
         yield node, value
 
 
-def interpret(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def interpret(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> dict[str, Array]:
     """The outputs as a runner gives them: with no padding, and without their counts."""
-    results = {node: value for node, value in trace(graph, feeds) if node in graph.results}
+    results = {node: value for node, value in trace(graph, feeds, perturb) if node in graph.results}
     outputs = {name: results[node] for name, node in graph.outputs.items()}
     counts = iter(outputs.pop(COUNTS) if graph.open_axes else ())
     for name, axes in graph.open_axes.items():

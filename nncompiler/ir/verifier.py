@@ -6,7 +6,7 @@ from .ops import Input
 from .types import INT32, TensorType
 
 
-def verify(graph: Graph) -> None:
+def verify(graph: Graph) -> Graph:
     """Raise CompileError unless every node has the type that its op gives and every input is declared."""
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.inputs.items():
@@ -20,6 +20,7 @@ def verify(graph: Graph) -> None:
                 raise CompileError(f"its type is {node.type} but its op gives {inferred}")
             if isinstance(node.op, Input):
                 require(graph.inputs.get(node.op.name) is node, f"input {node.op.name!r} is not declared")
+    return graph
 
 
 def _verify_counts(graph: Graph) -> None:

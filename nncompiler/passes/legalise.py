@@ -1,10 +1,9 @@
 """Reshape what no single kernel does well: very long reductions and scans, wide joins, and results with no producer."""
 
-from dataclasses import dataclass
 from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.ops import Concat, Pointwise, Reduce, Reshape, Scan, Slice, View
+from ..ir.ops import Concat, InPlaceConcat, Pointwise, Reduce, Reshape, Scan, Slice, View
 from ..ir.types import arithmetic_dtype, ceil_div
 from .rewrite import transform, with_inputs
 
@@ -62,11 +61,6 @@ def _scan_in_stages(monoid: Monoid, x: Node, axis: int) -> Node:
     before = _scan_in_stages(monoid, build.pad(totals, shift, fill=monoid.identity(x.dtype)), axis)
     whole = build.reshape(build.elementwise(monoid.value, runs, before), (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
     return build.slice_axis(whole, axis, 0, x.shape[axis])
-
-
-@dataclass(frozen=True)
-class InPlaceConcat(Concat):
-    """A concatenation with no kernel: each part is stored straight into its place in the result."""
 
 
 def _copy(x: Node) -> Node:

@@ -10,6 +10,7 @@ from math import prod, sqrt
 import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
+from ..ir.fused import Attention
 from ..ir.ops import (
     Broadcast,
     Constant,
@@ -23,7 +24,6 @@ from ..ir.ops import (
     Serial,
     Window,
 )
-from .attention import Attention
 from .ranges import count_terms
 
 LARGEST_HALF = 65504.0

@@ -26,7 +26,6 @@ from ..ir.ops import (
 from ..ir.types import FLOAT32, FLOAT64
 from . import canonical
 from .canonical import is_constant
-from .pooling import average_before_mixing
 from .rewrite import Rule, Uses, rewrite
 
 _FEWEST_IN_PATCH = 128
@@ -157,6 +156,23 @@ def rejoin_slices(node: Node, uses: Uses) -> Node | None:
                     both = build.slice_axis(x, axis, start, start + count + second.count)
                     return build.concat([*node.inputs[:number], both, *node.inputs[number + 2 :]], axis)
     return None
+
+
+def average_before_mixing(node: Node, uses: Uses) -> Node | None:
+    """An average over pixels commutes with a 1x1 convolution, which then has fewer pixels to work on."""
+    match node:
+        case Node(
+            Elementwise("div"), (Node(Window(Monoid.SUM, window), (Node(Conv() as op, (x, w)) as y,)) as sums, count)
+        ):
+            is_spatial = set(window[:2]) == set(op.window) == {Sliding()} and count.shape[:2] in ((), (1, 1))
+            is_cheaper = sums.size < y.size and x.size <= 4 * y.size
+            if is_spatial and is_cheaper and _is_average(count) and uses.is_private(y) and uses.is_private(sums):
+                return op(sums.op(x) / count, w)
+    return None
+
+
+def _is_average(count: Node) -> bool:
+    return isinstance(count.op, Constant) and count.dtype.kind == "f" and bool(np.all(count.op.value >= 1))
 
 
 RULES: list[Rule] = [

@@ -4,26 +4,14 @@ Nothing may overflow unseen. So the pass finds how large the integer inputs can 
 32 bits, and the runners refuse inputs beyond that. Inputs and outputs keep their types.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
-from ..codegen.opencl import NARROWED
 from ..ir import CompileError, Graph, Node, build
 from ..ir.graph import postorder
-from ..ir.ops import Cast, Constant, Input
+from ..ir.ops import BoundedCast, Cast, Constant, Input
+from ..ir.types import NARROWED
 from .ranges import Range, value_ranges
 from .rewrite import transform, with_inputs
-
-
-@dataclass(frozen=True)
-class BoundedCast(Cast):
-    """The only reader of an input whose values the runners must hold within `range`."""
-
-    range: Range
-
-
-def input_range(graph: Graph, node: Node) -> Range | None:
-    return next((user.op.range for user in graph.users[node] if isinstance(user.op, BoundedCast)), None)
 
 
 def narrow_integers(graph: Graph) -> Graph:

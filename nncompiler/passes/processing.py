@@ -4,7 +4,7 @@ The mean is not merged into the first layer's bias: that layer's padding must su
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,17 @@ def channel_axis(shape: Shape) -> Literal[1, 3]:
     return 3 if shape[3] <= _MOST_CHANNELS < shape[1] else 1
 
 
-def take_images(graph: Graph, names: Collection[str], mean: Sequence[float], scale: Sequence[float]) -> Graph:
+class Processing(NamedTuple):
+    images: Collection[str]
+    mean: Sequence[float]
+    scale: Sequence[float]
+    argmax: Mapping[str, int | None]
+
+    def add_to(self, graph: Graph) -> Graph:
+        return _give_argmax(_take_images(graph, self.images, self.mean, self.scale), self.argmax)
+
+
+def _take_images(graph: Graph, names: Collection[str], mean: Sequence[float], scale: Sequence[float]) -> Graph:
     """The named inputs become channels-last bytes, from which the model gets (byte - mean) * scale."""
     for name in names:
         require(name in graph.inputs, f"--image names {name!r}, but the model's inputs are {list(graph.inputs)}")
@@ -55,7 +65,7 @@ def _from_bytes(name: str, x: Node, mean: Sequence[float], scale: Sequence[float
     return pixels, build.cast(value, x.dtype)
 
 
-def give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
+def _give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
     """Each named output becomes the position of its first maximum along an axis, which it loses."""
     if not axes:
         return graph

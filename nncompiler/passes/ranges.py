@@ -11,6 +11,7 @@ from ..ir.ops import (
     Cast,
     Constant,
     Contraction,
+    Convolution,
     Elementwise,
     MatMul,
     Reduce,
@@ -102,10 +103,10 @@ def count_terms(node: Node) -> int:
             return prod(axis.size for axis in window)
         case Scan(axis):
             return x.shape[axis]
-        case MatMul():
-            return x.shape[-1]
-        case Contraction():
+        case Convolution():
             return node.inputs[1].size // node.shape[1]
+        case Contraction():
+            return x.shape[-1]
     return 1
 
 

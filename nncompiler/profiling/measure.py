@@ -5,20 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from ..bundle.links import unchained
+from ..bundle.manifest import unchained
 from ..ir import Array, DType, Shape
-from ..runtime import bundle
-from ..runtime import model as runner
+from ..runtime.bundle import read_manifest
+from ..runtime.executable import Executable, open_queue
 from .clock import driver_errors, duration, profiling_queue, repeat_for, time_calls
 from .results import Batch, Memory, Work
-
-if TYPE_CHECKING:
-    from ..runtime.plans import Plan
 
 _PRODUCTS = ("gemm", "matmul", "attention")  # In the names of kernels that multiply matrices.
 
@@ -30,10 +27,10 @@ class Case:
     batch: int
 
 
-def start(case: Case, device: str | None) -> tuple[runner.Model, dict[str, Array], float]:
+def start(case: Case, device: str | None) -> tuple[Executable, dict[str, Array], float]:
     """A model that has run once, its inputs, and how long it took to open and to run."""
     started = time.perf_counter()
-    model = runner.Model(device, bundle=case.bundle)
+    model = Executable.read(open_queue(device), case.bundle, read_manifest(case.bundle))
     opened = time.perf_counter() - started
     feeds = _feeds(model, case)
     started = time.perf_counter()
@@ -42,7 +39,9 @@ def start(case: Case, device: str | None) -> tuple[runner.Model, dict[str, Array
 
 
 def time_to_start(case: Case, device: str | None) -> float:
-    return start(case, device)[-1]
+    model, _, seconds = start(case, device)
+    model.close()
+    return seconds
 
 
 def measure(case: Case, device: str | None, seconds: float, by_kernel: bool) -> tuple[Batch, float]:
@@ -56,7 +55,7 @@ def measure(case: Case, device: str | None, seconds: float, by_kernel: bool) -> 
     return batch, startup
 
 
-def _feeds(model: runner.Model, case: Case) -> dict[str, Array]:
+def _feeds(model: Executable, case: Case) -> dict[str, Array]:
     """Zeros would flatter a device that is limited by power. Wide integers, often indices or masks, are 0 or 1."""
     random = np.random.default_rng(0)
 
@@ -68,9 +67,9 @@ def _feeds(model: runner.Model, case: Case) -> dict[str, Array]:
     return {spec.name: draw(case.shapes[spec.name], spec.dtype) for spec in model.inputs}
 
 
-def _calls(model: runner.Model, case: Case, feeds: Mapping[str, Array]) -> list[Callable[[], object]]:
+def _calls(model: Executable, case: Case, feeds: Mapping[str, Array]) -> list[Callable[[], object]]:
     """A whole run, its launches alone, and its copies alone."""
-    queue, plans = model.queue, _runs(model, case)
+    queue, plans = model.queue, model.runs([case.shapes[spec.name] for spec in model.inputs])
     inputs, outputs = (
         [(array, cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, array.nbytes)) for array in side if array.size]
         for side in (feeds.values(), model.run(feeds).values())
@@ -90,16 +89,10 @@ def _calls(model: runner.Model, case: Case, feeds: Mapping[str, Array]) -> list[
     return [lambda: model.run(feeds), launches, copies]
 
 
-def _runs(model: runner.Model, case: Case) -> list["Plan"]:
-    """The plans that serve a case, in order. A batch with no plan of its own takes several."""
-    plans, rows = model._plans_for(tuple(case.shapes[spec.name] for spec in model.inputs))
-    return [plan for plan, _ in model._deal(plans, rows)]
-
-
-def _memory(model: runner.Model, case: Case) -> Memory:
-    plans = set(_runs(model, case))
+def _memory(model: Executable, case: Case) -> Memory:
+    plans = set(model.runs([case.shapes[spec.name] for spec in model.inputs]))
     return Memory(
-        sum(bundle.read_manifest(case.bundle)["weights"]["segments"]),
+        sum(model.manifest["weights"]["segments"]),
         sum(size for plan in plans for size in plan.description["arenas"]),
         sum(slot.size for plan in plans for slot in (*plan.inputs, *plan.outputs)),
     )
@@ -107,10 +100,9 @@ def _memory(model: runner.Model, case: Case) -> Memory:
 
 def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
-    with driver_errors(), runner.Model(queue=profiling_queue(device), bundle=case.bundle) as model:
-        plans = _runs(model, case)
-        for plan in plans:
-            plan.description = unchained(plan.description)
+    apart = unchained(read_manifest(case.bundle))
+    with driver_errors(), Executable.read(profiling_queue(device), case.bundle, apart) as model:
+        plans = model.runs([case.shapes[spec.name] for spec in model.inputs])
         model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
         launches = [launch for plan in plans for launch in plan.launches or ()]
         rounds = []

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pyopencl as cl
 
-from ..codegen.kernel import environment
 from ..runtime import errors, programs
 from ..runtime.memory import allocate
 from ..targets.discovery import describe
+from ..templates import environment
 from .clock import driver_errors, duration, profiling_queue, repeat_for
 from .results import Peaks
 

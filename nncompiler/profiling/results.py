@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..driver.version import __version__
-from ..ir import Shape
+from ..ir import Precision, Shape
 
 FORMAT_VERSION = 1
 
@@ -75,12 +75,12 @@ class Peaks:
     def bandwidth(self) -> float:
         return max(self.read_bandwidth, self.copy_bandwidth)
 
-    def for_products(self, precision: str) -> tuple[str, float]:
+    def for_products(self, precision: Precision) -> tuple[str, float]:
         """Sums are float at every precision, so without tensor cores the float rate is the limit."""
-        rate = {"tf32": self.tensor_tf32, "fp16": self.tensor_fp16}.get(precision)
+        rate = {Precision.TF32: self.tensor_tf32, Precision.FP16: self.tensor_fp16}.get(precision)
         return (f"tensor {precision}", rate) if rate else ("fp32", self.fp32)
 
-    def bound(self, work: Work, precision: str) -> Bound:
+    def bound(self, work: Work, precision: Precision) -> Bound:
         name, rate = self.for_products(precision) if work.is_product else ("fp32", self.fp32)
         bounds = Bound(name, work.flops_per_second / rate), Bound("memory", work.bytes_per_second / self.bandwidth)
         return max(bounds, key=lambda bound: bound.share)
@@ -133,7 +133,7 @@ class Device:
 @dataclass(frozen=True)
 class Profile:
     device: Device
-    precision: str
+    precision: Precision
     model: str | None = None
     batches: Sequence[Batch] = ()
     peaks: Peaks | None = None

@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from ..driver.compiler import open_source, write_bundle
+from ..driver.compilation import Compilation
+from ..driver.compiler import compile_model
 from ..driver.options import Options
+from ..driver.output import Output
 from ..driver.shapes import families
-from ..driver.specialise import Variant, specialise
-from ..frontends.source import Source
-from ..ir import CompileError, Shape, require
+from ..driver.stages import run
+from ..ir import CompileError, Precision, Shape, require
 from ..runtime import bundle
 from ..runtime import model as runner
 from .measure import Case
@@ -25,26 +26,24 @@ DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 class Subject:
     """Each case exists only while it is open, so that one bundle at a time is on the disk."""
 
-    precision: str
+    precision: Precision
     cases: Sequence[Callable[[], AbstractContextManager[Case]]]
     remark: str | None = None
 
     @classmethod
     def of_model(cls, path: Path, options: Options) -> Self:
         """A bundle for each batch size, whose memory and start-up time are then those of deploying that size."""
-        source, remark = open_source(path, options), None
-        variants: list[Variant] = []
-        for family in families(source.inputs, options):
-            try:
-                variants += list(
-                    specialise(source, replace(family, batches=family.batches or DEFAULT_BATCHES), options)
-                )
-            except CompileError as reason:
-                if family.batches:
-                    raise
-                variants += specialise(source, family, options)
-                remark = f"Only the model's own shapes are measured ({reason})"
-        return cls(options.precision, [partial(compiled, source, variant, options) for variant in variants], remark)
+        source, remark = run(path, options, Output(), until="open_model"), None
+        specialise = partial(run, source, output=Output(), after="open_model", until="specialise")
+        asked = families(source.inputs, options.shapes)[0].batches
+        try:
+            unit = specialise(replace(options, batch=asked or DEFAULT_BATCHES))
+        except CompileError as reason:
+            if asked:
+                raise
+            unit, remark = specialise(options), f"Only the model's own shapes are measured ({reason})"
+        cases = [partial(compiled, unit.with_variants([variant]), options) for variant in unit.variants]
+        return cls(options.precision, cases, remark)
 
     @classmethod
     def of_bundle(cls, path: Path, batches: Sequence[int], device: str | None) -> Self:
@@ -64,7 +63,7 @@ class Subject:
         missing = [size for size in batches if size not in served]
         require(not missing, f"the bundle serves only batch sizes {served}, not {missing}: profile the model instead")
         chosen = [case for case in cases.values() if not batches or case.batch in batches]
-        return cls(manifest["precision"], [partial(_existing, case) for case in chosen])
+        return cls(Precision(manifest["precision"]), [partial(_existing, case) for case in chosen])
 
 
 def is_bundle(path: Path) -> bool:
@@ -77,10 +76,11 @@ def _existing(case: Case) -> Iterator[Case]:
 
 
 @contextmanager
-def compiled(source: Source, variant: Variant, options: Options) -> Iterator[Case]:
+def compiled(unit: Compilation, options: Options) -> Iterator[Case]:
+    (variant,) = unit.variants
     shapes = {name: node.shape for name, node in variant.graph.inputs.items()}
     with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
-        write_bundle(source, [variant], Path(folder), options)
+        compile_model(unit, Path(folder), options, after="specialise")
         yield Case(Path(folder), shapes, _batch_size(shapes, variant.batched_inputs))
 
 

@@ -8,11 +8,10 @@ from typing import Literal
 import numpy as np
 import pyopencl as cl
 
+from ..driver.compilation import Compilation
 from ..driver.options import Options
-from ..driver.pipeline import simplify
-from ..driver.specialise import Variant
-from ..frontends.saved import SavedModel
-from ..ir import Graph, Node, Shape, TensorType, build, nn
+from ..driver.stages import simplify
+from ..ir import Graph, Node, Precision, Shape, TensorType, build, nn
 from ..ir.nn.gradients import conv_data_gradient, conv_filter_gradient
 from ..ir.ops import Sliding
 from ..ir.types import FLOAT32
@@ -143,7 +142,7 @@ class Gradient:
 Problem = Gemm | Conv | Gradient
 
 
-def problems(batches: Sequence[int], peaks: Peaks, precision: str) -> list[Problem]:
+def problems(batches: Sequence[int], peaks: Peaks, precision: Precision) -> list[Problem]:
     """Square products, dense layers, and layers of ResNet and MobileNet, as far as the device is fast enough."""
     _, rate = peaks.for_products(precision)
     return [problem for problem in _problems(batches) if problem.flops / rate <= _LONGEST_SECONDS]
@@ -171,7 +170,7 @@ def _problems(batches: Sequence[int]) -> Iterator[Problem]:
 def solve(problem: Problem, device: cl.Device, options: Options, seconds: float) -> Work:
     """Operations and bytes are those of the definition, whatever the algorithm, so that the rates can be compared."""
     graph = problem.graph()
-    with compiled(SavedModel(graph), Variant(simplify(graph, options), 1), options) as case:
+    with compiled(Compilation.of(simplify(graph, fuse=options.fuse)), options) as case:
         parts = [work for work in time_kernels(case, device, seconds) if problem.name in work.layers]
     return Work(
         kernel=max(parts, key=lambda work: work.seconds).kernel,
@@ -180,6 +179,6 @@ def solve(problem: Problem, device: cl.Device, options: Options, seconds: float)
         is_product=any(work.is_product for work in parts),
         launches=sum(work.launches for work in parts),
         flops=problem.flops,
-        bytes=problem.elements * (2 if options.precision == "fp16" else 4),
+        bytes=problem.elements * options.precision.storage.itemsize,
         seconds=sum(work.seconds for work in parts),
     )

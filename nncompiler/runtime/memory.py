@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from .bundle import damaged, open_file
+from .bundle import damaged
 from .errors import BundleError, DeviceError
 
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
@@ -36,21 +36,18 @@ def allocate(queue: cl.CommandQueue, size: int, contents: NDArray[np.uint8] | No
     return cl.Buffer(queue.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=contents)
 
 
-def load_weights(queue: cl.CommandQueue, directory: Path, description: dict[str, Any]) -> list[cl.Buffer]:
-    """One buffer for each segment of the file."""
-    path = directory / "weights.bin"
-    buffers, checksum, expected = [], 0, sum(description["segments"])
-    try:
-        with open_file(directory, path.name) as file:
-            if (size := os.fstat(file.fileno()).st_size) != expected:
-                raise BundleError(f"{path} has {size} bytes and should have {expected}: copy or compile it again")
-            for size in description["segments"]:
-                segment = _host_memory(size)
-                file.readinto(segment.data)
-                checksum = zlib.crc32(segment.data, checksum)
-                buffers.append(allocate(queue, size, segment))
-    except OSError as error:
-        raise BundleError(f"cannot read {path}: {error.strerror}") from None
+def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> list[cl.Buffer]:
+    """One buffer for each segment of a binary file."""
+    path, expected = Path(getattr(file, "name", "weights.bin")), sum(description["segments"])
+    if (size := file.seek(0, os.SEEK_END)) != expected:
+        raise BundleError(f"{path} has {size} bytes and should have {expected}: copy or compile it again")
+    buffers, checksum = [], 0
+    file.seek(0)
+    for size in description["segments"]:
+        segment = _host_memory(size)
+        file.readinto(segment.data)
+        checksum = zlib.crc32(segment.data, checksum)
+        buffers.append(allocate(queue, size, segment))
     if checksum != description["crc32"]:
         raise damaged(path)
     return buffers

@@ -9,6 +9,7 @@ from math import e, log2
 
 from ..ir.expr import Call, Expr, Literal, call, literal, select
 from ..ir.types import FLOAT16, FLOAT32
+from .storage import Store
 
 _SMOOTH = ("add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "erf", "tanh", "cast")
 _ONE, _TWO = literal(1, FLOAT32), literal(2, FLOAT32)
@@ -56,7 +57,9 @@ def _cheapen(value: Call) -> Expr:
     return value
 
 
-def approximate(value: Expr) -> Expr:
+def approximate_halves(store: Store) -> Store:
+    """With its value computed only as well as its buffer would keep it."""
+
     @cache
     def visit(node: Expr) -> Expr:
         match node:
@@ -66,4 +69,5 @@ def approximate(value: Expr) -> Expr:
                 return _cheapen(Call(function, tuple(map(visit, arguments)), node.dtype))
         return node
 
-    return visit(value)
+    is_half = store.buffer.type.dtype == FLOAT16
+    return Store(store.buffer, store.offset, visit(store.value), store.guard) if is_half else store

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..codegen.kernel import Grid, Launch, render
 from ..ir import DType, Node, Shape, TensorType, build
 from ..ir.expr import FALSE, TRUE, Expr, literal
 from ..ir.graph import Operand
@@ -14,6 +13,7 @@ from ..ir.ops.pointwise import broadcast_index
 from ..ir.types import FLOAT32
 from ..targets import Target
 from .groups import Group
+from .launch import Grid, Launch, Template
 from .loops import loop_launch
 from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
 
@@ -21,7 +21,7 @@ from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
 class KernelBuilder:
     def __init__(self, group: Group, stored: Mapping[Node, Tensor], target: Target) -> None:
         self.group, self.target = group, target
-        self.launches: list[Launch] = []
+        self.launches: list[Launch[Template]] = []
         self._stored = stored
         self._constants: dict[Node, Tensor] = {}
         self._values: dict[tuple[Node, Index, Expr], Expr] = {}
@@ -94,7 +94,9 @@ class KernelBuilder:
         return Operand(node.type, lambda index, when: tensor.load((index[axis] for axis in order), when))
 
     def launch(self, template: str, grid: Grid, stem: str, how: str, **context: Any) -> None:
-        self.launches.append(render(template, self.target, grid, stem, how, **context))
+        """Keywords that are fields of a Launch describe it, and the others go to the template."""
+        own = {name: context.pop(name) for name in ("scalars", "flops", "bytes", "ptx") if name in context}
+        self.launches.append(Launch(Template.of(template, self.target, **context), grid, stem, how, **own))
 
     def loop(self, stem: str, rows: Index, store: Store) -> None:
         self.launches.append(loop_launch(stem, rows, store, self.target))

@@ -1,22 +1,15 @@
-"""What the cost models of all algorithms share."""
+"""What the cost models of all algorithms share. Their coefficients belong to the target."""
 
 from ..ir.types import ceil_div
 from ..targets import Target
 
-LANES_PER_UNIT = 128  # Of a GPU. With the target's speed, this turns cycles into seconds.
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
-_REGISTERS_PER_UNIT = 65536
-_MOST_RESIDENT_GROUPS = 16
-_CACHE_SPEEDUP = 2.0
-_CHAINED_LAUNCH = 0.3
-_MOST_ROUNDS_IN_CHAIN = 2
-_CROWDING_IN_CHAIN = 2  # Tickets go to whoever asks first, so the busiest unit has this many more than its share.
 
 
 def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
     """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
-    resident = target.chain_groups * target.compute_units
-    if target.is_cpu or not resident or work_group != target.work_group or groups > _MOST_ROUNDS_IN_CHAIN * resident:
+    most = target.coefficients["chain"].rounds * target.chain_groups * target.compute_units
+    if target.is_cpu or work_group != target.work_group or not 0 < groups <= most:
         return False
     fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
     least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))
@@ -24,7 +17,7 @@ def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, 
 
 
 def launch_seconds(target: Target, is_chained: bool = False) -> float:
-    return target.launch_us * 1e-6 * (_CHAINED_LAUNCH if is_chained else 1)
+    return target.launch_us * 1e-6 * (target.coefficients["chain"].launch if is_chained else 1)
 
 
 def weight_seconds(size: float, target: Target) -> float:
@@ -34,7 +27,8 @@ def weight_seconds(size: float, target: Target) -> float:
 
 def activation_seconds(size: float, target: Target) -> float:
     """To move `size` bytes of activations. If they fit in the cache, the launch before left them there."""
-    return weight_seconds(size, target) / (_CACHE_SPEEDUP if size <= target.shared_cache / 2 else 1)
+    speedup = target.coefficients["memory"].cache_speedup if size <= target.shared_cache / 2 else 1
+    return weight_seconds(size, target) / speedup
 
 
 def fma_seconds(fmas: float, target: Target) -> float:
@@ -51,17 +45,25 @@ def overlap(*seconds: float) -> float:
     return float(sum(part**3 for part in seconds) ** (1 / 3))
 
 
-def resident_groups(threads: int, registers: float, share_of_local_memory: float) -> int:
+def resident_groups(threads: int, registers: float, share_of_local_memory: float, target: Target) -> int:
     """How many work-groups a GPU's compute unit holds at once."""
-    return max(
-        1, int(min(_REGISTERS_PER_UNIT / (registers * threads), 1 / share_of_local_memory, _MOST_RESIDENT_GROUPS))
-    )
+    unit = target.coefficients["unit"]
+    return max(1, int(min(unit.registers / (registers * threads), 1 / share_of_local_memory, unit.resident_groups)))
+
+
+def lanes_per_unit(target: Target) -> float:
+    return target.coefficients["unit"].lanes
+
+
+def items_to_fill(target: Target, kind: str) -> int:
+    """How many work-items of one kind of kernel keep a whole GPU busy."""
+    return int(getattr(target.coefficients["items_to_fill_unit"], kind)) * target.compute_units
 
 
 def queued_seconds(
     groups: int, resident: int, work: float, alone: float, target: Target, is_chained: bool = False
 ) -> float:
     """For work-groups that each keep a unit busy for `work` cycles, and take `alone` cycles with their waits."""
-    queued = ceil_div(groups, target.compute_units)
-    cycles = overlap((queued + _CROWDING_IN_CHAIN * is_chained) * work, ceil_div(queued, resident) * alone)
-    return fma_seconds(cycles * LANES_PER_UNIT * target.compute_units, target)
+    queued, crowding = ceil_div(groups, target.compute_units), target.coefficients["chain"].crowding
+    cycles = overlap((queued + crowding * is_chained) * work, ceil_div(queued, resident) * alone)
+    return fma_seconds(cycles * lanes_per_unit(target) * target.compute_units, target)

@@ -11,10 +11,13 @@ from operator import mul
 from typing import NamedTuple
 
 from ..ir import Graph, Node
+from ..ir.fused import Fused
 from ..ir.ops import (
     Broadcast,
     Constant,
     Contraction,
+    Convolution,
+    InPlaceConcat,
     Pointwise,
     Rearrangement,
     Reduce,
@@ -27,8 +30,6 @@ from ..ir.ops import (
     View,
     Window,
 )
-from ..passes.attention import Attention
-from ..passes.legalise import InPlaceConcat
 from .layout import Layout, is_row_major
 
 _MOST_NODES = 48
@@ -79,9 +80,14 @@ def _new_tensors(node: Node) -> int:
     return sum(x.size > 1 or not isinstance(x.op, Constant) for x in set(node.inputs)) - 1
 
 
+def _has_own_kernel(node: Node | None) -> bool:
+    """Such a kernel tiles every input, and reads it through whatever views lead to it."""
+    return node is not None and isinstance(node.op, Fused) and not isinstance(node.op, Convolution)
+
+
 def _is_reread(node: Node, position: int) -> bool:
     """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
-    if isinstance(node.op, Attention):
+    if _has_own_kernel(node):
         return True
     return isinstance(node.op, Contraction | Sort) if position == 0 else position == 1 and isinstance(node.op, Scatter)
 
@@ -155,7 +161,7 @@ class _Partition:
     def _accepts(self, use: _Use, node: Node) -> bool:
         if not self._has_room(use.group, node):
             return False
-        if use.group.anchor and isinstance(use.group.anchor.op, Attention) and use.needs_strides:
+        if _has_own_kernel(use.group.anchor) and use.needs_strides:
             return isinstance(node.op, Rearrangement | Slice | Broadcast)
         if use.needs_strides:
             return self._has_strides(node)

@@ -7,8 +7,7 @@ expressions, so a change of layout is folded into whichever load or store crosse
 from typing import TypeAlias
 
 from ..ir import Graph, Node
-from ..ir.ops import Convolution, MatMul, Reshape, Transpose
-from ..passes.attention import Attention
+from ..ir.ops import Contraction, Convolution, Reshape, Transpose
 
 Order: TypeAlias = tuple[int, ...]  # Axes from the outermost in memory to the innermost.
 Layout: TypeAlias = dict[Node, Order]
@@ -44,7 +43,7 @@ def choose_layout(graph: Graph) -> Layout:
             layout[node] = tuple(node.op.order.index(axis) for axis in layout[node.inputs[0]])
         elif isinstance(node.op, Reshape) and _keeps_channels_last(node, layout):
             layout[node] = channels_last(node.rank)
-        elif isinstance(node.op, Reshape | MatMul | Attention):
+        elif isinstance(node.op, Reshape | Contraction):
             layout[node] = row_major(node.rank)
         else:
             peers = [x for x in node.inputs if x.rank == node.rank and layout[x] != row_major(x.rank)]

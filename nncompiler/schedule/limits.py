@@ -1,4 +1,4 @@
-"""Hold a plan's launches to the limits of its target.
+"""Hold a plan to the limits of its target.
 
 Algorithms offer only what fits, so most of this is a last check. The length of a launch is bounded here alone: its
 work-groups are independent, so any launch can be cut into slices of them.
@@ -7,28 +7,28 @@ work-groups are independent, so any launch can be cut into slices of them.
 from dataclasses import replace
 from math import ceil
 
-from ..codegen.kernel import Grid, Launch, frame
-from ..ir import blame, require
+from ..ir import require
 from ..ir.types import ceil_div
 from ..targets import Target
 from . import cost
-from .plan import Plan
+from .launch import Body, Grid, Launch
+from .plan import PlacedPlan, Plan
+from .weights import WeightFile
 
 BYTES_PER_TENSOR = 16  # Of a kernel's arguments: a pointer and an offset, with padding.
+_SPARE_TENSORS = 4  # For the scratch space and packed weights that an algorithm adds.
 
 
-def fit_launches(plan: Plan, target: Target) -> Plan:
-    steps = []
-    for step in plan.steps:
-        launches = [piece for launch in step.launches for piece in _slices(launch, target)]
-        with blame(plan.graph.describe(step.group.anchor or step.group.root)):
-            for launch in launches:
-                _require_fit(launch, target)
-        steps.append(replace(step, launches=launches))
-    return replace(plan, steps=steps)
+def most_tensors(target: Target) -> int:
+    """How many one group may read and write."""
+    return min(target.max_argument_bytes // BYTES_PER_TENSOR - _SPARE_TENSORS, 32)
 
 
-def _groups_per_slice(launch: Launch, target: Target) -> int:
+def fit_launches(plan: Plan[Body], *, target: Target) -> Plan[Body]:
+    return plan.flat_map(lambda launch: [_checked(piece, target) for piece in _slices(launch, target)])
+
+
+def _groups_per_slice(launch: Launch[Body], target: Target) -> int:
     groups, count = launch.grid.groups, 1
     if target.max_launch_ms:
         seconds = max(cost.fma_seconds(launch.flops / 2, target), cost.weight_seconds(launch.bytes, target))
@@ -38,29 +38,52 @@ def _groups_per_slice(launch: Launch, target: Target) -> int:
     return ceil_div(groups, count)
 
 
-def _slices(launch: Launch, target: Target) -> list[Launch]:
+def _slices(launch: Launch[Body], target: Target) -> list[Launch[Body]]:
     """Launches of one kernel, each told the first work-group that it stands for."""
-    grid, kernel, size = launch.grid, launch.kernel, _groups_per_slice(launch, target)
+    grid, size = launch.grid, _groups_per_slice(launch, target)
     if size >= grid.groups:
         return [launch]
-    assert kernel.body
-    kernel = frame(kernel.stem, kernel.how, replace(kernel.body, scalars=(*kernel.body.scalars, "first_group")), grid)
+    body = replace(launch.code, scalars=(*launch.code.scalars, "first_group"))
 
-    def piece(first: int, end: int) -> Launch:
+    def piece(first: int, end: int) -> Launch[Body]:
         flops, traffic = (n * end // grid.groups - n * first // grid.groups for n in (launch.flops, launch.bytes))
         part = Grid((end - first) * (grid.work_group or 1), grid.work_group)
-        scalars = launch.scalars | {"first_group": first}
-        return replace(launch, kernel=kernel, grid=part, scalars=scalars, flops=flops, bytes=traffic)
+        scalars = {**launch.scalars, "first_group": first}
+        return replace(launch, code=body, grid=part, scalars=scalars, flops=flops, bytes=traffic)
 
     return [piece(first, min(first + size, grid.groups)) for first in range(0, grid.groups, size)]
 
 
-def _require_fit(launch: Launch, target: Target) -> None:
-    local_bytes = launch.kernel.body.local_bytes if launch.kernel.body else 0
+def _checked(launch: Launch[Body], target: Target) -> Launch[Body]:
     argument_bytes = BYTES_PER_TENSOR * len(launch.buffers) + 4 * (len(launch.scalars) - 1)  # One fills the padding.
     for what, need, limit in (
         ("work-items in a group", launch.grid.work_group, target.max_work_group),
-        ("bytes of local memory", local_bytes, max(target.local_memory, target.tensor_local_memory)),
+        ("bytes of local memory", launch.code.local_bytes, max(target.local_memory, target.tensor_local_memory)),
         ("bytes of arguments", argument_bytes, target.max_argument_bytes),
     ):
         require(need <= limit, f"its kernel needs {need:,} {what}, and target {target.name!r} allows {limit:,}")
+    return launch
+
+
+def check_buffers(plan: Plan[Body], *, target: Target, limit: int) -> Plan[Body]:
+    for step in plan.steps:
+        size = max((buffer.type.nbytes for launch in step.launches for buffer in launch.buffers), default=0)
+        require(
+            size <= limit,
+            f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {size:,} bytes, and "
+            f"{target.name} allows {limit:,}: compile for a smaller --batch or --shape, or for another device",
+        )
+    return plan
+
+
+def check_memory(placed: PlacedPlan[object], *, target: Target, weights: WeightFile) -> PlacedPlan[object]:
+    """Only the plans that run take memory, so each is counted alone."""
+    graph, stored = placed.plan.graph, sum(weights.segments)
+    tensors = sum(placed.arenas) + sum(node.type.nbytes for node in (*graph.inputs.values(), *graph.outputs.values()))
+    advice = "a smaller --batch or --shape, or for another device" if stored < target.memory else "another device"
+    require(
+        stored + tensors <= target.memory,
+        f"the model needs {stored + tensors:,} bytes ({stored:,} for weights and {tensors:,} for tensors), and "
+        f"{target.name} has {target.memory:,}: compile for {advice}",
+    )
+    return placed

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
 
-from ..codegen.kernel import Grid, Jobs, Launch, render
-from ..codegen.opencl import VECTOR_DTYPES, lane_of, lanes, value_type
 from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.types import FLOAT16, FLOAT32, ceil_div
 from ..targets import Target
 from . import cost
+from .launch import Grid, Jobs, Launch, Template
 from .storage import Load, Store, Symbol
+from .vectors import VECTOR_DTYPES, lane_of, lanes
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
-_ITEMS_TO_FILL_UNIT = 1024
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 
 
@@ -49,14 +48,6 @@ class Reduction:
     @property
     def result_width(self) -> int:
         return self.result.lane.high + 1
-
-    @property
-    def type(self) -> str:
-        return value_type(self.fold.dtype, self.width)
-
-    @property
-    def result_type(self) -> str:
-        return value_type(self.fold.dtype, self.result_width)
 
     @property
     def identity(self) -> Expr:
@@ -179,7 +170,7 @@ class Nest:
     @cached_property
     def team(self) -> int:
         """How many work-items share a row."""
-        spare = self.target.compute_units * _ITEMS_TO_FILL_UNIT // prod(self.row_extents)
+        spare = cost.items_to_fill(self.target, "reduction") // prod(self.row_extents)
         if self.lanes_sweep:
             return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
         is_short = self.steps < 32
@@ -234,7 +225,7 @@ class Nest:
             binding[fold] = result
         return reductions, substitute(self.store, binding), in_tail(self.store)
 
-    def launch(self, stem: str) -> Launch:
+    def launch(self, stem: str) -> Launch[Template]:
         jobs = Jobs.distribute(
             self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4
         )
@@ -247,13 +238,9 @@ class Nest:
         how = f"{jobs.count} rows in vectors of {self.width}"
         how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
         has_columns = not self.store.variables.isdisjoint(self.sweep)
-        return render(
+        template = Template.of(
             "loops/nest",
             self.target,
-            grid,
-            stem,
-            how,
-            flops=self.flops,
             jobs=jobs,
             bind=self.bind,
             columns=self._sweep_loops()[0] if has_columns else [],
@@ -262,6 +249,7 @@ class Nest:
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,
         )
+        return Launch(template, grid, stem, how, flops=self.flops)
 
 
 def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:
@@ -272,5 +260,5 @@ def _power_of_two_below(limit: int) -> int:
     return 1 << max(limit.bit_length() - 1, 0)
 
 
-def loop_launch(stem: str, rows: Index, store: Store, target: Target) -> Launch:
+def loop_launch(stem: str, rows: Index, store: Store, target: Target) -> Launch[Template]:
     return Nest(atoms(rows), store, target).launch(stem)

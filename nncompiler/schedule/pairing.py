@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..codegen.opencl import VECTOR_DTYPES
-from ..ir import Graph, Node
+from ..ir import Graph, Node, Precision
 from ..ir.ops import Constant, Conv, Pointwise, Sliding
 from ..targets import Target
 from . import algorithms
 from .groups import Group
-from .rounding import EXACT
+from .limits import most_tensors
+from .vectors import VECTOR_DTYPES
 
 
 def pair_groups(
-    graph: Graph, groups: Sequence[Group], precisions: Mapping[Node, str], target: Target, most_tensors: int
+    graph: Graph, groups: Sequence[Group], precisions: Mapping[Node, Precision], target: Target
 ) -> list[Group]:
-    """The groups, with some moved into the next as its `producer`. Pairs that are predicted to save most choose first."""
+    """The groups, with some moved into the next as its `producer`. The pairs that would save most choose first."""
     offers = [
         (algorithms.pair_saving(first, second, target, precisions[first]), producer, group)
         for producer, group in _neighbours(graph, groups)
         for first, second in [(producer.epilogue[0], group.epilogue[0])]
-        if producer.tensors + group.tensors - 2 <= most_tensors and precisions[first] == precisions[second] != EXACT
+        if producer.tensors + group.tensors - 2 <= most_tensors(target)
+        and precisions[first] is precisions[second] is not Precision.EXACT
     ]
     paired: dict[Group, Group | None] = {}
     for saving, producer, group in sorted(offers, key=lambda offer: -offer[0]):

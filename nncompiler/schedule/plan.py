@@ -1,114 +1,74 @@
-"""Turn the groups of one graph into a plan: a flat list of launches, and the memory that they use."""
+"""The launches of one graph: first by the groups that they compute, and then with their tensors in place."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic
 
-from ..codegen.kernel import Launch
-from ..ir import Graph, Node, TensorType, blame
-from ..ir.ops import Contraction, Reduce, Serial, View
-from ..ir.types import FLOAT16, round_up
-from ..passes.legalise import InPlaceConcat
-from ..targets import Target
-from . import serial
-from .algorithms import Algorithm
-from .builder import KernelBuilder
+from ..ir import Graph, blame
 from .groups import Group
-from .layout import Layout
-from .memory import Lifetime, peak_bytes, plan_memory
-from .storage import ALIGNMENT, Buffer, Space, Tensor
+from .launch import Code, Launch, Other
+from .storage import Buffer, Space, Tensor
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Generic[Code]):
     """The launches that compute one group."""
 
     group: Group
     layers: tuple[str, ...]
     algorithm: str
-    launches: list[Launch]
     result: Tensor
+    launches: Sequence[Launch[Code]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Generic[Code]):
     graph: Graph
-    steps: list[Step]
-    arenas: list[int]
-    places: dict[Buffer, tuple[int, int]]  # The arena and the byte offset of each intermediate buffer.
+    steps: Sequence[Step[Code]]
+
+    @property
+    def launches(self) -> list[Launch[Code]]:
+        return [launch for step in self.steps for launch in step.launches]
+
+    def flat_map(self, change: Callable[[Launch[Code]], Iterable[Launch[Other]]]) -> "Plan[Other]":
+        """With each launch replaced by any number of others. An error names the layer."""
+        steps = []
+        for step in self.steps:
+            with blame(self.graph.describe(step.group.anchor or step.group.root)):
+                launches = [new for old in step.launches for new in change(old)]
+            steps.append(Step(step.group, step.layers, step.algorithm, step.result, launches))
+        return Plan(self.graph, steps)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor in its place: `offset` elements into the buffer number `index` of a space."""
+
+    space: Space
+    index: int
+    offset: int = 0
+    span: range = range(0)  # Its bytes.
+
+    @property
+    def memory(self) -> tuple[Space, int]:
+        return self.space, self.index
+
+
+@dataclass(frozen=True)
+class Call(Generic[Code]):
+    """A launch whose tensors have their places."""
+
+    launch: Launch[Code]
+    arguments: tuple[Argument, ...]
+    algorithm: str = "chain"
+    layers: tuple[str, ...] = ()
+    links: "Sequence[Call[Code]]" = ()  # What a chain stands for.
+
+
+@dataclass(frozen=True)
+class PlacedPlan(Generic[Code]):
+    plan: Plan[object]
+    calls: Sequence[Call[Code]]
+    arenas: Sequence[int]
+    places: Mapping[Buffer, tuple[int, int]]  # The arena and the byte offset of each intermediate buffer.
     peak_bytes: int
-
-
-def make_plan(
-    graph: Graph,
-    layout: Layout,
-    groups: Sequence[Group],
-    target: Target,
-    choose: Callable[[Node], Algorithm],
-    halves: Container[Node] = (),
-) -> Plan:
-    stored = assign_storage(graph, layout, groups, halves)
-    position = {node: number for number, node in enumerate(graph.nodes)}
-    steps = []
-    for group in groups:
-        builder = KernelBuilder(group, stored, target)
-        with blame(graph.describe(group.anchor or group.root)):
-            algorithm = _emit(builder, layout, choose)
-        members = (node for part in group.parts for node in part.members)
-        layers = graph.layers_of(sorted(members, key=position.__getitem__))
-        steps.append(Step(group, layers, algorithm, builder.launches, stored[group.root]))
-
-    lifetimes = _lifetimes([launch for step in steps for launch in step.launches])
-    arenas = plan_memory(list(lifetimes.values()), target.max_allocation)
-    places = dict(zip(lifetimes, arenas.places, strict=True))
-    return Plan(graph, steps, arenas.sizes, places, peak_bytes(list(lifetimes.values())))
-
-
-def assign_storage(
-    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
-) -> dict[Node, Tensor]:
-    """Inputs and outputs are row-major, as callers have them. The parts of an InPlaceConcat lie inside it."""
-    stored: dict[Node, Tensor] = {}
-    for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
-        for port, (name, node) in enumerate(ports.items()):
-            with blame(f"{space} {name!r}"):
-                stored[node] = Tensor.over(Buffer(space, node.type, port))
-    roots = {part.root for group in groups for part in group.parts}
-    for node in reversed(graph.nodes):
-        if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):
-            with blame(graph.describe(node)):
-                type = TensorType(FLOAT16, node.shape) if node in halves else node.type
-                stored[node] = Tensor.over(Buffer(Space.ARENA, type), layout[node])
-        if isinstance(node.op, InPlaceConcat):
-            start = 0
-            for part in node.inputs:
-                stored[part] = stored[node].part(node.op.axis, start, part.shape)
-                start += part.shape[node.op.axis]
-    return stored
-
-
-def _emit(builder: KernelBuilder, layout: Layout, choose: Callable[[Node], Algorithm]) -> str:
-    """Generate a group's launches, and return the name of their algorithm."""
-    anchor, members = builder.group.anchor, builder.group.members
-    if anchor and isinstance(anchor.op, Contraction):
-        algorithm = choose(anchor)
-        algorithm.emit(builder)
-        return algorithm.name
-    if anchor and isinstance(anchor.op, Serial):
-        return serial.emit(builder, anchor, layout[anchor])
-    if anchor:
-        builder.loop_over_anchor("window", layout[anchor.inputs[0]])
-        return "window"
-    is_copy = all(isinstance(node.op, View) for node in members)
-    name = "reduce" if any(isinstance(node.op, Reduce) for node in members) else "copy" if is_copy else "elementwise"
-    builder.loop_over_root(name)
-    return name
-
-
-def _lifetimes(launches: Sequence[Launch]) -> dict[Buffer, Lifetime]:
-    found: dict[Buffer, Lifetime] = {}
-    for number, launch in enumerate(launches):
-        for buffer in launch.buffers:
-            if buffer.space is Space.ARENA:
-                first = found[buffer].first if buffer in found else number
-                found[buffer] = Lifetime(round_up(buffer.type.nbytes, ALIGNMENT), first, number)
-    return found

@@ -9,14 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir import Array, Graph, Monoid, Node
-from ..ir.ops import Constant, Contraction, Elementwise, Reduce, Slice, View, Window
+from ..ir import Array, Graph, Monoid, Node, Precision
+from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
-from ..passes.legalise import InPlaceConcat
 from ..passes.magnitudes import LARGEST_HALF, estimate_peaks
 from ..passes.sensitivity import find_demands
-
-EXACT = "exact"  # The precision of a product that is a plain float sum, whatever the options say.
 
 # For a tensor's largest value. Below it, too many of the others would be subnormal.
 _LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
@@ -24,26 +21,21 @@ _LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
 
 @dataclass(frozen=True)
 class Rounding:
-    products: Mapping[Node, str]  # The precision of each contraction.
+    products: Mapping[Node, Precision]  # The precision of each contraction.
     halves: Container[Node]
 
 
-def choose_rounding(graph: Graph, precision: str) -> Rounding:
+def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
     """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
     demanded = find_demands(graph).keys()
-    unfit = _find_unfit(graph) if precision == "fp16" else set()
+    unfit = _find_unfit(graph) if precision.storage == FLOAT16 else set()
     products = {
-        node: EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else "tf32"
+        node: Precision.EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else Precision.TF32
         for node in graph.nodes
         if isinstance(node.op, Contraction)
     }
-    wanted = _near_products(graph, products, unfit) if precision == "fp16" else set()
+    wanted = _near_products(graph, products, unfit) if precision.storage == FLOAT16 else set()
     return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
-
-
-def operand_precision(node: Node, precision: str) -> str:
-    """What the multiplies of a contraction see of its precision."""
-    return "fp16" if node.dtype == FLOAT16 else "fp32" if precision == EXACT else precision
 
 
 def weights_fit_half(weights: Array) -> bool:
@@ -51,8 +43,8 @@ def weights_fit_half(weights: Array) -> bool:
 
 
 def _factors(product: Node) -> tuple[Node, ...]:
-    """Only attention has more than two, and after those its masks."""
-    return product.inputs[:3]
+    assert isinstance(product.op, Contraction)
+    return product.inputs[: product.op.factors]
 
 
 def _is_statistic(node: Node) -> bool:
@@ -79,7 +71,7 @@ def _find_unfit(graph: Graph) -> set[Node]:
     return unfit
 
 
-def _near_products(graph: Graph, products: Mapping[Node, str], unfit: Container[Node]) -> set[Node]:
+def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Container[Node]) -> set[Node]:
     """The activations on their way to a product, which would round them anyway.
 
     What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
@@ -92,7 +84,7 @@ def _near_products(graph: Graph, products: Mapping[Node, str], unfit: Container[
     for node in reversed(graph.nodes):
         if node in products:
             upstream.update(node.inputs)
-            multiplied.update(_factors(node) if products[node] == "fp16" else ())
+            multiplied.update(_factors(node) if products[node].storage == FLOAT16 else ())
             summed.update(node.inputs[len(_factors(node)) :])
         else:
             upstream.update(node.inputs if node in upstream else ())
@@ -103,7 +95,7 @@ def _near_products(graph: Graph, products: Mapping[Node, str], unfit: Container[
     activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.
     for node in graph.nodes:
         inherits = not _is_statistic(node) and not activations.isdisjoint(node.inputs)
-        if products[node] != EXACT if node in products else inherits:
+        if products[node] != Precision.EXACT if node in products else inherits:
             activations.add(node)
     return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}
 

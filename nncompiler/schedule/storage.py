@@ -11,7 +11,6 @@ from ..ir.graph import Graph
 from ..ir.index import ZERO, Affine, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
-from ..ir.types import FLOAT16, FLOAT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
@@ -42,10 +41,6 @@ class PackedConstant:
 
     def evaluate(self) -> Array:
         return interpret(self.recipe, {"": self.value})[""]
-
-
-def operand_dtype(precision: str) -> DType:
-    return FLOAT16 if precision == "fp16" else FLOAT32
 
 
 class Space(StrEnum):

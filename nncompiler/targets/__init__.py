@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from ..ir import blame, require
+from .matrix_units import MatrixUnit
 from .target import Target
 
-__all__ = ["Target", "find_target", "shipped_targets", "split_spec"]
+__all__ = ["MatrixUnit", "Target", "find_target", "largest_buffer", "shipped_targets"]
 
 
 def shipped_targets() -> dict[str, Target]:
     return {path.stem: Target.read(path) for path in sorted(Path(__file__).parent.glob("*.json"))}
 
 
-def split_spec(spec: str) -> tuple[str, dict[str, Any]]:
+def _split_spec(spec: str) -> tuple[str, dict[str, Any]]:
     """A `--target` value such as "mali,max_work_group=32", as the target that it names and the fields it changes."""
     name, changes = str(spec), dict[str, Any]()
     while match := re.fullmatch(r"(.+),(\w+)=([\w.+-]*)", name, re.DOTALL):
@@ -29,7 +30,7 @@ def split_spec(spec: str) -> tuple[str, dict[str, Any]]:
 
 
 def find_target(spec: str, device: str | None) -> Target:
-    name, changes = split_spec(spec)
+    name, changes = _split_spec(spec)
     target = _named_target(name, device)
     with blame(f"target {str(spec)!r}"):
         return target.amended(changes)
@@ -51,3 +52,17 @@ def _named_target(spec: str, device: str | None) -> Target:
         return shipped[spec]
     require(Path(spec).is_file(), f"unknown target {spec!r}: give auto, a JSON file, or one of {', '.join(shipped)}")
     return Target.read(Path(spec))
+
+
+def largest_buffer(target: Target, spec: str, device: str | None) -> int | None:
+    """A shipped target of no stated memory stands for many devices, and the runner holds each to its own limit."""
+    name, changes = _split_spec(spec)
+    if "max_allocation" in changes:
+        return target.max_allocation
+    if not target.memory and (name in shipped_targets() or target in shipped_targets().values()):
+        return None
+    if name == "auto" and target.name not in shipped_targets():
+        from ..runtime import devices  # Loads OpenCL.
+
+        return devices.select_device(device).max_mem_alloc_size
+    return target.max_allocation

@@ -1,14 +1,16 @@
 """A device as the compiler sees it: limits, capabilities and rough speeds."""
 
 import json
-from dataclasses import MISSING, asdict, dataclass, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..ir import CompileError, DType, blame, require
+from .costs import DEFAULT, Coefficients, read_costs
+from .matrix_units import MATRIX_UNITS, MatrixUnit
 
 FORMAT_VERSION = 1
-TENSOR_CORES = ("", "mma", "wgmma", "emulated")  # None; NVIDIA from Ampere on; Hopper; the same in plain OpenCL.
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
@@ -35,7 +37,7 @@ class Target:
     has_long: bool = True
     has_half: bool = True  # As a storage format. No kernel needs cl_khr_fp16.
     has_double: bool = False
-    tensor_cores: str = ""  # One of TENSOR_CORES.
+    tensor_cores: str = ""  # One of MATRIX_UNITS, if it has any.
     tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
     chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
@@ -53,17 +55,19 @@ class Target:
     bandwidth_gb: float = 20.0
     launch_us: float = 10.0
     has_fitted_costs: bool = False  # Whether the cost model has been compared with measurements on such a device.
+    costs: str | dict[str, Any] = field(default=DEFAULT, hash=False, repr=False)  # Tuning's keys hold the repr.
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            allowed = (int, float) if field.type is float else (field.type,)
-            require(type(value) in allowed, f"{field.name} has the wrong type: {value!r}")
+        for own in fields(self):
+            value = getattr(self, own.name)
+            allowed = (int, float) if own.type is float else (str, dict) if own.name == "costs" else (own.type,)
+            require(type(value) in allowed, f"{own.name} has the wrong type: {value!r}")
             if type(value) in (int, float):
-                may_be_zero = field.name in _MAY_BE_ZERO
-                require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{field.name} is out of range: {value!r}")
+                may_be_zero = own.name in _MAY_BE_ZERO
+                require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{own.name} is out of range: {value!r}")
         require(self.vector_width in (1, 2, 4, 8, 16), "vector_width must be 1, 2, 4, 8 or 16")
-        require(self.tensor_cores in TENSOR_CORES, f"tensor_cores must be one of {TENSOR_CORES}")
+        require(self.matrix_unit or not self.tensor_cores, f"tensor_cores must be one of {('', *MATRIX_UNITS)}")
+        read_costs(self.costs)
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
         can_chain = self.tensor_cores or (self.is_cpu and not self.local_memory)
@@ -79,6 +83,14 @@ class Target:
     def is_cpu(self) -> bool:
         """Whether a work-item is a thread's next job, as on a CPU, and not one lane among thousands."""
         return self.work_group == 1
+
+    @property
+    def matrix_unit(self) -> MatrixUnit | None:
+        return MATRIX_UNITS.get(self.tensor_cores)
+
+    @cached_property
+    def coefficients(self) -> dict[str, Coefficients]:
+        return read_costs(self.costs)
 
     @property
     def usable_local_memory(self) -> int:

@@ -16,7 +16,7 @@ from torch._guards import TracingContext
 
 from ..driver.options import Options
 from ..frontends.pytorch.decompositions import decompositions, spelling_out_lstm
-from ..ir import require
+from ..ir import Precision, require
 from .announcing import announce_untraced_code
 from .function import Function
 from .partitioning import partition
@@ -30,7 +30,8 @@ def compile_graph(
     module: Any, examples: Sequence[Any], *, options: Mapping[str, str] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     forward = _read_options(options or {}, mode)
-    backward = replace(forward, precision="tf32") if forward.precision == "fp16" else forward  # Halves underflow.
+    is_half = forward.precision is Precision.FP16
+    backward = replace(forward, precision=Precision.TF32) if is_half else forward  # Halves would underflow.
     lone = backward if compiled_autograd.in_compiled_autograd_region else forward  # For a graph traced alone.
     announce_untraced_code()
     visible: list[int] = []

@@ -54,7 +54,7 @@ class Function:
         forms = tuple(x.form if isinstance(x, Given | Resident) else x for x in values)
         if forms not in self._programs:
             on_host = [isinstance(x, Given) for x in values]
-            special = specialise(self._module, forms, on_host, self._first_saved, self._options)
+            special = specialise(self._module, forms, on_host, self._first_saved)
             program = Program(special.graph, self._options, self._memory.queue) if special.graph.outputs else None
             self._programs[forms] = special, program
             if len(self._programs) > _PROGRAMS_KEPT:

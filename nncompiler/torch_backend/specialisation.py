@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor, fx
 
-from ..driver.options import Options
-from ..driver.pipeline import simplify
+from ..driver.stages import simplify
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
 from ..frontends.pytorch.tensors import memory_order
 from ..ir import Graph, Node, Shape, TensorType, build, require
 from ..ir.graph import postorder
 from ..ir.index import row_major_strides
-from ..ir.nn.random import UINT32, Key
+from ..ir.nn.random import Key
 from ..ir.ops import Transpose
+from ..ir.types import UINT32
 from ..schedule.layout import Order
 from .saving import inverse, keep_layouts, strip_views
 from .scalars import split_off_scalars
@@ -111,7 +111,7 @@ def _key(builder: build.GraphBuilder) -> Key:
 
 
 def specialise(
-    module: Any, arguments: Sequence[Any], on_host: Sequence[bool], first_saved: int | None, options: Options
+    module: Any, arguments: Sequence[Any], on_host: Sequence[bool], first_saved: int | None
 ) -> Specialisation:
     """An argument is a Form or a number. The results from `first_saved` on are only for the backward pass.
 
@@ -137,7 +137,7 @@ def specialise(
         outputs.download(CHECKS, build.concat([build.reshape(check.holds, [1]) for check in session.checks], 0), (0,))
     host_inputs = [str(at) for at, is_on_host in enumerate(on_host) if is_on_host]
     host, graph = split_off_scalars(builder.finish(outputs.nodes), {*host_inputs, *outputs.orders})
-    graph, orders = keep_layouts(simplify(graph, options), names.values())
+    graph, orders = keep_layouts(simplify(graph, fuse=True), names.values())
 
     def saved(x: Any) -> Saved:
         base, views = resident[x]

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
@@ -11,33 +11,32 @@ import pyopencl as cl
 from rich.console import Console
 from rich.progress import Progress
 
-from ..codegen.kernel import Launch
-from ..driver.check.measures import TOLERANCES
-from ..driver.options import Options
-from ..ir import CompileError, Node
-from ..ir.types import FLOAT16
+from ..codegen.kernels import print_kernel
+from ..ir import CompileError
 from ..runtime import devices, programs
 from ..schedule import cost
 from ..schedule.algorithms import Algorithm
-from ..schedule.builder import KernelBuilder
+from ..schedule.chains import is_chainable
+from ..schedule.launch import Body, Launch
+from ..schedule.lowering import Schedule
 from ..targets import Target
 from .bench import Bench, Build
 from .pool import BuildPool
-from .problems import Problem, find_problems
+from .problems import Problem, find_problems, stored_settings
 from .winners import Winners
 
 _CANDIDATES = 12
 _BUDGET_SECONDS = 300.0
 
-Entrants = list[tuple[Algorithm, list[Launch]]]
+Entrants = list[tuple[Algorithm, list[Launch[Body]]]]
 
 
-def tune(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], options: Options) -> dict[Node, Algorithm]:
-    """The winner for each contraction in `precisions`. Those that time does not reach are left to the cost model."""
+def tune(schedules: Sequence[Schedule], target: Target, conv: str, device_spec: str | None) -> list[Schedule]:
+    """With the winners for their algorithms. What time does not reach keeps the cost model's choice."""
     deadline = time.monotonic() + _budget()
-    device = devices.select_device(options.device)
+    device = devices.select_device(device_spec)
     queue = cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    winners, problems = Winners(device), find_problems(builders, precisions, options)
+    winners, problems = Winners(device), find_problems(schedules, target, conv)
     settings = {problem.key: winners.recall(problem.key) for problem in problems}
     waiting = [problem for problem in problems if not problem.find(problem.nodes[0], settings[problem.key])]
 
@@ -53,7 +52,7 @@ def tune(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], opti
                 [(found, problem.launches(found)) for found in problem.shortlist(_CANDIDATES)] for problem in batch
             ]
             runs = [*(problem.reference for problem in batch), *(launches for field in fields for _, launches in field)]
-            pool.build(dict.fromkeys(launch.kernel.source for launches in runs for launch in launches))
+            pool.build(dict.fromkeys(print_kernel(one.code, one.grid.work_group) for run in runs for one in run))
             build = cache(programs.Programs(queue, {}).program)
             for problem, entrants in zip(batch, fields, strict=True):
                 trials = _race(problem, entrants, queue, build)
@@ -65,7 +64,8 @@ def tune(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], opti
             f"Out of time with {len(waiting)} of {len(problems)} layers untuned; another --tune goes on from here"
         )
     found = ((node, problem.find(node, settings[problem.key])) for problem in problems for node in problem.nodes)
-    return {node: winner for node, winner in found if winner}
+    won = {node: winner for node, winner in found if winner}
+    return [replace(s, algorithms={node: won.get(node, old) for node, old in s.algorithms.items()}) for s in schedules]
 
 
 def _budget() -> float:
@@ -79,7 +79,7 @@ def _budget() -> float:
 def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: Build) -> list[dict[str, Any]]:
     """A record of each candidate that builds, runs and is right."""
     target, result = problem.builder.target, problem.builder.result.buffer
-    tolerance = TOLERANCES["fp16" if result.type.dtype == FLOAT16 else problem.options.precision]
+    tolerance = problem.precision.for_operands(result.type.dtype).bound
     try:
         bench = Bench(queue, build, problem.reference, result)
     except cl.Error as error:
@@ -93,20 +93,12 @@ def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: B
         if distance <= tolerance:
             multiply = getattr(candidate, "multiply", None)
             trial = {
-                "settings": candidate.settings,
+                "settings": stored_settings(candidate),
                 "gemm": multiply and asdict(multiply.gemm),
                 "layers": len(problem.nodes),
                 "predicted": candidate.seconds(target),
-                "launches": [[launch.kernel.stem, time] for launch, time in zip(launches, seconds, strict=True)],
-                "score": sum(seconds) + sum(_overhead(launch, target) for launch in launches),
+                "launches": [[launch.stem, time] for launch, time in zip(launches, seconds, strict=True)],
+                "score": sum(seconds) + sum(cost.launch_seconds(target, is_chainable(one, target)) for one in launches),
             }
             trials.append(trial)
     return trials
-
-
-def _overhead(launch: Launch, target: Target) -> float:
-    local_bytes = launch.kernel.body.local_bytes if launch.kernel.body else 0
-    is_chained = cost.joins_chain(
-        launch.grid.work_group, launch.grid.groups, local_bytes, launch.bytes, launch.flops, target
-    )
-    return cost.launch_seconds(target, is_chained)

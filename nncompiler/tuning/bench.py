@@ -8,10 +8,12 @@ from statistics import median
 import numpy as np
 import pyopencl as cl
 
-from ..codegen.kernel import KERNEL_NAME, Launch, environment
+from ..codegen.kernels import KERNEL_NAME, print_kernel
 from ..codegen.opencl import memory_type
 from ..ir import Array, DType
+from ..schedule.launch import Body, Launch
 from ..schedule.storage import Buffer
+from ..templates import environment
 
 Build = Callable[[str], cl.Program]
 
@@ -34,7 +36,7 @@ def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | np.int32) -> None:
 class Bench:
     """`reference` computes `result` from the group's inputs, which get random values."""
 
-    def __init__(self, queue: cl.CommandQueue, build: Build, reference: Sequence[Launch], result: Buffer) -> None:
+    def __init__(self, queue: cl.CommandQueue, build: Build, reference: Sequence[Launch[Body]], result: Buffer) -> None:
         self._queue, self._build, self._result = queue, build, result
         self._constants: dict[Hashable, cl.Buffer] = {}
         tensors = {buffer for launch in reference for buffer in launch.buffers if not buffer.constant}
@@ -44,7 +46,7 @@ class Bench:
         self._run(self._bind(reference)[0])
         self._expected, self._tensors[result] = self._tensors[result], self._allocate(result.type.nbytes)
 
-    def measure(self, launches: Sequence[Launch]) -> tuple[float, list[float]]:
+    def measure(self, launches: Sequence[Launch[Body]]) -> tuple[float, list[float]]:
         """The relative error against the reference, and the seconds that each launch keeps the device busy."""
         kernels, _scratch = self._bind(launches)
         self._scramble(self._result)
@@ -71,7 +73,9 @@ class Bench:
             cl.enqueue_copy(self._queue, memory, memory, src_offset=0, dst_offset=done, byte_count=count)
             done += count
 
-    def _bind(self, launches: Sequence[Launch]) -> tuple[list[tuple[cl.Kernel, Launch]], dict[Buffer, cl.Buffer]]:
+    def _bind(
+        self, launches: Sequence[Launch[Body]]
+    ) -> tuple[list[tuple[cl.Kernel, Launch[Body]]], dict[Buffer, cl.Buffer]]:
         """Kernels with their arguments set, and the scratch memory that must outlive them."""
         scratch: dict[Buffer, cl.Buffer] = {}
 
@@ -86,17 +90,13 @@ class Bench:
 
         kernels = []
         for launch in launches:
-            kernel = cl.Kernel(self._build(launch.kernel.source), KERNEL_NAME)
-            tensors = [
-                argument
-                for buffer in launch.buffers
-                for argument in (memory(buffer), np.int32(launch.bases.get(buffer, 0)))
-            ]
+            kernel = cl.Kernel(self._build(print_kernel(launch.code, launch.grid.work_group)), KERNEL_NAME)
+            tensors = [x for buffer, base in launch.buffers.items() for x in (memory(buffer), np.int32(base))]
             _set_arguments(kernel, *tensors, *map(np.int32, launch.scalars.values()))
             kernels.append((kernel, launch))
         return kernels, scratch
 
-    def _run(self, kernels: Sequence[tuple[cl.Kernel, Launch]]) -> list[float]:
+    def _run(self, kernels: Sequence[tuple[cl.Kernel, Launch[Body]]]) -> list[float]:
         events = []
         for kernel, launch in kernels:
             group = (launch.grid.work_group,) if launch.grid.work_group else None

@@ -1,20 +1,21 @@
 """The distinct contractions of a compile, and the candidates that are worth trying for each."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..codegen.kernel import Launch
-from ..driver.options import Options
-from ..ir import Node
+from ..codegen.bodies import print_body
+from ..ir import Node, Precision
 from ..ir.ops import Input
-from ..passes.attention import Attention
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
 from ..schedule.algorithms.direct import Direct
 from ..schedule.builder import KernelBuilder
 from ..schedule.groups import Group
+from ..schedule.launch import Body, Launch
+from ..schedule.lowering import Schedule
+from ..targets import Target
 
 _HOPELESS = 2.5  # Times the best prediction.
 
@@ -25,7 +26,8 @@ class Problem:
 
     key: str
     builder: KernelBuilder
-    options: Options
+    precision: Precision
+    conv: str
     groups: dict[Node, Group] = field(default_factory=dict)
 
     @property
@@ -34,8 +36,8 @@ class Problem:
 
     def candidates_for(self, node: Node) -> list[Algorithm]:
         if producer := self.groups[node].producer:
-            return [*algorithms.pairs(producer.epilogue[0], node, self.builder.target, self.options.precision)]
-        return algorithms.candidates(node, self.builder.target, self.options.conv, self.options.precision)
+            return [*algorithms.pairs(producer.epilogue[0], node, self.builder.target, self.precision)]
+        return algorithms.candidates(node, self.builder.target, self.conv, self.precision)
 
     @cached_property
     def candidates(self) -> list[Algorithm]:
@@ -59,36 +61,38 @@ class Problem:
         return chosen
 
     def find(self, node: Node, settings: object) -> Algorithm | None:
-        return (
-            next((found for found in self.candidates_for(node) if found.settings == settings), None)
-            if settings
-            else None
-        )
+        candidates = self.candidates_for(node) if settings else ()
+        return next((found for found in candidates if stored_settings(found) == settings), None)
 
-    def launches(self, candidate: Algorithm) -> list[Launch]:
+    def launches(self, candidate: Algorithm) -> list[Launch[Body]]:
         builder = self.builder.fresh()
-        candidate.emit(builder)
-        return builder.launches
+        candidate.lower(builder)
+        return [print_body(launch, builder.target) for launch in builder.launches]
 
     @cached_property
-    def reference(self) -> list[Launch]:
+    def reference(self) -> list[Launch[Body]]:
         """The op's own definition, which shares no tiling with any candidate."""
         builder = self.builder.fresh()
         for part in [builder.producer, builder] if builder.group.producer else [builder]:
-            Direct(part.group.epilogue[0], "fp32").emit(part)
-        return builder.launches
+            Direct(part.group.epilogue[0], Precision.FP32).lower(part)
+        return [print_body(launch, builder.target) for launch in builder.launches]
 
 
-def find_problems(builders: Iterable[KernelBuilder], precisions: Mapping[Node, str], options: Options) -> list[Problem]:
-    """The one that is predicted to take the most time comes first."""
+def stored_settings(algorithm: Algorithm) -> dict[str, int | str]:
+    """Under the names that tuning results use."""
+    return {"squads" if name == "warpgroups" else name: value for name, value in algorithm.settings.items()}
+
+
+def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> list[Problem]:
+    """The one that is predicted to take the most time comes first. Stored results are found by their keys."""
     problems: dict[str, Problem] = {}
-    for builder in builders:
-        node = builder.group.anchor
-        if node and node in precisions and not isinstance(node.op, Attention):
-            own = replace(options, precision=precisions[node])
-            nodes = (step for part in builder.group.parts for step in part.epilogue)
+    for schedule, group in ((one, group) for one in schedules for group in one.groups):
+        node = group.anchor
+        if node and isinstance(node.op, Direct.ops) and (precision := schedule.precisions[node]) is not Precision.EXACT:
+            builder = KernelBuilder(group, schedule.storage, target)
+            nodes = (step for part in group.parts for step in part.epilogue)
             steps = [(step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in nodes]
-            identity = steps, builder.result.buffer.type.dtype, own.precision, own.conv, builder.target
+            identity = steps, builder.result.buffer.type.dtype, precision.value, conv, target
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            problems.setdefault(key, Problem(key, builder, own)).groups[node] = builder.group
+            problems.setdefault(key, Problem(key, builder, precision, conv)).groups[node] = group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

@@ -9,6 +9,7 @@ import pytest
 import nncompiler
 from benchmarks.networks import build
 from nncompiler.frontends import open_model
+from nncompiler.ir import Precision
 from nncompiler.schedule import algorithms
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest, run_bundle
@@ -104,5 +105,5 @@ def test_kernels_leave_the_driver_some_local_memory(precision, tmp_path):
     x, w = np.ones((2048, 1024), np.float32), np.ones((1024, 1024), np.float32)
     graph = open_model(save(make_model([node("MatMul", "x w", "y")], {"x": x}, weights={"w": w}), tmp_path))
     target = find_target("nvidia,tensor_cores=mma,tensor_local_memory=49152,tensor_gflops=20000", None)
-    found = algorithms.candidates(graph.build({"x": x.shape}).outputs["y"], target, precision=precision)
+    found = algorithms.candidates(graph.build({"x": x.shape}).outputs["y"], target, precision=Precision(precision))
     assert 0 < max(one.multiply.local_bytes for one in found if one.name == "gemm") < 49152

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nncompiler.bundle import writer
-from nncompiler.bundle.weights import WeightFile
-from nncompiler.schedule import plan
+from nncompiler.driver import stages
+from nncompiler.schedule import placement
 from nncompiler.schedule.memory import Arenas
+from nncompiler.schedule.weights import WeightFile
 from nncompiler.targets import find_target, shipped_targets
 from tests.compiled import compile_model, launches, manifest
 from tests.devices.networks import mnist, mobilenet
@@ -36,8 +36,8 @@ def apart(monkeypatch):
     def plan_apart(lifetimes, largest):
         return Arenas([life.size for life in lifetimes], [(number, 0) for number in range(len(lifetimes))])
 
-    monkeypatch.setattr(plan, "plan_memory", plan_apart)
-    monkeypatch.setattr(writer, "WeightFile", lambda stream, largest: WeightFile(stream, 0))
+    monkeypatch.setattr(placement, "plan_memory", plan_apart)
+    monkeypatch.setattr(stages, "WeightFile", lambda stream, largest: WeightFile(stream, 0))
 
 
 def simulate(bundle, feeds, target):

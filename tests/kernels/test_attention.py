@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from nncompiler.frontends import open_model
+from nncompiler.ir.fused import Attention
 from nncompiler.ir.interpreter import interpret
-from nncompiler.passes.attention import Attention, fuse_attention
+from nncompiler.passes.fusions import fuse, fuse_attention
 from tests.compiled import compile_model, launches, manifest, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnx_reference, run_onnxruntime, save
@@ -148,7 +149,7 @@ def test_the_interpreter_knows_a_fused_attention(tmp_path):
     nodes, feeds, weights = attention(np.random.default_rng(0), 16, 16, 8, 8, "bias")
     model = make_model(nodes, feeds, weights=weights)
     graph = open_model(save(model, tmp_path)).build({name: value.shape for name, value in feeds.items()})
-    graph = fuse_attention(graph, accepts=lambda node: True)
+    graph = fuse(graph, rule=fuse_attention, accepts=lambda node: True)
     assert isinstance(graph.outputs["y"].inputs[0].op, Attention)
     assert_outputs_close(interpret(graph, feeds), run_onnxruntime(model, feeds))
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncompiler.frontends import open_model
+from nncompiler.ir import Precision
 from nncompiler.passes.merge import merge_layers
 from nncompiler.schedule.rounding import choose_rounding
 from tests.compiled import run_compiled
@@ -99,6 +100,6 @@ def test_an_output_is_not_rounded_for_the_sake_of_its_sibling(tmp_path):
 def test_ordinary_layers_still_get_halves(between, tmp_path):
     model = model_of(f"MatMul x u a, {between}, MatMul b v y", {"x": X})
     graph = merge_layers(open_model(save(model, tmp_path)).build({"x": X.shape}))
-    rounding = choose_rounding(graph, "fp16")
+    rounding = choose_rounding(graph, Precision.FP16)
     assert set(rounding.products.values()) == {"fp16"}
     assert graph.outputs["y"].inputs[0] in rounding.halves

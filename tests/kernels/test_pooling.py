@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncompiler.passes.pooling import PooledConv
+from nncompiler.ir.fused import PooledConv
 from nncompiler.schedule import algorithms
 from nncompiler.schedule.multiplies import simt, tensor, vector
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
@@ -30,7 +30,7 @@ FORMS = {
 
 @pytest.fixture
 def always_pools(monkeypatch):
-    monkeypatch.setattr(algorithms, "pooling_pays", lambda *nodes, **options: True)
+    monkeypatch.setattr(algorithms, "fusion_pays", lambda *nodes, **options: True)
 
 
 def block(feeds, weights, steps, outputs=("y",), **attributes):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from nncompiler.driver.options import Options
-from nncompiler.driver.pipeline import simplify
+from nncompiler.driver.stages import simplify
 from nncompiler.frontends import open_model
 from nncompiler.ir.ops import MatMul
 from tests.compiled import compile_model, launches, run_bundle
@@ -33,7 +32,7 @@ def product_flops(tail, constants, folder, outputs=("y",)):
     model = make_model(nodes, feeds, list(outputs), weights | {name: np.array(x) for name, x in constants.items()})
     bundle = compile_model(model, folder, shape={"x": feeds["x"].shape})
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
-    graph = simplify(open_model(save(model, folder)).build({"x": feeds["x"].shape}), Options())
+    graph = simplify(open_model(save(model, folder)).build({"x": feeds["x"].shape}), fuse=True)
     return sum(2 * found.size * found.inputs[0].shape[-1] for found in graph.nodes if isinstance(found.op, MatMul))
 
 

@@ -56,13 +56,13 @@ def test_a_call_by_position_gives_a_tuple(model):
 
 @pytest.mark.parametrize(("rows", "batches"), [(1, [1]), (2, [1, 1]), (3, [4]), (5, [4, 1]), (11, [4, 4, 4])])
 def test_rows_go_to_the_largest_plan_that_is_more_than_half_full(model, rows, batches):
-    assert [plan.batch for plan, _ in model._deal(*model._plans_for(((rows, 64), (rows, 3))))] == batches
+    assert [plan.batch for plan in model._executable.runs([(rows, 64), (rows, 3)])] == batches
 
 
 def test_a_plan_is_built_when_it_is_first_used(small):
     with nncompiler.load(small) as model:
         model.run(FEEDS)
-        assert [plan.launches is not None for plan in model._plans] == [False, True]
+        assert [plan.launches is not None for plan in model._executable.plans] == [False, True]
 
 
 def test_wrong_names_and_counts(model):

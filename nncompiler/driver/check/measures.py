@@ -1,17 +1,14 @@
 """How far a result is from the reference, and how far honest rounding could have taken it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from ...ir import Array, Graph, Monoid, Node, Op, TensorType
+from ...ir import Array, Graph, Monoid, Node, Precision
 from ...ir.interpreter import interpret
 from ...ir.ops import Contraction, MatMul, Reduce, View, Window
-from ...passes.rewrite import transform, with_inputs
 from ...passes.sensitivity import find_demands
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
 _ROUNDING = 1 / 16  # What one op may err by, as a share of the tolerance.
 _WORST_SHARE = 0.05
 
@@ -43,33 +40,20 @@ def local_error(actual: Array, expected: Array) -> float:
     return max(overall, _WORST_SHARE * float(np.quantile(own, 1 - _WORST_SHARE)))
 
 
-@dataclass(frozen=True)
-class _Jitter(Op):
-    """Adds noise, relative to each element, or to the features at each position if they lie along `axis`."""
-
-    share: float
-    axis: int | None
-    random: np.random.Generator
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x
-
-    def evaluate(self, x: Array) -> Array:
-        size = x if self.axis is None else np.sqrt(np.square(x, dtype=float).mean(self.axis, keepdims=True))
-        return np.asarray(x + self.share * np.nan_to_num(size, posinf=0, neginf=0) * self.random.normal(size=x.shape))
-
-
 def interpret_roughly(graph: Graph, feeds: Mapping[str, Array], tolerance: float) -> dict[str, Array]:
     """The outputs, if each op erred as much as a kernel may. Where they are far off, the inputs are to blame."""
     random, demanded = np.random.default_rng(0), find_demands(graph)
 
-    def jitter(old: Node, inputs: list[Node]) -> Node:
-        node, op = with_inputs(old, inputs), old.op
+    def jitter(node: Node, x: Array) -> Array:
+        """Noise, relative to each element, or for a product to the features at each position."""
+        op = node.op
         only_picks = isinstance(op, View) or (isinstance(op, Reduce | Window) and op.monoid in (Monoid.MAX, Monoid.MIN))
-        if not inputs or only_picks or node.dtype.kind != "f":
-            return node
-        is_float = old in demanded and node.dtype.itemsize > 2
-        features = -1 if isinstance(op, MatMul) else 1 if isinstance(op, Contraction) else None
-        return _Jitter(_ROUNDING * (TOLERANCES["fp32"] if is_float else tolerance), features, random)(node)
+        if not node.inputs or only_picks or node.dtype.kind != "f" or not x.size:
+            return x
+        share = _ROUNDING * (Precision.FP32.bound if node in demanded and node.dtype.itemsize > 2 else tolerance)
+        features = -1 if isinstance(op, MatMul) else 1
+        size = np.sqrt(np.square(x, dtype=float).mean(features, keepdims=True)) if isinstance(op, Contraction) else x
+        return np.asarray(x + share * np.nan_to_num(size, posinf=0, neginf=0) * random.normal(size=x.shape), x.dtype)
 
-    return interpret(transform(graph, jitter), feeds)
+    with np.errstate(all="ignore"):
+        return interpret(graph, feeds, jitter)

@@ -1,7 +1,7 @@
 """The inputs that a bundle is checked on: seeded ones of three kinds, and the user's own."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +10,9 @@ from ...ir import Array, Graph, Node, Shape, blame, require
 from ...ir.archives import read_archive
 from ...ir.printer import format_shapes
 from ...passes.processing import channel_axis
-from ..specialise import Variant
+from ..compilation import Compilation, Trial, Variant
 
 _PERIOD = 11
-
-
-@dataclass(frozen=True)
-class Trial:
-    name: str
-    feeds: dict[str, Array]
-    is_extreme: bool = False  # The model may never have been meant for such inputs.
 
 
 def _stripes(shape: Shape) -> Array:
@@ -56,9 +49,9 @@ def seeded_trials(graph: Graph, loudest: float) -> Iterator[Trial]:
         yield Trial(f"{kind} inputs", feeds, is_extreme=kind != "normal")
 
 
-def own_trials(path: Path, variants: Sequence[Variant]) -> list[list[Trial]]:
+def read_trials(unit: Compilation, *, path: Path) -> Compilation:
     """For each plan, the user's inputs if it serves their shapes, as many rows at a time as it takes."""
-    ports = variants[0].graph.inputs
+    variants, ports = unit.variants, unit.variants[0].graph.inputs
     arrays = dict(zip(ports, read_archive(path, list(ports)), strict=True))
     with blame(repr(str(path))):
         for name, port in ports.items():
@@ -66,7 +59,7 @@ def own_trials(path: Path, variants: Sequence[Variant]) -> list[list[Trial]]:
         trials = [[Trial(f"the inputs in {path.name!r}", feeds) for feeds in _cut(arrays, v)] for v in variants]
         served = "; ".join(format_shapes(variant.graph.inputs) for variant in variants)
         require(any(trials), f"it holds {format_shapes(arrays)}, but the plans are for {served}")
-    return trials
+    return unit.with_variants([replace(variant, trials=own) for variant, own in zip(variants, trials, strict=True)])
 
 
 def _cut(arrays: Mapping[str, Array], variant: Variant) -> Iterator[dict[str, Array]]:

@@ -9,10 +9,9 @@ import numpy as np
 from ..build import cast, constant, elementwise
 from ..graph import Node
 from ..index import row_major_strides
-from ..types import FLOAT32, Shape
+from ..types import FLOAT32, UINT32, Shape
 from .statistics import along
 
-UINT32 = np.dtype(np.uint32)
 Key = tuple[Node, Node]  # Two uint32 scalars.
 
 _GOLDEN_RATIO = 0x9E3779B9

@@ -3,19 +3,20 @@
 from ..graph import Op
 from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
 from .leaves import Constant, Input
-from .pointwise import Cast, Elementwise, Pointwise, Select
+from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
 from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
-from .views import Broadcast, Concat, Gather, Pad, Rearrangement, Reshape, Slice, Transpose, View
+from .views import Broadcast, Concat, Gather, InPlaceConcat, Pad, Rearrangement, Reshape, Slice, Transpose, View
 
-PRIMITIVES: tuple[type[Op], ...] = (
+PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passes make the others.
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
 )
 
 __all__ = [
     "PRIMITIVES",
+    "BoundedCast",
     "Broadcast",
     "Cast",
     "Concat",
@@ -27,6 +28,7 @@ __all__ = [
     "Elementwise",
     "FilterGradient",
     "Gather",
+    "InPlaceConcat",
     "Input",
     "MatMul",
     "Pad",

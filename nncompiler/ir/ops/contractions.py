@@ -1,7 +1,9 @@
 """Sums of products: convolution, its two adjoints, and matrix multiplication."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +23,14 @@ def _widen(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Contraction(Op):
+    factors: ClassVar[int] = 2  # How many of the inputs are multiplied.
+    pool_size: ClassVar[int] = 1  # Along each axis of an image, how many sums make one element of the result.
+
+    def pool(self, values: Iterable[Expr]) -> Expr:
+        """One element of the result, from the finished sums of its block. Every kernel's epilogue starts here."""
+        (only,) = values
+        return only
+
     @staticmethod
     def _sum_of_products(over: Index, a: Expr, b: Expr, inside: Expr | None = None) -> Expr:
         a = a if inside is None else select(inside, a, literal(0, a.dtype))

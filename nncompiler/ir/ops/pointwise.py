@@ -83,6 +83,13 @@ class Cast(Pointwise):
 
 
 @dataclass(frozen=True)
+class BoundedCast(Cast):
+    """The only reader of an input whose values the runners must hold within `range`."""
+
+    range: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class Select(Pointwise):
     def infer(self, condition: TensorType, chosen: TensorType, otherwise: TensorType) -> TensorType:
         require(condition.dtype == BOOL, "a condition must be boolean")

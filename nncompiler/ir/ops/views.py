@@ -180,6 +180,11 @@ class Concat(View):
 
 
 @dataclass(frozen=True)
+class InPlaceConcat(Concat):
+    """A concatenation with no kernel: each part is stored straight into its place in the result."""
+
+
+@dataclass(frozen=True)
 class Gather(View):
     """Replace `axis` with the axes of an index tensor, but for its first `shared`, which pair up with the input's.
 

@@ -1,12 +1,13 @@
 """Algorithms for contractions, and the choice among them."""
 
-from ...ir import Node
-from ...ir.ops import Convolution
-from ...passes.attention import Attention
+from ...ir import Node, Precision
+from ...ir.fused import Fused
+from ...ir.graph import postorder
+from ...ir.ops import Contraction, Convolution, Reduce, Window
+from ...ir.types import FLOAT32
 from ...targets import Target
 from .. import cost
-from ..rounding import EXACT, operand_precision
-from ..storage import operand_dtype
+from ..multiplies.tensor import unit_for
 from .algorithm import Algorithm
 from .attention import TensorAttention, VectorAttention
 from .direct import Direct
@@ -15,19 +16,24 @@ from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
 from .winograd import Winograd
 
-__all__ = ["ALGORITHMS", "Algorithm", "attention_pays", "candidates", "choose", "pair_saving", "pairs", "pooling_pays"]
+__all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
-ALGORITHMS: tuple[type[Algorithm], ...] = (ImplicitGemm, Winograd, Depthwise, Direct, Shallow)
+ALGORITHMS: tuple[type[Algorithm], ...] = (
+    *(ImplicitGemm, Winograd, Depthwise, Direct, Shallow),
+    *(TensorAttention, VectorAttention),
+)
 
 
-def candidates(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> list[Algorithm]:
+def candidates(
+    node: Node, target: Target, conv: str = "auto", precision: Precision = Precision.FP32
+) -> list[Algorithm]:
     """The legal candidates, the one predicted fastest first. `conv` narrows them to one algorithm if that is legal."""
-    family = (TensorAttention, VectorAttention) if isinstance(node.op, Attention) else ALGORITHMS
-    family = tuple(algorithm for algorithm in family if precision != EXACT or algorithm is not Winograd)
-    precision = operand_precision(node, precision)
-    legal = [found for algorithm in family for found in algorithm.candidates(node, target, precision)]
+    kinds = [kind for kind in ALGORITHMS if isinstance(node.op, kind.ops)]
+    kinds = [kind for kind in kinds if precision is not Precision.EXACT or kind is not Winograd]
+    precision = precision.for_operands(node.dtype)
+    legal = [found for kind in kinds for found in kind.candidates(node, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
-    unforced = [found for found in legal if found.name != Winograd.name or precision != "fp16"]  # Its data is float.
+    unforced = [found for found in legal if found.name != Winograd.name or precision.storage == FLOAT32]  # As its data.
     return sorted(forced or unforced, key=lambda found: (not _is_safe_bet(found, target), found.seconds(target)))
 
 
@@ -36,20 +42,20 @@ def _is_safe_bet(found: Algorithm, target: Target) -> bool:
     return not target.has_fitted_costs and isinstance(found, Depthwise) and found.node.inputs[1].shape[1] == 1
 
 
-def choose(node: Node, target: Target, conv: str = "auto", precision: str = "fp32") -> Algorithm:
+def choose(node: Node, target: Target, conv: str = "auto", precision: Precision = Precision.FP32) -> Algorithm:
     return candidates(node, target, conv, precision)[0]
 
 
-def pairs(first: Node, node: Node, target: Target, precision: str) -> list[Pair]:
+def pairs(first: Node, node: Node, target: Target, precision: Precision) -> list[Pair]:
     """The legal ways to compute a convolution and the pointwise one after it together, the fastest first."""
-    own = operand_precision(node, precision)
-    if not target.tensor_cores or own == "fp32" or own != operand_precision(first, precision):
+    own = precision.for_operands(node.dtype)
+    if not unit_for(own, target) or own is not precision.for_operands(first.dtype):
         return []
     legal: list[Pair] = [*Separable.after(first, node, target, own), *BackToBack.after(first, node, target, own)]
     return sorted(legal, key=lambda found: found.seconds(target))
 
 
-def pair_saving(first: Node, node: Node, target: Target, precision: str) -> float:
+def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -> float:
     """The predicted seconds by which the best pair beats the two layers apart.
 
     Inside a chain there is little to save, and the pair's registers would slow every other link.
@@ -61,15 +67,20 @@ def pair_saving(first: Node, node: Node, target: Target, precision: str) -> floa
     return sum(found.seconds(target) for found in apart) - best.seconds(target)
 
 
-def attention_pays(node: Node, target: Target, precision: str) -> bool:
-    """Whether a kernel for the fused attention is expected to beat its three launches."""
-    fused = candidates(node, target, precision=precision)
-    return any(not isinstance(found, VectorAttention) or found.beats_three_launches for found in fused)
-
-
-def pooling_pays(pooled: Node, plain: Node, target: Target, conv: str, precision: str) -> bool:
-    """Whether the algorithm of a convolution can pool its result for less than a launch that follows it would cost."""
-    together, apart = (choose(node, target, conv, precision) for node in (pooled, plain))
-    traffic = (plain.size + pooled.size) * operand_dtype(precision).itemsize
-    pooling = cost.launch_seconds(target, bool(target.chain_groups)) + cost.activation_seconds(traffic, target)
-    return type(together) is type(apart) and together.seconds(target) < apart.seconds(target) + pooling
+def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) -> bool:
+    """Whether a fused op has a kernel that is expected to beat the launches of its decomposition."""
+    best = next(iter(candidates(node, target, conv, precision)), None)
+    if best is None or best.beats_decomposition is not None:
+        return bool(best and best.beats_decomposition)
+    assert isinstance(node.op, Fused)
+    apart = 0.0
+    for part in postorder([node.op.decompose(*node.inputs)], known=node.inputs):
+        if isinstance(part.op, Contraction):
+            alone = candidates(part, target, conv, precision)[0]
+            if isinstance(node.op, type(part.op)) and type(alone) is not type(best):
+                return False  # A variant of a primitive must not cost it its algorithm.
+            apart += alone.seconds(target)
+        elif isinstance(part.op, Reduce | Window):  # The rest would join an epilogue.
+            traffic = (part.inputs[0].size + part.size) * precision.storage.itemsize
+            apart += cost.launch_seconds(target, bool(target.chain_groups)) + cost.activation_seconds(traffic, target)
+    return best.seconds(target) < apart

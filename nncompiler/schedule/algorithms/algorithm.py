@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from ...ir import Node
+from ...ir import Node, Precision
+from ...ir.ops import Contraction, Convolution, MatMul
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply
@@ -20,11 +21,12 @@ class Algorithm(ABC):
     """One configured way to compute the contraction `node`, with its epilogue."""
 
     name: ClassVar[str]
+    ops: ClassVar[tuple[type[Contraction], ...]] = (Convolution, MatMul)  # Those that it may have candidates for.
     node: Node
 
     @classmethod
     @abstractmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         """The configurations that are legal for `node` on `target`, within `precision`. None means "not mine"."""
 
     @property
@@ -36,10 +38,15 @@ class Algorithm(ABC):
                 found |= {"multiply": type(value).__name__} | _numbers(value)
         return found | _numbers(self)
 
+    @property
+    def beats_decomposition(self) -> bool | None:
+        """For a fused op, if that is known without comparing predictions."""
+        return None
+
     @abstractmethod
     def seconds(self, target: Target) -> float:
         """The predicted time. It needs no device."""
 
     @abstractmethod
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         """Add the launches, with whatever scratch space and packed weights they need."""

@@ -6,21 +6,21 @@ from functools import cached_property
 from math import gcd, inf, prod, sqrt
 from typing import Self
 
-from ...codegen.kernel import Grid, Jobs
-from ...codegen.opencl import aligned_load
-from ...ir import DType, Node
+from ...ir import DType, Node, Precision
 from ...ir.expr import TRUE, Call, Expr, call, literal, select
+from ...ir.fused import Attention
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, unravel
 from ...ir.ops import Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
-from ...passes.attention import Attention, is_large
-from ...targets import Target
+from ...targets import MatrixUnit, Target
 from .. import cost
 from ..builder import KernelBuilder
-from ..multiplies.tensor import ROW_BYTES, TF32_GAIN, WARPGROUP_ROWS, WARPGROUP_THREADS
-from ..storage import Load, Store, Symbol, operand_dtype
+from ..launch import Grid, Jobs
+from ..multiplies.tensor import ROW_BYTES, WARPGROUP_ROWS, WARPGROUP_THREADS, unit_for
+from ..storage import Load, Store, Symbol
+from ..vectors import aligned_load
 from .algorithm import Algorithm
 
 _DEEPEST = 256
@@ -33,6 +33,7 @@ class FusedAttention(Algorithm):
     """`batch` problems, each of `queries` by `keys` scores. Those are sums over `depth`, and a value has `channels`."""
 
     name = "attention"
+    ops = (Attention,)
     op: Attention
 
     @property
@@ -57,14 +58,21 @@ class FusedAttention(Algorithm):
 
     @property
     def is_worthwhile(self) -> bool:
-        return is_large(self.queries, self.keys) and max(self.depth, self.channels) <= _DEEPEST
+        return Attention.is_large(self.queries, self.keys) and max(self.depth, self.channels) <= _DEEPEST
 
     @property
     def flops(self) -> int:
         return 2 * self.batch * self.queries * self.keys * (self.depth + self.channels)
 
     def _launch(
-        self, builder: KernelBuilder, template: str, stem: str, grid: Grid, how: str, extras: list[Operand]
+        self,
+        builder: KernelBuilder,
+        template: str,
+        stem: str,
+        grid: Grid,
+        how: str,
+        extras: list[Operand],
+        ptx: int = 0,
     ) -> None:
         """The template sees matrices, and positions past their ends are its own to guard."""
         product, *ports = self.op.scores.inputs.values()
@@ -103,6 +111,7 @@ class FusedAttention(Algorithm):
             stem,
             f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}",
             flops=self.flops,
+            ptx=ptx,
             tile=self,
             query=reader(queries, product),
             key=key,
@@ -122,7 +131,7 @@ class VectorAttention(FusedAttention):
     target: Target
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         if not isinstance(node.op, Attention) or not (single := cls(node, node.op, 1, 1, target)).is_worthwhile:
             return
         if target.is_cpu:
@@ -133,10 +142,10 @@ class VectorAttention(FusedAttention):
             yield single
 
     @property
-    def beats_three_launches(self) -> bool:
+    def beats_decomposition(self) -> bool:
         """A GPU needs a query for each lane, and registers for it. Scores that would crowd its memory decide too."""
         target, rows = self.target, self.batch * self.queries
-        fills = rows >= cost.LANES_PER_UNIT * target.compute_units
+        fills = rows >= cost.lanes_per_unit(target) * target.compute_units
         fits = self.depth + self.channels <= 4 * target.vector_registers
         is_crowded = 4 * rows * self.keys > min(target.max_allocation, 8 * target.shared_cache)
         return target.is_cpu or is_crowded or (fills and fits)
@@ -177,7 +186,7 @@ class VectorAttention(FusedAttention):
         each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
         return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         def extra(node: Node) -> Operand:
             """Neighbouring queries are read together, so a mask that many heads share is stored that way."""
             is_shared = isinstance(node.op, Constant) or 2 * node.size <= self.batch * self.queries * self.keys
@@ -193,25 +202,30 @@ class VectorAttention(FusedAttention):
 
 @dataclass(frozen=True)
 class TensorAttention(FusedAttention):
-    """A work-group is one warpgroup and its 64 queries. Both products are the tensor-core multiply's, on the same tiles."""
+    """A work-group is one warpgroup and its 64 queries. Both products use the tiles of the tensor multiply."""
 
-    precision: str
+    precision: Precision
+    unit: MatrixUnit
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
-        if isinstance(node.op, Attention) and target.tensor_cores and precision != "fp32":
-            found = cls(node, node.op, precision)
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
+        if isinstance(node.op, Attention) and (unit := unit_for(precision, target)) and unit.holds_operands:
+            found = cls(node, node.op, precision, unit)
             if found.is_worthwhile and found.local_bytes <= target.usable_tensor_local_memory:
                 yield found
 
     @property
+    def beats_decomposition(self) -> bool:
+        return True
+
+    @property
     def dtype(self) -> DType:
-        return operand_dtype(self.precision)
+        return self.precision.storage
 
     @property
     def gain(self) -> float:
-        """Makes up for how tensor cores cut a float down to tf32."""
-        return 1.0 if self.dtype == FLOAT16 else sqrt(TF32_GAIN)
+        """For each of the two operands."""
+        return sqrt(self.unit.operands[self.precision].gain)
 
     @property
     def block(self) -> int:
@@ -259,11 +273,11 @@ class TensorAttention(FusedAttention):
         return self.batch, ceil_div(self.queries, WARPGROUP_ROWS)
 
     def seconds(self, target: Target) -> float:
-        return cost.launch_seconds(target) + self.flops / (0.2 * target.tensor_gflops * 1e9)
+        slowdown = target.coefficients["slowdown"].attention
+        return cost.launch_seconds(target) + slowdown * self.flops / (target.tensor_gflops * 1e9)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         grid = Grid(prod(self.tiles) * WARPGROUP_THREADS, WARPGROUP_THREADS)
+        extras = list(map(builder.operand, self.node.inputs[3:]))
         how = f"{WARPGROUP_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
-        self._launch(
-            builder, "attention/tensor", "attention_tensor", grid, how, list(map(builder.operand, self.node.inputs[3:]))
-        )
+        self._launch(builder, "attention/tensor", "attention_tensor", grid, how, extras, self.unit.ptx)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ...codegen.opencl import VECTOR_DTYPES
-from ...ir import Node
+from ...ir import Node, Precision
 from ...ir.ops import Convolution
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
+from ..vectors import VECTOR_DTYPES
 from .algorithm import Algorithm
 from .loaders import loader_for
 from .parts import summing_parts
@@ -21,17 +21,17 @@ class ImplicitGemm(Algorithm):
     multiply: Multiply
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         if node.dtype in VECTOR_DTYPES:
             yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
 
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
         is_staged = multiply.wants_staging(loader.edges(builder.fresh(), multiply.packing))
         staged = builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
         with summing_parts(builder, self.node) as sink:
             edges = loader.edges(builder, multiply.packing, staged, sink)
-            multiply.emit(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")
+            multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from ...ir import Node, Shape, build
+from ...ir import Node, Precision, Shape, build
 from ...ir.expr import TRUE, Expr, both
 from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel
-from ...ir.ops import Conv, Convolution, ConvTranspose, FilterGradient, Input
+from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.types import ceil_div
-from ...passes.pooling import PooledConv, pool_size
 from ..builder import KernelBuilder
 from ..layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
@@ -24,7 +23,8 @@ from .parts import Sink, count_parts
 @dataclass(frozen=True)
 class Loader(ABC):
     node: Node
-    precision: str
+    precision: Precision
+    op: Contraction
 
     def _gemm(self, batch: int, m: int, n: int, taps: int, depth: int) -> Gemm:
         x = self.node.inputs[0]
@@ -71,7 +71,8 @@ class Loader(ABC):
             index, inside = self.result(g, m, n)
             return (sink(self.part(g), index, value) if sink else builder.finish(index, value)).when(inside)
 
-        return Edges(self.gemm, locate, packing, builder.packed(weights, lambda w: packing.pack(self.right(w))), finish)
+        packed = builder.packed(weights, lambda w: packing.pack(self.right(w)))
+        return Edges(self.gemm, locate, packing, packed, finish, self.op.pool)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class ConvLoader(Loader):
     @cached_property
     def gemm(self) -> Gemm:
         (samples, channels, *pixels), groups = self.node.shape, self.op.groups
-        depth, pooled = self.node.inputs[1].shape[1], pool_size(self.node) ** 2
+        depth, pooled = self.node.inputs[1].shape[1], self.op.pool_size ** len(pixels)
         gemm = self._gemm(groups, samples * prod(pixels) * pooled, channels // groups, prod(self.op.kernel), depth)
         return replace(gemm, pooled_rows=pooled)
 
@@ -98,24 +99,17 @@ class ConvLoader(Loader):
         return build.reshape(build.transpose(grouped, (0, 3, 2, 1)), (gemm.batch, gemm.k, gemm.n))
 
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
-        sample, *pixel = self._pixel(m)
-        return (sample, g * self.gemm.n + n, *pixel), TRUE
-
-    def _pixel(self, m: Affine) -> Index:
-        return unravel(m, (self.node.shape[0], *self.node.shape[2:]))
-
-
-@dataclass(frozen=True)
-class PooledConvLoader(ConvLoader):
-    """The four pixels of a block are neighbouring rows."""
-
-    def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
-        sample, *block = super()._pixel(m // 4)
+        sample, *block = self._block(m)
         return (sample, g * self.gemm.n + n, *block), TRUE
 
+    def _block(self, m: Affine) -> Index:
+        return unravel(m // self.gemm.pooled_rows, (self.node.shape[0], *self.node.shape[2:]))
+
     def _pixel(self, m: Affine) -> Index:
-        sample, row, column = super()._pixel(m // 4)
-        return sample, row * 2 + m // 2 % 2, column * 2 + m % 2
+        """The pixels that are pooled into one are neighbouring rows."""
+        (sample, *block), size = self._block(m), self.op.pool_size
+        within = (m // size**axis % size for axis in reversed(range(len(block))))
+        return sample, *(at * size + offset for at, offset in zip(block, within, strict=True))
 
 
 @dataclass(frozen=True)
@@ -248,14 +242,12 @@ class MatMulLoader(Loader):
         return (*(matrix + row for matrix, row in pairs), n), TRUE
 
 
-def loader_for(node: Node, precision: str) -> Loader:
+def loader_for(node: Node, precision: Precision) -> Loader:
     match node.op:
-        case PooledConv():
-            return PooledConvLoader(node, precision, node.op)
         case Conv():
             return ConvLoader(node, precision, node.op)
         case ConvTranspose():
             return ConvTransposeLoader(node, precision, node.op)
         case FilterGradient():
             return FilterGradientLoader(node, precision, node.op)
-    return MatMulLoader(node, precision)
+    return MatMulLoader(node, precision, MatMul())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Self
 
-from ...ir import Node
+from ...ir import Node, Precision
 from ...ir.ops import Conv
 from ...targets import Target
 from ..builder import KernelBuilder
@@ -26,7 +26,7 @@ class Pair(Algorithm):
     multiply: TensorMultiply
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         """No node has any by itself."""
         yield from ()
 
@@ -42,7 +42,7 @@ class Separable(Pair):
     multiply: DepthwiseMultiply
 
     @classmethod
-    def after(cls, first: Node, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def after(cls, first: Node, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         op, x = first.op, first.inputs[0]
         if not (isinstance(op, Conv) and op.groups == x.shape[1] == first.shape[1] and prod(op.kernel) <= _MOST_TAPS):
             return
@@ -52,7 +52,7 @@ class Separable(Pair):
             for multiply in DepthwiseMultiply.around(gemm, target, pixels, taps, taps + inputs):
                 yield cls(node, first, multiply)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         multiply, op = self.multiply, self.first.op
         assert isinstance(op, Conv)
         first = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
@@ -63,6 +63,7 @@ class Separable(Pair):
             "conv_depthwise_gemm_tensor",
             f"{multiply.pixels} pixels at a time into {multiply.how}",
             flops=first.flops + edges.gemm.flops,
+            ptx=multiply.unit.ptx,
             tile=multiply,
             conv=first.edges(builder.producer),
             edges=edges,
@@ -79,12 +80,12 @@ class BackToBack(Pair):
     multiply: BackToBackMultiply
 
     @classmethod
-    def after(cls, first: Node, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def after(cls, first: Node, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         gemm = loader_for(first, precision).gemm
         if gemm.batch == 1 and not gemm.is_scattered:
             yield from (cls(node, first, found) for found in BackToBackMultiply.around(gemm, target, node.shape[1]))
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         multiply, precision = self.multiply, self.multiply.precision
         edges = loader_for(self.first, precision).edges(builder.producer, multiply.packing)
         second = loader_for(self.node, precision).edges(builder, replace(multiply.packing, is_permuted=True))
@@ -94,6 +95,7 @@ class BackToBack(Pair):
             "conv_gemm_gemm_tensor",
             f"{multiply.how}, and then by {multiply.outputs} columns, {multiply.turn} at a time",
             flops=edges.gemm.flops + second.gemm.flops,
+            ptx=multiply.unit.ptx,
             tile=multiply,
             edges=edges,
             second=second,

@@ -7,9 +7,7 @@ from itertools import product
 from math import gcd, prod
 from typing import Self
 
-from ...codegen.kernel import Jobs
-from ...codegen.opencl import VECTOR_DTYPES, pieces
-from ...ir import Node, Shape
+from ...ir import Node, Precision, Shape
 from ...ir.expr import Expr, literal, select
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
@@ -19,13 +17,14 @@ from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
-from ..storage import Store, operand_dtype
+from ..launch import Jobs
+from ..storage import Store
+from ..vectors import VECTOR_DTYPES, pieces
 from .algorithm import Algorithm
 from .direct import filters
 
 _WIDEST_KERNEL = 16
 _DEEPEST_GROUP = 32
-_ITEMS_TO_FILL_UNIT = 512
 _MOST_PIXELS = 14
 
 
@@ -34,7 +33,7 @@ class SlidingConv(Algorithm):
     """A job is `pixels` neighbouring outputs by `vectors` of `width` channels. They share the inputs that they load."""
 
     op: Conv
-    precision: str
+    precision: Precision
     pixels: int
     width: int
     vectors: int = 1
@@ -44,14 +43,14 @@ class SlidingConv(Algorithm):
         raise NotImplementedError
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         op = node.op
         if not (type(op) is Conv and cls.serves(op, target) and node.dtype in VECTOR_DTYPES):
             return
         if op.kernel[-1] > _WIDEST_KERNEL or node.inputs[1].shape[1] > _DEEPEST_GROUP:
             return
         channels, length = node.shape[1], node.shape[-1]
-        widths = {gcd(channels, target.lanes(dtype)) for dtype in (FLOAT32, operand_dtype(precision))}
+        widths = {gcd(channels, target.lanes(dtype)) for dtype in (FLOAT32, precision.storage)}
         if not target.is_cpu:
             for width, pixels in product(sorted(widths), range(min(length, target.vector_registers // 4))):
                 yield cls(node, op, precision, pixels + 1, width)
@@ -103,10 +102,10 @@ class SlidingConv(Algorithm):
 
     def seconds(self, target: Target) -> float:
         jobs = prod(self.extents)
-        busy = jobs if target.is_cpu else max(jobs, _ITEMS_TO_FILL_UNIT * target.compute_units)
+        busy = jobs if target.is_cpu else max(jobs, cost.items_to_fill(target, "sliding"))
         slots = self._slots_on_cpu if target.is_cpu else self._slots_on_gpu
         compute = cost.fma_seconds(busy * slots * max(self.width, target.vector_width), target)
-        traffic = (self.node.inputs[0].size + self.node.size) * operand_dtype(self.precision).itemsize
+        traffic = (self.node.inputs[0].size + self.node.size) * self.precision.storage.itemsize
         memory = cost.activation_seconds(traffic, target)
         return cost.launch_seconds(target) + cost.overlap(compute, memory)
 
@@ -137,7 +136,7 @@ class SlidingConv(Algorithm):
         x, weight = builder.operand(self.node.inputs[0]), filters(builder, self.node, self.precision)
         return SlidingEdges(self, x, weight, builder.finish, builder.target)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         def start(number: Affine, size: int, extent: int) -> Affine:
             if not builder.target.is_cpu:
                 return number * size

@@ -12,16 +12,15 @@ from typing import Self
 
 import numpy as np
 
-from ...codegen.kernel import Jobs
-from ...ir import Array, Monoid, Node, build
+from ...ir import Array, Monoid, Node, Precision, build
 from ...ir.expr import Expr, Fold, call, literal, select
 from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
 from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.types import FLOAT32, ceil_div
-from ...passes.pooling import pool_size
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
+from ..launch import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..storage import Tensor
 from .algorithm import Algorithm
@@ -83,7 +82,7 @@ class Winograd(Algorithm):
     multiply: Multiply
 
     @classmethod
-    def candidates(cls, node: Node, target: Target, precision: str) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         op, x = node.op, node.inputs[0]
         if not (isinstance(op, Conv | ConvTranspose) and node.dtype == FLOAT32 and op.groups == 1):
             return
@@ -94,7 +93,9 @@ class Winograd(Algorithm):
         if op.kernel[0] in _OUTPUTS and _is_partly_blind(node):
             return
         for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
-            points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, outputs))
+            if outputs % op.pool_size:
+                continue
+            points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, op, outputs))
             budget = target.shared_cache // 4 if target.is_cpu else 8 * target.shared_cache
             most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
             chunk = ceil_div(tiles, ceil_div(tiles, most))
@@ -107,7 +108,7 @@ class Winograd(Algorithm):
 
     @property
     def grid(self) -> tuple[int, int, int]:
-        return _tile_grid(self.node, self.outputs)
+        return _tile_grid(self.node, self.op, self.outputs)
 
     @property
     def probes(self) -> range:
@@ -141,7 +142,7 @@ class Winograd(Algorithm):
         return np.kron(matrix, matrix)[:, :: 1 if isinstance(self.op, Conv) else -1].astype(FLOAT32)
 
     def _transform_weights(self, w: Node) -> Node:
-        gemm, taps = self.multiply.gemm, build.reshape(loader_for(self.node, "fp32").right(w), (self.taps, -1))
+        gemm, taps = self.multiply.gemm, build.reshape(loader_for(self.node, Precision.FP32).right(w), (self.taps, -1))
         points = build.matmul(build.constant(self._filter_transform), taps)
         return self.multiply.packing.pack(build.reshape(points, (gemm.batch, gemm.k, gemm.n)))
 
@@ -163,7 +164,7 @@ class Winograd(Algorithm):
         magnitudes = build.elementwise("abs", w)
         return build.reduce(Monoid.MAX, magnitudes, (int(not isinstance(self.op, Conv)), 2, 3), keepdims=False)
 
-    def emit(self, builder: KernelBuilder) -> None:
+    def lower(self, builder: KernelBuilder) -> None:
         gemm, x, window = self.multiply.gemm, builder.operand(self.node.inputs[0]), self.op.window
         spread, products = builder.scratch((gemm.batch, gemm.m, gemm.k)), builder.scratch((gemm.batch, gemm.m, gemm.n))
         (above, _), (left, _) = _padding(self.op)
@@ -195,7 +196,7 @@ class Winograd(Algorithm):
                 f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
                 scalars={"first": 0},
                 flops=2 * self.size * gemm.batch * gemm.m * channels,
-                traffic=4 * (gemm.batch + self.outputs**2) * gemm.m * channels,
+                bytes=4 * (gemm.batch + self.outputs**2) * gemm.m * channels,
                 tile=self,
                 tiles=prod(self.grid),
                 jobs=jobs,
@@ -207,7 +208,7 @@ class Winograd(Algorithm):
                 **context,
             )
 
-        exact = loader_for(self.node, "fp32").edges(builder, self.multiply.packing)
+        exact = loader_for(self.node, Precision.FP32).edges(builder, self.multiply.packing)
         panels = self._panels(builder, exact)
         w = self.node.inputs[1]
         gains = builder.packed(w, self._gains) if isinstance(w.op, Constant) else None
@@ -215,8 +216,8 @@ class Winograd(Algorithm):
 
         transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
         edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
-        self.multiply.emit(builder, edges, "winograd_gemm")
-        transform("output", gemm.n, products=products, weight=weight, finish=builder.finish, pool=pool_size(self.node))
+        self.multiply.lower(builder, edges, "winograd_gemm")
+        transform("output", gemm.n, products=products, weight=weight, finish=builder.finish)
 
         builder.launches = once + [
             replace(launch, scalars=dict.fromkeys(launch.scalars, first))
@@ -254,6 +255,6 @@ def _is_partly_blind(node: Node) -> bool:
     return bool(8 * is_blind.sum() > len(used))
 
 
-def _tile_grid(node: Node, outputs: int) -> tuple[int, int, int]:
-    kept = outputs // pool_size(node)
+def _tile_grid(node: Node, op: Conv | ConvTranspose, outputs: int) -> tuple[int, int, int]:
+    kept = outputs // op.pool_size
     return node.shape[0], ceil_div(node.shape[2], kept), ceil_div(node.shape[3], kept)

@@ -7,7 +7,7 @@ from .gemm import Edges, Gemm, Multiply, plain
 from .packing import Packing
 from .simt import SimtMultiply
 from .stream import StreamMultiply
-from .tensor import TensorMultiply
+from .tensor import TensorMultiply, unit_for
 from .vector import VectorMultiply
 
 __all__ = ["Edges", "Gemm", "Multiply", "Packing", "multiplies", "plain"]
@@ -16,7 +16,7 @@ __all__ = ["Edges", "Gemm", "Multiply", "Packing", "multiplies", "plain"]
 @lru_cache(maxsize=256)
 def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     """The legal multiplies, the one predicted fastest first. Vector tiles serve where local memory does not."""
-    tiled = TensorMultiply if TensorMultiply.serves(gemm, target) else SimtMultiply
+    tiled = TensorMultiply if unit_for(gemm.precision, target) else SimtMultiply
     found: list[Multiply] = list(tiled.candidates(gemm, target))
     found += StreamMultiply.candidates(gemm, target) if found else VectorMultiply.candidates(gemm, target)
     return tuple(sorted(found, key=lambda multiply: multiply.seconds(target)))

@@ -1,18 +1,19 @@
 """The matrix product that convolutions and matmuls reduce to, and what a way of computing it must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from ...codegen.opencl import aligned_load, lanes
-from ...ir import DType
+from ...ir import DType, Precision
 from ...ir.expr import TRUE, Expr, literal, select
 from ...ir.index import ZERO, Affine, variable
+from ...ir.ops import Contraction
 from ...ir.types import FLOAT32
 from ...targets import Target
 from ..builder import KernelBuilder
-from ..storage import Load, Store, Tensor, operand_dtype
+from ..storage import Load, Store, Tensor
+from ..vectors import aligned_load, lanes
 from .packing import Packing, Panels
 
 
@@ -26,9 +27,9 @@ class Gemm:
     taps: int
     depth: int
     a_size: int  # Distinct elements behind the left matrix, which repeats them when windows overlap.
-    precision: str = "fp32"  # How far the operands may be rounded. Sums are always float.
+    precision: Precision = Precision.FP32
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
-    pooled_rows: int = 1  # Of each run of this many rows, only the greatest in each column is finished.
+    pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
 
     @property
     def k(self) -> int:
@@ -36,7 +37,7 @@ class Gemm:
 
     @property
     def dtype(self) -> DType:
-        return operand_dtype(self.precision)
+        return self.precision.storage
 
     @property
     def b_size(self) -> int:
@@ -67,6 +68,7 @@ class Edges:
     packing: Packing
     packed: Tensor  # The right matrix.
     finish: Callable[[Affine, Affine, Affine, Expr], Store]
+    pool: Callable[[Iterable[Expr]], Expr] = Contraction().pool  # From the sums of a run of pooled rows.
 
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         """Zero past the end of m or k."""
@@ -132,4 +134,4 @@ class Multiply(ABC):
         """The predicted time."""
 
     @abstractmethod
-    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None: ...
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None: ...

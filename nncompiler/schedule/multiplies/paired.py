@@ -8,35 +8,9 @@ from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from .gemm import Gemm
-from .tensor import COSTS, ROW_BYTES, Demand, TensorMultiply
+from .tensor import ROW_BYTES, Demand, TensorMultiply
 
 _MOST_REGISTERS = 160  # For the sums of the second product and its held operand, in a work-item.
-
-
-@dataclass(frozen=True)
-class DepthwiseCosts:
-    """Cycles of one compute unit, fitted by `python -m benchmarks.fit`."""
-
-    load: float = 0.196
-    product: float = 0.0151
-    lone_load: float = 94.8
-    lone_product: float = 0.871
-
-
-@dataclass(frozen=True)
-class BackToBackCosts:
-    """Likewise."""
-
-    multiply: float = 0.979
-    chunk: float = 0.349
-    result: float = 0.0985
-    turn: float = 389.0
-    lone_result: float = 0.0889
-    memory: float = 1.11
-
-
-DEPTHWISE_COSTS = DepthwiseCosts()
-BACK_TO_BACK_COSTS = BackToBackCosts()
 
 
 @dataclass(frozen=True)
@@ -53,13 +27,14 @@ class DepthwiseMultiply(TensorMultiply):
             if gemm.k % plain.chunk == 0 and plain.stages <= 3 and plain.splits == 1:
                 yield cls(**vars(plain), pixels=pixels, taps=taps, loads=loads)
 
-    def seconds(self, target: Target, costs: DepthwiseCosts = DEPTHWISE_COSTS) -> float:  # type: ignore[override]
+    def seconds(self, target: Target) -> float:
+        costs = target.coefficients["separable"]
         own, halves = self.demand(target), ceil_div(self.gemm.k, 4 * self.chunk)
         jobs, products = 4 * self.rows // self.pixels, self.pixels * self.taps * self.chunk  # For half a row of k.
         work = halves * jobs * (self.loads * costs.load + products * costs.product)
         alone = halves * ceil_div(jobs, self.threads) * (self.loads * costs.lone_load + products * costs.lone_product)
         demand = Demand(own.work + work, own.alone + alone, own.registers + 8 * self.pixels)
-        return self._seconds(demand, COSTS.memory, target)
+        return self._seconds(demand, target.coefficients["tensor"].memory, target)
 
 
 @dataclass(frozen=True)
@@ -72,7 +47,7 @@ class BackToBackMultiply(TensorMultiply):
     @classmethod
     def around(cls, gemm: Gemm, target: Target, outputs: int) -> Iterator[Self]:
         for plain in TensorMultiply.candidates(gemm, target):
-            if plain.splits == 1 == plain.tiles[3] and gemm.n % plain.chunk == 0:
+            if plain.unit.holds_operands and plain.splits == 1 == plain.tiles[3] and gemm.n % plain.chunk == 0:
                 for turn in (32, 64, 128):
                     found = cls(**vars(plain), outputs=outputs, turn=turn)
                     fits = found.local_bytes <= target.usable_tensor_local_memory
@@ -99,7 +74,8 @@ class BackToBackMultiply(TensorMultiply):
     def _results(self) -> int:
         return self.gemm.m * self.outputs
 
-    def seconds(self, target: Target, costs: BackToBackCosts = BACK_TO_BACK_COSTS) -> float:  # type: ignore[override]
+    def seconds(self, target: Target) -> float:
+        costs = target.coefficients["back_to_back"]
         own, area = self.demand(target), self.rows * self.turn
         multiplying = costs.multiply * self.columns / self.depth * self._multiplying(self.turn, target)
         turn = cost.overlap(multiplying, 8 * self.turn_slabs * self.turn * costs.chunk)

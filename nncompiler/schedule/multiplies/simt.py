@@ -40,27 +40,6 @@ _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 @dataclass(frozen=True)
-class Costs:
-    """Instructions of a work-item, and cycles that it waits, fitted by `python -m benchmarks.fit`."""
-
-    fma: float = 0.978
-    fragment: float = 0.0788
-    a_load: float = 76.3
-    window: float = 1.73
-    b_load: float = 40.5
-    step: float = 169.0
-    result: float = 1.84
-    start: float = 210.0
-    issue: float = 1.27
-    latency: float = 20.3
-    cold: float = 4890.0
-    memory: float = 0.862
-
-
-COSTS = Costs()
-
-
-@dataclass(frozen=True)
 class SimtMultiply(TiledMultiply):
     """Each work-item holds `item_rows` by `item_columns` sums. `slices` of a work-group share out each step of k."""
 
@@ -105,8 +84,8 @@ class SimtMultiply(TiledMultiply):
     def local_bytes(self) -> int:
         return 4 * self.local_floats
 
-    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
-        gemm, tile = self.gemm, self.item_rows * self.item_columns
+    def seconds(self, target: Target) -> float:
+        gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
         a_loads = self.rows * self.depth / (1 if gemm.is_scattered else gcd(gemm.depth, 4)) / self.threads
         b_loads = self.columns * self.depth / 4 / self.threads
         inner = self.depth / self.slices * (costs.fma * tile + costs.fragment * (self.item_rows + self.item_columns))
@@ -114,13 +93,13 @@ class SimtMultiply(TiledMultiply):
         instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
 
         local_share = self.local_floats / target.local_memory  # A unit has about four times what one group may.
-        resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share)
+        resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share, target)
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
-        work = instructions * self.threads / cost.LANES_PER_UNIT
+        work = instructions * self.threads / cost.lanes_per_unit(target)
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         return self._total_seconds(compute, costs.memory, target)
 
-    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm = self.gemm
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
         how += f", k in {self.slices} slices" * (self.slices > 1)

@@ -14,9 +14,7 @@ from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm, Multiply
 from .packing import Packing, Panels, Slabs
-from .tensor import TensorMultiply
-
-_SPEEDUP = 0.75  # As fitted for the tiled multiplies: pure reads beat the nominal bandwidth.
+from .tensor import TensorMultiply, unit_for
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,10 @@ class StreamMultiply(Multiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        if gemm.m == 1 and not TensorMultiply.serves(gemm, target):
+        unit = unit_for(gemm.precision, target)
+        if gemm.m == 1 and not unit:
             yield cls(gemm, Panels.single(gemm.n, gemm.dtype))
-        elif gemm.m == 1 and gemm.k % (slabs := TensorMultiply.slabs(gemm)).depth == 0:
+        elif gemm.m == 1 and unit and gemm.k % (slabs := TensorMultiply.slabs(gemm, unit)).depth == 0:
             yield cls(gemm, slabs)
 
     @property
@@ -39,15 +38,15 @@ class StreamMultiply(Multiply):
     def seconds(self, target: Target) -> float:
         gemm, columns_to_fill_unit = self.gemm, 16 if isinstance(self.layout, Panels) else 2
         busy = sqrt(min(1.0, gemm.batch * gemm.n / (columns_to_fill_unit * target.compute_units)))
-        return (
-            cost.launch_seconds(target)
-            + cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target) * _SPEEDUP / busy
-        )
+        reading = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target) * target.coefficients["memory"].stream
+        return cost.launch_seconds(target) + reading / busy
 
-    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         run, scale = (self.layout.depth, self.layout.scale) if isinstance(self.layout, Slabs) else (1, 1.0)
         sweep, (g, m, n) = variables("k", (self.gemm.k // run, run)), variables("i", (self.gemm.batch, 1, self.gemm.n))
         k = sweep[0] * run + sweep[1]
-        total: Expr = Fold(Monoid.SUM, atoms(sweep), call("mul", edges.a(g, m, k), edges.b(g, k, n)), FLOAT32)
+        total: Expr = Fold(
+            Monoid.SUM, atoms(sweep), call("mul", edges.a(g, m, k), edges.b(g, k, n)), self.gemm.precision.accumulator
+        )
         total = total if scale == 1 else call("mul", total, literal(1 / scale, FLOAT32))
         builder.loop(f"{stem}_stream", (g, n), edges.c(g, m, n, total))

@@ -1,4 +1,4 @@
-"""The multiply for tensor cores: swizzled tiles, copied asynchronously through a ring of stages."""
+"""The multiply for matrix units: swizzled tiles, copied asynchronously through a ring of stages."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,9 +6,10 @@ from itertools import product
 from math import gcd
 from typing import NamedTuple, Self
 
+from ...ir import Precision
 from ...ir.index import Affine, clamp
 from ...ir.types import FLOAT16
-from ...targets import Target
+from ...targets import MatrixUnit, Target
 from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
@@ -16,13 +17,9 @@ from .packing import Slabs
 from .tiled import TiledMultiply
 
 ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
-WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Four warps multiply 64 rows together.
+WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Its sub-groups multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
-
-# Tensor cores cut a float down to tf32 where they should round it. The two cuts shrink a product by this much on
-# average, and through fifty layers that would add up, so the packed weights are larger by as much.
-TF32_GAIN = 1 + 2 * 0.7213 * 2**-11
 
 SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Warpgroups, and blocks of rows for each.
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
@@ -30,26 +27,8 @@ _PIPELINES = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1), (9, 1))  # Stages, and mul
 _SPLITS = (1, 2, 4, 8, 16)
 
 
-@dataclass(frozen=True)
-class Costs:
-    """Cycles of one compute unit, fitted by `python -m benchmarks.fit`."""
-
-    multiply: float = 0.64
-    chunk: float = 0.219
-    gathered_chunk: float = 0.521
-    uneven_gather: float = 1.85
-    warp_step: float = 32.6
-    result: float = 0.277
-    shallow_step: float = 126.0
-    step: float = 84.6
-    lone_chunk: float = 2.41
-    latency: float = 640.0
-    start: float = 5240.0
-    lone_result: float = 0.127
-    memory: float = 0.886
-
-
-COSTS = Costs()
+def unit_for(precision: Precision, target: Target) -> MatrixUnit | None:
+    return unit if (unit := target.matrix_unit) and precision in unit.operands else None
 
 
 class Demand(NamedTuple):
@@ -62,26 +41,25 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorMultiply(TiledMultiply):
-    """A work-group is `warpgroups` of four warps, each with `blocks` of 64 rows by all the tile's columns."""
+    """A work-group is `warpgroups`, each with `blocks` of 64 rows by all the tile's columns."""
 
     warpgroups: int
     stages: int
     in_flight: int
-
-    @staticmethod
-    def serves(gemm: Gemm, target: Target) -> bool:
-        return bool(target.tensor_cores) and gemm.precision != "fp32"
+    unit: MatrixUnit
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        depth = cls.slabs(gemm).depth
+        unit = unit_for(gemm.precision, target)
+        assert unit
+        depth = cls.slabs(gemm, unit).depth
         for (warpgroups, blocks), columns, splits in product(SHAPES, _COLUMNS, _SPLITS):
-            whole = cls(gemm, splits, warpgroups * blocks * WARPGROUP_ROWS, columns, depth, warpgroups, 1, 0)
+            whole = cls(gemm, splits, warpgroups * blocks * WARPGROUP_ROWS, columns, depth, warpgroups, 1, 0, unit)
             is_oversized = whole.rows >= 2 * max(gemm.m, WARPGROUP_ROWS) or columns >= gemm.n + 32
             is_ragged = columns & (columns - 1) and -gemm.n % columns >= max(1, min(32, -gemm.n % 64))
             if is_oversized or is_ragged or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
-            if gemm.pooled_rows > 1 and (splits > 1 or 2 * blocks != gemm.pooled_rows):
+            if gemm.pooled_rows > 1 and (splits > 1 or unit.rows_per_lane * blocks % gemm.pooled_rows):
                 continue  # One work-item must hold the whole sums of a run.
             for stages, in_flight in dict.fromkeys(p if p[0] < whole.steps else (whole.steps, 0) for p in _PIPELINES):
                 found = replace(whole, stages=stages, in_flight=in_flight)
@@ -94,15 +72,15 @@ class TensorMultiply(TiledMultiply):
         return self.splits == 1 or (is_useful and not self.has_empty_split)
 
     @staticmethod
-    def slabs(gemm: Gemm) -> Slabs:
-        return Slabs(ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, 1.0 if gemm.dtype == FLOAT16 else TF32_GAIN)
+    def slabs(gemm: Gemm, unit: MatrixUnit) -> Slabs:
+        return Slabs(ROW_BYTES // gemm.dtype.itemsize, gemm.dtype, unit.operands[gemm.precision].gain)
 
     @property
     def packing(self) -> Slabs:
-        return self.slabs(self.gemm)
+        return self.slabs(self.gemm, self.unit)
 
     @property
-    def precision(self) -> str:
+    def precision(self) -> Precision:
         return self.gemm.precision
 
     @property
@@ -132,12 +110,12 @@ class TensorMultiply(TiledMultiply):
     def local_bytes(self) -> int:
         return self.stages * (self.rows + self.columns) * ROW_BYTES
 
-    def seconds(self, target: Target, costs: Costs = COSTS) -> float:
-        return self._seconds(self.demand(target, costs), costs.memory, target)
+    def seconds(self, target: Target) -> float:
+        return self._seconds(self.demand(target), target.coefficients["tensor"].memory, target)
 
     def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
         share = (self.local_bytes + 1024) / target.tensor_local_memory
-        resident = cost.resident_groups(self.threads, demand.registers, share)
+        resident = cost.resident_groups(self.threads, demand.registers, share, target)
         compute = cost.queued_seconds(
             self.groups, resident, demand.work, demand.alone, target, self.joins_chain(target)
         )
@@ -145,11 +123,11 @@ class TensorMultiply(TiledMultiply):
 
     def _multiplying(self, columns: int, target: Target) -> float:
         """The cycles that the tensor cores need for one step."""
-        rate = target.tensor_gflops / target.gflops * cost.LANES_PER_UNIT
+        rate = target.tensor_gflops / target.gflops * cost.lanes_per_unit(target)
         return self.rows * 64 * max(columns, 32 + columns / 2) / rate
 
-    def demand(self, target: Target, costs: Costs = COSTS) -> Demand:
-        gemm, area = self.gemm, self.rows * self.columns
+    def demand(self, target: Target) -> Demand:
+        gemm, area, costs = self.gemm, self.rows * self.columns, target.coefficients["tensor"]
         is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
         a_cost = (
@@ -193,13 +171,14 @@ class TensorMultiply(TiledMultiply):
 
     def run_width(self, edges: Edges) -> int:
         """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""
-        return self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
+        wanted = self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
+        return gcd(wanted, self.columns // self.unit.column_lanes)
 
     @property
     def how(self) -> str:
         tiles = f"tiles of {self.rows}x{self.columns}x{self.depth} in {self.stages} stages"
         return f"{self.gemm} on {self.precision} tensor cores, {tiles}"
 
-    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
-        context = {"is_gathered": not self.can_copy(edges), "width": self.run_width(edges)}
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+        context = {"is_gathered": not self.can_copy(edges), "width": self.run_width(edges), "ptx": self.unit.ptx}
         self._launch(builder, edges, "contraction/gemm_tensor", f"{stem}_tensor", self.how, **context)

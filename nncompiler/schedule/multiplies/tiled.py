@@ -4,14 +4,14 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from ...codegen.kernel import Grid
 from ...ir import Monoid
 from ...ir.expr import Expr, Fold
 from ...ir.index import Affine, atoms, variable, variables
-from ...ir.types import FLOAT32, ceil_div
+from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
+from ..launch import Grid
 from ..storage import Store
 from .gemm import Edges, Multiply
 
@@ -98,5 +98,5 @@ class TiledMultiply(Multiply):
         builder.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
         if partial:
             split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
-            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), FLOAT32)
+            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), gemm.precision.accumulator)
             builder.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))

@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from ...codegen.kernel import Jobs
-from ...codegen.opencl import pieces
 from ...ir import build
 from ...ir.expr import TRUE, Expr
 from ...ir.index import ZERO, Affine, atoms, variable
@@ -15,7 +13,9 @@ from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
+from ..launch import Jobs
 from ..storage import Load
+from ..vectors import pieces
 from .gemm import Edges, Gemm, Multiply
 from .packing import Panels
 
@@ -96,7 +96,7 @@ class VectorMultiply(Multiply):
 
         return byte
 
-    def emit(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, together = self.gemm, self._panels_together(builder.target)
         extents = [gemm.batch, self.panels // together, self.tiles]
         jobs = Jobs.distribute(

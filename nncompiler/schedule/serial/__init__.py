@@ -13,7 +13,7 @@ from .sorting import sort
 from .suppressing import suppress
 
 
-def emit(builder: KernelBuilder, node: Node, order: Order) -> str:
+def lower(builder: KernelBuilder, node: Node, order: Order) -> str:
     """Generate the launches for `node`, whose axes lie in `order`, and return the name of their algorithm."""
     match node.op:
         case Scan():

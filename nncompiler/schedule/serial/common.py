@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ...codegen.kernel import Grid, Jobs
 from ...ir import Shape, TensorType
 from ...ir.expr import Expr
 from ...ir.index import Affine, Index, unravel
 from ...ir.types import INT32, replaced
 from ..builder import KernelBuilder
+from ..launch import Grid, Jobs
 from ..layout import Order
 from ..storage import Buffer, Space, Store, Tensor
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ...codegen.opencl import value_type
 from ...ir import Node
 from ...ir.expr import call, literal
 from ...ir.ops import Scan
@@ -23,7 +22,7 @@ def scan(builder: KernelBuilder, node: Node, op: Scan, order: Order) -> None:
         order,
         op.axis,
         extent=extent,
-        type=value_type(node.dtype),
+        dtype=node.dtype,
         total=total,
         identity=literal(op.monoid.identity(node.dtype), node.dtype),
         combine=partial(call, op.monoid.value, total),

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ...codegen.opencl import value_type
 from ...ir import Node
 from ...ir.expr import call
 from ...ir.index import Index, clamp
@@ -41,7 +40,7 @@ def scatter(builder: KernelBuilder, node: Node, op: Scatter, order: Order) -> No
         order,
         op.axis,
         count=count,
-        type=value_type(indices.dtype),
+        dtype=indices.dtype,
         destination=lambda index: indices(unsorted(index)),
         low=Symbol("low", INT32),
         sink=bounds.store,
@@ -54,7 +53,7 @@ def scatter(builder: KernelBuilder, node: Node, op: Scatter, order: Order) -> No
         order,
         op.axis,
         count=count,
-        type=value_type(node.dtype),
+        dtype=node.dtype,
         total=total,
         combine=partial(call, op.monoid.value, total) if op.monoid else lambda value: value,
         x=x,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import isqrt
 from operator import itemgetter
 
-from ...codegen.opencl import value_type
 from ...ir import Shape, TensorType
 from ...ir.expr import Expr, call
 from ...ir.graph import Operand
@@ -81,7 +80,7 @@ class _Sorter:
             run=run,
             runs=ceil_div(self.extent, run),
             kept=min(run, self.op.count),
-            type=value_type(self.x.dtype),
+            dtype=self.x.dtype,
             precedes=self.precedes,
             origin=Symbol("origin", INT32),
             x=self.x,

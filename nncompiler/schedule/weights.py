@@ -1,9 +1,9 @@
-"""weights.bin: every packed constant once, aligned, in segments that each fit one device buffer."""
+"""The places of the weights: every packed constant once, aligned, in segments that each fit one device buffer."""
 
 import hashlib
 import zlib
 from collections.abc import Hashable
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -18,8 +18,8 @@ class WeightFile:
 
     def __init__(self, stream: BinaryIO, largest_segment: int) -> None:
         self._stream, self._largest_segment = stream, largest_segment
-        self._segments: list[int] = []
-        self._checksum = 0
+        self.segments: list[int] = []
+        self.checksum = 0
         self._by_recipe: dict[Hashable, tuple[Array, Place]] = {}
         self._by_content: dict[bytes, Place] = {}
 
@@ -35,14 +35,11 @@ class WeightFile:
 
     def _append(self, data: memoryview) -> Place:
         padding = bytes(-len(data) % ALIGNMENT)
-        if not self._segments or self._segments[-1] + len(data) + len(padding) > self._largest_segment:
-            self._segments.append(0)
-        place = len(self._segments) - 1, self._segments[-1]
+        if not self.segments or self.segments[-1] + len(data) + len(padding) > self._largest_segment:
+            self.segments.append(0)
+        place = len(self.segments) - 1, self.segments[-1]
         for piece in (data, padding):
             self._stream.write(piece)
-            self._checksum = zlib.crc32(piece, self._checksum)
-            self._segments[-1] += len(piece)
+            self.checksum = zlib.crc32(piece, self.checksum)
+            self.segments[-1] += len(piece)
         return place
-
-    def describe(self) -> dict[str, Any]:
-        return {"segments": self._segments, "crc32": self._checksum}

@@ -1,19 +1,18 @@
 """Recognise attention in the primitives that it was lowered to, however its exporter spelled it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from ..ir import Array, Graph, Monoid, Node, Shape, TensorType, build
-from ..ir.graph import postorder
-from ..ir.interpreter import interpret
-from ..ir.ops import (
+from ...ir import Graph, Monoid, Node, build
+from ...ir.fused import Attention
+from ...ir.graph import postorder
+from ...ir.ops import (
     Broadcast,
     Cast,
     Constant,
-    Contraction,
     Elementwise,
     Input,
     MatMul,
@@ -22,40 +21,11 @@ from ..ir.ops import (
     Reshape,
     Select,
 )
-from ..ir.types import BOOL, FLOAT16, FLOAT32
-from .rewrite import transform, with_inputs
+from ...ir.types import BOOL, FLOAT16, FLOAT32
+from ..rewrite import transform, with_inputs
+from .offer import Offer
 
 _MOST_STEPS = 24  # Between a product and the softmax.
-
-
-@dataclass(frozen=True)
-class Attention(Contraction):
-    """softmax(scores(scale * queries @ keys, *extras)) @ values, with the softmax along the last axis.
-
-    `scores` is a graph of pointwise ops and of reshapes that keep the last two axes. Its first input is the product,
-    and the others, such as masks, are the node's inputs from the fourth on.
-    """
-
-    shape: Shape
-    scale: float
-    drops_nan: bool  # Whether a row of weights that would be NaN, as a wholly masked one is, becomes zeros.
-    scores: Graph = field(repr=False)
-
-    def infer(self, queries: TensorType, keys: TensorType, values: TensorType, *extras: TensorType) -> TensorType:
-        return values.with_shape(self.shape)
-
-    def evaluate(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:
-        product = (self.scale * (queries.astype(FLOAT32) @ keys.astype(FLOAT32))).astype(queries.dtype)
-        scores = interpret(self.scores, dict(zip(self.scores.inputs, (product, *extras), strict=True)))[""]
-        scores = scores.astype(FLOAT32).reshape(*self.shape[:-1], -1)
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-        weights /= weights.sum(-1, keepdims=True)
-        return np.asarray((np.where(np.isnan(weights), 0, weights) if self.drops_nan else weights) @ values)
-
-
-def is_large(queries: int, keys: int) -> bool:
-    """Otherwise the scores are too few to matter."""
-    return min(queries, keys) >= 8
 
 
 @dataclass
@@ -145,7 +115,7 @@ def _unscaled(node: Node) -> tuple[Node, float]:
     return node, 1.0
 
 
-def _blank_rows(found: _Match, like: Node, new: dict[Node, Node]) -> Node:
+def _blank_rows(found: _Match, like: Node, new: Mapping[Node, Node]) -> Node:
     """Which rows of `like` have their weights zeroed."""
     assert found.blanked
     rows = new[found.blanked.inputs[0]]
@@ -154,7 +124,7 @@ def _blank_rows(found: _Match, like: Node, new: dict[Node, Node]) -> Node:
     return build.reshape(build.broadcast(rows, (*found.blanked.shape[:-1], 1)), (*like.shape[:-1], 1))
 
 
-def _fuse(found: _Match, result: Node, new: dict[Node, Node]) -> Node:
+def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
     """A blank row gets equal scores, so that its result is finite just where the values are."""
     product, *steps = found.steps
     inner = {product: Input("", product.type)()}
@@ -177,21 +147,12 @@ def _fuse(found: _Match, result: Node, new: dict[Node, Node]) -> Node:
     return op(queries, keys, new[result.inputs[1]], *extras.values())
 
 
-def fuse_attention(graph: Graph, *, accepts: Callable[[Node], bool]) -> Graph:
-    """Make one node of each attention that the target has a kernel for."""
-    new: dict[Node, Node] = {}
-    layers: dict[Node, tuple[str, ...]] = {}
-    position = {node: number for number, node in enumerate(graph.nodes)}
-
-    def fuse(old: Node, inputs: list[Node]) -> Node:
-        new[old] = with_inputs(old, inputs)
-        if isinstance(old.op, MatMul) and (found := _match(old, graph)) and accepts(fused := _fuse(found, old, new)):
-            layers[fused] = graph.layers_of(sorted([*found.members, old], key=position.__getitem__))
-            new[old] = build.where(_blank_rows(found, old, new), fused - fused, fused) if found.blanked else fused
-        return new[old]
-
-    result = transform(graph, fuse)
-    return replace(result, layers={**result.layers, **layers})
+def fuse_attention(old: Node, graph: Graph, new: Mapping[Node, Node]) -> Offer | None:
+    if not (isinstance(old.op, MatMul) and (found := _match(old, graph))):
+        return None
+    fused = _fuse(found, old, new)
+    result = build.where(_blank_rows(found, old, new), fused - fused, fused) if found.blanked else fused
+    return Offer(fused, result, {fused: [*found.members, old]})
 
 
 def widen_weights(graph: Graph, *, has_tensor_cores: bool) -> Graph:
@@ -209,7 +170,7 @@ def widen_weights(graph: Graph, *, has_tensor_cores: bool) -> Graph:
 
     def widen(old: Node, inputs: list[Node]) -> Node:
         is_half = isinstance(old.op, MatMul) and old.dtype == FLOAT16
-        if is_half and not (has_tensor_cores and is_large(*inputs[0].shape[-2:])) and _match(old, graph):
+        if is_half and not (has_tensor_cores and Attention.is_large(*inputs[0].shape[-2:])) and _match(old, graph):
             return build.cast(old.op(widened(inputs[0]), build.cast(inputs[1], FLOAT32)), FLOAT16)
         return with_inputs(old, inputs)
 

@@ -1,0 +1,59 @@
+"""Print the statements of each launch. Only that shows which buffers it reaches, and how much local memory it takes."""
+
+from collections.abc import Mapping
+
+from ..ir import DType, require
+from ..ir.types import FLOAT16, FLOAT64, round_up
+from ..schedule.launch import Body, Launch, LocalArray, Template
+from ..schedule.plan import Plan
+from ..schedule.storage import Buffer
+from ..targets import Target
+from .environment import render
+from .opencl import Printer, value_type
+
+
+def print_bodies(plan: Plan[Template], *, target: Target) -> Plan[Body]:
+    printed: dict[Template, Launch[Body]] = {}  # Launches of one template differ only in their scalars.
+
+    def once(launch: Launch[Template]) -> list[Launch[Body]]:
+        first = printed[launch.code] = printed.get(launch.code) or print_body(launch, target)
+        return [first.with_code(first.code, scalars=launch.scalars)]
+
+    return plan.flat_map(once)
+
+
+def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
+    """Where a body leaves the start of a buffer alone, that offset moves out of the text and into the launch.
+
+    So the steps of an unrolled loop, which differ only in the slices that they read and write, share a kernel.
+    """
+    body, printer = _print(launch, target, {})
+    if bases := printer.tight_bases():
+        body, printer = _print(launch, target, bases)
+    require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
+    require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
+    buffers = {buffer: bases.get(buffer, 0) for buffer in printer.parameters}
+    return launch.with_code(body, buffers=buffers, bytes=launch.bytes or sum(buffer.type.nbytes for buffer in buffers))
+
+
+def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]) -> tuple[Body, Printer]:
+    """A template reaches global memory only through `assign`, `store` and `pointer`."""
+    template, printer = launch.code, Printer(target.has_long, target.is_cpu, bases=bases)
+    arrays: list[LocalArray] = []
+
+    def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
+        size = round_up(max(dtype.itemsize, 4) * width * count, 64)
+        arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
+        return ""
+
+    text = render(
+        template.name,
+        target=target,
+        local=local,
+        store=lambda store: printer.store(template.before_store(store)),
+        stored=lambda store: template.before_store(store).value,
+        **{name: getattr(printer, name) for name in ("assign", "pointer", "address", "helper")},
+        **template.context,
+    )
+    tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
+    return Body(text, tensors, tuple(launch.scalars), tuple(arrays), helpers, FLOAT64 in printer.dtypes), printer

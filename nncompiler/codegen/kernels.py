@@ -1,0 +1,60 @@
+"""Frame bodies as whole kernels: each alone, or many as the links of a chain."""
+
+from functools import cache
+
+from ..schedule.chains import Chain
+from ..schedule.launch import Body, Template
+from ..schedule.plan import Call, PlacedPlan
+from ..targets import Target
+from .bodies import print_body
+from .environment import render
+
+KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have been merged and numbered.
+
+
+def print_kernels(placed: PlacedPlan[Body | Chain | Template], *, target: Target) -> PlacedPlan[str]:
+    frame = cache(print_kernel)
+
+    def printed(call: Call[Body | Chain | Template]) -> Call[str]:
+        launch, code = call.launch, call.launch.code
+        if isinstance(code, Template):
+            launch = body = print_body(launch.with_code(code), target)
+            code = body.code
+        source = _print_chain(code, target) if isinstance(code, Chain) else frame(code, launch.grid.work_group)
+        return Call(launch.with_code(source), call.arguments, call.algorithm, call.layers, [*map(printed, call.links)])
+
+    return PlacedPlan(placed.plan, [*map(printed, placed.calls)], placed.arenas, placed.places, placed.peak_bytes)
+
+
+def print_kernel(body: Body, work_group: int) -> str:
+    return _indent(render("common/kernel", name=KERNEL_NAME, body=body, work_group=work_group))
+
+
+def _print_chain(chain: Chain, target: Target) -> str:
+    names = {(space, index): f"{space}{index}" for space, index in chain.memories}
+    source = render(
+        "chain/cpu" if target.is_cpu else "chain/gpu",
+        name=KERNEL_NAME,
+        target=target,
+        work_group=target.work_group,
+        bodies=list(chain.bodies),
+        methods=[f"{launch.stem.replace('_', ' ')}, {launch.how}" for launch in chain.bodies.values()],
+        cases=chain.cases,
+        links=chain.table,
+        is_stored=chain.is_stored,
+        memories=list(names.values()),
+        weights=chain.prefetched and names[chain.prefetched],
+        pool_bytes=max(16, *(body.local_bytes for body in chain.bodies)),
+        counter_gap=chain.counter_gap,
+    )
+    return _indent(source)
+
+
+def _indent(source: str) -> str:
+    """Indent by nesting, so that neither templates nor the printer have to."""
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, source.splitlines())):
+        depth -= line[0] in "})"
+        lines.append("    " * depth + line)
+        depth += line[-1] in "{("
+    return "\n".join(lines) + "\n"

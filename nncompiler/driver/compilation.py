@@ -1,0 +1,49 @@
+"""The value that goes from stage to stage."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..bundle.manifest import Bundle
+from ..ir import Array, Graph, Port
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Inputs for --check."""
+
+    name: str
+    feeds: dict[str, Array]
+    is_extreme: bool = False  # The model may never have been meant for such inputs.
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model at one set of input shapes, which gets one plan. The named inputs and outputs have independent rows."""
+
+    graph: Graph
+    layers: int = 0  # In the source model, not counting those that fold to constants.
+    imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
+    batched_inputs: tuple[str, ...] = ()
+    batched_outputs: tuple[str, ...] = ()
+    resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
+    trials: Sequence[Trial] = ()  # The user's own.
+
+
+@dataclass(frozen=True)
+class Compilation:
+    inputs: Sequence[Port]  # As the model declares them.
+    outputs: Sequence[Port]
+    variants: Sequence[Variant]
+    plans: Sequence[Any]  # What each variant has become: a Graph, a Schedule, a Plan, and then a PlacedPlan.
+    bundle: Bundle | None = None
+    checked: tuple[str, float] | None = None  # The device, and the largest error.
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Compilation":
+        sides = graph.inputs, graph.model_outputs
+        inputs, outputs = ([Port(name, x.dtype, x.shape) for name, x in side.items()] for side in sides)
+        return cls(inputs, outputs, [Variant(graph)], [graph])
+
+    def with_variants(self, variants: Sequence[Variant]) -> "Compilation":
+        return Compilation(self.inputs, self.outputs, variants, [variant.graph for variant in variants])

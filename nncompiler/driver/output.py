@@ -1,0 +1,59 @@
+"""Where a compile's files go, and the stages that write them."""
+
+import io
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from ..bundle import manifest
+from ..bundle.directory import staged
+from ..ir import Precision, require
+from ..ir.saving import save_graph
+from ..schedule.weights import WeightFile
+from ..targets import Target
+from .compilation import Compilation, Variant
+from .version import __version__
+
+
+class Output(ExitStack):
+    """A draft that replaces the contents of `directory` if no stage fails, the check included. With none, memory."""
+
+    def __init__(self, directory: Path | None = None) -> None:
+        super().__init__()
+        self._directory = directory
+
+    @cached_property
+    def folder(self) -> Path:
+        assert self._directory
+        return self.enter_context(staged(self._directory))
+
+    @cached_property
+    def weights(self) -> BinaryIO:
+        return self.enter_context((self.folder / "weights.bin").open("wb")) if self._directory else io.BytesIO()
+
+
+def write_ir(unit: Compilation, *, output: Output) -> Compilation:
+    """One graph stands for every batch size that it can be re-batched to."""
+
+    def without_batch(variant: Variant) -> tuple[object, ...]:
+        return tuple(node.shape[name in variant.batched_inputs :] for name, node in variant.graph.inputs.items())
+
+    is_one = len(set(map(without_batch, unit.variants))) == 1
+    require(is_one, "--emit ir writes one graph: give --batch and --dim one size")
+    save_graph(unit.variants[0].graph, output.folder)
+    return unit.with_variants(unit.variants[:1])
+
+
+def describe_bundle(unit: Compilation, *, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
+    batched = [(variant.batched_inputs, variant.batched_outputs) for variant in unit.variants]
+    interface = manifest.Interface(unit.inputs, unit.outputs, batched)
+    return replace(unit, bundle=manifest.describe(unit.plans, interface, target, precision, weights))
+
+
+def write_bundle(unit: Compilation, *, output: Output, name: str) -> Compilation:
+    assert unit.bundle
+    output.weights.close()
+    manifest.write(unit.bundle, output.folder, name, __version__)
+    return unit

@@ -1,0 +1,149 @@
+"""The one list of stages, from a model's file to a checked bundle.
+
+Each stage takes what the one before it gave, and the few settings that it needs. None calls back into an earlier one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from ..bundle.c import check_name
+from ..codegen.bodies import print_bodies
+from ..codegen.kernels import print_kernels
+from ..frontends import open_model
+from ..ir import Graph, require
+from ..ir.verifier import verify
+from ..passes.canonical import canonicalise, fold_constants
+from ..passes.fusions import FUSIONS, fuse
+from ..passes.fusions.attention import widen_weights
+from ..passes.legalise import concat_in_place, separate_outputs, split_reductions
+from ..passes.merge import merge_layers
+from ..passes.narrowing import narrow_integers
+from ..passes.processing import Processing
+from ..passes.sensitivity import round_correctly
+from ..passes.sharing import share_equal_nodes
+from ..passes.siblings import merge_siblings
+from ..passes.trimming import trim_to_slices
+from ..schedule import algorithms
+from ..schedule.chains import form_chains
+from ..schedule.limits import check_buffers, check_memory, fit_launches
+from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, lower
+from ..schedule.placement import place_tensors
+from ..schedule.weights import WeightFile
+from ..targets import find_target, largest_buffer
+from .check.trials import read_trials
+from .dump import dumped
+from .micro_batches import micro_batch
+from .options import Options
+from .output import Output, describe_bundle, write_bundle, write_ir
+from .specialise import specialise
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    run: Callable[[Any], Any]
+
+    def __call__(self, value: Any) -> Any:
+        return dumped(self.name, self.run(value))
+
+
+def stage(function: Callable[..., Any], /, **settings: Any) -> Stage:
+    return Stage(function.__name__, partial(function, **settings))
+
+
+def each(function: Callable[..., Any], /, **settings: Any) -> Stage:
+    """A stage that takes the plans one at a time."""
+    name = settings.get("rule", function).__name__
+    return Stage(name, lambda unit: replace(unit, plans=[function(plan, **settings) for plan in unit.plans]))
+
+
+def simplify(graph: Graph, *, fuse: bool) -> Graph:
+    """The passes that hold for every batch size and target. They run before re-batching, so plans share weights."""
+    passes = (merge_layers, trim_to_slices, merge_siblings) if fuse else (canonicalise,)
+    return reduce(lambda graph, rewrite: stage(rewrite)(graph), passes, graph)
+
+
+def stages(options: Options, output: Output) -> Iterator[Stage]:
+    """They are made as they are reached, so that nothing looks for a device, or makes a folder, sooner than it must."""
+    # Import: a file becomes a graph for each set of input shapes.
+    yield stage(open_model, outputs=options.outputs, weights=options.weights, random_weights=options.random_weights)
+    yield stage(
+        specialise,
+        shapes=options.shapes,
+        processing=Processing(options.image, options.mean, options.scale, options.argmax),
+        simplify=partial(simplify, fuse=options.fuse),
+        keeps_imported=options.check,
+    )
+    if options.emit == "ir":
+        yield stage(write_ir, output=output)
+        return
+
+    target, precision, conv = find_target(options.target, options.device), options.precision, options.conv
+    has_storage = target.has_half or precision.storage.itemsize == 4
+    require(has_storage, f"target {target.name!r} cannot store float16: compile with --precision fp32")
+    check_name(options.name)
+    if options.fuse:
+        yield stage(micro_batch, target=target)
+    if options.check_inputs:
+        yield stage(read_trials, path=options.check_inputs)
+
+    # Passes: graph to graph.
+    yield each(fold_constants)
+    if not target.has_long:
+        yield each(narrow_integers)
+    if options.fuse:
+        yield each(share_equal_nodes)
+        pays = partial(algorithms.fusion_pays, target=target, conv=conv, precision=precision)
+        yield from (each(fuse, rule=rule, accepts=pays) for rule in FUSIONS)
+    yield each(widen_weights, has_tensor_cores=bool(target.matrix_unit))
+    yield each(round_correctly)
+    yield each(split_reductions)
+    yield each(concat_in_place, fuse=options.fuse)
+    yield each(separate_outputs)
+    yield each(verify)
+
+    # Schedule: a graph becomes launches.
+    yield each(form_groups, target=target, precision=precision, fuse=options.fuse)
+    if options.fuse and conv == "auto":
+        yield each(form_pairs, target=target)
+    yield each(choose_algorithms, target=target, conv=conv)
+    if options.tune:
+        from ..tuning import tune  # Loads OpenCL.
+
+        yield Stage("tune", lambda unit: replace(unit, plans=tune(unit.plans, target, conv, options.device)))
+    yield each(lower, target=target)
+    yield each(print_bodies, target=target)
+
+    # Schedule again, now that each launch's buffers and local memory are known: slices, addresses and chains.
+    yield each(fit_launches, target=target)
+    if limit := largest_buffer(target, options.target, options.device):
+        yield each(check_buffers, target=target, limit=limit)
+    weights = WeightFile(output.weights, target.max_allocation)
+    yield each(place_tensors, target=target, weights=weights)
+    if options.fuse:
+        yield each(form_chains, target=target, weights=weights)
+    if target.memory:
+        yield each(check_memory, target=target, weights=weights)
+    yield each(print_kernels, target=target)
+
+    # Bundle: text becomes files.
+    yield stage(describe_bundle, target=target, precision=precision, weights=weights)
+    yield stage(write_bundle, output=output, name=options.name)
+    if options.check:
+        from .check.bundles import check_bundle  # Loads OpenCL.
+
+        yield stage(check_bundle, directory=output.folder, precision=precision, device=options.device)
+
+
+def run(value: Any, options: Options, output: Output, *, after: str = "", until: str = "") -> Any:
+    """Take `value`, which the stage called `after` would have given, through those up to and including `until`."""
+    for current in stages(options, output):
+        if after:
+            after = "" if current.name == after else after
+            continue
+        value = current(value)
+        if current.name == until:
+            break
+    return value

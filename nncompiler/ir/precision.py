@@ -1,0 +1,30 @@
+"""How far the operands of a product may be rounded."""
+
+from enum import StrEnum
+
+from .types import FLOAT16, FLOAT32, DType
+
+
+class Precision(StrEnum):
+    EXACT = "exact"  # A plain float sum, whatever the options say: no algorithm may mix its terms, as Winograd's does.
+    FP32 = "fp32"
+    TF32 = "tf32"
+    FP16 = "fp16"
+
+    @property
+    def storage(self) -> DType:
+        """The type of operands in memory."""
+        return FLOAT16 if self is Precision.FP16 else FLOAT32
+
+    @property
+    def accumulator(self) -> DType:
+        return FLOAT32
+
+    @property
+    def bound(self) -> float:
+        """The relative error that a whole network may have."""
+        return {Precision.TF32: 5e-3, Precision.FP16: 2e-2}.get(self, 1e-4)
+
+    def for_operands(self, dtype: DType) -> "Precision":
+        """What a multiply sees of it. A model's own halves are rounded already."""
+        return Precision.FP16 if dtype == FLOAT16 else Precision.FP32 if self is Precision.EXACT else self

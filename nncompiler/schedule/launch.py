@@ -1,0 +1,124 @@
+"""A launch: what it runs, on how many work-items, and with which tensors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..ir import index
+from ..ir.types import round_up
+from ..targets import Target
+from .approximations import approximate_halves
+from .storage import Buffer, Store
+
+_LONGEST_RUN = 64
+
+Code = TypeVar("Code", covariant=True)
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A kernel before it has any text: a file in templates/kernels, and every decision that the file reads."""
+
+    name: str
+    context: Mapping[str, Any]
+    before_store: Callable[[Store], Store]
+
+    @classmethod
+    def of(cls, name: str, target: Target, **context: Any) -> "Template":
+        return cls(name, context, approximate_halves if target.matrix_unit else lambda store: store)
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    is_written: bool = False
+
+
+class LocalArray(NamedTuple):
+    type: str
+    name: str
+    length: int
+    size: int  # Bytes.
+    alignment: int
+
+
+@dataclass(frozen=True)
+class Body:
+    """The printed statements of a kernel, and all that they need declared around them. Scheduling reads no text."""
+
+    text: str
+    tensors: tuple[Parameter, ...]
+    scalars: tuple[str, ...]
+    arrays: tuple[LocalArray, ...]
+    helpers: tuple[tuple[str, str], ...]
+    needs_double: bool
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(array.size for array in self.arrays)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A one-dimensional range of work-items. A `work_group` of zero leaves the choice to the driver."""
+
+    items: int
+    work_group: int
+
+    @property
+    def size(self) -> int:
+        return round_up(self.items, self.work_group or 1)
+
+    @property
+    def groups(self) -> int:
+        return self.size // (self.work_group or 1)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """Independent jobs. Each work-item loops over a `run` of them. Templates visit them with the macro `each`."""
+
+    count: int
+    run: tuple[int, ...]  # Nested loops, outermost first.
+    grid: Grid
+    unrolled: int = 1  # Loops this short are unrolled.
+
+    @classmethod
+    def distribute(
+        cls, extents: list[int], target: Target, longest_run: int = _LONGEST_RUN, unrolled: int = 1
+    ) -> "Jobs":
+        """One job for each point of `extents`. A run has a loop for each innermost axis, so its indices come free."""
+        count = prod(extents)
+        most = min(longest_run, count // (8 * target.compute_units)) if target.is_cpu else 1
+        run: list[int] = []
+        for extent in reversed(extents):
+            run.insert(0, max((n for n in range(1, min(most // prod(run), extent) + 1) if extent % n == 0), default=1))
+            if run[0] < extent:
+                break
+        return cls(count, tuple(n for n in run if n > 1), Grid(count // prod(run), target.work_group), unrolled)
+
+    @property
+    def number(self) -> index.Affine:
+        counters = index.variable("item", self.grid.items), *index.variables("job", self.run)
+        return index.ravel(counters, (self.grid.items, *self.run))
+
+
+@dataclass(frozen=True)
+class Launch(Generic[Code]):
+    """Its `code` is a Template, then the Body that is printed from that, and at last the source of a whole kernel."""
+
+    code: Code
+    grid: Grid
+    stem: str  # Of the kernel's name.
+    how: str  # For the comment at its head.
+    scalars: Mapping[str, int] = field(default_factory=dict)
+    flops: int = 0  # Useful operations, a multiply-add counting two.
+    bytes: int = 0  # The least traffic. Unless it is given, printing counts each tensor once.
+    ptx: int = 0  # The compute capability that its inline PTX needs.
+    buffers: Mapping[Buffer, int] = field(default_factory=dict)  # Once printed. Each from the element that it skips to.
+
+    def with_code(self, code: Other, **changes: Any) -> "Launch[Other]":
+        fields: dict[str, Any] = vars(self) | changes | {"code": code}
+        return Launch(**fields)

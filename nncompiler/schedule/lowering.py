@@ -1,0 +1,102 @@
+"""From a graph to launches, a decision at a time: storage and groups, then algorithms, then their tiling."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..ir import Graph, Node, Precision, TensorType, blame
+from ..ir.ops import Contraction, InPlaceConcat, Reduce, Serial, View
+from ..ir.types import FLOAT16
+from ..targets import Target
+from . import algorithms, serial
+from .algorithms import Algorithm
+from .builder import KernelBuilder
+from .groups import Group, partition
+from .launch import Template
+from .layout import Layout, choose_layout
+from .limits import most_tensors
+from .pairing import pair_groups
+from .plan import Plan, Step
+from .rounding import choose_rounding
+from .storage import Buffer, Space, Tensor
+
+
+@dataclass(frozen=True)
+class Schedule:
+    graph: Graph
+    layout: Layout
+    storage: Mapping[Node, Tensor]
+    precisions: Mapping[Node, Precision]  # Of each contraction.
+    groups: Sequence[Group]
+    algorithms: Mapping[Node, Algorithm] = field(default_factory=dict)  # For each contraction that anchors a group.
+
+
+def form_groups(graph: Graph, *, target: Target, precision: Precision, fuse: bool) -> Schedule:
+    rounding, layout = choose_rounding(graph, precision), choose_layout(graph)
+    groups = partition(graph, layout, fuse=fuse, most_tensors=most_tensors(target))
+    return Schedule(graph, layout, _assign_storage(graph, layout, groups, rounding.halves), rounding.products, groups)
+
+
+def form_pairs(schedule: Schedule, *, target: Target) -> Schedule:
+    return replace(schedule, groups=pair_groups(schedule.graph, schedule.groups, schedule.precisions, target))
+
+
+def choose_algorithms(schedule: Schedule, *, target: Target, conv: str) -> Schedule:
+    def choose(node: Node, producer: Group | None) -> Algorithm:
+        if producer:
+            return algorithms.pairs(producer.epilogue[0], node, target, schedule.precisions[node])[0]
+        return algorithms.choose(node, target, conv, schedule.precisions[node])
+
+    anchors = {g.anchor: g.producer for g in schedule.groups if g.anchor and isinstance(g.anchor.op, Contraction)}
+    return replace(schedule, algorithms={node: choose(node, producer) for node, producer in anchors.items()})
+
+
+def lower(schedule: Schedule, *, target: Target) -> Plan[Template]:
+    graph, steps = schedule.graph, []
+    position = {node: number for number, node in enumerate(graph.nodes)}
+    for group in schedule.groups:
+        builder = KernelBuilder(group, schedule.storage, target)
+        with blame(graph.describe(group.anchor or group.root)):
+            algorithm = _lower_group(builder, schedule)
+        members = sorted((node for part in group.parts for node in part.members), key=position.__getitem__)
+        steps.append(Step(group, graph.layers_of(members), algorithm, builder.result, builder.launches))
+    return Plan(graph, steps)
+
+
+def _lower_group(builder: KernelBuilder, schedule: Schedule) -> str:
+    """Add a group's launches, and return the name of their algorithm."""
+    anchor, members = builder.group.anchor, builder.group.members
+    if anchor and (algorithm := schedule.algorithms.get(anchor)):
+        algorithm.lower(builder)
+        return algorithm.name
+    if anchor and isinstance(anchor.op, Serial):
+        return serial.lower(builder, anchor, schedule.layout[anchor])
+    if anchor:
+        builder.loop_over_anchor("window", schedule.layout[anchor.inputs[0]])
+        return "window"
+    is_copy = all(isinstance(node.op, View) for node in members)
+    name = "reduce" if any(isinstance(node.op, Reduce) for node in members) else "copy" if is_copy else "elementwise"
+    builder.loop_over_root(name)
+    return name
+
+
+def _assign_storage(
+    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
+) -> dict[Node, Tensor]:
+    """Inputs and outputs are row-major, as callers have them. The parts of an InPlaceConcat lie inside it."""
+    stored: dict[Node, Tensor] = {}
+    for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
+        for port, (name, node) in enumerate(ports.items()):
+            with blame(f"{space} {name!r}"):
+                stored[node] = Tensor.over(Buffer(space, node.type, port))
+    roots = {part.root for group in groups for part in group.parts}
+    for node in reversed(graph.nodes):
+        if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):
+            with blame(graph.describe(node)):
+                type = TensorType(FLOAT16, node.shape) if node in halves else node.type
+                stored[node] = Tensor.over(Buffer(Space.ARENA, type), layout[node])
+        if isinstance(node.op, InPlaceConcat):
+            start = 0
+            for part in node.inputs:
+                stored[part] = stored[node].part(node.op.axis, start, part.shape)
+                start += part.shape[node.op.axis]
+    return stored
