@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..ir import CompileError, blame, require
 from . import caffe, dlprim, nnef, nnir, onnx, pytorch, saved
-from .files import reading, require_content
-from .limits import LARGEST_PROTOBUF, require_size
+from .common.files import reading, require_content
+from .common.limits import LARGEST_PROTOBUF, require_size
 from .source import Request, Source
 
 __all__ = ["Source", "open_model"]

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import nncompiler
-from nncompiler.frontends import limits, open_model
+from nncompiler.frontends import open_model
+from nncompiler.frontends.common import limits
 from nncompiler.ir.interpreter import trace
 from tests.compiled import launches, run_bundle
 from tests.frontends.formats import (

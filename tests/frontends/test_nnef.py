@@ -11,7 +11,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nncompiler.frontends import limits, open_model
+from nncompiler.frontends import open_model
+from nncompiler.frontends.common import limits
 from nncompiler.frontends.nnef.operators import EXPANDED, OPERATORS
 from tests.frontends.formats import X as BLOCK_INPUT
 from tests.frontends.formats import (

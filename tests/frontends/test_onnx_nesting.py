@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nncompiler.frontends import limits, open_model
+from nncompiler.frontends import open_model
+from nncompiler.frontends.common import limits
 from nncompiler.ir import CompileError, ops
 from tests.frontends.onnx_cases import i64
 from tests.frontends.onnx_composite_cases import COMPOSITE_CASES, function, loop_body, subgraph, with_functions

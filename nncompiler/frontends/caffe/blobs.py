@@ -12,9 +12,9 @@ import numpy as np
 
 from ...ir import Array, CompileError, Node, Shape, TensorType, blame, require
 from ...ir.types import FLOAT32, format_shape
-from .. import hdf5
-from ..network import check_shape
-from ..weights import WeightStore, no_weights_file, require_shape
+from ..common import hdf5
+from ..common.network import check_shape
+from ..common.weights import WeightStore, no_weights_file, require_shape
 from .messages import layers_of, read_binary, text
 
 SUFFIXES = (".caffemodel", ".caffemodel.h5", ".h5")

@@ -1,4 +1,4 @@
-"""Caffe's layers. `lowering` says how a function here is bound to one; its attributes come from one block."""
+"""Caffe's layers. `common.lowering` says how a function here is bound to one; its attributes come from one block."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from ...ir import Monoid, Node, Shape, build, nn, require
 from ...ir.types import FLOAT32, FLOAT64, INT32, format_shape
-from ..lowering import Lowering, Table, Weights, filter_and_bias, log
+from ..common.lowering import Lowering, Table, Weights, filter_and_bias, log
 from .ssd import detection_output, normalize, prior_box
 from .windows import convolution, lrn, pooling
 

@@ -8,8 +8,8 @@ from google.protobuf import text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from ...ir import CompileError, require
-from ..limits import LARGEST_PROTOBUF, require_node_count, require_size
-from ..text import check_nesting, read_text, syntax_error
+from ..common.limits import LARGEST_PROTOBUF, require_node_count, require_size
+from ..common.text import check_nesting, read_text, syntax_error
 from .schema import BLOCKS, EXTENDED_BLOCKS, new_message
 
 _SKIPPED = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#[^\n]*+"""

@@ -9,12 +9,12 @@ from typing import Any
 
 from ...ir import Port, Shape, blame, require
 from ...ir.types import FLOAT32
-from ..files import head
-from ..lowering import Layer
-from ..network import Network, assemble, check_shape, loose_ends
+from ..common.files import head
+from ..common.lowering import Layer
+from ..common.network import Network, assemble, check_shape, loose_ends
+from ..common.text import opens_with
+from ..common.weights import weights_file
 from ..source import Request
-from ..text import opens_with
-from ..weights import weights_file
 from .blobs import SUFFIXES, Blobs
 from .layers import BLOCK_OF, LAYERS, VIEWS
 from .messages import layers_of, read_binary, read_prototxt, settings, text

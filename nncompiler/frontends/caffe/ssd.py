@@ -11,7 +11,7 @@ from ...ir.bounded import Bounded, as_bounded, selection, views
 from ...ir.build import elementwise, take_along, where
 from ...ir.ops import Suppress
 from ...ir.types import FLOAT32, INT32, format_shape
-from ..lowering import Weights
+from ..common.lowering import Weights
 
 Coding: TypeAlias = Literal["CORNER", "CENTER_SIZE", "CORNER_SIZE"]
 

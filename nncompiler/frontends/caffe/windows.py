@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from ...ir import Monoid, Node, build, nn, require
-from ..limits import require_extents
-from ..lowering import Weights, filter_and_bias
-from ..windows import filter_shape, make_window, spatial_rank
+from ..common.limits import require_extents
+from ..common.lowering import Weights, filter_and_bias
+from ..common.windows import filter_shape, make_window, spatial_rank
 
 
 def _either(name: str, values: Sequence[int], height: int | None, width: int | None, default: int) -> Sequence[int]:

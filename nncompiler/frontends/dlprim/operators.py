@@ -1,4 +1,4 @@
-"""DLPrimitives' operators. `lowering` says how a function here is bound to a layer."""
+"""DLPrimitives' operators. `common.lowering` says how a function here is bound to a layer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,9 +8,9 @@ import numpy as np
 
 from ...ir import Monoid, Node, build, nn, require
 from ...ir.types import INT32, format_shape
-from ..limits import LARGEST_EXTENT, require_extents
-from ..lowering import Table, Weights, filter_and_bias
-from ..windows import filter_shape, make_window, per_axis, spatial_rank
+from ..common.limits import LARGEST_EXTENT, require_extents
+from ..common.lowering import Table, Weights, filter_and_bias
+from ..common.windows import filter_shape, make_window, per_axis, spatial_rank
 
 Activation: TypeAlias = Literal["identity", "relu", "relu6", "tanh", "sigmoid"]
 Pooling: TypeAlias = Literal["max", "avg"]

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...ir import Array, CompileError, DType, Shape, TensorType, blame, require
 from ...ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, INT64
-from .. import hdf5
-from ..files import head
-from ..limits import LARGEST_TEXT, require_size
-from ..lowering import convert
-from ..text import decode
+from ..common import hdf5
+from ..common.files import head
+from ..common.limits import LARGEST_TEXT, require_size
+from ..common.lowering import convert
+from ..common.text import decode
 from .syntax import member, parse
 
 _DTYPES = {

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ...ir import Array, CompileError, DType, Node, Port, Shape, TensorType, blame, require
-from ..limits import require_node_count
-from ..lowering import Layer, attributes_of, convert, log
-from ..network import Network, assemble, check_shape
+from ..common.limits import require_node_count
+from ..common.lowering import Layer, attributes_of, convert, log
+from ..common.network import Network, assemble, check_shape
+from ..common.text import opens_with, read_text
+from ..common.weights import WeightStore, no_weights_file, require_shape, weights_file
 from ..source import Request
-from ..text import opens_with, read_text
-from ..weights import WeightStore, no_weights_file, require_shape, weights_file
 from .operators import OPERATORS, VIEWS
 from .parameters import element_type, open_parameters
 from .syntax import member, parse

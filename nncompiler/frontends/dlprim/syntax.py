@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from ...ir import CompileError, blame, require
-from ..lowering import convert
-from ..text import check_nesting, line_at, syntax_error
+from ..common.lowering import convert
+from ..common.text import check_nesting, line_at, syntax_error
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//[^\n]*+"

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from ...ir import CompileError, blame, require
-from .. import limits
-from ..files import companion, find_file, head
-from ..text import decode, read_text
-from ..weights import ADVICE, tensor_file
+from ..common import limits
+from ..common.files import companion, find_file, head
+from ..common.text import decode, read_text
+from ..common.weights import ADVICE, tensor_file
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _TAR_MAGIC = slice(257, 262)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...ir import CompileError, blame, require
-from .. import limits
-from ..text import check_nesting, line_at, syntax_error
+from ..common import limits
+from ..common.text import check_nesting, line_at, syntax_error
 
 QUANTIZATION_FILE = "graph.quant"
 _SKIPPED = r""""[^"]*+"?|'[^']*+'?|#[^\n]*+"""

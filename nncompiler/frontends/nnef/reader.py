@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...ir import Array, Node, Port, Shape, TensorType, blame, require
-from ..files import graph_file
-from ..lowering import Layer, Weights, attributes_of, log
-from ..network import Network, assemble, check_shape
+from ..common.files import graph_file
+from ..common.lowering import Layer, Weights, attributes_of, log
+from ..common.network import Network, assemble, check_shape
+from ..common.text import opens_with
+from ..common.weights import WeightStore
 from ..source import Request
-from ..text import opens_with
-from ..weights import WeightStore
 from .container import Archive, Container, Folder, is_archive
 from .operators import EXPANDED, OPERATORS
 from .parser import QUANTIZATION_FILE, Operation, ParsedGraph, parse

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import Array, CompileError, DType, Shape, TensorType, require
 from ...ir.types import BOOL, FLOAT32, INT32, ceil_div, format_shape
-from ..weights import require_shape
+from ..common.weights import require_shape
 
 _HEADER = struct.Struct("<2sBBII8IIII72x")
 _MAGIC = b"\x4e\xef"

@@ -1,4 +1,4 @@
-"""NNIR's operators. `lowering` says how a function here is bound to a node.
+"""NNIR's operators. `common.lowering` says how a function here is bound to a node.
 
 The format has no specification. Where its converters and its runtime disagree, these follow the converters, which
 say what the source model meant.
@@ -15,9 +15,9 @@ from ...ir import Monoid, Node, build, nn, require
 from ...ir.interpreter import static_value
 from ...ir.ops import Constant, Sliding
 from ...ir.types import FLOAT32, INT32, INT64, format_shape
-from ..limits import require_extents
-from ..lowering import Table, Weights, log
-from ..windows import make_window, spatial_rank
+from ..common.limits import require_extents
+from ..common.lowering import Table, Weights, log
+from ..common.windows import make_window, spatial_rank
 
 Border: TypeAlias = Literal["fill_0", "discard", "constant", "ignore"]
 Rounding: TypeAlias = Literal["floor", "ceil"]

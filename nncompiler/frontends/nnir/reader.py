@@ -10,12 +10,12 @@ import numpy as np
 
 from ...ir import Array, Graph, Node, Port, Shape, TensorType, blame, nn, require
 from ...ir.types import format_shape
-from ..files import graph_file
-from ..lowering import Layer, attributes_of
-from ..network import Network, assemble, loose_ends
+from ..common.files import graph_file
+from ..common.lowering import Layer, attributes_of
+from ..common.network import Network, assemble, loose_ends
+from ..common.text import opens_with, read_text
+from ..common.weights import WeightStore, tensor_file
 from ..source import Request
-from ..text import opens_with, read_text
-from ..weights import WeightStore, tensor_file
 from .operators import OPERATORS
 from .syntax import parse
 

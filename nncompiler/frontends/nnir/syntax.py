@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...ir import TensorType, blame, require
-from ..limits import require_node_count
-from ..lowering import Layer, convert
-from ..network import check_shape
+from ..common.limits import require_node_count
+from ..common.lowering import Layer, convert
+from ..common.network import check_shape
 
 _DTYPES = {
     "F016": "f2",

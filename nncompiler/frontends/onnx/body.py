@@ -8,7 +8,7 @@ from functools import partial
 from onnx import FunctionProto, GraphProto
 
 from ...ir import blame, build, require
-from ..limits import require_nesting, require_node_count
+from ..common.limits import require_nesting, require_node_count
 from . import functions
 from .batching import BatchWatch
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers

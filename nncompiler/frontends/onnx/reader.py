@@ -8,8 +8,8 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
-from ..files import head
-from ..limits import LARGEST_PROTOBUF, require_size
+from ..common.files import head
+from ..common.limits import LARGEST_PROTOBUF, require_size
 from .batching import BatchWatch
 from .body import Body, Importer
 from .functions import detached

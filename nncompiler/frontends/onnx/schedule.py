@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from onnx import GraphProto, NodeProto
 
 from ...ir import CompileError, require
-from ..limits import require_nesting, require_node_count
+from ..common.limits import require_nesting, require_node_count
 from .layer import describe, names
 from .tensors import text
 

@@ -20,7 +20,7 @@ from onnx import (
 
 from ...ir import Array, CompileError, DType, Node, Port, blame, build, require
 from ...ir.types import ceil_div, format_shape
-from ..files import companion, reading
+from ..common.files import companion, reading
 from .values import WIDER, Narrow
 
 DTYPES: dict[int, DType] = {

@@ -1,10 +1,10 @@
-"""NNEF's standard operators. `lowering` says how a function here is bound to an operation.
+"""NNEF's standard operators. `common.lowering` says how a function here is bound to an operation.
 
 The parser has checked the types of arguments and filled in the defaults, but it has not looked at shapes. A parameter
 called `dtype` gets the type that a generic operator was given.
 """
 
-from ...lowering import Table
+from ...common.lowering import Table
 from . import arithmetic, shapes, windows
 
 OPERATORS: Table = {**arithmetic.OPERATORS, **shapes.OPERATORS, **windows.OPERATORS}

@@ -9,7 +9,7 @@ from operator import add
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.ops import Constant
 from ....ir.types import INT32, format_shape
-from ...lowering import Table
+from ...common.lowering import Table
 from ..tensors import element_type
 
 _SAME_NAME = (

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 from ....ir import Node, Shape, build, nn, require
 from ....ir.ops import Sliding
 from ....ir.types import ceil_div, format_shape
-from ...limits import require_extents
-from ...windows import make_window
+from ...common.limits import require_extents
+from ...common.windows import make_window
 
 Border: TypeAlias = Literal["ignore", "constant", "replicate", "reflect", "reflect-even"]
 Padding: TypeAlias = Sequence[Sequence[int]]

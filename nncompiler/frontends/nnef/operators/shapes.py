@@ -8,8 +8,8 @@ import numpy as np
 
 from ....ir import Node, build, nn, require
 from ....ir.types import format_shape
-from ...lowering import Table
-from ...network import check_shape
+from ...common.lowering import Table
+from ...common.network import check_shape
 from ..tensors import element_type
 from .borders import Border, Padding, extend
 

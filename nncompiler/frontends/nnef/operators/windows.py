@@ -10,9 +10,9 @@ import numpy as np
 from ....ir import Array, Monoid, Node, build, nn, require
 from ....ir.ops import Sliding
 from ....ir.types import INT32, format_shape
-from ...limits import require_extents
-from ...lowering import Table
-from ...windows import spatial_rank
+from ...common.limits import require_extents
+from ...common.lowering import Table
+from ...common.windows import spatial_rank
 from .arithmetic import add_bias
 from .borders import Border, Padding, extend, reversed_window, window_over, with_border, with_reversed_border
 

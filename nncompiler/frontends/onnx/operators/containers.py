@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 
 from ....ir import Node, build, require
 from ....ir.types import INT64
-from ...limits import require_node_count
+from ...common.limits import require_node_count
 from ..values import Tensors, Value
 from .arguments import Table, ints, scalar
 

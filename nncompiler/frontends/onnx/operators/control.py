@@ -8,7 +8,7 @@ import numpy as np
 from ....ir import Node, build, require
 from ....ir.bounded import Bounded, as_bounded, views
 from ....ir.interpreter import static_value
-from ...limits import require_node_count
+from ...common.limits import require_node_count
 from ..values import Tensor, Tensors, Value, any_tensor, tensor
 from .arguments import Table, counted, needs_values, scalar
 

@@ -11,7 +11,7 @@ from ....ir import Node, build, nn, require
 from ....ir.nn import recurrent
 from ....ir.nn.recurrent import Activation, Cell
 from ....ir.types import format_shape
-from ...limits import require_node_count
+from ...common.limits import require_node_count
 from .arguments import Table, choose, counted
 from .signatures import forwards_to
 

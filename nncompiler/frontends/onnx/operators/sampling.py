@@ -10,7 +10,7 @@ from ....ir.nn import indexing, sampling
 from ....ir.nn.sampling import Outside
 from ....ir.ops.sliding import slide_shape
 from ....ir.types import INT32, format_shape
-from ...limits import LARGEST_EXTENT, require_extents
+from ...common.limits import LARGEST_EXTENT, require_extents
 from .arguments import EXTENT_LIMIT, Table, choose, counted, ints
 from .windows import stated_window
 

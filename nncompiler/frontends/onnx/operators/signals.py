@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir import Array, Node, build, nn, require
 from ....ir.types import INT32, format_shape, replaced
-from ...limits import require_extents
+from ...common.limits import require_extents
 from ..tensors import element_type
 from .arguments import EXTENT_LIMIT, Table, scalar
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..ir import Node, require
-from ..ir.ops import Sliding
-from ..ir.types import format_shape
+from ...ir import Node, require
+from ...ir.ops import Sliding
+from ...ir.types import format_shape
 from .limits import require_extents
 
 

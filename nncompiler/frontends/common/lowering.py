@@ -15,8 +15,8 @@ from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
-from ..ir import CompileError, Node, Shape, blame, require
-from ..ir.bounded import Bounded
+from ...ir import CompileError, Node, Shape, blame, require
+from ...ir.bounded import Bounded
 
 Lowering: TypeAlias = Callable[..., Node | Bounded | Sequence[Node]]
 Table: TypeAlias = Mapping[str, Lowering]

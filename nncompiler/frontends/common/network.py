@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from ..ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bounded, build, require
-from ..ir.bounded import Bounded, as_bounded
-from ..ir.types import format_shape
+from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bounded, build, require
+from ...ir.bounded import Bounded, as_bounded
+from ...ir.types import format_shape
 from . import made_up
 from .limits import HIGHEST_RANK, require_node_count
 from .lowering import Layer, Lowering, Table, bind

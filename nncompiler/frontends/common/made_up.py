@@ -12,9 +12,9 @@ from itertools import chain
 
 import numpy as np
 
-from ..ir import Array, Graph, Node, Shape, TensorType, build
-from ..ir.interpreter import evaluate
-from ..ir.ops import Constant, Contraction, Input
+from ...ir import Array, Graph, Node, Shape, TensorType, build
+from ...ir.interpreter import evaluate
+from ...ir.ops import Constant, Contraction, Input
 from .limits import LARGEST_TRIAL_TENSOR, require_size
 
 _TRIAL_EXTENTS = (256, 64, sys.maxsize)

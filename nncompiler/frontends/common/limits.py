@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..ir import require
+from ...ir import require
 
 MIB, GIB = 1 << 20, 1 << 30
 

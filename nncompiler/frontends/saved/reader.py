@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..ir import Graph, Port, Shape, blame, build, require
-from ..ir.graph import COUNTS
-from ..ir.saving import FORMAT, GRAPH_FILE, PENDING, WEIGHTS_FILE, load_graph
-from ..ir.types import INT32, format_shape
-from .files import companion, head
-from .limits import LARGEST_SAVED_IR, require_size
+from ...ir import Graph, Port, Shape, blame, build, require
+from ...ir.graph import COUNTS
+from ...ir.saving import FORMAT, GRAPH_FILE, PENDING, WEIGHTS_FILE, load_graph
+from ...ir.types import INT32, format_shape
+from ..common.files import companion, head
+from ..common.limits import LARGEST_SAVED_IR, require_size
 
 
 def _files(path: Path) -> tuple[Path, Path]:

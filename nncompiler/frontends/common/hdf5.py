@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Array, CompileError, Shape, require
+from ...ir import Array, CompileError, Shape, require
 from .files import head
 from .limits import most_unpacked, require_size
 

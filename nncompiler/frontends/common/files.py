@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..ir import CompileError, require
+from ...ir import CompileError, require
 
 
 @contextmanager

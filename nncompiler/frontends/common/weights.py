@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..ir import Array, CompileError, Node, Shape, TensorType, blame, build, require
-from ..ir.types import format_shape
+from ...ir import Array, CompileError, Node, Shape, TensorType, blame, build, require
+from ...ir.types import format_shape
 from . import made_up
 from .files import companion, find_file, reading, require_content
 from .limits import LARGEST_WEIGHTS, require_size

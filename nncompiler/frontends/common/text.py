@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from ..ir import CompileError, blame, require
+from ...ir import CompileError, blame, require
 from .files import head, require_content
 from .limits import DEEPEST_NESTING, LARGEST_TEXT, require_nesting, require_size
 

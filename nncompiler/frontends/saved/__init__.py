@@ -1,0 +1,5 @@
+"""The frontend for saved IR."""
+
+from .reader import SavedModel, open_model, recognizes
+
+__all__ = ["SavedModel", "open_model", "recognizes"]
