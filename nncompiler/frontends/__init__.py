@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ..ir import CompileError, blame, require
 from . import caffe, dlprim, nnef, nnir, onnx, pytorch, saved
 from .common.files import reading, require_content
-from .common.limits import LARGEST_PROTOBUF, require_size
 from .source import Request, Source
 
 __all__ = ["Source", "open_model"]
@@ -18,22 +17,17 @@ class Format(NamedTuple):
     recognizes: Callable[[Path], bool]
     open: Callable[[Path, Request], Source]
     has_weights_file: bool = False
-    can_make_up_weights: bool = False
-
-
-def _open_onnx(path: Path, request: Request) -> Source:
-    require_size("it holds", path.stat().st_size, LARGEST_PROTOBUF)
-    return onnx.open_model(path, request.outputs)
+    takes_random_weights: bool = False
 
 
 FORMATS = (  # Saved IR is JSON too, so it is tried first.
     Format("torch.export", pytorch.recognizes, pytorch.open_model),
-    Format("ONNX", onnx.recognizes, _open_onnx),
-    Format("saved IR", saved.recognizes, lambda path, request: saved.open_model(path, request.outputs)),
-    Format("NNEF", nnef.recognizes, nnef.open_model, can_make_up_weights=True),
-    Format("NNIR", nnir.recognizes, nnir.open_model, can_make_up_weights=True),
-    Format("DLPrimitives JSON", dlprim.recognizes, dlprim.open_model, has_weights_file=True, can_make_up_weights=True),
-    Format("Caffe", caffe.recognizes, caffe.open_model, has_weights_file=True, can_make_up_weights=True),
+    Format("ONNX", onnx.recognizes, onnx.open_model),
+    Format("saved IR", saved.recognizes, saved.open_model),
+    Format("NNEF", nnef.recognizes, nnef.open_model, takes_random_weights=True),
+    Format("NNIR", nnir.recognizes, nnir.open_model, takes_random_weights=True),
+    Format("DLPrimitives JSON", dlprim.recognizes, dlprim.open_model, has_weights_file=True, takes_random_weights=True),
+    Format("Caffe", caffe.recognizes, caffe.open_model, has_weights_file=True, takes_random_weights=True),
 )
 
 
@@ -55,6 +49,6 @@ def open_model(
         format = _format_of(path)
         does_not_apply = f"does not apply to {format.name}, which has its weights with it"
         require(format.has_weights_file or weights is None, f"--weights {does_not_apply}")
-        require(format.can_make_up_weights or not random_weights, f"--random-weights {does_not_apply}")
+        require(format.takes_random_weights or not random_weights, f"--random-weights {does_not_apply}")
         require(outputs is None or outputs, "the graph has no outputs")
         return format.open(path, Request(outputs, weights, random_weights))

@@ -142,7 +142,7 @@ def test_a_detector_on_the_device(tmp_path):
         assert_close(run_bundle(tmp_path / "bundle", {"image": IMAGE, "features": features})["y"], expected)
 
 
-def test_made_up_weights_keep_the_count_of_detections(tmp_path):
+def test_random_weights_keep_the_count_of_detections(tmp_path):
     assert build(detector(tmp_path)[0], random_weights=True).open_axes == {"y": (2,)}
 
 

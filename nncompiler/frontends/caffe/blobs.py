@@ -44,7 +44,7 @@ def _from_hdf5(file: hdf5.Hdf5File, layer: str, position: int) -> Blob | None:
     return None if shape is None else Blob(shape, partial(file.read, name))
 
 
-def _essence(shape: Shape) -> Shape:
+def _significant_axes(shape: Shape) -> Shape:
     """Old blobs have four axes whatever they hold, and forks put a vector along any of them."""
     extents = tuple(extent for extent in shape if extent != 1)
     return extents if len(extents) <= 1 else tuple(dropwhile(lambda extent: extent == 1, shape))
@@ -104,6 +104,6 @@ class Blobs:
             if self._path is None and not self._stored:
                 raise no_weights_file(self._model, SUFFIXES[:1])
             raise CompileError(f"it is missing from {str(self._path or self._model)!r}")
-        if _essence(blob.shape) != _essence(shape):
+        if _significant_axes(blob.shape) != _significant_axes(shape):
             require_shape(blob.shape, shape)
         return blob.read().reshape(shape)

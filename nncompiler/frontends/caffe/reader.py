@@ -11,7 +11,7 @@ from ...ir import Port, Shape, blame, require
 from ...ir.types import FLOAT32
 from ..common.files import head
 from ..common.lowering import Layer
-from ..common.network import Network, assemble, check_shape, loose_ends
+from ..common.network import Network, assemble, check_shape, unread_results
 from ..common.text import opens_with
 from ..common.weights import weights_file
 from ..source import Request
@@ -139,7 +139,7 @@ def _for_inference(layers: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     """The layers with no use made of labels, and their outputs. What only Accuracy read is an output, labels apart."""
     layers = [replace(x, inputs=x.inputs[1:], outputs=()) if x.kind == "Accuracy" else x for x in layers]
     unlabelled = [replace(x, inputs=x.inputs[:1]) if x.kind == "SoftmaxWithLoss" else x for x in layers]
-    return unlabelled, loose_ends(layers)
+    return unlabelled, unread_results(layers)
 
 
 def open_model(path: Path, request: Request) -> Network:

@@ -46,10 +46,10 @@ def graph_file(path: Path, suffix: str) -> Path | None:
     return path if path.suffix.lower() == suffix else None
 
 
-def companion(model: Path, name: str) -> Path:
+def sidecar(model: Path, name: str) -> Path:
     """The file that a model refers to by `name`, which must lie in the model's folder or below it.
 
-    Download caches keep a model and its companions as links into one store, so the folder that the model's own link
+    Download caches keep a model and its sidecars as links into one store, so the folder that the model's own link
     leads to counts as well.
     """
     require("\0" not in name, "this is not a file name")

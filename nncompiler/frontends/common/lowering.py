@@ -26,6 +26,7 @@ _SUPPLIED = ("weights", "results")
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "an object"}
 
 log = logging.getLogger("nncompiler")
+signature_of = cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -65,20 +66,15 @@ def convert(value: Any, annotation: Any) -> Any:
 
 
 @cache
-def _signature(lowering: Lowering) -> inspect.Signature:
-    return inspect.signature(lowering)
-
-
-@cache
 def attributes_of(lowering: Lowering) -> dict[str, inspect.Parameter]:
     """A trailing underscore lets a parameter stand for an attribute that is a Python keyword or builtin."""
-    keywords = (p for p in _signature(lowering).parameters.values() if p.kind is p.KEYWORD_ONLY)
+    keywords = (p for p in signature_of(lowering).parameters.values() if p.kind is p.KEYWORD_ONLY)
     return {parameter.name.removesuffix("_"): parameter for parameter in keywords if parameter.name not in _SUPPLIED}
 
 
 def bind(layer: Layer, lowering: Lowering) -> Lowering:
     """The lowering with everything but the layer's inputs filled in."""
-    signature, known = _signature(lowering), attributes_of(lowering)
+    signature, known = signature_of(lowering), attributes_of(lowering)
     supplied = zip(_SUPPLIED, (layer.weights, len(layer.outputs)), strict=True)
     keywords: dict[str, Any] = {name: value for name, value in supplied if name in signature.parameters}
     for name, value in layer.attributes.items():

@@ -4,17 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bounded, build, require
 from ...ir.bounded import Bounded, as_bounded
 from ...ir.types import format_shape
-from . import made_up
 from .limits import HIGHEST_RANK, require_node_count
 from .lowering import Layer, Lowering, Table, bind
+from .random_weights import calibrate, smaller_shapes
+from .refusals import refuse_unsupported, require_known_outputs
 
-_NAMES_SHOWN = 5
 _REFRESH = "in-place write"
 
 
@@ -31,7 +30,7 @@ class Network:
     inputs: tuple[Port, ...]
     outputs: tuple[str, ...]
     steps: Sequence[Step]
-    has_made_up_weights: bool
+    has_random_weights: bool
 
     @property
     def output_shapes(self) -> Mapping[str, tuple[int | str | None, ...]]:
@@ -39,10 +38,10 @@ class Network:
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         graph = self._lower(shapes)
-        return made_up.balance(graph, self._miniatures(shapes)) if self.has_made_up_weights else graph
+        return calibrate(graph, self._smaller_graphs(shapes)) if self.has_random_weights else graph
 
-    def _miniatures(self, shapes: Mapping[str, Shape]) -> Iterator[Graph]:
-        for smaller in made_up.smaller_shapes(shapes):
+    def _smaller_graphs(self, shapes: Mapping[str, Shape]) -> Iterator[Graph]:
+        for smaller in smaller_shapes(shapes):
             with suppress(CompileError):
                 yield self._lower(smaller)
 
@@ -81,7 +80,7 @@ def _apply(lowering: Lowering, inputs: Sequence[Node | Bounded], count: int) -> 
     return results
 
 
-def loose_ends(layers: Iterable[Layer]) -> list[str]:
+def unread_results(layers: Iterable[Layer]) -> list[str]:
     """The results that no later layer reads."""
     unread: dict[str, None] = {}
     for layer in layers:
@@ -115,14 +114,6 @@ def _refresh(written: Node, stale: Node) -> Node:
     return build.reshape(written, stale.shape)
 
 
-def _check_outputs(wanted: Sequence[str], known: Collection[str]) -> None:
-    require(wanted, "the graph has no outputs")
-    for name in wanted:
-        if name not in known:
-            matches = " or ".join(map(repr, get_close_matches(name, list(known))))
-            raise CompileError(f"there is no tensor named {name!r} to output{matches and f'; did you mean {matches}?'}")
-
-
 def _needed(layers: Sequence[Layer], wanted: Iterable[str], given: Collection[str]) -> tuple[list[Layer], set[str]]:
     """The layers that lead to `wanted`, and those of `given` that they read."""
     kept: list[Layer] = []
@@ -143,11 +134,7 @@ def _require_supported(layers: Iterable[Layer], table: Table) -> None:
     for layer in layers:
         if layer.kind not in table:
             users[layer.kind].append(layer.name)
-    lines = []
-    for kind, names in sorted(users.items()):
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        lines.append(f"  {kind}: {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}\n")
-    require(not lines, f"these layers are not supported:\n{''.join(lines)}--outputs can cut the graph before them")
+    refuse_unsupported("layers", users)
 
 
 def _steps(layers: Sequence[Layer], table: Table) -> Iterator[Step]:
@@ -177,7 +164,8 @@ def assemble(
     share storage with their input.
     """
     wanted, given = tuple(dict.fromkeys(outputs)), {port.name for port in inputs}
-    _check_outputs(wanted, given.union(*(layer.outputs for layer in layers)))
+    require(wanted, "the graph has no outputs")
+    require_known_outputs(wanted, given.union(*(layer.outputs for layer in layers)))
     layers, read = _needed(_with_shared_storage(layers, views), wanted, given)
     table = {**table, _REFRESH: _refresh}
     _require_supported(layers, table)

@@ -7,16 +7,17 @@ import numpy as np
 
 from ...ir import Array, CompileError, Node, Shape, TensorType, blame, build, require
 from ...ir.types import format_shape
-from . import made_up
-from .files import companion, find_file, reading, require_content
+from .files import find_file, reading, require_content, sidecar
 from .limits import LARGEST_WEIGHTS, require_size
+from .lowering import Layer, Weights
 from .network import check_shape
+from .random_weights import draw
 
 ADVICE = "--random-weights makes weights up, for profiling"
 
 
 class WeightStore:
-    """The weights that one model has used so far. If they are made up, no file is touched."""
+    """The weights that one model has used so far. If they are random, no file is touched."""
 
     def __init__(self, *, random: bool) -> None:
         self._random = random
@@ -29,10 +30,18 @@ class WeightStore:
                 check_shape(type.shape)
                 self._bytes += type.nbytes
                 require_size("with it the weights take", self._bytes, LARGEST_WEIGHTS)
-                array = made_up.draw(name, type) if self._random else read()
+                array = draw(name, type) if self._random else read()
                 require_shape(array.shape, type.shape)
                 self._arrays[name, type] = np.require(array, type.dtype, "A")
         return build.constant(self._arrays[name, type])
+
+    def layer(self, kind: str, output: str, name: str, type: TensorType, read: Callable[[], Array]) -> Layer:
+        """For formats in which a weight is a tensor of the graph. Its lowering is `stored_weight`."""
+        return Layer(output, kind, (), (output,), weights=lambda _: [self.get(name, type, read)])
+
+
+def stored_weight(*, weights: Weights) -> list[Node]:
+    return weights([])
 
 
 def require_shape(stored: Shape, needed: Shape) -> None:
@@ -48,7 +57,7 @@ def weights_file(model: Path, given: Path | None, suffixes: Sequence[str]) -> Pa
                 require(path.exists(), "there is no such file")
                 require_content(path)
             else:
-                companion(model, path.name)
+                sidecar(model, path.name)
     return path
 
 
@@ -65,4 +74,4 @@ def tensor_file(graph: Path, stem: str, suffix: str) -> Path:
         found = find_file(graph.parent, stem, [suffix])
         if found is None:
             raise CompileError(f"it is missing from the model's folder, {str(graph.parent)!r}; {ADVICE}")
-        return companion(graph, stem + found.name[-len(suffix) :])
+        return sidecar(graph, stem + found.name[-len(suffix) :])

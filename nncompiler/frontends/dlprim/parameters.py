@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -34,13 +33,6 @@ def element_type(name: str) -> DType:
     return _DTYPES[name]
 
 
-class ParameterFile(Protocol):
-    def shape(self, name: str) -> Shape | None:
-        """None if the file has no such tensor."""
-
-    def read(self, name: str) -> Array: ...
-
-
 class DlpwFile:
     """The magic, the big-endian length of a JSON header, that header, and then little-endian data."""
 
@@ -54,6 +46,7 @@ class DlpwFile:
             self._tensors = member(parse(decode(head(path, self._data_start)[_PREAMBLE:])), "tensors", dict)
 
     def shape(self, name: str) -> Shape | None:
+        """None if the file has no such tensor."""
         if name not in self._tensors:
             return None
         return tuple(member(convert(self._tensors[name], dict), "shape", Sequence[int]))
@@ -69,7 +62,7 @@ class DlpwFile:
         return np.fromfile(self._path, type.dtype.newbyteorder("<"), type.size, offset=offset).reshape(type.shape)
 
 
-def open_parameters(path: Path) -> ParameterFile:
+def open_parameters(path: Path) -> DlpwFile | hdf5.Hdf5File:
     with blame(f"weights file {str(path)!r}"):
         if head(path).startswith(_MAGIC):
             return DlpwFile(path)

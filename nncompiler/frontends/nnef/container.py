@@ -8,27 +8,17 @@ import tarfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol
+from typing import Any
 
 from ...ir import CompileError, blame, require
 from ..common import limits
-from ..common.files import companion, find_file, head
+from ..common.files import find_file, head, sidecar
 from ..common.text import decode, read_text
 from ..common.weights import ADVICE, tensor_file
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _TAR_MAGIC = slice(257, 262)
 _GRAPH_FILE = "graph.nnef"
-
-
-class Container(Protocol):
-    name: str  # Of the graph's file.
-
-    def graph(self) -> str: ...
-
-    def quantization(self) -> str | None: ...
-
-    def tensor(self, label: str) -> bytes: ...
 
 
 class Folder:
@@ -40,7 +30,7 @@ class Folder:
 
     def quantization(self) -> str | None:
         found = find_file(self._graph.parent, "graph", [".quant"])
-        return read_text(companion(self._graph, found.name)) if found and found.stat().st_size else None
+        return read_text(sidecar(self._graph, found.name)) if found and found.stat().st_size else None
 
     def tensor(self, label: str) -> bytes:
         path = tensor_file(self._graph, label, ".dat")
@@ -53,7 +43,7 @@ def is_archive(path: Path) -> bool:
     return start.startswith(tuple(_DECOMPRESSORS)) or start[_TAR_MAGIC] == b"ustar"
 
 
-class _Metered(io.RawIOBase):
+class _LimitedStream(io.RawIOBase):
     """A stream that refuses to give more than a limit, headers and all."""
 
     def __init__(self, stream: Any, limit: int) -> None:
@@ -75,7 +65,7 @@ def _member_path(name: str) -> PurePosixPath:
     return path.with_suffix(path.suffix.lower()) if path.suffix else path
 
 
-def _read_members(stream: _Metered) -> dict[PurePosixPath, bytes]:
+def _read_members(stream: _LimitedStream) -> dict[PurePosixPath, bytes]:
     files: dict[PurePosixPath, bytes] = {}
     declared = 0  # A sparse file is larger than the bytes that the stream gives for it.
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
@@ -104,7 +94,7 @@ class Archive:
         opener = next((opener for magic, opener in _DECOMPRESSORS.items() if head(path).startswith(magic)), open)
         try:
             with opener(path, "rb") as stream:
-                self._files = _read_members(_Metered(stream, limits.most_unpacked(path.stat().st_size)))
+                self._files = _read_members(_LimitedStream(stream, limits.most_unpacked(path.stat().st_size)))
         except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError, ValueError, RecursionError) as error:
             raise CompileError(f"this is not a tar archive, or it is truncated or damaged: {error}") from None
         graphs = [file for file in self._files if file.name.lower() == _GRAPH_FILE]

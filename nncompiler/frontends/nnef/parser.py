@@ -35,7 +35,7 @@ class ParsedGraph(NamedTuple):
 
 
 def _run(request: Mapping[str, Any]) -> Any:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     try:
         child = subprocess.run(

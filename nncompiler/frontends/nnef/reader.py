@@ -1,16 +1,16 @@
 """Read an NNEF model: a folder, its graph.nnef, or a tar archive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from ...ir import Array, Node, Port, Shape, TensorType, blame, require
+from ...ir import Array, Port, TensorType, blame, require
 from ..common.files import graph_file
-from ..common.lowering import Layer, Weights, attributes_of, log
+from ..common.lowering import Layer, attributes_of, log
 from ..common.network import Network, assemble, check_shape
 from ..common.text import opens_with
 from ..common.weights import WeightStore
 from ..source import Request
-from .container import Archive, Container, Folder, is_archive
+from .container import Archive, Folder, is_archive
 from .operators import EXPANDED, OPERATORS
 from .parser import QUANTIZATION_FILE, Operation, ParsedGraph, parse
 from .tensors import element_type, read_tensor
@@ -28,16 +28,13 @@ def _declared_type(operation: Operation) -> TensorType:
         return TensorType(element_type(operation.dtype), tuple(operation.attributes["shape"]))
 
 
-def _variable(operation: Operation, graph: ParsedGraph, container: Container, store: WeightStore) -> Weights:
+def _variable(operation: Operation, graph: ParsedGraph, container: Archive | Folder, store: WeightStore) -> Layer:
     label, type = operation.attributes["label"].lstrip("/"), _declared_type(operation)
 
     def read() -> Array:
         return read_tensor(container.tensor(label), type, graph.quantization.get(operation.outputs[0]))
 
-    def fetch(_: Sequence[Shape]) -> list[Node]:
-        return [store.get(label, type, read)]
-
-    return fetch
+    return store.layer("variable", operation.outputs[0], label, type, read)
 
 
 def _layers(operation: Operation) -> Iterator[Layer]:
@@ -54,7 +51,7 @@ def _layers(operation: Operation) -> Iterator[Layer]:
 
 
 def open_model(path: Path, request: Request) -> Network:
-    container: Container = Archive(path) if is_archive(path) else Folder(graph_file(path, ".nnef") or path)
+    container = Archive(path) if is_archive(path) else Folder(graph_file(path, ".nnef") or path)
     with blame(container.name):
         text = container.graph()
     with blame(QUANTIZATION_FILE):
@@ -68,8 +65,7 @@ def open_model(path: Path, request: Request) -> Network:
         if operation.kind == "external":
             externals[operation.outputs[0]] = _declared_type(operation)
         elif operation.kind == "variable":
-            weights = _variable(operation, graph, container, store)
-            layers.append(Layer(operation.outputs[0], "variable", (), tuple(operation.outputs), weights=weights))
+            layers.append(_variable(operation, graph, container, store))
         else:
             layers += _layers(operation)
     require(set(graph.inputs) == set(externals), "the graph's inputs are not the tensors that it declares external")

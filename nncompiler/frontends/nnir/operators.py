@@ -16,7 +16,8 @@ from ...ir.interpreter import static_value
 from ...ir.ops import Constant, Sliding
 from ...ir.types import FLOAT32, INT32, INT64, format_shape
 from ..common.limits import require_extents
-from ..common.lowering import Table, Weights, log
+from ..common.lowering import Table, log
+from ..common.weights import stored_weight
 from ..common.windows import make_window, spatial_rank
 
 Border: TypeAlias = Literal["fill_0", "discard", "constant", "ignore"]
@@ -246,10 +247,6 @@ def reduce_min(x: Node, *, axes: Sequence[int] = (), keepdims: Flag = 1) -> Node
     return _padded(build.reduce(Monoid.MIN, x, axes or range(x.rank), keepdims=bool(keepdims)))
 
 
-def initializer(*, weights: Weights) -> list[Node]:
-    return weights([])
-
-
 OPERATORS: Table = {
     "add": _binary("add"),
     "argmax": argmax,
@@ -270,7 +267,7 @@ OPERATORS: Table = {
     "global_avg_pool": global_average_pool,
     "greater": _comparing("lt", swapped=True),
     "greater_equal": _comparing("le", swapped=True),
-    "initializer": initializer,
+    "initializer": stored_weight,
     "leaky_relu": leaky_relu,
     "less": _comparing("lt"),
     "less_equal": _comparing("le"),

@@ -1,6 +1,6 @@
 """Read graph.nnir, and the initializers in the folder beside it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...ir import Array, Graph, Node, Port, Shape, TensorType, blame, nn, require
+from ...ir import Array, Graph, Port, Shape, TensorType, blame, nn, require
 from ...ir.types import format_shape
 from ..common.files import graph_file
 from ..common.lowering import Layer, attributes_of
-from ..common.network import Network, assemble, loose_ends
+from ..common.network import Network, assemble, unread_results
 from ..common.text import opens_with, read_text
 from ..common.weights import WeightStore, tensor_file
 from ..source import Request
@@ -62,10 +62,7 @@ def _read_raw(graph: Path, name: str, type: TensorType) -> Array:
 
 
 def _initializer(graph: Path, store: WeightStore, name: str, type: TensorType) -> Layer:
-    def fetch(_: Sequence[Shape]) -> list[Node]:
-        return [store.get(name, type, partial(_read_raw, graph, name, type))]
-
-    return Layer(name, "initializer", (), (name,), weights=fetch)
+    return store.layer("initializer", name, name, type, partial(_read_raw, graph, name, type))
 
 
 def _tidy(node: Layer) -> Layer:
@@ -90,7 +87,7 @@ def open_model(path: Path, request: Request) -> NnirSource:
         OPERATORS,
         [Port(name, type.dtype, type.shape) for name, type in fed.items()],
         [*constants, *nodes],
-        request.outputs or tensors["output"] or loose_ends(nodes),
+        request.outputs or tensors["output"] or unread_results(nodes),
         keep_unread_inputs=not request.outputs,
         random_weights=request.random_weights,
     )

@@ -1,7 +1,7 @@
 """Prove that an import at one batch size stands for all, by following that size wherever the model reads it.
 
 Shape arithmetic folds away, so the graph cannot show that a model would take another path for a batch of 7. The import
-is therefore watched, at a prime batch size. Every extent and every number that comes from the batch size must be a
+is therefore tracked, at a prime batch size. Every extent and every number that comes from the batch size must be a
 multiple of it, which is also how they are recognised, and nothing may depend on how large they are.
 """
 
@@ -54,13 +54,13 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-class BatchWatch:
+class BatchTracker:
     """It is shown each layer in turn, and raises CompileError at the first that may tell batch sizes apart."""
 
     def __init__(self, batch: int) -> None:
         self._batch = batch
         self._sizes: set[Node] = set()  # Numbers, of which some are multiples of the batch size.
-        self._ramps: set[Node] = set()  # Linear in the number of their row.
+        self._iotas: set[Node] = set()  # Linear in the number of their row.
         self._opaque: set[Node] = set()  # Any other function of that number. Only their shapes may be used.
 
     def __call__(self, layer: Lowered, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
@@ -69,7 +69,7 @@ class BatchWatch:
         if name not in _READERS:
             self._check_extents(layer, inputs, results)
             data = list(nodes_in(x for at, x in enumerate(inputs) if at != _SHAPE_INPUTS.get(name)))
-            self._follow_ramps(name, inputs, data, results)
+            self._follow_iotas(name, inputs, data, results)
             if self._sizes.isdisjoint(data):
                 return
             require(self._keeps_multiples(name, data, results), _DEPENDS)
@@ -110,18 +110,18 @@ class BatchWatch:
                 is_whole = end >= x.shape[axis] and (is_batch_end or end >= EXTENT_LIMIT - 1)
                 require(start == 0 and is_whole and self._varies(np.array(x.shape[axis])), _DEPENDS)
 
-    def _follow_ramps(self, name: str, inputs: Sequence[Value], data: Sequence[Node], results: Sequence[Node]) -> None:
+    def _follow_iotas(self, name: str, inputs: Sequence[Value], data: Sequence[Node], results: Sequence[Node]) -> None:
         require(self._opaque.isdisjoint(data), _DEPENDS)
         if name == "Range" and not self._sizes.isdisjoint(nodes_in(inputs)):
             require([_numbers(x).item() for x in data] == [0, 1], _DEPENDS)
-            self._ramps.update(results)
+            self._iotas.update(results)
             return
         if name in ("Gather", "GatherND") and isinstance(results[0].op, Reshape | Broadcast):
             data = data[:1]  # Its indices only counted along an axis, and are gone.
-        if count := sum(x in self._ramps for x in data):
+        if count := sum(x in self._iotas for x in data):
             require(self._sizes.isdisjoint(data), _DEPENDS)
             is_linear = name in ("Add", "Sub") or (name == "Mul" and count == 1)
-            marked = self._ramps if is_linear or _moves(name, data, self._ramps, results) else self._opaque
+            marked = self._iotas if is_linear or _moves(name, data, self._iotas, results) else self._opaque
             marked.update(y for y in results if static_value(y) is not None)
 
     def _keeps_multiples(self, name: str, data: Sequence[Node], results: Sequence[Node]) -> bool:

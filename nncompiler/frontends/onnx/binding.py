@@ -15,7 +15,7 @@ from .operators.arguments import Lowering
 from .operators.contrib import CONTRIB_OPERATORS, STANDARDIZED, schema_of
 from .operators.signatures import ASSUMED, IGNORED, IGNORED_EVERYWHERE, Signature
 from .tensors import DTYPES, NO_STRINGS, decode, text, type_name
-from .values import Strings, Tensor, Tensors, Value, kind_of
+from .values import Strings, Tensor, TensorSequence, Value, kind_of
 
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
@@ -52,7 +52,7 @@ class Formal:
     def takes(self, value: Value) -> bool:
         if isinstance(value, Tensor):
             return value.dtype in self.dtypes
-        return self.takes_nothing if value is None else self.takes_sequence and isinstance(value, Tensors)
+        return self.takes_nothing if value is None else self.takes_sequence and isinstance(value, TensorSequence)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from onnx import FunctionProto, GraphProto
 from ...ir import blame, build, require
 from ..common.limits import require_nesting, require_node_count
 from . import functions
-from .batching import BatchWatch
+from .batching import BatchTracker
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers
 from .narrow import lower_narrow
-from .schedule import captured, schedule
 from .tensors import Initializer, text, weights_and_nodes
+from .toposort import captured, toposort
 from .values import Narrow, Value, nodes_in, widened
 
 _NODES_PER_LAYER = 8  # More than real models average.
@@ -34,7 +34,7 @@ def _read_subgraph(graph: GraphProto, context: Context) -> Body:
     weights, stated = weights_and_nodes(graph, context.path)
     inputs = tuple(name for value in graph.input if (name := text(value.name)) not in weights)
     outputs = tuple(text(value.name) for value in graph.output)
-    nodes = schedule(stated, {*inputs, *weights, *captured(graph)}, outputs)
+    nodes = toposort(stated, {*inputs, *weights, *captured(graph)}, outputs)
     return Body(inputs, outputs, read_layers(nodes, context), weights)
 
 
@@ -45,7 +45,7 @@ def _read_function(function: FunctionProto, call: Call, arguments: Sequence[Valu
     outputs = tuple(text(formal) for formal, name in zip(function.output, call.outputs, strict=False) if name)
     nodes = functions.instantiate(function, call.node, [bool(name) for name in call.inputs])
     context = replace(call.context, opsets={**call.context.opsets, **opsets(function.opset_import)})
-    return Body(inputs, outputs, read_layers(schedule(nodes, inputs, outputs), context))
+    return Body(inputs, outputs, read_layers(toposort(nodes, inputs, outputs), context))
 
 
 class Importer:
@@ -56,9 +56,12 @@ class Importer:
     """
 
     def __init__(
-        self, builder: build.GraphBuilder, bodies: dict[tuple[Layer, Hashable], Body], watch: BatchWatch | None = None
+        self,
+        builder: build.GraphBuilder,
+        bodies: dict[tuple[Layer, Hashable], Body],
+        tracker: BatchTracker | None = None,
     ) -> None:
-        self._builder, self._bodies, self._watch = builder, bodies, watch
+        self._builder, self._bodies, self._tracker = builder, bodies, tracker
         self._count = 0
 
     def lower(
@@ -90,8 +93,8 @@ class Importer:
             subgraphs = {name: partial(self._lower_subgraph, layer, name, scope, path) for name in layer.subgraphs}
             is_narrow = any(isinstance(x, Narrow) for x in arguments)
             results = lower_narrow(layer, arguments, subgraphs) if is_narrow else layer.lower(arguments, subgraphs)
-            if self._watch:
-                self._watch(layer, list(map(widened, arguments)), list(results.values()))
+            if self._tracker:
+                self._tracker(layer, list(map(widened, arguments)), list(results.values()))
             return results
         assert isinstance(layer, Call)
         key = layer, functions.input_types(arguments) if layer.is_standard else None

@@ -12,6 +12,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
 
 from ...ir import CompileError, blame, require
 from ...ir.bounded import Bounded, settle
+from ..common.refusals import refuse_unsupported
 from .binding import Operator, find_operator
 from .functions import detached, input_types, schema_function
 from .operators import TAKES_ANY_TENSOR
@@ -20,8 +21,6 @@ from .operators.control import Subgraph
 from .probing import lower_lifted
 from .tensors import text
 from .values import Value
-
-_NAMES_SHOWN = 5
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
 
@@ -164,14 +163,6 @@ def _read_layer(node: NodeProto, callee: FunctionProto | Operator, context: Cont
     return Call(label(node), describe(node), inputs, outputs, context, detached(node), callee)
 
 
-def _list_unsupported(users: Mapping[str, Sequence[str]]) -> str:
-    lines = ["these operators are not supported:"]
-    for operator, labels in sorted(users.items()):
-        more = f" and {len(labels) - _NAMES_SHOWN} more" if len(labels) > _NAMES_SHOWN else ""
-        lines.append(f"  {repr(operator)[1:-1]}: {', '.join(map(repr, labels[:_NAMES_SHOWN]))}{more}")
-    return "\n".join([*lines, "--outputs can cut the graph before them"])
-
-
 def read_layers(nodes: Sequence[NodeProto], context: Context) -> list[Layer]:
     """Bind each node to its operator, or refuse with a list of every operator that is not supported."""
     supported: list[tuple[NodeProto, FunctionProto | Operator]] = []
@@ -181,8 +172,8 @@ def read_layers(nodes: Sequence[NodeProto], context: Context) -> list[Layer]:
         local = context.functions.get((home, name, text(node.overload)))
         callee = local or find_operator(home, name, context.opsets.get(home, 0))
         if isinstance(callee, str):
-            unsupported[callee].append(label(node))
+            unsupported[repr(callee)[1:-1]].append(label(node))  # With control characters escaped.
         else:
             supported.append((node, callee))
-    require(not unsupported, _list_unsupported(unsupported))
+    refuse_unsupported("operators", unsupported)
     return [_read_layer(node, callee, context) for node, callee in supported]

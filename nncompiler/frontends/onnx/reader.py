@@ -1,6 +1,6 @@
 """Read an ONNX file, and build its graph for given input shapes."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +10,13 @@ from onnx import ModelProto, ValueInfoProto
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
 from ..common.files import head
 from ..common.limits import LARGEST_PROTOBUF, require_size
-from .batching import BatchWatch
+from ..source import Request
+from .batching import BatchTracker
 from .body import Body, Importer
 from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
-from .schedule import reads, schedule
 from .tensors import port, text, weights_and_nodes
+from .toposort import reads, toposort
 from .values import any_tensor
 
 _IR_VERSION_TAG = b"\x08"  # Every writer starts a model with this field.
@@ -36,12 +37,12 @@ class OnnxSource:
         return self._build(shapes, None)
 
     def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
-        return self._build(shapes, BatchWatch(batch))
+        return self._build(shapes, BatchTracker(batch))
 
-    def _build(self, shapes: Mapping[str, Shape], watch: BatchWatch | None) -> Graph:
+    def _build(self, shapes: Mapping[str, Shape], tracker: BatchTracker | None) -> Graph:
         builder = build.GraphBuilder()
         inputs = [builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs]
-        results = Importer(builder, self.nested, watch).lower(self.body, inputs, {})
+        results = Importer(builder, self.nested, tracker).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
             with blame(f"output {name!r}"):
@@ -57,7 +58,7 @@ def recognizes(path: Path) -> bool:
 
 
 def _parse(path: Path) -> ModelProto:
-    require_size("it has", path.stat().st_size, LARGEST_PROTOBUF)
+    require_size("it holds", path.stat().st_size, LARGEST_PROTOBUF)
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -81,8 +82,8 @@ def _ports(role: str, values: Iterable[ValueInfoProto]) -> tuple[Port, ...]:
     return tuple(ports)
 
 
-def open_model(path: Path, outputs: Sequence[str] | None = None) -> OnnxSource:
-    model = _parse(path)
+def open_model(path: Path, request: Request) -> OnnxSource:
+    model, outputs = _parse(path), request.outputs
     graph, context = model.graph, _context(model, path)
     wanted = tuple(dict.fromkeys((text(value.name) for value in graph.output) if outputs is None else outputs))
     require(wanted, "the graph has no outputs")
@@ -90,7 +91,7 @@ def open_model(path: Path, outputs: Sequence[str] | None = None) -> OnnxSource:
 
     weights, stated = weights_and_nodes(graph, path)
     given = {*weights, *(text(value.name) for value in graph.input)}
-    nodes = schedule(stated, given, wanted)
+    nodes = toposort(stated, given, wanted)
     needed = {*wanted, *(name for node in nodes for name in reads(node))}
     layers = read_layers(nodes, context)
 

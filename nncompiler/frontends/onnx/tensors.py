@@ -18,24 +18,14 @@ from onnx import (
     numpy_helper,
 )
 
-from ...ir import Array, CompileError, DType, Node, Port, blame, build, require
+from ...ir import Array, CompileError, DType, Node, Port, blame, build, require, types
 from ...ir.types import ceil_div, format_shape
-from ..common.files import companion, reading
+from ..common.files import reading, sidecar
 from .values import WIDER, Narrow
 
-DTYPES: dict[int, DType] = {
-    TensorProto.BOOL: np.dtype(np.bool_),
-    TensorProto.INT8: np.dtype(np.int8),
-    TensorProto.INT16: np.dtype(np.int16),
-    TensorProto.INT32: np.dtype(np.int32),
-    TensorProto.INT64: np.dtype(np.int64),
-    TensorProto.UINT8: np.dtype(np.uint8),
-    TensorProto.UINT16: np.dtype(np.uint16),
-    TensorProto.UINT32: np.dtype(np.uint32),
-    TensorProto.UINT64: np.dtype(np.uint64),
-    TensorProto.FLOAT16: np.dtype(np.float16),
-    TensorProto.FLOAT: np.dtype(np.float32),
-    TensorProto.DOUBLE: np.dtype(np.float64),
+DTYPES: dict[int, DType] = {  # In the order in which messages list them.
+    helper.np_dtype_to_tensor_dtype(dtype): dtype
+    for dtype in sorted(types.DTYPES, key=lambda dtype: ("biuf".index(dtype.kind), dtype.itemsize))
 }
 _NARROW_DTYPES: dict[int, DType] = {
     code: dtype for code in helper.get_all_tensor_dtypes() if (dtype := helper.tensor_dtype_to_np_dtype(code)) in WIDER
@@ -82,7 +72,7 @@ def _external_bytes(tensor: TensorProto, count: int, model: Path) -> Array:
     fields = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     require(fields.get("location"), "its external data has no location")
     with blame(f"external data {fields['location']!r}"), reading():
-        path = companion(model, fields["location"])
+        path = sidecar(model, fields["location"])
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", count))
         require(length == count, f"its length is {length} bytes, but its shape and type take {count}")
         size = path.stat().st_size

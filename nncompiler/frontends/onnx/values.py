@@ -23,8 +23,8 @@ WIDER: dict[DType, DType] = {  # For each narrow type, one that holds all its va
 
 
 @dataclass(frozen=True)
-class Tensors:
-    """A sequence."""
+class TensorSequence:
+    """ONNX's sequence type."""
 
     items: tuple[Node, ...]
 
@@ -43,7 +43,7 @@ class Strings:
 
 Tensor: TypeAlias = Node | Bounded
 # An optional is its element, or else None, like an input that is left out.
-Value: TypeAlias = Tensor | Tensors | Narrow | Strings | None
+Value: TypeAlias = Tensor | TensorSequence | Narrow | Strings | None
 
 
 def weight(array: Array) -> Node | Narrow:
@@ -79,4 +79,6 @@ def tensor(value: Value) -> Node:
 
 def nodes_in(values: Iterable[Value]) -> Iterator[Node]:
     for value in (value for value in values if not isinstance(value, Strings | None)):
-        yield from value.items if isinstance(value, Tensors) else [value if isinstance(value, Node) else value.node]
+        yield from (
+            value.items if isinstance(value, TensorSequence) else [value if isinstance(value, Node) else value.node]
+        )

@@ -4,7 +4,6 @@ import inspect
 import operator
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -12,8 +11,9 @@ from torch import fx
 
 from ...ir import CompileError, Node, blame, build, require
 from ...ir.types import format_shape
+from ..common.lowering import signature_of
 from .decompositions import lowering_for
-from .operators import Call, Lowering, Session
+from .operators import Call, Session
 from .tensors import constant, dtype_of, fills_storage, memory_order
 
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -80,11 +80,6 @@ def _describe(node: Any) -> str:
     return f"{name} (in {path})" if (path := _module_path(node)) else name
 
 
-@cache
-def _signature(lowering: Lowering) -> inspect.Signature:
-    return inspect.signature(lowering)
-
-
 def _call(node: Any, arguments: Sequence[Any], keywords: dict[str, Any], session: Session) -> Any:
     if _is_python(node.target):
         require(not any(isinstance(x, Node) for x in arguments), "it computes with a number that depends on data")
@@ -92,11 +87,11 @@ def _call(node: Any, arguments: Sequence[Any], keywords: dict[str, Any], session
     lowering = lowering_for(node.target)
     assert lowering
     options = {name: value for name, value in keywords.items() if name not in _PLACEMENT and value is not None}
-    if "call" in _signature(lowering).parameters:
+    if "call" in signature_of(lowering).parameters:
         dtypes = [dtype_of(x) if isinstance(x, torch.Tensor) else None for x in _listed(node.meta.get("val"))]
         options["call"] = Call(session, _describe(node), dtypes, lambda: _storage_order(node.args[0].meta["val"]))
     try:
-        _signature(lowering).bind(*arguments, **options)
+        signature_of(lowering).bind(*arguments, **options)
     except TypeError as error:
         raise CompileError(f"this form of it is not supported ({error})") from None
     return lowering(*arguments, **options)

@@ -8,8 +8,9 @@ from ...ir import Graph, Port, Shape, blame, build, require
 from ...ir.graph import COUNTS
 from ...ir.saving import FORMAT, GRAPH_FILE, PENDING, WEIGHTS_FILE, load_graph
 from ...ir.types import INT32, format_shape
-from ..common.files import companion, head
+from ..common.files import head, sidecar
 from ..common.limits import LARGEST_SAVED_IR, require_size
+from ..source import Request
 
 
 def _files(path: Path) -> tuple[Path, Path]:
@@ -63,11 +64,11 @@ def _cut(graph: Graph, names: Sequence[str]) -> Graph:
     return Graph(graph.inputs, outputs, graph.layers, open_axes)
 
 
-def open_model(path: Path, outputs: Sequence[str] | None) -> SavedModel:
+def open_model(path: Path, request: Request) -> SavedModel:
     file, weights = _files(path)
     require_size("its graph holds", file.stat().st_size, LARGEST_SAVED_IR)
     if weights.is_symlink():
         with blame(WEIGHTS_FILE):
-            companion(weights.with_name(file.name), WEIGHTS_FILE)
+            sidecar(weights.with_name(file.name), WEIGHTS_FILE)
     graph = load_graph(file, weights)
-    return SavedModel(_cut(graph, outputs) if outputs else graph)
+    return SavedModel(_cut(graph, request.outputs) if request.outputs else graph)

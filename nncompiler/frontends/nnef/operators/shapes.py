@@ -10,6 +10,7 @@ from ....ir import Node, build, nn, require
 from ....ir.types import format_shape
 from ...common.lowering import Table
 from ...common.network import check_shape
+from ...common.weights import stored_weight
 from ..tensors import element_type
 from .borders import Border, Padding, extend
 
@@ -49,7 +50,7 @@ def copy_n(x: Node, *, results: int, times: int) -> list[Node]:
 
 
 OPERATORS: Table = {
-    "variable": lambda *, weights: weights([]),
+    "variable": stored_weight,
     "constant": constant,
     "copy": lambda x: x,
     "copy_n": copy_n,

@@ -14,7 +14,7 @@ from ....ir.bounded.sizes import elements_of
 from ....ir.bounded.tensor import filled, fitted, shortest, vector
 from ....ir.nn import indexing as by_index
 from ....ir.types import INT64, Array, replaced
-from ..values import Tensor, Tensors, tensor
+from ..values import Tensor, TensorSequence, tensor
 from . import containers, indexing, shapes
 from .arguments import Ints, Lowering, counted, distinct_axes, ints, scalar
 
@@ -231,7 +231,7 @@ OPERATORS: dict[str, Lowering] = {
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
     "ScatterND": scatter_nd,
-    "SequenceConstruct": lambda *items: Tensors(tuple(map(tensor, items))),
+    "SequenceConstruct": lambda *items: TensorSequence(tuple(map(tensor, items))),
     "SequenceInsert": lambda sequence, *operands: containers.insert(sequence, *map(tensor, operands)),
     "Shape": lambda x, start=0, end=None: vector(x.extents[start:end]),
     "Size": lambda x: vector([extents.product(x.extents)], ()),

@@ -5,27 +5,27 @@ from itertools import accumulate, pairwise
 from ....ir import Node, build, require
 from ....ir.types import INT64
 from ...common.limits import require_node_count
-from ..values import Tensors, Value
+from ..values import TensorSequence, Value
 from .arguments import Table, ints, scalar
 
 
-def _position(sequence: Tensors, position: Node, *, may_append: bool = False) -> int:
+def _position(sequence: TensorSequence, position: Node, *, may_append: bool = False) -> int:
     given, count = int(scalar(position, "position")), len(sequence.items)
     require(-count <= given < count + may_append, f"position {given} is outside a sequence of {count}")
     return given + count if given < 0 else given
 
 
-def insert(sequence: Tensors, x: Node, position: Node | None = None) -> Tensors:
+def insert(sequence: TensorSequence, x: Node, position: Node | None = None) -> TensorSequence:
     at = len(sequence.items) if position is None else _position(sequence, position, may_append=True)
-    return Tensors((*sequence.items[:at], x, *sequence.items[at:]))
+    return TensorSequence((*sequence.items[:at], x, *sequence.items[at:]))
 
 
-def erase(sequence: Tensors, position: Node | None = None) -> Tensors:
+def erase(sequence: TensorSequence, position: Node | None = None) -> TensorSequence:
     at = _position(sequence, position or build.constant(-1))
-    return Tensors(sequence.items[:at] + sequence.items[at + 1 :])
+    return TensorSequence(sequence.items[:at] + sequence.items[at + 1 :])
 
 
-def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> Tensors:
+def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> TensorSequence:
     extent = x.shape[build.normalize_axis(axis, x.rank)]
     sizes = [1] if lengths is None else ints(lengths, "split")
     if lengths is None or lengths.rank == 0:
@@ -34,10 +34,10 @@ def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> 
         sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
     require(sum(sizes) == extent and min(sizes, default=0) >= 0, f"an axis of {extent} does not split into {sizes}")
     parts = (build.slice_axis(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0)))
-    return Tensors(tuple(part if keepdims or lengths else build.squeeze(part, [axis]) for part in parts))
+    return TensorSequence(tuple(part if keepdims or lengths else build.squeeze(part, [axis]) for part in parts))
 
 
-def concat(sequence: Tensors, *, axis: int, new_axis: int) -> Node:
+def concat(sequence: TensorSequence, *, axis: int, new_axis: int) -> Node:
     return build.concat([build.unsqueeze(x, [axis]) if new_axis else x for x in sequence.items], axis)
 
 
@@ -52,8 +52,8 @@ OPERATORS: Table = {
     "OptionalGetElement": get_element,
     "OptionalHasElement": lambda optional=None: build.constant(optional is not None),
     "SequenceAt": lambda sequence, position: sequence.items[_position(sequence, position)],
-    "SequenceConstruct": lambda *items: Tensors(items),
-    "SequenceEmpty": lambda: Tensors(()),
+    "SequenceConstruct": lambda *items: TensorSequence(items),
+    "SequenceEmpty": lambda: TensorSequence(()),
     "SequenceErase": erase,
     "SequenceInsert": insert,
     "SequenceLength": lambda sequence: build.constant(len(sequence.items), INT64),

@@ -9,7 +9,7 @@ from ....ir import Node, build, require
 from ....ir.bounded import Bounded, as_bounded, views
 from ....ir.interpreter import static_value
 from ...common.limits import require_node_count
-from ..values import Tensor, Tensors, Value, any_tensor, tensor
+from ..values import Tensor, TensorSequence, Value, any_tensor, tensor
 from .arguments import Table, counted, needs_values, scalar
 
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]  # Each call lowers it anew.
@@ -124,13 +124,15 @@ def scan_each_sample(
     return list(map(_stack, zip(*samples, strict=True)))
 
 
-def sequence_map(sequence: Tensors, *others: Tensors | Tensor, body: Subgraph, outputs: int) -> list[Value]:
+def sequence_map(
+    sequence: TensorSequence, *others: TensorSequence | Tensor, body: Subgraph, outputs: int
+) -> list[Value]:
     """The body gets one item of each sequence, and the whole of each tensor."""
     count = len(sequence.items)
-    columns = [x.items if isinstance(x, Tensors) else [x] * count for x in (sequence, *others)]
+    columns = [x.items if isinstance(x, TensorSequence) else [x] * count for x in (sequence, *others)]
     require(all(len(column) == count for column in columns), "its sequences differ in length")
     results = [_step(body, arguments, outputs)[0] for arguments in zip(*columns, strict=True)]
-    return [Tensors(tuple(tensor(result[at]) for result in results)) for at in range(outputs)]
+    return [TensorSequence(tuple(tensor(result[at]) for result in results)) for at in range(outputs)]
 
 
 OPERATORS: Table = {"If": if_, "Loop": loop, "Scan": {8: scan_each_sample, 9: scan}, "SequenceMap": sequence_map}

@@ -1,8 +1,8 @@
-"""Weights for a model that has none, so that it can be compiled and profiled.
+"""Random weights for a model that has none, so that it can be compiled and profiled.
 
 No formula for drawing weights suits every network: one that holds a plain stack steady makes a residual one overflow,
 and denormals distort timings. So every weight starts near one, which suits a scale, a variance or a bias alike. Then
-the network is run once, and each filter is centred and scaled to give results of unit size.
+calibration runs the network once, and each filter is centred and scaled to give results of unit size.
 """
 
 import sys
@@ -15,9 +15,9 @@ import numpy as np
 from ...ir import Array, Graph, Node, Shape, TensorType, build
 from ...ir.interpreter import evaluate
 from ...ir.ops import Constant, Contraction, Input
-from .limits import LARGEST_TRIAL_TENSOR, require_size
+from .limits import LARGEST_CALIBRATION_TENSOR, require_size
 
-_TRIAL_EXTENTS = (256, 64, sys.maxsize)
+_CALIBRATION_EXTENTS = (256, 64, sys.maxsize)
 
 
 def draw(name: str, type: TensorType) -> Array:
@@ -31,8 +31,8 @@ def draw(name: str, type: TensorType) -> Array:
 
 
 def smaller_shapes(shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
-    """Input shapes that would make the trial run quicker, best first: one sample, of a small image."""
-    for cap in _TRIAL_EXTENTS:
+    """Input shapes that would make calibration quicker, best first: one sample, of a small image."""
+    for cap in _CALIBRATION_EXTENTS:
         yield {name: (1, *s[1:2], *(min(n, cap) for n in s[2:])) if s else s for name, s in shapes.items()}
 
 
@@ -46,12 +46,12 @@ def _peak(graph: Graph) -> int:
     return max((node.type.nbytes for node in graph.nodes if not isinstance(node.op, Constant)), default=0)
 
 
-def _stands_for(trial: Graph, graph: Graph) -> bool:
-    own, wanted = ([node.inputs[at].type for node, at in _filters(g).items()] for g in (trial, graph))
-    return own == wanted and _peak(trial) <= LARGEST_TRIAL_TENSOR
+def _stands_for(proxy: Graph, graph: Graph) -> bool:
+    own, wanted = ([node.inputs[at].type for node, at in _filters(g).items()] for g in (proxy, graph))
+    return own == wanted and _peak(proxy) <= LARGEST_CALIBRATION_TENSOR
 
 
-def _balanced(node: Node, arrays: list[Array], position: int) -> tuple[Array, Array]:
+def _rescaled(node: Node, arrays: list[Array], position: int) -> tuple[Array, Array]:
     """A contraction's new filter, and its result with that filter."""
     filter = arrays[position]
     if filter.min() < filter.max():
@@ -64,8 +64,8 @@ def _balanced(node: Node, arrays: list[Array], position: int) -> tuple[Array, Ar
     return filter, evaluate(node, arrays)
 
 
-def _trial_run(graph: Graph) -> Iterator[Array]:
-    """The balanced filters, in the order of the graph."""
+def _calibrated_filters(graph: Graph) -> Iterator[Array]:
+    """The new filters, in the order of the graph."""
     random, filters = np.random.default_rng(0), _filters(graph)
     values: dict[Node, Array] = {}
     for node in graph.nodes:
@@ -74,7 +74,7 @@ def _trial_run(graph: Graph) -> Iterator[Array]:
             noise = random.standard_normal(node.shape) if node.dtype.kind == "f" else np.zeros(node.shape)
             values[node] = np.asarray(noise, node.dtype)
         elif node in filters:
-            filter, values[node] = _balanced(node, arrays, filters[node])
+            filter, values[node] = _rescaled(node, arrays, filters[node])
             yield filter
         else:
             values[node] = evaluate(node, arrays)
@@ -83,16 +83,16 @@ def _trial_run(graph: Graph) -> Iterator[Array]:
                 del values[x]
 
 
-def balance(graph: Graph, miniatures: Iterable[Graph]) -> Graph:
-    """`graph` with balanced filters. The trial uses the first of `miniatures` that can stand for it, if any."""
+def calibrate(graph: Graph, smaller: Iterable[Graph]) -> Graph:
+    """`graph` with rescaled filters. The run uses the first of `smaller` that can stand for it, if any."""
     positions = _filters(graph)
     if not positions:
         return graph
-    trial = next((other for other in chain(miniatures, [graph]) if _stands_for(other, graph)), graph)
+    proxy = next((other for other in chain(smaller, [graph]) if _stands_for(other, graph)), graph)
     require_size(
-        "to make weights up the model is run once: its largest tensor takes", _peak(trial), LARGEST_TRIAL_TENSOR
+        "to make weights up the model is run once: its largest tensor takes", _peak(proxy), LARGEST_CALIBRATION_TENSOR
     )
-    filters = dict(zip(positions, _trial_run(trial), strict=True))
+    filters = dict(zip(positions, _calibrated_filters(proxy), strict=True))
     new: dict[Node, Node] = {}
     for node in graph.nodes:
         inputs = [new[x] for x in node.inputs]

@@ -1,12 +1,12 @@
 """Find the nodes that some tensors need, and an order in which to lower them."""
 
-from collections.abc import Collection, Iterable, Sequence
-from difflib import get_close_matches
+from collections.abc import Collection, Sequence
 
 from onnx import GraphProto, NodeProto
 
 from ...ir import CompileError, require
 from ..common.limits import require_nesting, require_node_count
+from ..common.refusals import require_known_outputs
 from .layer import describe, names
 from .tensors import text
 
@@ -37,18 +37,11 @@ def _producers(nodes: Sequence[NodeProto], given: Collection[str]) -> dict[str, 
     return producers
 
 
-def _unknown_output(name: str, known: Iterable[str]) -> CompileError:
-    matches = " or ".join(map(repr, get_close_matches(name, list(known))))
-    return CompileError(f"there is no tensor named {name!r} to output{matches and f'; did you mean {matches}?'}")
-
-
-def schedule(nodes: Sequence[NodeProto], given: Collection[str], wanted: Sequence[str]) -> list[NodeProto]:
+def toposort(nodes: Sequence[NodeProto], given: Collection[str], wanted: Sequence[str]) -> list[NodeProto]:
     """The nodes that compute `wanted` from `given`, each after those that it reads."""
     require_node_count(len(nodes))
     producers = _producers(nodes, given)
-    for name in wanted:
-        if name not in producers and name not in given:
-            raise _unknown_output(name, [*given, *producers])
+    require_known_outputs(wanted, {*given, *producers})
 
     order: list[NodeProto] = []
     is_placed: dict[int, bool] = {}  # False while a node waits for its inputs.
