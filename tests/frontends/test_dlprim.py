@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from nncompiler.frontends.dlprim.operators import OPERATORS
+from nncompiler.frontends.dlprim.syntax import parse
+from nncompiler.ir import CompileError
 from tests.frontends.formats import dlpw, operator, ort, positive, rand, refusal, run, save_dlprim, write
 from tests.onnx_models import assert_close
 
@@ -203,3 +205,32 @@ def test_options_that_dlprimitives_ignores_get_a_warning(tmp_path, caplog):
 )
 def test_bad_operators_are_refused(entry, message, tmp_path):
     assert message in refusal(save_dlprim(tmp_path, [entry], {"x": X}))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('[1, // "two" [\n 3, // Last.\n]', [1, 3]),
+        (r'["a//b", "c,]", "\\", "\"//",]', ["a//b", "c,]", "\\", '"//']),
+        (r'[2.0, 1e999, "\ud800"]', [2.0, np.inf, "\ud800"]),
+        ("[,]", []),
+    ],
+)
+def test_json_as_people_write_it(text, value):
+    assert parse(f'// First.\n{{"key": {text},}} // No newline follows.') == {"key": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('// One.\n{"a": [1,\n], // Three.\n"b" 2}', "line 4: .* at column"),
+        ('{"a": [1,,]}', "line 1: Expecting value"),
+        ('{"a": 1, "a": 1}', "has the key 'a' twice"),
+        ('{"a": ' + "1" * 5000 + "}", "too many digits"),
+        ("[]", "must hold one JSON object"),
+    ],
+    ids=["line", "commas", "key", "digits", "array"],
+)
+def test_bad_json_is_refused(text, message):
+    with pytest.raises(CompileError, match=message):
+        parse(text)

@@ -12,6 +12,7 @@ import pytest
 import nncompiler
 from nncompiler.frontends import open_model
 from nncompiler.frontends.common import limits
+from nncompiler.frontends.common.text import decode
 from nncompiler.ir.interpreter import trace
 from tests.compiled import launches, run_bundle
 from tests.frontends.formats import (
@@ -37,6 +38,7 @@ from tests.onnx_models import assert_close, run_onnxruntime, save
 
 FEEDS = {"x": X}
 COMMENTS = {"nnef": "#", "nnir": "#", "dlprim": "//", "caffe": "#"}
+UNICODE = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 
 
 @pytest.fixture(params=BLOCKS)
@@ -95,6 +97,33 @@ def test_text_as_people_save_it(encoding, newline, model, format):
     for path in [path for path in model.parent.rglob("*") if path.is_file()]:
         path.rename(path.with_suffix(path.suffix.upper()))
     assert_is_the_block(run(model.with_suffix(model.suffix.upper()), FEEDS))
+
+
+@pytest.mark.parametrize(("mark", "encoding"), [("", "utf-8"), ("", "latin-1"), *(("\ufeff", x) for x in UNICODE)])
+@pytest.mark.parametrize("name", ["é", "sortie_modèle", "©µ\x80ÿ"])
+def test_a_name_is_the_same_in_every_encoding(name, mark, encoding, tmp_path):
+    text = f'input: "{name}"\r\ninput_shape {{ dim: 2 }}\rlayer {{ type: "ReLU" bottom: "{name}" top: "y" }}\n\x1a'
+    path = write(tmp_path / "net.txt", (mark + text).encode(encoding))
+    assert [port.name for port in open_model(path).inputs] == [name]
+
+
+def test_a_long_file_is_told_by_content_wherever_its_characters_lie(tmp_path):
+    text = BLOCKS["caffe"](tmp_path).read_text() + "\n#"
+    for padding in ("", " "):
+        path = write(tmp_path / "net.txt", (text + padding + "\N{ROCKET}" * 5000).encode("utf-16"))
+        assert_is_the_block(run(path, FEEDS))
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_a_byte_order_mark_alone_is_empty_text(encoding, caplog):
+    assert decode("\ufeff".encode(encoding)) == decode(b"") == ""
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[2:], lambda data: data[:-1]], ids=["unmarked", "truncated"])
+def test_utf_16_that_cannot_be_read_is_refused(damage, model):
+    write(model, damage(model.read_text().encode("utf-16")))
+    assert "it is not a text file, or it is damaged" in refusal(model)
 
 
 def test_the_format_is_told_by_content(model, format):
@@ -161,7 +190,7 @@ def test_an_unknown_output_gets_a_suggestion(tmp_path):
     assert "no tensor named 'cc' to output; did you mean 'c'?" in refusal(BLOCKS["caffe"](tmp_path), outputs=["cc"])
 
 
-def test_missing_weights_are_an_error_unless_they_are_made_up(model):
+def test_missing_weights_are_an_error_unless_they_are_random(model):
     remove_weights(model)
     assert "--random-weights" in refusal(model)
     first, second = (run(model, FEEDS, random_weights=True)["y"] for _ in range(2))
@@ -189,7 +218,7 @@ def test_onnx_refuses_other_weights(option, tmp_path):
 
 
 @pytest.mark.parametrize("is_residual", [False, True])
-def test_made_up_weights_keep_a_deep_network_in_range(is_residual, tmp_path):
+def test_random_weights_keep_a_deep_network_in_range(is_residual, tmp_path):
     conv = {"channels_out": 8, "kernel": 3, "pad": 1, "bias": False, "activation": "relu"}
     operators = [operator("Convolution2D", "x", "y", "stem", **conv)]
     for depth in range(300):
@@ -223,6 +252,6 @@ def test_more_layers_than_the_limit_are_refused(model, monkeypatch):
         open_model(model)
 
 
-def test_weights_beyond_the_limit_are_not_made_up(tmp_path):
+def test_weights_beyond_the_limit_are_not_drawn(tmp_path):
     path = save_dlprim(tmp_path, [operator("InnerProduct", outputs=2_000_000_000)], FEEDS)
     assert "the limit is 68,719,476,736" in refusal(path, random_weights=True)

@@ -1,32 +1,25 @@
 """Model files that are text, in whichever way an editor saved them."""
 
-import codecs
+import io
 import re
 from pathlib import Path
+
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from ...ir import CompileError, blame, require
 from .files import head, require_content
 from .limits import DEEPEST_NESTING, LARGEST_TEXT, require_nesting, require_size
 
-_MARKS = (  # UTF-32's marks start with UTF-16's, so they come first.
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
-
-
-def _encoding(data: bytes) -> str:
-    return next((encoding for marks, encoding in _MARKS if data.startswith(marks)), "utf-8-sig")
+# An empty file, as editors save it. UnicodeDammit takes an empty result for a failure.
+_EMPTY = (b"", *("\ufeff".encode(f"utf-{form}") for form in ("8", "16-le", "16-be", "32-le", "32-be")))
 
 
 def decode(data: bytes) -> str:
     """Text with plain newlines. What is not Unicode is taken for Latin-1, so an old accent in a comment is harmless."""
     require_size("it holds", len(data), LARGEST_TEXT)
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    text = "" if data in _EMPTY else str(UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup)
     require("\0" not in text, "it is not a text file, or it is damaged")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return io.StringIO(text, newline=None).read().removesuffix("\x1a")
 
 
 def read_text(path: Path) -> str:
@@ -37,8 +30,8 @@ def read_text(path: Path) -> str:
 
 def opens_with(path: Path, pattern: str, *, comment: str) -> bool:
     """Whether `path` is a file whose first words, after any comments, match `pattern`."""
-    start = head(path, 4096) if path.is_file() else b""
-    text = start.decode(_encoding(start), errors="replace")
+    start, encoding = EncodingDetector.strip_byte_order_mark(head(path, 4096) if path.is_file() else b"")
+    text = start.decode(encoding or "utf-8", errors="replace")
     return re.match(rf"(?:\s|{comment}[^\r\n]*+)*+(?:{pattern})", text) is not None
 
 
