@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...ir import CompileError, blame, require
-from .. import limits
-from ..text import check_nesting, line_at, syntax_error
+from ..common import limits
+from ..common.text import check_nesting, line_at, syntax_error
 
 QUANTIZATION_FILE = "graph.quant"
 _SKIPPED = r""""[^"]*+"?|'[^']*+'?|#[^\n]*+"""
@@ -35,7 +35,7 @@ class ParsedGraph(NamedTuple):
 
 
 def _run(request: Mapping[str, Any]) -> Any:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     try:
         child = subprocess.run(

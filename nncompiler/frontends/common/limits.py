@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..ir import require
+from ...ir import require
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -10,8 +10,8 @@ LARGEST_TEXT = 16 * MIB  # A graph in a text format.
 LARGEST_SAVED_IR = 256 * MIB  # Its graph.json, which has several nodes for each layer.
 LARGEST_PROTOBUF = 2 * GIB - 1  # An ONNX file or a caffemodel; protobuf itself goes no further.
 LARGEST_NNEF_TENSOR = 4 * GIB + 127  # A .dat file, whose header counts its data in 32 bits.
-LARGEST_WEIGHTS = 64 * GIB  # All the weights that one model reads, unpacks or has made up.
-LARGEST_TRIAL_TENSOR = 1 * GIB  # In the run on the host that scales made-up weights.
+LARGEST_WEIGHTS = 64 * GIB  # All the weights that one model reads, unpacks or draws at random.
+LARGEST_CALIBRATION_TENSOR = 1 * GIB  # In the run on the host that calibrates random weights.
 MOST_NODES = 200_000  # Layers in a graph, and files in an archive.
 DEEPEST_NESTING = 64  # Brackets, messages and subgraphs inside one another.
 HIGHEST_RANK = 16
