@@ -196,7 +196,7 @@ def test_options_that_dlprimitives_ignores_get_a_warning(tmp_path, caplog):
         (operator("Pooling2D", kernel=2.5), "2.5 is not a 32-bit whole number"),
         (operator("Pooling2D", kernel=2, mode="min"), "must be one of max, avg"),
         (operator("Pooling2D", kernel=1 << 30), "the limit is 16,777,216"),
-        (operator("BatchNorm", name="NaN", eps=float("nan")), "line 28: NaN is not a JSON number"),
+        (operator("BatchNorm", name="NaN", eps=float("nan")), "line 28: NaN is not allowed"),
         (operator("Abs", "x x"), "cannot take 2 input(s)"),
         (operator("Abs", "y"), "reads tensor 'y', which nothing before it defines"),
         (operator("Convolution2D", **CONV, channels_in=3), "channels_in is 3, but the input has 4"),
@@ -213,7 +213,7 @@ def test_bad_operators_are_refused(entry, message, tmp_path):
         ('[1, // "two" [\n 3, // Last.\n]', [1, 3]),
         (r'["a//b", "c,]", "\\", "\"//",]', ["a//b", "c,]", "\\", '"//']),
         (r'[2.0, 1e999, "\ud800"]', [2.0, np.inf, "\ud800"]),
-        ("[,]", []),
+        ('[/* "[ */ 1]', [1]),
     ],
 )
 def test_json_as_people_write_it(text, value):

@@ -1,25 +1,16 @@
-"""JSON as DLPrimitives reads it: with // comments and trailing commas."""
+"""JSON as DLPrimitives reads it: with comments and trailing commas."""
 
-import json
-import re
 from collections.abc import Mapping
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
+
+from jsonyx import JSONSyntaxError, allow, loads
 
 from ...ir import CompileError, blame, require
 from ..common.lowering import convert
-from ..common.text import check_nesting, line_at, syntax_error
+from ..common.text import check_nesting, syntax_error
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = r"//[^\n]*+"
-_TRAILING_COMMA = r",(?=\s*+[\]}])"
-
-
-def _blank(pattern: str, text: str) -> str:
-    """Matches outside strings become spaces, so that errors keep their positions."""
-    if not re.search(pattern, text):
-        return text
-    return re.sub(f"({_STRING})|{pattern}", lambda match: match[1] or " " * len(match[0]), text)
+_ALLOWED = allow.COMMENTS | allow.TRAILING_COMMA | allow.SURROGATES
+_SKIPPED = r""""(?:[^"\\\n]|\\.)*+"?|//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -30,18 +21,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _refuse_constant(text: str, word: str) -> NoReturn:
-    position = re.sub(_STRING, lambda match: " " * len(match[0]), text).find(word)
-    raise syntax_error(line_at(text, position), f"{word} is not a JSON number")
-
-
 def parse(text: str) -> dict[str, Any]:
-    text = _blank(_TRAILING_COMMA, _blank(_COMMENT, text))
-    check_nesting(text, skipping=_STRING)
+    check_nesting(text, skipping=_SKIPPED)
     try:
-        document = json.loads(text, object_pairs_hook=_object, parse_constant=partial(_refuse_constant, text))
-    except json.JSONDecodeError as error:
-        raise syntax_error(error.lineno, f"{error.msg.removesuffix(' at')} at column {error.colno}") from None
+        document = loads(text, allow=_ALLOWED, hooks={"object": _object})
+    except JSONSyntaxError as error:
+        raise syntax_error(error.lineno or 1, f"{error.msg} at column {error.colno}") from None
     except ValueError:
         raise CompileError("it holds a number with too many digits") from None
     if not isinstance(document, dict):
