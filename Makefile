@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch lint conformance benchmark replay clean
+.PHONY: demo test test-torch lint conformance benchmark replay schemas clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -33,6 +33,10 @@ benchmark: $(VENV)/.with-test
 # How the generated kernels differ from those of a commit: make replay ARGS=main
 replay: $(VENV)/.with-test
 	$(BIN)/python -m tools.replay $(ARGS)
+
+# After a change to schemas/caffe.proto. It needs protoc.
+schemas:
+	protoc --proto_path=schemas --descriptor_set_out=nncompiler/frontends/caffe/schema.binpb caffe.proto
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache

@@ -32,7 +32,10 @@ def list_jobs(models: Path) -> Iterator[Job]:
     import onnx
 
     from benchmarks import networks
-    from tests.frontends.onnx_cases import CASES
+    from tests.frontends import onnx_cases, onnx_composite_cases
+    from tests.kernels.test_selection import suppression
+    from tests.kernels.test_unrolled import recurrent
+    from tests.onnx_models import Case
 
     targets = sorted(path.stem for path in (ROOT / "nncompiler/targets").glob("*.json"))
     models.mkdir(parents=True, exist_ok=True)
@@ -42,7 +45,8 @@ def list_jobs(models: Path) -> Iterator[Job]:
         for target, precision in [*product(targets, ["fp32"]), *product(["nvidia-hopper"], ["tf32", "fp16"])]:
             yield f"{name}-{target}-{precision}", str(path), {"target": target, "precision": precision, "batch": [1, 8]}
         yield f"{name}-mali-fp16-unfused", str(path), {"target": "mali", "precision": "fp16", "fuse": False, "batch": 1}
-    for name, case in CASES.items():
+    others = {"suppression": Case(*suppression(100, 2)), "long_lstm": Case(*recurrent("LSTM", 4, 200))}
+    for name, case in (onnx_cases.CASES | onnx_composite_cases.COMPOSITE_CASES | others).items():
         onnx.save(case.model, path := models / f"case-{name}.onnx")
         shape = {port: list(value.shape) for port, value in case.feeds.items()}
         for target, precision in (targets[zlib.crc32(name.encode()) % len(targets)], "fp32"), ("nvidia-hopper", "fp16"):

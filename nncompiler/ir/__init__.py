@@ -6,20 +6,3 @@ from .graph import Graph, Node, Op
 from .precision import Precision
 from .scalar import Monoid
 from .types import Array, DType, Port, Shape, TensorType
-
-__all__ = [
-    "Array",
-    "CompileError",
-    "DType",
-    "Graph",
-    "Monoid",
-    "Node",
-    "Op",
-    "Port",
-    "Precision",
-    "Shape",
-    "TensorType",
-    "blame",
-    "build",
-    "require",
-]

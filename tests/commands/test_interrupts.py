@@ -39,7 +39,7 @@ def test_during_start_up(command):
 
 def test_during_a_late_import(tmp_path):
     arguments = ROOT / "tests/models/digits.onnx", "-o", tmp_path / "out", "--check"
-    assert interrupted("nncompile", "nncompiler.check", *arguments) == (130, "")
+    assert interrupted("nncompile", "nncompiler.driver.check.bundles", *arguments) == (130, "")
     assert list(tmp_path.iterdir()) == []
 
 

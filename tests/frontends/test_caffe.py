@@ -1,9 +1,14 @@
 """Caffe's layers against onnxruntime and NumPy, and the forms that its files take."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from nncompiler.frontends import open_model
+from nncompiler.frontends.caffe import schema
 from nncompiler.frontends.caffe.layers import LAYERS
 from tests.frontends.formats import blob, layer, ort, positive, proto, rand, refusal, run, save_caffe, write
 from tests.onnx_models import assert_close, assert_outputs_close
@@ -279,3 +284,10 @@ def test_bad_layers_are_refused(text, message, tmp_path):
 def test_v0_layers_are_refused(tmp_path):
     text = "input: 'x' layers { layer { name: 'conv' type: 'conv' } bottom: 'x' top: 'y' }"
     assert "V0" in refusal(write(tmp_path / "old.prototxt", text))
+
+
+@pytest.mark.skipif(not shutil.which("protoc"), reason="protoc is not installed")
+def test_the_compiled_schema_is_up_to_date(tmp_path):
+    source, compiled = Path(__file__).parents[2] / "schemas", Path(schema.__file__).with_suffix(".binpb")
+    subprocess.run(["protoc", f"-I{source}", f"-o{tmp_path / 'new'}", "caffe.proto"], check=True)
+    assert (tmp_path / "new").read_bytes() == compiled.read_bytes(), "run `make schemas`"

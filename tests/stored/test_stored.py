@@ -3,6 +3,9 @@
 Each folder here holds what one format version wrote for the digit classifier. Never regenerate one: add the next.
 """
 
+import json
+import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,12 @@ import onnx
 import pytest
 
 import nncompiler
+from nncompiler.driver.options import Options
+from nncompiler.driver.output import Output
+from nncompiler.driver.stages import run
+from nncompiler.runtime import devices
+from nncompiler.tuning.problems import stored_settings
+from nncompiler.tuning.winners import Winners
 from tests.compiled import run_bundle
 from tests.onnx_models import assert_outputs_close, run_onnxruntime
 
@@ -24,3 +33,28 @@ def test_a_bundle_saved_ir_and_a_target_still_open(stored, tmp_path):
     assert_outputs_close(run_bundle(stored / "bundle", feeds), expected)
     nncompiler.compile(stored / "ir", tmp_path, target=stored / "target.json")
     assert_outputs_close(run_bundle(tmp_path, feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"), [("cpu-avx2", "fp32"), ("nvidia-hopper,tensor_cores=emulated", "fp16")]
+)
+def test_tuning_results_are_still_found_and_followed(target, precision, tmp_path, monkeypatch, capsys):
+    """They were made on another device, so they are put where this one's would be. With no time, nothing is retuned."""
+    stored = [json.loads(path.read_bytes()) for path in sorted(HERE.glob(f"version-1/tuning/{precision}/*.json"))]
+    monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path))
+    monkeypatch.setenv("NNCOMPILER_TUNE_SECONDS", "0")
+    shutil.copytree(HERE / "version-1/tuning" / precision, Winners(devices.select_device())._folder)
+    options = Options(target=target, precision=precision, batch=[16], tune=True)
+    (schedule,) = run(MODELS / "digits.onnx", options, Output(), until="tune").plans
+    assert "untuned" not in capsys.readouterr().err
+    chosen = list(map(stored_settings, schedule.algorithms.values()))
+    assert stored and all(entry["winner"] in chosen for entry in stored)
+
+
+def test_a_pickled_model_still_loads(tmp_path):
+    """An earlier release named its class by another module."""
+    with nncompiler.load(HERE / "version-1/bundle") as model:
+        stored = pickle.dumps(model, 0).replace(b"nncompiler.runtime.model", b"nncompiler.templates.python.model")
+        assert b"templates" in stored
+        x = np.ones((1, 1, 8, 8), np.float32)
+        np.testing.assert_array_equal(pickle.loads(stored)(x), model(x))

@@ -21,7 +21,6 @@ from .messages import layers_of, read_binary, read_prototxt, settings, text
 from .schema import V1_TYPES
 
 _TEST = 1
-_V1_KINDS = {int(entry.partition("=")[2]): kind for entry, kind in V1_TYPES.items()}
 _SOURCES = {"Input", "Data", "AnnotatedData", "DummyData", "HDF5Data", "ImageData", "MemoryData", "WindowData"}
 _HARMLESS_BLOCKS = {"loss_param", "sigmoid_param", "tanh_param"}
 _FIRST_WORD = r"(name|input|input_dim|force_backward)\s*:|(layers?|input_shape|state)\s*:?\s*\{"
@@ -44,7 +43,7 @@ def recognizes(path: Path) -> bool:
 
 
 def _kind(message: Any) -> str:
-    return _V1_KINDS[message.type] if isinstance(message.type, int) else text(message.type)
+    return V1_TYPES[message.type] if isinstance(message.type, int) else text(message.type)
 
 
 def _matches(rule: Any, state: Any) -> bool:

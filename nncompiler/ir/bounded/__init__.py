@@ -9,5 +9,3 @@ from .extents import Count, Extent
 from .lifting import lift
 from .outputs import finish
 from .tensor import Bounded, as_bounded, settle
-
-__all__ = ["Bounded", "Count", "Extent", "as_bounded", "finish", "lift", "settle"]
