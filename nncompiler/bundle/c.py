@@ -1,17 +1,25 @@
 """The C runner of a bundle: the parts in templates/c, joined into NAME.c and main.c."""
 
+import json
 import re
 from collections.abc import Iterator
 
 from .. import templates
 from ..codegen.kernel import environment
 from ..ir import require
+from ..runtime.quirks import Build, Choice, Needs, Pocl
 
 _LIBRARY = (
     *("support.c", "checksums.c", "json.c", "bundle.c"),
     *("opencl.c", "devices.c", "pocl.c", "programs.c", "choice.c", "memory.c", "plans.c", "batches.c", "api.c"),
 )
 _PROGRAM = ("npy.c", "run.c")
+_QUIRKS = {
+    f"{group.__name__.upper()}_{name}": value
+    for group in (Choice, Needs, Build, Pocl)
+    for name, value in vars(group).items()
+    if not name.startswith("_")
+}
 
 # NAME.h must not hide a header that the C library includes, nor NAME_create clash with one of its functions.
 _TAKEN = re.compile(
@@ -30,15 +38,13 @@ def check_name(name: str) -> None:
 
 def runner_files(name: str) -> Iterator[tuple[str, str]]:
     def render(template: str, parts: tuple[str, ...] = ()) -> str:
-        return environment().get_template(f"c/{template}.j2").render(name=name, parts=map(read, parts))
+        context = {"name": name, "parts": map(read, parts), "quirks": _QUIRKS, "literal": json.dumps}
+        return environment().get_template(f"c/{template}.j2").render(context)
 
     def read(part: str) -> str:
-        """The parts are plain C, in which NN_ and nn_ stand for the prefix of the public names.
-
-        NN_SM90A is no such name: it is a word of the kernels, which the runner must spell as they do.
-        """
+        """The parts are plain C, in which NN_ and nn_ stand for the prefix of the public names."""
         text = (templates.ROOT / "c" / part).read_text(encoding="utf-8").strip()
-        return re.sub(r"\b(nn|NN)_(?!SM90A)", lambda match: f"{name if match[1] == 'nn' else name.upper()}_", text)
+        return re.sub(r"\b(nn|NN)_", lambda match: f"{name if match[1] == 'nn' else name.upper()}_", text)
 
     yield f"{name}.h", read("api.h") + "\n"
     yield f"{name}.c", render("library.c", _LIBRARY)

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from .quirks import Build
+
 
 def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("NNCOMPILER_CACHE") or cache_home() / "nncompiler")
+    return Path(os.environ.get(Build.CACHE_VARIABLE) or cache_home() / Build.CACHE_FOLDER)
 
 
 def is_writable(folder: Path) -> bool:

@@ -9,10 +9,9 @@ from typing import Any
 import pyopencl as cl
 
 from .errors import DeviceError
-from .pocl import POCL, pocl_cache_fault, prepare_pocl
+from .pocl import pocl_cache_fault, prepare_pocl
 from .programs import Programs
-
-_TRIAL = "kernel void trial(global float* x) { x[get_global_id(0)] += 1.0f; }"
+from .quirks import Choice, Needs
 
 
 def claim_process() -> int:
@@ -22,12 +21,9 @@ def claim_process() -> int:
 
 
 def refuse_fork() -> None:
-    """A driver's threads do not survive a fork, so a child that used it would hang."""
     if claim_process() != os.getpid():
-        raise DeviceError(
-            "this process was forked from one that had used OpenCL, which does not survive a fork: "
-            'start workers with multiprocessing.get_context("spawn"), or fork before loading or compiling any model'
-        )
+        spawn = 'start workers with multiprocessing.get_context("spawn")'
+        raise DeviceError(Choice.FORKED % f"{spawn}, or fork before loading or compiling any model")
 
 
 def _platforms() -> list[cl.Platform]:
@@ -52,13 +48,13 @@ def list_devices() -> dict[str, cl.Device]:
 
 def driver_fault() -> str | None:
     """Why a driver that is installed lists no device, if that is known."""
-    installed = {platform.name for platform in _platforms()}
-    working = {device.platform.name for device in list_devices().values()}
-    return pocl_cache_fault() if POCL in installed - working else None
+    working = [device.platform for device in list_devices().values()]
+    faults = (pocl_cache_fault(platform) for platform in _platforms() if platform not in working)
+    return next(filter(None, faults), None)
 
 
 def requested_device(spec: str | None) -> str:
-    return (spec or os.environ.get("NNCOMPILER_DEVICE", "")).strip()
+    return (spec or os.environ.get(Choice.VARIABLE, "")).strip()
 
 
 def select_device(spec: str | None = None) -> cl.Device:
@@ -68,11 +64,8 @@ def select_device(spec: str | None = None) -> cl.Device:
     """
     spec, devices = requested_device(spec), list_devices()
     if not devices:
-        raise DeviceError(
-            driver_fault()
-            or "no OpenCL device was found: install your GPU vendor's OpenCL driver, "
-            "or run `pip install 'pyopencl[pocl]'` (nncompiler's `cpu` extra) to use the CPU"
-        )
+        advice = "run `pip install 'pyopencl[pocl]'` (nncompiler's `cpu` extra)"
+        raise DeviceError(driver_fault() or Choice.NO_DEVICE % advice)
     kinds = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
     if spec.lower() in kinds:
         matches = [device for device in devices.values() if device.type & kinds[spec.lower()]]
@@ -83,7 +76,7 @@ def select_device(spec: str | None = None) -> cl.Device:
     if not matches:
         listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
         note = f". {fault}" if (fault := driver_fault()) else ""
-        raise DeviceError(f"no OpenCL device matches {spec!r}: choose one of {listing}{note}")
+        raise DeviceError(Choice.NO_MATCH % spec + listing + note)
     ranked = sorted(matches, key=_strength, reverse=True)
     is_named = bool(spec) and spec.lower() not in kinds
     return next(device for device in ranked if is_named or device is ranked[-1] or _builds_kernels(device))
@@ -93,10 +86,9 @@ def select_device(spec: str | None = None) -> cl.Device:
 def _builds_kernels(device: cl.Device) -> bool:
     """The trial goes through the program cache, so a device that has passed it once compiles nothing for it."""
     try:
-        Programs(cl.CommandQueue(shared_context(device)), {}).program(_TRIAL)
+        Programs(cl.CommandQueue(shared_context(device)), {}).program(Choice.TRIAL)
     except (cl.Error, DeviceError):
-        note = "Skipped %s, which cannot build a trivial kernel: name it as the device to see the driver's log"
-        logging.getLogger("nncompiler").warning(note, device.name.strip())
+        logging.getLogger("nncompiler").warning(Choice.SKIPPED, device.name.strip())
         return False
     return True
 
@@ -112,24 +104,28 @@ def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
     """What counts is what the kernels use, which may be much less than their target offers."""
     needs = manifest["requires"]
     if (limit := min(device.max_work_group_size, device.max_work_item_sizes[0])) < needs["work_group"]:
-        reason = f"it needs work-groups of {needs['work_group']}, and the limit is {limit}"
-        raise unfit(device, manifest, f"{reason}: {work_group_advice(limit)}")
+        raise unfit(device, manifest, Needs.WORK_GROUP % (needs["work_group"], limit) + work_group_advice(limit))
     if (limit := device.max_mem_alloc_size) < needs["allocation"]:
-        raise unfit(device, manifest, f"it needs a buffer of {needs['allocation']} bytes, and the limit is {limit}")
+        raise unfit(device, manifest, Needs.BUFFER % (needs["allocation"], limit))
     for extension in needs["extensions"]:
         if extension not in device.extensions.split():
             raise unfit(device, manifest, f"it needs {extension}")
+    if needs.get("ptx") and _compute_capability(device) < needs["ptx"]:
+        raise unfit(device, manifest, Needs.PTX % divmod(needs["ptx"], 10))
+
+
+def _compute_capability(device: cl.Device) -> int:
+    """80 for 8.0, and 0 for a device that is not NVIDIA's."""
+    is_nvidia = Needs.PTX_EXTENSION in device.extensions.split()
+    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0
 
 
 def work_group_advice(limit: int) -> str:
-    return f"add ,max_work_group={limit} to its target, as in --target auto,max_work_group={limit}"
+    return Needs.WORK_GROUP_ADVICE % (limit, limit)
 
 
 def unfit(device: cl.Device, manifest: dict[str, Any], reason: object) -> DeviceError:
-    return DeviceError(
-        f"{device.name.strip()} cannot run this bundle, which was compiled for target {manifest['target']['name']!r} "
-        f"(compile it on this machine, or with --target generic): {reason}"
-    )
+    return DeviceError(Needs.UNMET % (device.name.strip(), manifest["target"]["name"], reason))
 
 
 def _strength(device: cl.Device) -> tuple[bool, bool, int]:

@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ import pyopencl as cl
 
 from .caches import cache_directory, spare_pyopencl_its_cache, write_whole
 from .errors import DeviceError
-from .pocl import POCL, pocl_cache_fault
+from .pocl import pocl_cache_fault
+from .quirks import Build, Pocl
 
 _QUIET_SECONDS = 2.0
-_HIDDEN = b"//NN_SM90A"
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning, module=__name__)  # NVIDIA logs even a clean build.
 
@@ -40,8 +41,14 @@ class Progress:
 
 
 def caches_programs_itself(device: cl.Device) -> bool:
-    """PoCL does, and asking it for a binary makes it compile every kernel two more times."""
-    return device.platform.name == POCL
+    return device.platform.name == Pocl.PLATFORM
+
+
+def _retarget(ptx: bytes) -> bytes | None:
+    """PTX for sm_90 as PTX for sm_90a, or None if it has another target or hides nothing."""
+    marker = Build.SM90A_MARKER.encode()
+    ptx, targets = re.subn(re.escape(Build.SM90_TARGET.encode()) + rb"\b", rb"\g<0>a", ptx, count=1)
+    return ptx.replace(marker, b" " * len(marker)) if targets and marker in ptx else None
 
 
 class Programs:
@@ -55,9 +62,8 @@ class Programs:
         self._per_program = per_program
         self._built: dict[str, cl.Program] = {}
         self._lock = threading.Lock()
-        self._options = "-w"
-        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options += " -cl-fp32-correctly-rounded-divide-sqrt -D ROUNDS_CORRECTLY"
+        can_round = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = Build.ROUNDING_OPTIONS if can_round else Build.OPTIONS
 
     def kernels(self, names: Sequence[str]) -> list[cl.Kernel]:
         """A kernel object of its own for each name, so that each can keep its arguments."""
@@ -79,22 +85,16 @@ class Programs:
             self._built.update(dict.fromkeys(names, self.program("\n".join(self._sources[name] for name in names))))
         except cl.Error as error:
             if len(names) == 1:
-                fault = pocl_cache_fault() if self._device.platform.name == POCL else None
+                fault = pocl_cache_fault(self._device.platform)
                 raise DeviceError(f"the driver cannot build {names[0]}:\n{fault or error}") from None
             for name in names:
                 self._build_together([name])
 
     def _compile(self, source: str) -> cl.Program:
-        """Hopper's fastest instructions need the PTX target sm_90a, which no build option selects.
-
-        Kernels hide them in PTX comments, and they are uncovered here. If that fails, the plain source has older ones.
-        """
-        if _HIDDEN.decode() in source:
+        if Build.SM90A_MARKER in source:
             with contextlib.suppress(cl.Error):
-                ptx = self._binary(self._build(f"#define NN_SM90A\n{source}"))
-                uncovered, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx.replace(_HIDDEN, b""))
-                if targets and _HIDDEN in ptx:
-                    return self._build([self._device], [uncovered])
+                if ptx := _retarget(self._binary(self._build(Build.SM90A_PRELUDE + source))):
+                    return self._build([self._device], [ptx])
         return self._build(source)
 
     def _binary(self, program: cl.Program) -> bytes:
@@ -111,14 +111,13 @@ class Programs:
 
     def _cached(self, source: str) -> cl.Program:
         """An entry is a digest of its key and its binary, then the binary. Any fault in the cache means a build."""
-        device = self._device
-        identity = (device.platform.name, device.platform.version, device.name, device.driver_version)
+        identity = attrgetter(*Build.CACHE_KEY)(self._device)
         key = hashlib.sha256("\0".join([*identity, self._options, source]).encode()).digest()
         path = cache_directory() / f"{key.hex()}.bin"
         with contextlib.suppress(OSError, cl.Error):
             entry = path.read_bytes()
             if entry[:32] == hashlib.sha256(key + entry[32:]).digest():
-                return self._build([device], [entry[32:]])
+                return self._build([self._device], [entry[32:]])
         program = self._compile(source)
         with contextlib.suppress(OSError, cl.Error):
             if binary := self._binary(program):

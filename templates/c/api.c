@@ -29,7 +29,7 @@ static bool load(nn_runner *runner, const char *directory, const char *spec, Que
     Bundle *bundle = &runner->bundle;
     if (!read_bundle(pool, bundle, directory) || !(runner->device = open_device(pool, spec, queue))) return false;
     const Json *manifest = bundle->manifest, *plans = member(manifest, "plans");
-    if (!check_requirements(runner->device, manifest)) return unfit(runner->device, manifest);
+    if (!check_requirements(runner->device, member(manifest, "requires"))) return unfit(runner->device, manifest);
     runner->segment_count = member(member(manifest, "weights"), "segments")->count;
     runner->programs.device = runner->device;
     runner->programs.bundle = bundle;
@@ -220,18 +220,17 @@ static int64_t integer_at(const char *data, nn_dtype dtype) {
 static bool check_range(const Slot *slot, const nn_tensor *input, const Piece *piece) {
     if (!slot->range->count) return true;
     int64_t low = element(slot->range, 0)->integer, high = element(slot->range, 1)->integer;
-    Window window = window_of(slot, piece);
-    if (!window.length) return true;
+    Window window = window_of(slot, input, piece);
+    if (!window.size) return true;
     Pool pool = {NULL};
-    char *data = piece->is_on_device ? take(&pool, window.length, 1) : (char *)input->data + window.start;
+    char *data = piece->is_on_device ? take(&pool, window.size, 1) : window.data;
     bool is_fine = data;
     if (is_fine && piece->is_on_device) {
-        size_t offset = input->offset + window.start;
-        int32_t code =
-            cl.EnqueueReadBuffer(piece->device->queue, input->buffer, true, offset, window.length, data, NO_EVENTS);
+        Queue queue = piece->device->queue;
+        int32_t code = cl.EnqueueReadBuffer(queue, input->buffer, true, window.offset, window.size, data, NO_EVENTS);
         is_fine = succeeded(code, "read an input");
     }
-    for (size_t at = 0; is_fine && at < window.length; at += DTYPES[input->dtype].size) {
+    for (size_t at = 0; is_fine && at < window.size; at += DTYPES[input->dtype].size) {
         int64_t value = integer_at(data + at, input->dtype);
         if (value < low || value > high) {
             fail(NN_INPUT_ERROR, "input '%s' must lie between %" PRId64 " and %" PRId64, slot->tensor.name, low, high);

@@ -1,26 +1,64 @@
-/* ---- Choosing a device, and opening it. ---- */
+/* ---- Finding the devices, choosing one, and opening it. ---- */
+
+/* Every available device. Platforms that fail are skipped, and `fault` says why one lists none, if that is known. */
+static bool list_devices(Pool *pool, Device **link, const char **fault) {
+    uint32_t platform_count = 0;
+    if (cl.GetPlatformIDs(0, NULL, &platform_count) != 0 || !platform_count) return true;
+    PlatformId *platforms = take(pool, platform_count, sizeof *platforms);
+    if (!platforms) return false;
+    if (cl.GetPlatformIDs(platform_count, platforms, NULL) != 0) return true;
+    for (unsigned number = 0; number < platform_count; ++number) {
+        Device **first = link;
+        uint32_t count = 0;
+        if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, 0, NULL, &count) != 0) count = 0;
+        DeviceId *ids = take(pool, count, sizeof *ids);
+        const char *name = query_text(pool, &(Device){.platform = platforms[number]}, PLATFORM_NAME);
+        if (!ids || !name) return false;
+        if (count && cl.GetDeviceIDs(platforms[number], TYPE_ANY, count, ids, NULL) != 0) count = 0;
+        for (unsigned own = 0; own < count; ++own) {
+            uint32_t is_available = 0;
+            QUERY_INTO(is_available, ids[own], DEVICE_AVAILABLE);
+            if (!is_available) continue;
+            if (!(*link = describe_device(pool, ids[own]))) return false;
+            snprintf((*link)->indices, sizeof(*link)->indices, "%u:%u", number, own);
+            link = &(*link)->next;
+        }
+        if (!*first && !*fault) *fault = pocl_cache_fault(pool, name);
+    }
+    return true;
+}
+
+/* The type of device that `spec` asks for, or 0. */
+static uint64_t type_named(const char *spec) {
+    return strcasecmp(spec, "gpu") == 0 ? TYPE_GPU : strcasecmp(spec, "cpu") == 0 ? TYPE_CPU : 0;
+}
 
 static bool matches(const Device *device, const char *spec) {
     int length = 0;
-    if (strcasecmp(spec, "gpu") == 0) return device->type & TYPE_GPU;
-    if (strcasecmp(spec, "cpu") == 0) return device->type & TYPE_CPU;
+    if (type_named(spec)) return device->type & type_named(spec);
     sscanf(spec, "%*[0-9]:%*[0-9]%n", &length);
     if (length && !spec[length]) return equals(spec, device->indices);
     return strcasestr(device->name, spec) || strcasestr(device->platform_name, spec);
 }
 
+/* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
+static uint64_t strength(const Device *device) {
+    uint64_t rank = device->type & TYPE_GPU ? (device->host_unified_memory ? 1 : 2) : 0;
+    return rank << 62 | (uint64_t)device->max_compute_units * device->max_clock_frequency;
+}
+
 static Device *strongest_match(Device *devices, const char *spec) {
     Device *best = NULL;
     for (Device *device = devices; device; device = device->next) {
-        if (!device->is_skipped && matches(device, spec) && (!best || device->strength > best->strength)) best = device;
+        if (!device->is_skipped && matches(device, spec) && (!best || strength(device) > strength(best))) best = device;
     }
     return best;
 }
 
 /* Give the device a context, unless it has the caller's, and make it ready to build kernels.
  * Runners on one device share a context, for good: a driver may take half a second to set up its compiler for each. */
-static bool prepare_device(Device *device) {
-    static Pool pool;
+static bool prepare_device(Pool *pool, Device *device) {
+    static Pool forever;
     static struct Shared {
         DeviceId id;
         Context context;
@@ -30,7 +68,7 @@ static bool prepare_device(Device *device) {
     struct Shared *shared = all;
     while (shared && shared->id != device->id) shared = shared->next;
     if (!shared) {
-        if (!(shared = take(&pool, 1, sizeof *shared))) return false;
+        if (!(shared = take(&forever, 1, sizeof *shared))) return false;
         *shared = (struct Shared){device->id, NULL, false, all};
         all = shared;
     }
@@ -41,15 +79,12 @@ static bool prepare_device(Device *device) {
         if (!succeeded(code, "create a context")) return false;
     }
     if (!device->context) device->context = shared->context;
-    return shared->is_prepared || (shared->is_prepared = prepare_pocl(device));
+    return shared->is_prepared || (shared->is_prepared = prepare_pocl(pool, device));
 }
 
 /* The trial goes through the program cache, so a device that has passed it once compiles nothing for it. */
-static bool builds_kernels(Device *device) {
-    static const char trial[] = "kernel void trial(global float* x) { x[get_global_id(0)] += 1.0f; }";
-    Pool pool = {NULL};
-    Program program = prepare_device(device) ? obtain_program(&pool, device, trial, "trial") : NULL;
-    drain(&pool);
+static bool builds_kernels(Pool *pool, Device *device) {
+    Program program = prepare_device(pool, device) ? obtain_program(pool, device, CHOICE_TRIAL, "trial") : NULL;
     if (program) cl.ReleaseProgram(program);
     return program;
 }
@@ -59,53 +94,39 @@ static Device *first_working(Pool *pool, Device *devices, Device *best, const ch
     for (;;) {
         best->is_skipped = true;
         Device *next = strongest_match(devices, spec);
-        if (!next || builds_kernels(best)) return best;
-        next->note = compose(pool, "%sSkipped %s, which cannot build a trivial kernel: %s\n", best->note, best->label,
-                             "name it as the device to see the driver's log");
-        if (!next->note) return NULL;
+        if (!next || builds_kernels(pool, best)) return best;
+        if (!(next->note = compose(pool, "%s" CHOICE_SKIPPED "\n", best->note, best->label))) return NULL;
         best = next;
     }
-}
-
-/* Why a driver that is installed lists no device, if that is known. */
-static const char *driver_fault(Pool *pool) {
-    uint32_t count, device_count;
-    const PlatformId *platforms = list_platforms(pool, &count);
-    for (uint32_t number = 0; platforms && number < count; ++number) {
-        const char *name = query_text(pool, &(Device){.platform = platforms[number]}, PLATFORM_NAME);
-        bool is_empty = cl.GetDeviceIDs(platforms[number], TYPE_ANY, 0, NULL, &device_count) != 0 || !device_count;
-        if (name && equals(name, POCL) && is_empty) return pocl_cache_fault(pool);
-    }
-    return NULL;
 }
 
 /* The strongest device that matches. Unless it was named, one that cannot build kernels gives way to the next. */
 static Device *select_device(Pool *pool, const char *spec) {
     Device *devices = NULL;
-    if (!spec || !*spec) spec = setting("NNCOMPILER_DEVICE");
-    if (!(spec = trimmed(pool, spec ? spec : "")) || !list_devices(pool, &devices)) return NULL;
+    const char *fault = NULL;
+    if (!spec || !*spec) spec = setting(CHOICE_VARIABLE);
+    if (!(spec = trimmed(pool, spec ? spec : "")) || !list_devices(pool, &devices, &fault)) return NULL;
     Device *best = strongest_match(devices, spec);
-    const char *fault = best ? NULL : driver_fault(pool);
-    if (!devices && fault) {
-        fail(NN_DEVICE_ERROR, "%s", fault);
-    } else if (!devices) {
-        fail(NN_DEVICE_ERROR, "no OpenCL device was found: install your GPU vendor's OpenCL driver");
-        explain(", or set NNCOMPILER_OPENCL to the PoCL that `pip install 'pyopencl[pocl]'` brings to use the CPU");
-    } else if (!best) {
-        fail(NN_DEVICE_ERROR, "no OpenCL device matches '%s': choose one of ", spec);
+    if (best) return *spec && !type_named(spec) ? best : first_working(pool, devices, best, spec);
+    if (devices) {
+        fail(NN_DEVICE_ERROR, CHOICE_NO_MATCH, spec);
         for (Device *device = devices; device; device = device->next) {
             explain("%s %s%s", device->indices, device->label, device->next ? "; " : "");
         }
         if (fault) explain(". %s", fault);
+    } else if (fault) {
+        fail(NN_DEVICE_ERROR, "%s", fault);
+    } else {
+        fail(NN_DEVICE_ERROR, CHOICE_NO_DEVICE,
+             "set NNCOMPILER_OPENCL to the PoCL that `pip install 'pyopencl[pocl]'` brings");
     }
-    bool is_named = *spec && strcasecmp(spec, "gpu") != 0 && strcasecmp(spec, "cpu") != 0;
-    return best && !is_named ? first_working(pool, devices, best, spec) : best;
+    return NULL;
 }
 
 static Device *chosen_device(Pool *pool, const char *spec) {
     int32_t code;
     Device *device = select_device(pool, spec);
-    if (!device || !prepare_device(device)) return NULL;
+    if (!device || !prepare_device(pool, device)) return NULL;
     device->queue = cl.CreateCommandQueue(device->context, device->id, 0, &code);
     return succeeded(code, "create a queue") ? device : NULL;
 }
@@ -123,7 +144,7 @@ static Device *borrowed_device(Pool *pool, Queue queue) {
     Device *device = describe_device(pool, id);
     if (!device) return NULL;
     cl.GetCommandQueueInfo(queue, QUEUE_CONTEXT, sizeof device->context, &device->context, NULL);
-    if (!prepare_device(device)) return NULL;
+    if (!prepare_device(pool, device)) return NULL;
     cl.RetainCommandQueue(device->queue = queue);
     return device;
 }
@@ -132,7 +153,7 @@ static Device *borrowed_device(Pool *pool, Queue queue) {
 static Device *open_device(Pool *pool, const char *spec, Queue queue) {
     if (!refuse_fork()) return NULL;
     pthread_mutex_lock(&opencl_lock);
-    Device *device = !load_opencl() ? NULL : queue ? borrowed_device(pool, queue) : chosen_device(pool, spec);
+    Device *device = !load_opencl(pool) ? NULL : queue ? borrowed_device(pool, queue) : chosen_device(pool, spec);
     pthread_mutex_unlock(&opencl_lock);
     return device;
 }

@@ -1,16 +1,29 @@
-/* ---- Finding OpenCL devices, and what they offer. ---- */
+/* ---- What an OpenCL device offers, and whether that is enough for a bundle. ---- */
 
+/* Each query's code, and the member of a Device that holds its answer. */
+#define DEVICE_QUERIES(NUMBER, TEXT)              \
+    NUMBER(0x1000, uint64_t, type)                \
+    NUMBER(0x1002, uint32_t, max_compute_units)   \
+    NUMBER(0x1004, size_t, max_work_group_size)   \
+    NUMBER(0x100c, uint32_t, max_clock_frequency) \
+    NUMBER(0x1010, uint64_t, max_mem_alloc_size)  \
+    NUMBER(0x101b, uint64_t, single_fp_config)    \
+    NUMBER(0x1031, PlatformId, platform)          \
+    NUMBER(0x1035, uint32_t, host_unified_memory) \
+    TEXT(0x102b, name)                            \
+    TEXT(0x102d, driver_version)                  \
+    TEXT(0x102f, version)                         \
+    TEXT(0x1030, extensions)                      \
+    TEXT(PLATFORM_NAME, platform_name)            \
+    TEXT(PLATFORM_VERSION, platform_version)
+
+#define DECLARE_NUMBER(code, kind, name) kind name;
+#define DECLARE_TEXT(code, name) const char *name;
 typedef struct Device {
     DeviceId id;
-    PlatformId platform;
+    DEVICE_QUERIES(DECLARE_NUMBER, DECLARE_TEXT)
     char indices[24];  /* "platform:device" */
     const char *label; /* The name, without padding. */
-    const char *name, *version, *driver_version, *extensions;
-    const char *platform_name, *platform_version;
-    uint64_t type, largest_buffer, fp_config;
-    uint32_t units;
-    size_t largest_group;
-    uint64_t strength; /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
     bool is_skipped;
     const char *note; /* About the devices that were skipped in favour of this one. */
     Context context;
@@ -32,90 +45,45 @@ static const char *query_text(Pool *pool, const Device *device, uint32_t what) {
 }
 
 #define QUERY_INTO(variable, id, what) cl.GetDeviceInfo(id, what, sizeof(variable), &(variable), NULL)
+#define QUERY_NUMBER(code, kind, name) QUERY_INTO(device->name, id, code);
+#define QUERY_TEXT(code, name) if (!(device->name = query_text(pool, device, code))) return NULL;
 
 static Device *describe_device(Pool *pool, DeviceId id) {
-    uint32_t megahertz = 0, is_unified = 0;
     size_t item_sizes[16] = {SIZE_MAX};
     Device *device = take(pool, 1, sizeof *device);
     if (!device) return NULL;
-    device->id = id;
-    device->note = "";
-    QUERY_INTO(device->platform, id, DEVICE_PLATFORM);
-    QUERY_INTO(device->type, id, DEVICE_TYPE);
-    QUERY_INTO(device->largest_buffer, id, DEVICE_MAX_MEM_ALLOC_SIZE);
-    QUERY_INTO(device->fp_config, id, DEVICE_SINGLE_FP_CONFIG);
-    QUERY_INTO(device->largest_group, id, DEVICE_MAX_WORK_GROUP_SIZE);
+    *device = (Device){.id = id, .note = ""};
+    DEVICE_QUERIES(QUERY_NUMBER, QUERY_TEXT)
     QUERY_INTO(item_sizes, id, DEVICE_MAX_WORK_ITEM_SIZES);
-    QUERY_INTO(device->units, id, DEVICE_MAX_COMPUTE_UNITS);
-    QUERY_INTO(megahertz, id, DEVICE_MAX_CLOCK_FREQUENCY);
-    QUERY_INTO(is_unified, id, DEVICE_HOST_UNIFIED_MEMORY);
-    if (item_sizes[0] < device->largest_group) device->largest_group = item_sizes[0];
-    uint64_t rank = device->type & TYPE_GPU ? (is_unified ? 1 : 2) : 0;
-    device->strength = rank << 62 | (uint64_t)device->units * megahertz;
-    bool is_complete = (device->name = query_text(pool, device, DEVICE_LABEL)) &&
-                       (device->label = trimmed(pool, device->name)) &&
-                       (device->version = query_text(pool, device, DEVICE_VERSION)) &&
-                       (device->driver_version = query_text(pool, device, DEVICE_DRIVER_VERSION)) &&
-                       (device->extensions = query_text(pool, device, DEVICE_EXTENSIONS)) &&
-                       (device->platform_name = query_text(pool, device, PLATFORM_NAME)) &&
-                       (device->platform_version = query_text(pool, device, PLATFORM_VERSION));
-    return is_complete ? device : NULL;
+    if (item_sizes[0] < device->max_work_group_size) device->max_work_group_size = item_sizes[0];
+    return (device->label = trimmed(pool, device->name)) ? device : NULL;
 }
 
-/* A loader that fails has none. */
-static PlatformId *list_platforms(Pool *pool, uint32_t *count) {
-    if (cl.GetPlatformIDs(0, NULL, count) != 0) *count = 0;
-    PlatformId *platforms = take(pool, *count, sizeof *platforms);
-    if (platforms && *count && cl.GetPlatformIDs(*count, platforms, NULL) != 0) *count = 0;
-    return platforms;
+/* 80 for 8.0, and 0 for a device that is not NVIDIA's. */
+static uint32_t compute_capability(const Device *device) {
+    uint32_t major = 0, minor = 0;
+    if (!has_words(device->extensions, NEEDS_PTX_EXTENSION)) return 0;
+    QUERY_INTO(major, device->id, DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
+    QUERY_INTO(minor, device->id, DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
+    return 10 * major + minor;
 }
 
-/* Every available device. Platforms that fail are skipped. */
-static bool list_devices(Pool *pool, Device **link) {
-    uint32_t platform_count;
-    const PlatformId *platforms = list_platforms(pool, &platform_count);
-    if (!platforms) return false;
-    for (unsigned number = 0; number < platform_count; ++number) {
-        uint32_t count = 0;
-        if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, 0, NULL, &count) != 0) continue;
-        DeviceId *ids = take(pool, count, sizeof *ids);
-        if (!ids) return false;
-        if (cl.GetDeviceIDs(platforms[number], TYPE_ANY, count, ids, NULL) != 0) continue;
-        for (unsigned own = 0; own < count; ++own) {
-            uint32_t is_available = 0;
-            QUERY_INTO(is_available, ids[own], DEVICE_AVAILABLE);
-            if (!is_available) continue;
-            if (!(*link = describe_device(pool, ids[own]))) return false;
-            snprintf((*link)->indices, sizeof(*link)->indices, "%u:%u", number, own);
-            link = &(*link)->next;
-        }
-    }
-    return true;
-}
+static bool advise_work_group(uint64_t limit) { return explain(NEEDS_WORK_GROUP_ADVICE, limit, limit); }
 
-static bool advise_work_group(size_t limit) {
-    return explain(": add ,max_work_group=%zu to its target, as in --target auto,max_work_group=%zu", limit, limit);
+static bool check_allocation(const Device *device, uint64_t size) {
+    return size <= device->max_mem_alloc_size || fail(NN_DEVICE_ERROR, NEEDS_BUFFER, size, device->max_mem_alloc_size);
 }
 
 /* What counts is what the kernels use, which may be much less than their target offers. */
-static bool check_requirements(const Device *device, const Json *manifest) {
-    const Json *needs = member(manifest, "requires");
-    uint64_t group = (uint64_t)member(needs, "work_group")->integer;
-    uint64_t size = (uint64_t)member(needs, "allocation")->integer;
-    if (group > device->largest_group) {
-        fail(NN_DEVICE_ERROR, "it needs work-groups of %" PRIu64, group);
-        explain(", and the limit is %zu", device->largest_group);
-        return advise_work_group(device->largest_group);
+static bool check_requirements(const Device *device, const Json *needs) {
+    uint64_t group = (uint64_t)member(needs, "work_group")->integer, limit = device->max_work_group_size;
+    uint64_t ptx = (uint64_t)member(needs, "ptx")->integer;
+    if (group > limit) return fail(NN_DEVICE_ERROR, NEEDS_WORK_GROUP, group, limit) || advise_work_group(limit);
+    if (!check_allocation(device, (uint64_t)member(needs, "allocation")->integer)) return false;
+    EACH(needed, member(needs, "extensions")) {
+        if (!has_words(device->extensions, needed->text)) return fail(NN_DEVICE_ERROR, "it needs %s", needed->text);
     }
-    if (size > device->largest_buffer) {
-        fail(NN_DEVICE_ERROR, "it needs a buffer of %" PRIu64 " bytes", size);
-        return explain(", and the limit is %" PRIu64, device->largest_buffer);
-    }
-    EACH(extension, member(needs, "extensions")) {
-        if (!has_word(device->extensions, extension->text))
-            return fail(NN_DEVICE_ERROR, "it needs %s", extension->text);
-    }
-    return true;
+    return !ptx || ptx <= compute_capability(device) || fail(NN_DEVICE_ERROR, NEEDS_PTX, ptx / 10, ptx % 10);
 }
 
 /* Give the latest failure, if it is the device's, as the reason why it cannot run the bundle. */
@@ -123,7 +91,5 @@ static bool unfit(const Device *device, const Json *manifest) {
     char reason[sizeof failure.message];
     if (failure.status != NN_DEVICE_ERROR) return false;
     memcpy(reason, failure.message, sizeof reason);
-    fail(NN_DEVICE_ERROR, "%s cannot run this bundle, which was compiled for target ", device->label);
-    explain("'%s'", member(member(manifest, "target"), "name")->text);
-    return explain(" (compile it on this machine, or with --target generic): %s", reason);
+    return fail(NN_DEVICE_ERROR, NEEDS_UNMET, device->label, member(member(manifest, "target"), "name")->text, reason);
 }

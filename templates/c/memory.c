@@ -27,10 +27,7 @@ static bool allocate_host(Buffer *buffer, size_t size) {
 static bool allocate(Buffer *buffer, const Device *device, size_t size) {
     int32_t code;
     bool is_cpu = device->type & TYPE_CPU;
-    if (size > device->largest_buffer) {
-        fail(NN_DEVICE_ERROR, "it needs a buffer of %zu bytes", size);
-        return explain(", and the limit is %" PRIu64, device->largest_buffer);
-    }
+    if (!check_allocation(device, size)) return false;
     if (is_cpu && !buffer->host && !allocate_host(buffer, size)) return false;
     uint64_t flags = is_cpu ? USE_HOST_POINTER : buffer->host ? READ_ONLY | COPY_HOST_POINTER : READ_WRITE;
     buffer->memory = cl.CreateBuffer(device->context, flags, size, buffer->host, &code);

@@ -11,20 +11,8 @@ typedef struct _cl_kernel *Kernel;
 enum {
     PLATFORM_VERSION = 0x0901,
     PLATFORM_NAME = 0x0902,
-    DEVICE_TYPE = 0x1000,
-    DEVICE_MAX_COMPUTE_UNITS = 0x1002,
-    DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
     DEVICE_MAX_WORK_ITEM_SIZES = 0x1005,
-    DEVICE_MAX_CLOCK_FREQUENCY = 0x100c,
-    DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
-    DEVICE_SINGLE_FP_CONFIG = 0x101b,
     DEVICE_AVAILABLE = 0x1027,
-    DEVICE_LABEL = 0x102b,
-    DEVICE_DRIVER_VERSION = 0x102d,
-    DEVICE_VERSION = 0x102f,
-    DEVICE_EXTENSIONS = 0x1030,
-    DEVICE_PLATFORM = 0x1031,
-    DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
     CONTEXT_PLATFORM = 0x1084,
     QUEUE_CONTEXT = 0x1090,
     QUEUE_DEVICE = 0x1091,
@@ -36,7 +24,9 @@ enum {
     PROGRAM_BINARY_SIZES = 0x1165,
     PROGRAM_BINARIES = 0x1166,
     PROGRAM_BUILD_LOG = 0x1183,
-    KERNEL_WORK_GROUP_SIZE = 0x11b0
+    KERNEL_WORK_GROUP_SIZE = 0x11b0,
+    DEVICE_COMPUTE_CAPABILITY_MAJOR_NV = 0x4000,
+    DEVICE_COMPUTE_CAPABILITY_MINOR_NV = 0x4001
 };
 
 enum { TYPE_CPU = 1 << 1, TYPE_GPU = 1 << 2 };
@@ -102,20 +92,18 @@ static bool succeeded(int32_t code, const char *action) {
 
 /* The loader that comes with pyopencl finds the PoCL beside it only if it is told where that package is. It then asks
  * for PoCL by its bare name, which works outside Python only if it is loaded already. */
-static void assist_pyopencl_loader(const char *library) {
-    Pool pool = {NULL};
+static void assist_pyopencl_loader(Pool *pool, const char *library) {
     glob_t found;
     const char *folder = strstr(library, "pyopencl/.libs/libOpenCL");
-    const char *home = folder ? compose(&pool, "%.*spyopencl", (int)(folder - library), library) : NULL;
-    const char *pattern = home ? compose(&pool, "%s/.libs/libpocl*.so", home) : NULL;
+    const char *home = folder ? compose(pool, "%.*spyopencl", (int)(folder - library), library) : NULL;
+    const char *pattern = home ? compose(pool, "%s/.libs/libpocl*.so", home) : NULL;
     if (pattern && glob(pattern, 0, NULL, &found) == 0) {
         if (dlopen(found.gl_pathv[0], RTLD_LAZY)) setenv("PYOPENCL_HOME", home, 0);
         globfree(&found);
     }
-    drain(&pool);
 }
 
-static void *open_library(void) {
+static void *open_library(Pool *pool) {
     static const char *const usual[] = {"libOpenCL.so.1", "libOpenCL.so",
                                         "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
     const char *chosen = setting("NNCOMPILER_OPENCL");
@@ -125,7 +113,7 @@ static void *open_library(void) {
         return NULL;
     }
     if (chosen) {
-        assist_pyopencl_loader(chosen);
+        assist_pyopencl_loader(pool, chosen);
         library = dlopen(chosen, RTLD_NOW);
         if (!library) fail(NN_DEVICE_ERROR, "cannot load the library that NNCOMPILER_OPENCL names: %s", dlerror());
         return library;
@@ -169,19 +157,16 @@ static pid_t opencl_process;
 
 static bool is_forked(void) { return opencl_process && opencl_process != getpid(); }
 
-/* A driver's threads do not survive a fork, so a child that used it would hang. */
 static bool refuse_fork(void) {
-    if (!is_forked()) return true;
-    fail(NN_DEVICE_ERROR, "this process was forked from one that had used OpenCL, which does not survive a fork");
-    return explain(": fork before creating any runner, or exec");
+    return !is_forked() || fail(NN_DEVICE_ERROR, CHOICE_FORKED, "fork before creating any runner, or exec");
 }
 
 /* Called with the lock held. The library is never unloaded: drivers do not expect it. */
-static bool load_opencl(void) {
+static bool load_opencl(Pool *pool) {
     if (opencl_process) return true;
     uint32_t count;
     bool has_home = getenv("PYOPENCL_HOME");
-    void *library = open_library();
+    void *library = open_library(pool);
     if (library && bind_functions(library)) {
         cl.GetPlatformIDs(0, NULL, &count); /* A loader finds its drivers now, and needs no more assistance. */
         opencl_process = getpid();

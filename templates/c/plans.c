@@ -132,7 +132,7 @@ static bool add_launch(Plan *plan, const Json *launch, const Programs *programs,
     plan->launches[plan->launch_count++] = (Launch){kernel, (size_t)member(launch, "global_size")->integer, group};
     cl.GetKernelWorkGroupInfo(kernel, programs->device->id, KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
     if (group > limit) {
-        fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu", name, group, limit);
+        fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu: ", name, group, limit);
         return advise_work_group(limit);
     }
     return bind_arguments(plan, kernel, launch, weights);
@@ -181,16 +181,20 @@ typedef struct {
     bool is_on_device;
 } Piece;
 
-/* The part of a caller's tensor that a piece covers, in bytes. */
+/* The part of a caller's tensor that a piece covers: at `offset` in its buffer, or at `data` on the host. */
 typedef struct {
-    size_t start, length;
+    size_t offset, size;
+    char *data;
 } Window;
 
-static Window window_of(const Slot *slot, const Piece *piece) {
-    if (!slot->is_batched) return (Window){0, slot->tensor.size};
-    int64_t batch = slot->tensor.shape[0], left = piece->rows - piece->row;
-    size_t row_size = slot->tensor.size / (size_t)batch;
-    return (Window){(size_t)piece->row * row_size, (size_t)(left < batch ? left : batch) * row_size};
+static Window window_of(const Slot *slot, const nn_tensor *tensor, const Piece *piece) {
+    size_t start = 0, size = slot->tensor.size;
+    if (slot->is_batched) {
+        size_t batch = (size_t)slot->tensor.shape[0], left = (size_t)(piece->rows - piece->row);
+        start = size / batch * (size_t)piece->row;
+        if (left < batch) size = size / batch * left;
+    }
+    return (Window){tensor->offset + start, size, (char *)((uintptr_t)tensor->data + start)};
 }
 
 static bool point_at(const Slot *slot, Memory memory, size_t offset) {
@@ -218,15 +222,14 @@ static bool bind_own(Slot *slot, const Device *device) {
 
 /* Point the kernels at the caller's tensor if they can use it in place, or else at the slot's own buffer. */
 static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece, bool is_written) {
-    Window window = window_of(slot, piece);
-    size_t offset = tensor->offset + window.start;
+    Window window = window_of(slot, tensor, piece);
     if (!slot->uses) return true;
-    bool is_whole = window.length == slot->tensor.size && !slot->open_axes->count;
-    bool is_in_reach = (offset + window.length) / DTYPES[slot->tensor.dtype].size <= INT32_MAX;
-    if (piece->is_on_device && is_whole && offset % ALIGNMENT == 0 && is_in_reach &&
+    bool is_whole = window.size == slot->tensor.size && !slot->open_axes->count;
+    bool is_in_reach = (window.offset + window.size) / DTYPES[slot->tensor.dtype].size <= INT32_MAX;
+    if (piece->is_on_device && is_whole && window.offset % ALIGNMENT == 0 && is_in_reach &&
         suits_kernels(piece->device, tensor->buffer, is_written)) {
         slot->is_own_bound = false;
-        return point_at(slot, tensor->buffer, offset);
+        return point_at(slot, tensor->buffer, window.offset);
     }
     return bind_own(slot, piece->device);
 }
@@ -234,36 +237,29 @@ static bool bind_slot(Slot *slot, const nn_tensor *tensor, const Piece *piece, b
 /* Rows that the input lacks become zeros. */
 static bool copy_in(const Slot *slot, const nn_tensor *tensor, const Piece *piece) {
     const uint8_t zero = 0;
-    Window window = window_of(slot, piece);
+    Window window = window_of(slot, tensor, piece);
     Queue queue = piece->device->queue;
     Memory own = slot->own.memory;
-    size_t missing = slot->tensor.size - window.length;
-    int32_t code = missing ? cl.EnqueueFillBuffer(queue, own, &zero, 1, window.length, missing, NO_EVENTS) : 0;
+    size_t missing = slot->tensor.size - window.size;
+    int32_t code = missing ? cl.EnqueueFillBuffer(queue, own, &zero, 1, window.size, missing, NO_EVENTS) : 0;
     if (code == 0 && piece->is_on_device) {
-        size_t offset = tensor->offset + window.start;
-        code = cl.EnqueueCopyBuffer(queue, tensor->buffer, own, offset, 0, window.length, NO_EVENTS);
+        code = cl.EnqueueCopyBuffer(queue, tensor->buffer, own, window.offset, 0, window.size, NO_EVENTS);
     } else if (code == 0) {
-        code =
-            cl.EnqueueWriteBuffer(queue, own, false, 0, window.length, (char *)tensor->data + window.start, NO_EVENTS);
+        code = cl.EnqueueWriteBuffer(queue, own, false, 0, window.size, window.data, NO_EVENTS);
     }
     return succeeded(code, "copy an input");
 }
 
 /* A read that blocks reports the failure of any kernel before it, which clFinish need not. */
 static bool copy_out(const Slot *slot, const nn_tensor *tensor, const Piece *piece, bool blocks) {
-    Window window = window_of(slot, piece);
+    Window window = window_of(slot, tensor, piece);
     Queue queue = piece->device->queue;
     Memory own = slot->own.memory;
-    int32_t code;
-    if (slot->open_axes->count) measure(tensor, &window.length);
-    if (!window.length) return true;
-    if (piece->is_on_device) {
-        size_t offset = tensor->offset + window.start;
-        code = cl.EnqueueCopyBuffer(queue, own, tensor->buffer, 0, offset, window.length, NO_EVENTS);
-    } else {
-        code =
-            cl.EnqueueReadBuffer(queue, own, blocks, 0, window.length, (char *)tensor->data + window.start, NO_EVENTS);
-    }
+    if (slot->open_axes->count) measure(tensor, &window.size);
+    if (!window.size) return true;
+    int32_t code = piece->is_on_device
+                       ? cl.EnqueueCopyBuffer(queue, own, tensor->buffer, 0, window.offset, window.size, NO_EVENTS)
+                       : cl.EnqueueReadBuffer(queue, own, blocks, 0, window.size, window.data, NO_EVENTS);
     return succeeded(code, "compute an output");
 }
 

@@ -1,82 +1,73 @@
 /* ---- What PoCL, the usual driver for CPUs, needs in order to work, and to work at full speed. ---- */
 
-static const char POCL[] = "Portable Computing Language";
+static bool is_pocl(const char *platform_name) { return equals(platform_name, POCL_PLATFORM); }
 
-static bool is_pocl_cpu(const Device *device) { return equals(device->platform_name, POCL) && device->type & TYPE_CPU; }
+static bool is_pocl_cpu(const Device *device) { return is_pocl(device->platform_name) && device->type & TYPE_CPU; }
 
-/* PoCL gives no reason when its cache stops it: it lists no device, or fails a build with an empty log. */
-static const char *pocl_cache_fault(Pool *pool) {
-    const char *folder = getenv("POCL_CACHE_DIR");
-    if (!folder) folder = in_cache_home(pool, "pocl/kcache");
-    if (!folder || (*folder && is_writable(pool, folder))) return NULL;
-    return compose(pool, "PoCL cannot write to its cache, '%s': set POCL_CACHE_DIR to a folder that can be written",
-                   folder);
+/* Why a platform fails, if it is PoCL and its cache is the reason. With no home, it takes a temporary folder. */
+static const char *pocl_cache_fault(Pool *pool, const char *platform_name) {
+    const char *folder = getenv(POCL_CACHE_VARIABLE);
+    if (!folder) folder = in_cache_home(pool, getenv("HOME"), POCL_CACHE_FOLDER);
+    if (!is_pocl(platform_name) || !folder || (*folder && is_writable(pool, folder))) return NULL;
+    return compose(pool, POCL_CACHE_FAULT, folder);
 }
 
-#if defined(__linux__) && defined(__x86_64__)
-static const char *nearest_cpu_name(void) {
-#define HAS __builtin_cpu_supports
-    if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl")) {
-        return "skylake-avx512";
+#ifdef __linux__
+static const char *better_cpu_name(const char *given, const char *platform_version, const char *flags) {
+    static const struct Row {
+        const char *wrong, *build, *needs, *name;
+    } rows[] = {POCL_CPU_NAMES};
+    for (const struct Row *row = rows; row < rows + COUNT(rows); ++row) {
+        bool is_misnamed = *given && has_words(row->wrong, given) && strstr(platform_version, row->build);
+        if (is_misnamed && has_words(flags, row->needs)) return row->name;
     }
-    return HAS("avx2") && HAS("bmi2") && HAS("fma") ? "haswell" : "x86-64";
+    return NULL;
+}
+
+/* Fill `line` with the CPU's flags, if they can be read. */
+static bool read_cpu_flags(char *line, int size) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file) return false;
+    while (fgets(line, size, file) && !has_words(line, "flags")) continue;
+    return fclose(file) == 0;
 }
 
 static bool holds(int memory, uintptr_t address, const char *text, size_t size) {
-    char found[16];
+    char found[32];
+    if (size > sizeof found) return false;
     return pread(memory, found, size, (off_t)address) == (ssize_t)size && memcmp(found, text, size) == 0;
 }
 
-/* PoCL's compiler rejects the name "generic". A Zen with AVX-512 may pass for one without: a build for many CPUs
- * then links AVX2 kernels to its AVX-512 library, and they disagree on how a vector is passed. */
-static bool is_misnamed(const Device *device, const char *given) {
-    bool is_old_zen = equals(given, "znver1") || equals(given, "znver2") || equals(given, "znver3");
-    bool is_mismatched = is_old_zen && strstr(device->platform_version, "DISTRO") && strstr(nearest_cpu_name(), "512");
-    return equals(given, "generic") || is_mismatched;
-}
-
-/* Make PoCL work on an x86 CPU that is newer than its LLVM, such as Zen 4 and 5 under the PoCL that pip installs.
- *
- * No option overrides its name for the CPU. So the name is replaced in the driver's record of the device, where it
- * follows the target triple. The record is searched through /proc/self/mem, which cannot fault, and is left alone
- * unless both strings are found. */
 static void rename_cpu(const Device *device) {
-    uintptr_t words[256];
-    const char *triple = strstr(device->version, "x86_64-");
-    if (!triple) return;
-    const char *given = strrchr(triple, '-') + 1;
-    if (!is_misnamed(device, given)) return;
-    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    uintptr_t words[POCL_RECORD_BYTES / sizeof(uintptr_t)];
+    char flags[8192] = "";
+    if (!strstr(device->version, POCL_TRIPLE) || !read_cpu_flags(flags, sizeof flags)) return;
+    const char *given = strrchr(device->version, '-') + 1;
+    const char *name = better_cpu_name(given, device->platform_version, flags);
+    int memory = name ? open("/proc/self/mem", O_RDONLY | O_CLOEXEC) : -1;
     if (memory < 0) return;
     ssize_t size = pread(memory, words, sizeof words, (off_t)(uintptr_t)device->id);
     for (ssize_t n = 1; n < size / (ssize_t)sizeof *words; ++n) {
-        if (holds(memory, words[n - 1], "x86_64-", 7) && holds(memory, words[n], given, strlen(given) + 1)) {
-            char *name = strdup(nearest_cpu_name()); /* The driver owns the string from here on. */
-            if (name) ((char **)device->id)[n] = name;
+        if (holds(memory, words[n - 1], POCL_TRIPLE, strlen(POCL_TRIPLE)) &&
+            holds(memory, words[n], given, strlen(given) + 1)) {
+            char *copy = strdup(name); /* The driver owns the string from here on. */
+            if (copy) ((char **)device->id)[n] = copy;
         }
     }
     close(memory);
 }
-#else
-static void rename_cpu(const Device *device) { (void)device; }
-#endif
 
-#ifdef __linux__
-/* PoCL links a kernel when it is first launched, and aborts the process if it cannot. */
+/* An empty entry of PATH is the working directory. */
 static bool require_linker(Pool *pool) {
-    const char *folders = setting("PATH");
-    while (folders && *folders) {
-        size_t length = strcspn(folders, ":");
-        const char *path = compose(pool, "%.*s/ld", (int)length, folders);
+    struct stat facts;
+    for (const char *entry = setting("PATH"), *end; entry; entry = *end ? end + 1 : NULL) {
+        end = entry + strcspn(entry, ":");
+        const char *path = compose(pool, "%.*s%s" POCL_LINKER, (int)(end - entry), entry, end > entry ? "/" : "");
         if (!path) return false;
-        if (access(path, X_OK) == 0) return true;
-        folders += length + (folders[length] == ':');
+        if (access(path, X_OK) == 0 && stat(path, &facts) == 0 && !S_ISDIR(facts.st_mode)) return true;
     }
-    fail(NN_DEVICE_ERROR, "PoCL needs the linker `ld`, which is not on PATH: install binutils");
-    return explain(" (if PoCL has another linker, or has every kernel in its cache, set NNCOMPILER_CHECK_LINKER=0)");
+    return fail(NN_DEVICE_ERROR, POCL_LINKER_FAULT);
 }
-
-enum { GATHERING_SECONDS = 1 };
 
 typedef struct {
     pthread_mutex_t lock;
@@ -84,29 +75,29 @@ typedef struct {
     struct timespec deadline;
     uint32_t expected, arrived;
     bool is_broken;
-} Gathering;
+} Barrier;
 
 /* Wait for the others. Gives this thread's number among them, or -1 if they did not all come in time. */
-static int gather(Gathering *gathering) {
-    pthread_mutex_lock(&gathering->lock);
-    int number = (int)gathering->arrived++;
-    while (gathering->arrived < gathering->expected && !gathering->is_broken) {
-        if (pthread_cond_timedwait(&gathering->completion, &gathering->lock, &gathering->deadline) != 0) {
-            gathering->is_broken = true;
+static int arrive(Barrier *barrier) {
+    pthread_mutex_lock(&barrier->lock);
+    int number = (int)barrier->arrived++;
+    while (barrier->arrived < barrier->expected && !barrier->is_broken) {
+        if (pthread_cond_timedwait(&barrier->completion, &barrier->lock, &barrier->deadline) != 0) {
+            barrier->is_broken = true;
         }
     }
-    if (gathering->is_broken) number = -1;
-    pthread_cond_broadcast(&gathering->completion);
-    pthread_mutex_unlock(&gathering->lock);
+    if (barrier->is_broken) number = -1;
+    pthread_cond_broadcast(&barrier->completion);
+    pthread_mutex_unlock(&barrier->lock);
     return number;
 }
 
 static void pin_worker(void *arguments) {
-    Gathering *gathering = *(Gathering **)arguments;
+    Barrier *barrier = *(Barrier **)arguments;
     cpu_set_t cpus;
-    int number = gather(gathering);
+    int number = arrive(barrier);
     if (number < 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return;
-    if (CPU_COUNT(&cpus) > (int)gathering->expected) return;
+    if (CPU_COUNT(&cpus) > (int)barrier->expected) return;
     number %= CPU_COUNT(&cpus);
     for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
         if (CPU_ISSET(cpu, &cpus) && number-- != 0) CPU_CLR(cpu, &cpus);
@@ -114,19 +105,15 @@ static void pin_worker(void *arguments) {
     sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
-/* PoCL runs at about half speed unless its worker threads are pinned.
- *
- * Each is sent a native kernel, in which it pins itself to one of the CPUs that it may use. The kernels wait for each
- * other, so that no worker takes two. Fewer workers than CPUs stay free, or every process would crowd the same ones. */
 static void pin_workers(Pool *pool, const Device *device) {
-    if (device->units == 1) return; /* Such a device may run kernels on the caller's thread. */
-    Gathering gathering = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, {0, 0}, device->units, 0, false};
-    Gathering *argument = &gathering;
-    Queue *queues = take(pool, device->units, sizeof *queues);
+    uint32_t workers = device->max_compute_units;
+    Barrier barrier = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, {0, 0}, workers, 0, false};
+    Barrier *argument = &barrier;
+    Queue *queues = take(pool, workers, sizeof *queues);
     size_t count = 0;
-    clock_gettime(CLOCK_REALTIME, &gathering.deadline);
-    gathering.deadline.tv_sec += GATHERING_SECONDS;
-    for (; queues && count < device->units; ++count) {
+    clock_gettime(CLOCK_REALTIME, &barrier.deadline);
+    barrier.deadline.tv_sec += POCL_BARRIER_SECONDS;
+    for (; queues && count < workers; ++count) {
         if (!(queues[count] = cl.CreateCommandQueue(device->context, device->id, 0, NULL))) break;
         cl.EnqueueNativeKernel(queues[count], pin_worker, &argument, sizeof argument, 0, NULL, NULL, NO_EVENTS);
         cl.Flush(queues[count]);
@@ -137,16 +124,16 @@ static void pin_workers(Pool *pool, const Device *device) {
     }
 }
 
+static bool is_turned_off(const char *name) { return setting(name) && equals(setting(name), "0"); }
+
 /* To be called once for a device, when it has a context and before anything is built for it. */
-static bool prepare_pocl(const Device *device) {
+static bool prepare_pocl(Pool *pool, const Device *device) {
     if (!is_pocl_cpu(device)) return true;
-    Pool pool = {NULL};
-    bool can_link = is_turned_off("NNCOMPILER_CHECK_LINKER") || require_linker(&pool);
-    if (can_link && !is_turned_off("NNCOMPILER_PATCH_POCL")) rename_cpu(device);
-    if (can_link && !setting("POCL_AFFINITY")) pin_workers(&pool, device);
-    drain(&pool);
-    return can_link;
+    if (!is_turned_off(POCL_LINKER_VARIABLE) && !require_linker(pool)) return false;
+    if (!is_turned_off(POCL_PATCH_VARIABLE)) rename_cpu(device);
+    if (!setting(POCL_AFFINITY_VARIABLE) && device->max_compute_units > 1) pin_workers(pool, device);
+    return true;
 }
 #else
-static bool prepare_pocl(const Device *device) { return device; }
+static bool prepare_pocl(Pool *pool, const Device *device) { return pool && device; }
 #endif

@@ -8,12 +8,10 @@ typedef struct {
     Program *built; /* For each of the bundle's sources, a reference to the program that holds it, or NULL. */
 } Programs;
 
-/* PoCL does, and asking it for a binary makes it compile every kernel two more times. */
-static bool caches_programs_itself(const Device *device) { return equals(device->platform_name, POCL); }
+static bool caches_programs_itself(const Device *device) { return is_pocl(device->platform_name); }
 
 static const char *build_options(const Device *device) {
-    if (!(device->fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)) return "-w";
-    return "-w -cl-fp32-correctly-rounded-divide-sqrt -D ROUNDS_CORRECTLY";
+    return device->single_fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? BUILD_ROUNDING_OPTIONS : BUILD_OPTIONS;
 }
 
 /* An entry of the cache is a digest of its key and its binary, then the binary. Any fault in it means a build. */
@@ -23,13 +21,15 @@ typedef struct {
 } Entry;
 
 static const char *cache_directory(Pool *pool) {
-    const char *chosen = setting("NNCOMPILER_CACHE");
-    return chosen ? chosen : in_cache_home(pool, "nncompiler");
+    struct passwd account, *user = NULL;
+    char strings[4096];
+    const char *chosen = setting(BUILD_CACHE_VARIABLE), *home = getenv("HOME");
+    if (!home && getpwuid_r(getuid(), &account, strings, sizeof strings, &user) == 0 && user) home = user->pw_dir;
+    return chosen ? chosen : in_cache_home(pool, home, BUILD_CACHE_FOLDER);
 }
 
 static bool locate_entry(Pool *pool, Entry *entry, const Device *device, const char *source) {
-    const char *identity[] = {device->platform_name, device->platform_version, device->name, device->driver_version,
-                              build_options(device)};
+    const char *identity[] = {BUILD_CACHE_KEY(device), build_options(device)};
     char hex[2 * DIGEST_BYTES + 1];
     Sha256 hash = SHA256_START;
     for (size_t n = 0; n < COUNT(identity); ++n) sha256_add(&hash, identity[n], strlen(identity[n]) + 1);
@@ -118,7 +118,7 @@ static Program build_source(Pool *pool, const Device *device, const char *source
     char *log = take(pool, size + 1, 1);
     if (log) {
         cl.GetProgramBuildInfo(program, device->id, PROGRAM_BUILD_LOG, size, log, NULL);
-        const char *fault = equals(device->platform_name, POCL) ? pocl_cache_fault(pool) : NULL;
+        const char *fault = pocl_cache_fault(pool, device->platform_name);
         fail(NN_DEVICE_ERROR, "the driver cannot build %s (OpenCL error %d):\n", name, (int)code);
         explain("%s", fault ? fault : log);
     }
@@ -126,29 +126,27 @@ static Program build_source(Pool *pool, const Device *device, const char *source
     return NULL;
 }
 
-/* Hopper's fastest instructions need the PTX target sm_90a, which no build option selects. Kernels hide them in PTX
- * comments, and they are uncovered here. NULL means that the plain source, which has older ones, must serve. */
-static Program build_for_hopper(Pool *pool, const Device *device, const char *source) {
-    static const char hidden[] = "//NN_SM90A", target[] = "\n.target sm_90";
-    const char *parts[] = {"#define NN_SM90A\n", source};
-    int32_t code;
-    size_t size = 0;
-    if (!strstr(source, hidden)) return NULL;
-    Program draft = cl.CreateProgramWithSource(device->context, 2, parts, NULL, &code);
-    if (code != 0) return NULL;
-    code = cl.BuildProgram(draft, 1, &device->id, build_options(device), NULL, NULL);
-    const uint8_t *binary = code == 0 ? binary_of(pool, draft, device->id, &size) : NULL;
-    cl.ReleaseProgram(draft);
-    char *ptx = binary ? take(pool, size + 2, 1) : NULL;
-    if (!ptx) return NULL;
-    memcpy(ptx, binary, size);
-    ptx[size] = '\0';
-    char *end = strstr(ptx, target);
-    if (!end || !strchr(",\n", *(end += strlen(target))) || !strstr(ptx, hidden)) return NULL;
+/* PTX for sm_90 as PTX for sm_90a, which is one byte longer, or NULL if it has another target or hides nothing. */
+static char *retarget(Pool *pool, const uint8_t *binary, size_t size) {
+    char *ptx = take(pool, size + 2, 1), *end = ptx ? strstr(memcpy(ptx, binary, size), BUILD_SM90_TARGET) : NULL;
+    if (!end || isalnum((unsigned char)*(end += strlen(BUILD_SM90_TARGET))) || *end == '_') return NULL;
+    if (!strstr(ptx, BUILD_SM90A_MARKER)) return NULL;
     memmove(end + 1, end, strlen(end) + 1);
     *end = 'a';
-    for (char *mark = ptx; (mark = strstr(mark, hidden));) memset(mark, ' ', strlen(hidden));
-    return build_binary(device, (const uint8_t *)ptx, size + 1);
+    for (char *at = ptx; (at = strstr(at, BUILD_SM90A_MARKER));) memset(at, ' ', strlen(BUILD_SM90A_MARKER));
+    return ptx;
+}
+
+/* NULL means that the plain source must serve. */
+static Program build_for_sm90a(Pool *pool, const Device *device, const char *source, const char *name) {
+    size_t size = 0;
+    const char *text = strstr(source, BUILD_SM90A_MARKER) ? compose(pool, BUILD_SM90A_PRELUDE "%s", source) : NULL;
+    Program draft = text ? build_source(pool, device, text, name) : NULL;
+    if (!draft) return NULL;
+    const uint8_t *binary = binary_of(pool, draft, device->id, &size);
+    cl.ReleaseProgram(draft);
+    const char *ptx = binary ? retarget(pool, binary, size) : NULL;
+    return ptx ? build_binary(device, (const uint8_t *)ptx, size + 1) : NULL;
 }
 
 static Program obtain_program(Pool *pool, const Device *device, const char *source, const char *name) {
@@ -156,7 +154,7 @@ static Program obtain_program(Pool *pool, const Device *device, const char *sour
     bool is_cached = !caches_programs_itself(device) && locate_entry(pool, &entry, device, source);
     Program program = is_cached ? load_entry(pool, &entry, device) : NULL;
     if (program) return program;
-    if (!(program = build_for_hopper(pool, device, source))) program = build_source(pool, device, source, name);
+    if (!(program = build_for_sm90a(pool, device, source, name))) program = build_source(pool, device, source, name);
     if (program && is_cached) store_entry(pool, &entry, device, program);
     return program;
 }

@@ -8,29 +8,17 @@ static __thread struct {
     char message[4096];
 } failure;
 
-static void extend_message(const char *format, va_list values) {
-    size_t used = strlen(failure.message);
-    vsnprintf(failure.message + used, sizeof failure.message - used, format, values);
-}
-
-FORMATS(2) static bool fail(nn_status status, const char *format, ...) {
-    va_list values;
-    failure.status = status;
-    failure.message[0] = '\0';
-    va_start(values, format);
-    extend_message(format, values);
-    va_end(values);
-    return false;
-}
-
 /* Add to the message of the latest failure. */
 FORMATS(1) static bool explain(const char *format, ...) {
+    size_t used = strlen(failure.message);
     va_list values;
     va_start(values, format);
-    extend_message(format, values);
+    vsnprintf(failure.message + used, sizeof failure.message - used, format, values);
     va_end(values);
     return false;
 }
+
+#define fail(code, ...) (failure.status = (code), failure.message[0] = '\0', explain(__VA_ARGS__))
 
 /* Allocations that are all freed together. */
 typedef union Block {
@@ -85,14 +73,17 @@ static char *trimmed(Pool *pool, const char *text) {
 
 static bool equals(const char *a, const char *b) { return strcmp(a, b) == 0; }
 
-/* Whether `word` is among the words of `text`. */
-static bool has_word(const char *text, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = text; length && (at = strstr(at, word)); at += length) {
-        bool starts = at == text || isspace((unsigned char)at[-1]);
-        if (starts && (!at[length] || isspace((unsigned char)at[length]))) return true;
+/* Whether each of `words` is among the words of `text`. */
+static bool has_words(const char *text, const char *words) {
+    static const char space[] = " \t\r\n";
+    for (size_t length; (length = strcspn(words += strspn(words, space), space)); words += length) {
+        const char *at = text;
+        while (*(at += strspn(at, space)) && (strcspn(at, space) != length || memcmp(at, words, length) != 0)) {
+            at += strcspn(at, space);
+        }
+        if (!*at) return false;
     }
-    return false;
+    return true;
 }
 
 /* An environment variable, or NULL if it is unset or empty. */
@@ -101,11 +92,9 @@ static const char *setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
-static bool is_turned_off(const char *name) { return setting(name) && equals(setting(name), "0"); }
-
-/* The folder `name` among the user's caches, or NULL if there is no home. */
-static const char *in_cache_home(Pool *pool, const char *name) {
-    const char *caches = setting("XDG_CACHE_HOME"), *home = setting("HOME");
+/* The folder `name` among the caches of a user with this home, or NULL if there is none. */
+static const char *in_cache_home(Pool *pool, const char *home, const char *name) {
+    const char *caches = setting("XDG_CACHE_HOME");
     if (caches) return compose(pool, "%s/%s", caches, name);
     return home ? compose(pool, "%s/.cache/%s", home, name) : NULL;
 }

@@ -3,9 +3,7 @@
 from types import SimpleNamespace
 
 import pyopencl as cl
-import pytest
 
-from nncompiler.runtime import pocl
 from nncompiler.targets import find_target
 from nncompiler.targets.discovery import describe
 
@@ -58,22 +56,3 @@ def test_auto_says_when_it_means_generic(monkeypatch, caplog):
     monkeypatch.delenv("NNCOMPILER_DEVICE", raising=False)
     assert find_target("auto", None).name == "generic"
     assert "no OpenCL device, so the target is generic" in caplog.text
-
-
-AVX2 = {"avx2", "bmi2", "f16c", "fma"}
-AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
-
-
-@pytest.mark.parametrize(
-    ("given", "has_many_libraries", "flags", "expected"),
-    [
-        (b"generic", True, AVX512, b"skylake-avx512"),
-        (b"generic", False, AVX2, b"haswell"),
-        (b"znver3", True, AVX512, b"skylake-avx512"),
-        (b"znver3", True, AVX2, None),
-        (b"znver3", False, AVX512, None),
-        (b"haswell", True, AVX512, None),
-    ],
-)
-def test_pocl_gets_another_name_only_for_a_cpu_that_it_mistakes(given, has_many_libraries, flags, expected):
-    assert pocl._better_cpu_name(given, has_many_libraries, flags) == expected

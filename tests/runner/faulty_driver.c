@@ -1,7 +1,8 @@
 /* Stands in front of the OpenCL loader, to give a sound driver faults that real ones have.
  *
  * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group.
- * BUILD_GATE is a named pipe: a build lasts until its writer closes it. */
+ * BUILD_GATE is a named pipe: a build lasts until its writer closes it. COMPUTE_CAPABILITY, such as 80, makes every
+ * device pass for NVIDIA's. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -10,10 +11,24 @@
 #include <string.h>
 
 enum { DEVICE_NAME = 0x102b, KERNEL_WORK_GROUP_SIZE = 0x11b0, BUILD_PROGRAM_FAILURE = -11 };
+enum { DEVICE_EXTENSIONS = 0x1030, CAPABILITY_MAJOR = 0x4000, CAPABILITY_MINOR = 0x4001 };
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
-int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_t *size);
+int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_t *size) {
+    static const char extensions[] = "cl_nv_device_attribute_query";
+    const char *capability = getenv("COMPUTE_CAPABILITY");
+    if (capability && what == DEVICE_EXTENSIONS) {
+        if (value) memcpy(value, extensions, sizeof extensions);
+        if (size) *size = sizeof extensions;
+        return 0;
+    }
+    if (capability && (what == CAPABILITY_MAJOR || what == CAPABILITY_MINOR)) {
+        *(int *)value = what == CAPABILITY_MAJOR ? atoi(capability) / 10 : atoi(capability) % 10;
+        return 0;
+    }
+    return REAL(clGetDeviceInfo)(device, what, room, value, size);
+}
 
 int clBuildProgram(void *program, unsigned count, void **devices, const char *options, void *notify, void *data) {
     char name[256] = "";

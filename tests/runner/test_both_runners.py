@@ -192,12 +192,19 @@ def test_the_kernels_of_another_bundle_are_refused(run, copy, tmp_path):
         ({"work_group": 1 << 30}, rf"work-groups of {1 << 30}, and the limit is (\d+): add ,max_work_group=\1 "),
         ({"allocation": 1 << 50}, rf"a buffer of {1 << 50} bytes, and the limit is \d+"),
         ({"extensions": ["cl_khr_fp6"]}, "cl_khr_fp6"),
+        ({"ptx": 990}, r"PTX for an NVIDIA GPU of compute capability 99\.0 or later$"),
     ],
 )
 def test_a_device_that_lacks_what_the_bundle_needs(run, copy, needs, reason):
     edit_manifest(copy, lambda manifest: (manifest["requires"].update(needs), manifest["target"].update(name="big")))
     with pytest.raises(Refused, match=f"cannot run this bundle, which was compiled for target 'big'.*needs {reason}"):
         run(copy, FEEDS)
+
+
+@pytest.mark.parametrize("change", [lambda needs: needs.update(ptx=None), lambda needs: needs.pop("ptx", None)])
+def test_ptx_that_is_null_or_absent_is_no_requirement(run, copy, change):
+    edit_manifest(copy, lambda manifest: change(manifest["requires"]))
+    assert_all_close(run(copy, FEEDS), small_expected(FEEDS))
 
 
 def test_a_kernel_that_the_driver_cannot_build_is_named(run, copy):

@@ -15,7 +15,9 @@ import pyopencl.array as cl_array
 import pytest
 
 import nncompiler
+from nncompiler.bundle.c import runner_files
 from nncompiler.runtime import devices
+from nncompiler.runtime.quirks import Pocl
 from tests.compiled import compile_model, has_tensor_cores
 from tests.onnx_models import assert_close, assert_outputs_close, make_model, node, save
 from tests.runner.harness import (
@@ -171,9 +173,9 @@ def test_two_models_link_into_one_cpp_program(tmp_path):
 
 
 def test_no_name_makes_a_public_symbol_clash_with_an_internal_one():
+    files = {name: re.sub(r"(?m)^#include .*", "", text) for name, text in runner_files("nn")}
     header, *parts = (
-        re.sub(r'(?s)/\*.*?\*/|"(\\.|[^"\\\n])*"', "", path.read_text())
-        for path in [ROOT / "templates/c/api.h", *(ROOT / "templates/c").glob("*.c")]
+        re.sub(r'(?s)/\*.*?\*/|"(\\.|[^"\\\n])*"', "", files[name]) for name in ("nn.h", "nn.c", "main.c")
     )
     suffixes = tuple(re.findall(r"\b(?:nn|NN)(_\w+)", header))
     internal = re.findall(r"\b(?!nn_|NN_|pthread_)[A-Za-z]\w*", "\n".join(parts))
@@ -186,7 +188,7 @@ def test_the_systems_loader_is_the_default(program, small, tmp_path):
     if not ctypes.util.find_library("OpenCL"):
         with pytest.raises(Refused, match=r"no OpenCL library was found.*NNCOMPILER_OPENCL"):
             run_program(program, small, FEEDS, **changes)
-    if not ctypes.util.find_library("OpenCL") or devices.select_device().platform.name == devices.POCL:
+    if not ctypes.util.find_library("OpenCL") or devices.select_device().platform.name == Pocl.PLATFORM:
         (tmp_path / "libOpenCL.so.1").symlink_to(opencl_library())  # The system's own would not find pip's PoCL.
         changes["LD_LIBRARY_PATH"] = f"{tmp_path}:{PIP_LIBRARIES}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     assert_right(run_program(program, small, FEEDS, **changes), FEEDS)

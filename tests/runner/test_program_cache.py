@@ -1,9 +1,11 @@
 """The cache of built programs, which both runners share. They skip it on PoCL, so here they are told not to."""
 
+import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from nncompiler.runtime import devices, programs
@@ -58,6 +60,18 @@ def test_an_entry_from_one_runner_serves_both(check, cache, writer):
     check("c")
     assert list(cache.iterdir()) == [entry]
     assert entry.samefile(cache.parent / "witness")
+
+
+@pytest.mark.parametrize("runner", ["python", "c"])
+def test_the_key_is_that_of_earlier_releases(check, cache, bundles, runner):
+    device, (kernel,) = devices.select_device(), bundles[2].glob("kernels/*.cl")
+    options = "-w"
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options += " -cl-fp32-correctly-rounded-divide-sqrt -D ROUNDS_CORRECTLY"
+    key = [device.platform.name, device.platform.version, device.name, device.driver_version, options]
+    digest = hashlib.sha256("\0".join([*key, kernel.read_text()]).encode()).hexdigest()
+    check(runner)
+    assert [entry.name for entry in cache.iterdir()] == [f"{digest}.bin"]
 
 
 @pytest.mark.parametrize("runner", ["python", "c"])

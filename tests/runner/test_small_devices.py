@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from nncompiler.runtime import devices
+from nncompiler.runtime.quirks import Pocl
 from tests.compiled import compile_model
 from tests.onnx_models import assert_close, make_model, node
 from tests.runner.harness import (
     PIP_LIBRARIES,
     ROOT,
     Refused,
+    edit_manifest,
     execute,
     opencl_library,
     python,
@@ -33,11 +35,11 @@ numpy.save("0.npy", model(numpy.load("x.npy"), numpy.load("n.npy"))[0])
 
 @pytest.fixture(scope="session")
 def faulty_driver(tmp_path_factory):
-    if not opencl_library() or devices.select_device().platform.name != devices.POCL:
+    if not opencl_library() or devices.select_device().platform.name != Pocl.PLATFORM:
         pytest.skip("the faults are given to the PoCL that pip installs")
     path, loader = tmp_path_factory.mktemp("driver") / "faulty.so", opencl_library()
     source, folder = ROOT / "tests/runner/faulty_driver.c", loader.rpartition("/")[0]
-    succeed("cc", "-shared", "-fPIC", source, loader, f"-Wl,-rpath,{folder}", "-ldl", "-o", path)
+    succeed("cc", "-shared", "-fPIC", source, f"-Wl,--no-as-needed,-rpath,{folder}", loader, "-ldl", "-o", path)
     return path
 
 
@@ -76,6 +78,19 @@ def test_the_advice_for_a_low_kernel_limit_works(run_with_faults, tmp_path):
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert_close(np.load(tmp_path / "0.npy"), small_expected(FEEDS)["y"])
+
+
+@pytest.mark.parametrize(
+    ("capability", "least", "refusal"),
+    [(None, 80, "8.0"), (75, 80, "8.0"), (86, 89, "8.9"), (80, 80, None), (89, 86, None), (120, 90, None)],
+)
+def test_ptx_needs_an_nvidia_gpu_that_is_new_enough(run_with_faults, copy, capability, least, refusal):
+    """A refusal comes first even on a device that can build nothing."""
+    edit_manifest(copy, lambda manifest: manifest["requires"].update(ptx=least))
+    result = run_with_faults(copy, "pthread", COMPUTE_CAPABILITY=capability, BROKEN_DEVICE=refusal and "pthread")
+    assert result.returncode == bool(refusal), result.stderr
+    if refusal:
+        assert result.stderr.endswith(f": it needs PTX for an NVIDIA GPU of compute capability {refusal} or later\n")
 
 
 SERVE = """
