@@ -7,6 +7,7 @@ import pyopencl as cl
 
 from ..runtime import errors, programs
 from ..runtime.memory import allocate
+from ..runtime.quirks import Needs
 from ..targets.discovery import describe
 from ..templates import environment
 from .clock import driver_errors, duration, profiling_queue, repeat_for
@@ -27,7 +28,7 @@ def measure_peaks(device: cl.Device, seconds: float) -> Peaks:
         bench = _Bench(device, seconds)
         extensions, width = device.extensions.split(), bench.target.vector_width
         float_widths, half_widths = ([width], [16]) if bench.target.is_cpu else ([1, 4], [2, 8])
-        has_ptx = "cl_nv_device_attribute_query" in extensions  # Other compilers may crash on assembly.
+        has_ptx = Needs.PTX_EXTENSION in extensions  # Other compilers may crash on assembly.
         return Peaks(
             fp32=bench.multiply_adds("float", float_widths),
             fp16=bench.multiply_adds("half", half_widths) if "cl_khr_fp16" in extensions else None,

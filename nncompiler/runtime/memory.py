@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .bundle import damaged
 from .errors import BundleError, DeviceError
+from .quirks import Needs
 
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
 _HUGE_PAGE = 2 << 20
@@ -26,7 +27,7 @@ def _host_memory(size: int) -> NDArray[np.uint8]:
 def allocate(queue: cl.CommandQueue, size: int, contents: NDArray[np.uint8] | None = None) -> cl.Buffer:
     device, flags = queue.device, cl.mem_flags
     if size > device.max_mem_alloc_size:
-        raise DeviceError(f"it needs a buffer of {size} bytes, and the limit is {device.max_mem_alloc_size}")
+        raise DeviceError(Needs.BUFFER % (size, device.max_mem_alloc_size))
     if device.type & cl.device_type.CPU:
         return cl.Buffer(
             queue.context, flags.USE_HOST_PTR, hostbuf=_host_memory(size) if contents is None else contents

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from ..runtime.quirks import Needs, Pocl
 from .target import Target
 
-_POCL = "Portable Computing Language"  # Its compiler is Clang, with the atomics that a chain needs.
 _LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
@@ -44,7 +44,7 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "gflops": 10.0 * width * device.max_compute_units,
         "bandwidth_gb": min(20.0 * device.max_compute_units, 100.0),
         "launch_us": 10.0,
-        "chain_groups": int(device.platform.name == _POCL),
+        "chain_groups": int(device.platform.name == Pocl.PLATFORM),  # Clang has the atomics that a chain needs.
         "has_fitted_costs": True,
     }
 
@@ -70,13 +70,13 @@ def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
 
 def _launch_bounds(device: cl.Device) -> dict[str, Any]:
     """A GPU is taken to have a watchdog unless its driver says otherwise."""
-    if "cl_nv_device_attribute_query" not in device.extensions.split():
+    if Needs.PTX_EXTENSION not in device.extensions.split():
         return {"max_launch_groups": _MOST_GROUPS, "max_launch_ms": _LONGEST_LAUNCH_MS}
     return {"max_launch_ms": _LONGEST_LAUNCH_MS, "chain_groups": 0} if device.kernel_exec_timeout_nv else {}
 
 
 def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
-    if "cl_nv_device_attribute_query" not in device.extensions.split():
+    if Needs.PTX_EXTENSION not in device.extensions.split():
         return {}
     capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     if capability == (9, 0):
