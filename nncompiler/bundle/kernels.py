@@ -3,12 +3,12 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from ..codegen.environment import render
 from ..codegen.kernels import KERNEL_NAME
 from ..schedule.launch import Launch
 
+_Kernel = tuple[str, str, str]  # Its stem, how it works, and its source.
 _MOST_LAYERS = 40
 _EXTENSION = re.compile(r"#pragma OPENCL EXTENSION (\w+) *: *enable")
 
@@ -18,30 +18,27 @@ def as_comment(name: str) -> str:
     return ascii(name).replace("??", r"?\x3f").replace("*/", r"*\x2f").replace("/*", r"/\x2a")
 
 
-class _Kernel(NamedTuple):
-    stem: str
-    how: str
-    source: str
-
-
 class KernelFiles:
     def __init__(self) -> None:
         self._names: dict[_Kernel, str] = {}
         self._layers: dict[_Kernel, dict[str, None]] = {}
 
     def name(self, launch: Launch[str], layers: Iterable[str]) -> str:
-        kernel = _Kernel(launch.stem, launch.how, launch.code)
+        kernel = launch.stem, launch.how, launch.code
         self._layers.setdefault(kernel, {}).update(dict.fromkeys(layers))
-        return self._names.setdefault(kernel, f"k{len(self._names):03d}_{kernel.stem}")
+        return self._names.setdefault(kernel, f"k{len(self._names):03d}_{launch.stem}")
 
     def extensions(self) -> list[str]:
         """The OpenCL extensions that the kernels enable."""
-        return sorted({name for kernel in self._names for name in _EXTENSION.findall(kernel.source)})
+        return sorted({name for *_, source in self._names for name in _EXTENSION.findall(source)})
 
     def sources(self) -> Iterator[tuple[str, str]]:
         for kernel, name in self._names.items():
             layers = [as_comment(layer) for layer in self._layers[kernel]]
             more = [f"and {len(layers) - _MOST_LAYERS} more"] if len(layers) > _MOST_LAYERS else []
             lines = textwrap.wrap(", ".join(layers[:_MOST_LAYERS] + more) or "none (a copy)", 100)
-            source = kernel.source.replace(KERNEL_NAME, name)
-            yield name, render("common/file", layers=lines, how=kernel.how, stem=kernel.stem, source=source)
+            stem, how, source = kernel
+            yield (
+                name,
+                render("common/file", layers=lines, how=how, stem=stem, source=source.replace(KERNEL_NAME, name)),
+            )

@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir import Graph, Node, Port, Precision
 from ..ir.ops import BoundedCast
@@ -17,17 +16,13 @@ from .kernels import KernelFiles
 from .ownership import MANIFEST_FILE
 
 
-@dataclass(frozen=True)
-class Interface:
-    """A model's inputs and outputs as it declares them, and for each plan the names of those with independent rows."""
-
-    inputs: Sequence[Port]
+class Interface(NamedTuple):
+    inputs: Sequence[Port]  # As the model declares them.
     outputs: Sequence[Port]
-    batched: Sequence[tuple[Collection[str], Collection[str]]]
+    batched: Sequence[tuple[Collection[str], Collection[str]]]  # For each plan, those of both with independent rows.
 
 
-@dataclass(frozen=True)
-class Bundle:
+class Bundle(NamedTuple):
     """With the weights, all that a runner needs."""
 
     manifest: dict[str, Any]

@@ -39,6 +39,11 @@ def say(*lines: str, stderr: bool = False, style: str | None = None) -> None:
     console(stderr=stderr).print("\n".join(map(printable, lines)), style=style, soft_wrap=True)
 
 
+def warn(path: Path, doubt: str) -> None:
+    """Tell the user of a choice that was made in reading an ambiguous file."""
+    say(f"Warning: {str(path)!r}: {doubt}", stderr=True)
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose title starts with ">" holds numbers, which are aligned right and never broken."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))

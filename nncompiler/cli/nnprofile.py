@@ -78,8 +78,8 @@ def _open_subject(path: Path, options: Options) -> Subject:
 
 def _measure_batches(subject: Subject, arguments: argparse.Namespace, options: Options) -> list[Batch]:
     batches = []
-    for number, open_case in enumerate(subject.cases, 1):
-        with working(f"Measuring {number} of {len(subject.cases)}", is_shown=not options.tune), open_case() as case:
+    for number, closed in enumerate(subject.cases, 1):
+        with working(f"Measuring {number} of {len(subject.cases)}", is_shown=not options.tune), closed as case:
             request = case, options.device, arguments.seconds, bool(arguments.layers or arguments.html)
             batches.append(measure_with_startup(*request) if arguments.startup else measure(*request)[0])
     return batches

@@ -16,7 +16,7 @@ from .common import CommandError, console, printable, require_writable, run, say
 from .flags import Parser, add_normalisation, positive
 from .running import outputs
 from .running.batching import run_all
-from .running.images import Preparation
+from .running.images import Preprocessing
 from .running.inputs import find_runs
 from .running.labels import read_labels
 from .running.layout import Layout
@@ -63,8 +63,8 @@ def _run(arguments: argparse.Namespace) -> None:
         raise CommandError(f"{str(arguments.bundle)!r} is a file, not a bundle: compile it first, with nncompile")
     model = runner.Model(arguments.device, bundle=arguments.bundle)
     layout = Layout.of(arguments.bundle)
-    runs = find_runs(arguments.inputs, layout.inlets)
-    given = {flag.name: value for flag in fields(Preparation) if (value := getattr(arguments, flag.name))}
+    runs = find_runs(arguments.inputs, layout.specs)
+    given = {flag.name: value for flag in fields(Preprocessing) if (value := getattr(arguments, flag.name))}
     if given and not any(each.has_images for each in runs):
         raise CommandError(f"--{next(iter(given))} applies only to images: arrays go to the model as they are")
     say(f"Device: {model.queue.device.name.strip()}", stderr=True)
@@ -75,8 +75,8 @@ def _run(arguments: argparse.Namespace) -> None:
             return outputs.rank(name, first, result[first], arguments.top or _DEFAULT_TOP, labels)
         return () if arguments.output else outputs.describe(name, result)
 
-    results, started, preparation = [], time.perf_counter(), Preparation(**given)
-    loaded = ((each, each.read(layout.inlets, preparation)) for each in runs)
+    results, started, preprocessing = [], time.perf_counter(), Preprocessing(**given)
+    loaded = ((each, each.read(layout.specs, preprocessing)) for each in runs)
     with _progress() as progress, sole_progress():
         task = progress.add_task("Running", total=len(runs))
         for each, result in run_all(model, loaded, layout.largest_batch):

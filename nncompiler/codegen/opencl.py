@@ -200,9 +200,8 @@ class _Block:
     def _read(self, load: Load, lane: Variable | None) -> str:
         """A guarded load clamps its address too: some drivers evaluate both sides of a conditional."""
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
-        offset = self.printer.address(
-            load.buffer, substitute(load.offset, {lane: ZERO}) if lane else load.offset, width
-        )
+        first = substitute(load.offset, {lane: ZERO}) if lane else load.offset
+        offset = self.printer.address(load.buffer, first, width)
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
         if load.dtype == FLOAT16 and lane and offset.alignment % width == 0:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
@@ -230,11 +229,9 @@ class _Block:
                 is_simple = not expr.terms or (expr.atom is not None and expr.offset == 0)
                 return self._sum(expr), is_simple and expr.offset >= 0
             case Below(index, bound):
-                is_negated = index.terms[0][1] < 0
-                return (
-                    f"({self._sum(index * -1)} > {-bound})" if is_negated else f"({self._sum(index)} < {bound})",
-                    True,
-                )
+                if index.terms[0][1] < 0:
+                    return f"({self._sum(index * -1)} > {-bound})", True
+                return f"({self._sum(index)} < {bound})", True
             case Division(numerator, divisor):
                 return _divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
             case Clamped(value, extent):

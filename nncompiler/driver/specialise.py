@@ -76,12 +76,10 @@ class _Importer:
         simple = Rows.follow(self.simplify(rows.graph), batched)
         require(simple.batched_outputs == rows.batched_outputs, "one of its outputs is empty")
         layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
-        imported = rows if self.keeps_imported else None
+        kept = rows if self.keeps_imported else None
 
         def resized(batch: int) -> Variant:
-            return Variant(
-                simple.rebatch(batch), layers, imported.rebatch(batch) if imported else None, *ports, resized
-            )
+            return Variant(simple.rebatch(batch), layers, kept.rebatch(batch) if kept else None, *ports, resized)
 
         return list(map(resized, batches))
 
@@ -108,18 +106,15 @@ def _declared_ports(
             kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
             declared[name] = (*kept, *nodes[name].shape[len(kept) :])
     results = _ports([variant.graph.model_outputs for variant in variants], outputs, first.batched_outputs)
-    return (
-        _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs),
-        [_opened(port, variants) for port in results],
-    )
+    given = _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs)
+    return given, [_opened(port, variants) for port in results]
 
 
 def _opened(port: Port, variants: Sequence[Variant]) -> Port:
     """With no fixed extent where the data decides it."""
     axes = {axis for variant in variants for axis in variant.graph.open_axes.get(port.name, ())}
-    return replace(
-        port, shape=tuple(None if at in axes and isinstance(n, int) else n for at, n in enumerate(port.shape or ()))
-    )
+    shape = (None if axis in axes and isinstance(n, int) else n for axis, n in enumerate(port.shape or ()))
+    return replace(port, shape=tuple(shape))
 
 
 def _ports(

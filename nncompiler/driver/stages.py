@@ -4,9 +4,9 @@ Each stage takes what the one before it gave, and the few settings that it needs
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..bundle.c import check_name
 from ..codegen.bodies import print_bodies
@@ -40,8 +40,7 @@ from .output import Output, describe_bundle, write_bundle, write_ir
 from .specialise import specialise
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     name: str
     run: Callable[[Any], Any]
 

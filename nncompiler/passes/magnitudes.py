@@ -9,30 +9,23 @@ from math import prod, sqrt
 
 import numpy as np
 
-from ..ir import Array, Graph, Monoid, Node
+from ..ir import Array, Graph, Monoid, Node, ops
 from ..ir.fused import Attention
-from ..ir.ops import (
-    Broadcast,
-    Constant,
-    Contraction,
-    Elementwise,
-    Input,
-    Pointwise,
-    Reduce,
-    Reshape,
-    Scan,
-    Serial,
-    Window,
-)
 from .ranges import count_terms
 
 LARGEST_HALF = 65504.0
+# For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.
+_LEAST_WEIGHT, LEAST_ACTIVATION = 2.0**-10, 2.0**-13
 
 _SAMPLES = 256
 _PEAK = 3  # Of that many normal samples.
 _FLOAT_INPUTS = np.array([[1.0], [1024.0]])  # Their peak in each case.
 _INTEGER_INPUTS = np.array([[1.0], [2.0**20]])  # Such as positions.
 _SLACK = 4  # The factor by which the estimate for one layer may be out.
+
+
+def weights_fit_half(weights: Array) -> bool:
+    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= LARGEST_HALF)
 
 
 def _root_mean_square(samples: Array) -> Array:
@@ -54,30 +47,30 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
     """A row for each case. Samples in the same column belong to the same element."""
     noise = random.standard_normal((1, _SAMPLES)) / _PEAK
     match node.op:
-        case Input() if node.dtype.kind == "f":
+        case ops.Input() if node.dtype.kind == "f":
             return np.asarray(noise * _FLOAT_INPUTS)
-        case Input():
+        case ops.Input():
             top = 1 if node.dtype.kind == "b" else np.iinfo(node.dtype).max
             return np.asarray(np.rint(random.random(_SAMPLES) * np.minimum(_INTEGER_INPUTS, top)))
-        case Constant(value):
+        case ops.Constant(value):
             return np.asarray(value.flat[random.integers(value.size, size=_SAMPLES)] if value.size else 0)
-        case Elementwise("mul") if isinstance(node.inputs[1].op, Constant) and node.inputs[1].size > 1:
+        case ops.Elementwise("mul") if isinstance(node.inputs[1].op, ops.Constant) and node.inputs[1].size > 1:
             return _settled(operands[0] * _root_mean_square(operands[1]))
-        case Pointwise():
+        case ops.Pointwise():
             return np.asarray(node.op.evaluate(*operands))
-        case Reshape() | Broadcast():
+        case ops.Reshape() | ops.Broadcast():
             return operands[0]
         case Attention():
             return noise * _PEAK * _root_mean_square(operands[2])
-        case Contraction():
+        case ops.Contraction():
             return _settled(noise * _PEAK * prod(map(_root_mean_square, operands)) * sqrt(count_terms(node)))
-        case Reduce(Monoid.SUM) | Window(Monoid.SUM) | Scan(monoid=Monoid.SUM):
+        case ops.Reduce(Monoid.SUM) | ops.Window(Monoid.SUM) | ops.Scan(monoid=Monoid.SUM):
             x, count = operands[0].astype(float), count_terms(node)
             total = count * x.mean(1, keepdims=True) + sqrt(count) * x.std(1, keepdims=True)
             return np.asarray(total * (1 + noise / 4))
-        case Reduce(Monoid.MAX | Monoid.MIN as monoid):
+        case ops.Reduce(Monoid.MAX | Monoid.MIN as monoid):
             return np.asarray(monoid.ufunc.reduce(operands[0], 1, keepdims=True))
-        case Serial(axis) if node.dtype != node.inputs[0].dtype:
+        case ops.Serial(axis) if node.dtype != node.inputs[0].dtype:
             return random.integers(node.inputs[0].shape[axis] + 1, size=_SAMPLES)
     # The rest move elements about. Of several sources, the largest stands for all.
     sources = np.stack([x for x in operands if x.dtype == node.dtype])

@@ -6,23 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import DType, Graph, Monoid, Node
-from ..ir.ops import (
-    Cast,
-    Constant,
-    Contraction,
-    Convolution,
-    Elementwise,
-    MatMul,
-    Reduce,
-    Scan,
-    Scatter,
-    Select,
-    Sort,
-    Suppress,
-    View,
-    Window,
-)
+from ..ir import DType, Graph, Monoid, Node, ops
 
 
 class Range(NamedTuple):
@@ -97,15 +81,15 @@ def count_terms(node: Node) -> int:
     """How many elements of its input one element of a reduction or a product combines."""
     x = node.inputs[0]
     match node.op:
-        case Reduce(_, axes):
+        case ops.Reduce(_, axes):
             return prod(x.shape[axis] for axis in axes)
-        case Window(_, window):
+        case ops.Window(_, window):
             return prod(axis.size for axis in window)
-        case Scan(axis):
+        case ops.Scan(axis):
             return x.shape[axis]
-        case Convolution():
+        case ops.Convolution():
             return node.inputs[1].size // node.shape[1]
-        case Contraction():
+        case ops.Contraction():
             return x.shape[-1]
     return 1
 
@@ -121,32 +105,32 @@ def _exact_range(node: Node, given: list[Range]) -> Range:
     """Where the result would lie if it could not wrap around. Arithmetic on floats is not followed."""
     own = [end for x, ends in zip(node.inputs, given, strict=True) if x.dtype == node.dtype for end in ends]
     match node.op:
-        case Constant(value) if value.size and np.isfinite(value).all():
+        case ops.Constant(value) if value.size and np.isfinite(value).all():
             return Range(value.min().item() + 0, value.max().item() + 0)
-        case Elementwise(function) if function in _ORDERINGS:
+        case ops.Elementwise(function) if function in _ORDERINGS:
             return _ORDERINGS[function](*given)
-        case View() | Select() if own:
+        case ops.View() | ops.Select() if own:
             return Range.around(*own)
         case _ if node.dtype.kind not in "iu":
             return Range.of(node.dtype)
-        case Cast():
+        case ops.Cast():
             low, high = (end if abs(end) == inf else int(end) for end in given[0])
             return Range(low, high)
-        case Elementwise(function) if function in _INTEGER_ARITHMETIC:
+        case ops.Elementwise(function) if function in _INTEGER_ARITHMETIC:
             return _INTEGER_ARITHMETIC[function](*given)
-        case Sort(axis):
+        case ops.Sort(axis):
             return Range(0, node.inputs[0].shape[axis])
-        case Suppress(axis):
+        case ops.Suppress(axis):
             return Range(-1, node.inputs[0].shape[axis])
-        case Reduce(monoid) if node.inputs[0].size:
+        case ops.Reduce(monoid) if node.inputs[0].size:
             return _combined(monoid, given[0], count_terms(node))
-        case Scan(monoid=monoid) | Window(monoid):
+        case ops.Scan(monoid=monoid) | ops.Window(monoid):
             return _combined(monoid, given[0], count_terms(node))
-        case Scatter():
+        case ops.Scatter():
             count = 1 + node.inputs[2].shape[node.op.axis]
             return _combined(node.op.monoid, Range.around(*given[0], *given[2]), count)
-        case Contraction():
-            terms = node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else node.inputs[1].size
+        case ops.Contraction():
+            terms = node.inputs[0].shape[-1] if isinstance(node.op, ops.MatMul) else node.inputs[1].size
             return _combined(Monoid.SUM, _product(*given), terms)
     return Range.of(node.dtype)
 

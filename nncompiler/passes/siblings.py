@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir import Graph, Node, build
 from ..ir.ops import Constant, Elementwise, MatMul, Rearrangement, Reshape
-from ..schedule.rounding import weights_fit_half
+from .magnitudes import weights_fit_half
 from .rewrite import transform, with_inputs
 
 

@@ -1,8 +1,8 @@
 """What there is to measure: the plans of a bundle, or a model compiled for one batch size after another."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ class Subject:
     """Each case exists only while it is open, so that one bundle at a time is on the disk."""
 
     precision: Precision
-    cases: Sequence[Callable[[], AbstractContextManager[Case]]]
+    cases: Sequence[AbstractContextManager[Case]]
     remark: str | None = None
 
     @classmethod
@@ -42,7 +42,7 @@ class Subject:
             if asked:
                 raise
             unit, remark = specialise(options), f"Only the model's own shapes are measured ({reason})"
-        cases = [partial(compiled, unit.with_variants([variant]), options) for variant in unit.variants]
+        cases = [compiled(unit.with_variants([variant]), options) for variant in unit.variants]
         return cls(options.precision, cases, remark)
 
     @classmethod
@@ -63,16 +63,11 @@ class Subject:
         missing = [size for size in batches if size not in served]
         require(not missing, f"the bundle serves only batch sizes {served}, not {missing}: profile the model instead")
         chosen = [case for case in cases.values() if not batches or case.batch in batches]
-        return cls(Precision(manifest["precision"]), [partial(_existing, case) for case in chosen])
+        return cls(Precision(manifest["precision"]), [nullcontext(case) for case in chosen])
 
 
 def is_bundle(path: Path) -> bool:
     return (path / "manifest.json").is_file()
-
-
-@contextmanager
-def _existing(case: Case) -> Iterator[Case]:
-    yield case
 
 
 @contextmanager

@@ -9,7 +9,6 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -52,11 +51,9 @@ def _retarget(ptx: bytes) -> bytes | None:
 
 
 class Programs:
-    """Kernels on one device, from their sources by name or from a folder of them. Each is built at most once."""
+    """Kernels on one device, from their sources by name. Each is built at most once."""
 
-    def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str] | Path, per_program: int = 1) -> None:
-        if isinstance(sources, Path):
-            sources = {path.stem: path.read_text(encoding="utf-8") for path in sources.glob("*.cl")}
+    def __init__(self, queue: cl.CommandQueue, sources: Mapping[str, str], per_program: int = 1) -> None:
         spare_pyopencl_its_cache()
         self._context, self._device, self._sources = queue.context, queue.device, sources
         self._per_program = per_program

@@ -75,8 +75,8 @@ class KernelBuilder:
                 values[node] = node.op.combine(*operands)
         return self.result.store(index, values[self.group.root])
 
-    def scratch(self, shape: Shape, order: Sequence[int] | None = None) -> Tensor:
-        return Tensor.over(Buffer(Space.ARENA, TensorType(FLOAT32, shape)), order)
+    def scratch(self, shape: Shape, order: Sequence[int] | None = None, dtype: DType = FLOAT32) -> Tensor:
+        return Tensor.over(Buffer(Space.ARENA, TensorType(dtype, shape)), order)
 
     def packed(self, node: Node, packing: Rearrange) -> Tensor:
         """`node` rearranged by `packing`: at compile time if it is a constant, and otherwise by one more launch."""
@@ -84,7 +84,7 @@ class KernelBuilder:
             constant = PackedConstant(node.op.value, packing)
             return Tensor.over(Buffer(Space.WEIGHTS, constant.type, constant=constant))
         view = packing(node)
-        tensor, index = Tensor.over(Buffer(Space.ARENA, view.type)), variables("i", view.shape)
+        tensor, index = self.scratch(view.shape, dtype=view.dtype), variables("i", view.shape)
         self.loop("pack", index, tensor.store(index, self.read(view, index)))
         return tensor
 

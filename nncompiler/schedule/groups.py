@@ -10,26 +10,8 @@ from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
-from ..ir import Graph, Node
+from ..ir import Graph, Node, ops
 from ..ir.fused import Fused
-from ..ir.ops import (
-    Broadcast,
-    Constant,
-    Contraction,
-    Convolution,
-    InPlaceConcat,
-    Pointwise,
-    Rearrangement,
-    Reduce,
-    Reshape,
-    Scatter,
-    Serial,
-    Slice,
-    Sort,
-    Transpose,
-    View,
-    Window,
-)
 from .layout import Layout, is_row_major
 
 _MOST_NODES = 48
@@ -60,7 +42,7 @@ class Group:
     def swept_axes(self) -> tuple[int, ...]:
         """The axes of the root along which the results of its reductions are shared, as in a softmax."""
         for node, _ in self.reductions:
-            if isinstance(node.op, Reduce) and node.size < self.root.size:
+            if isinstance(node.op, ops.Reduce) and node.size < self.root.size:
                 return node.op.axes
         return ()
 
@@ -77,19 +59,18 @@ class _Use(NamedTuple):
 
 def _new_tensors(node: Node) -> int:
     """How many more tensors a kernel reads when it computes `node` instead of loading it. Scalars become literals."""
-    return sum(x.size > 1 or not isinstance(x.op, Constant) for x in set(node.inputs)) - 1
+    return sum(x.size > 1 or not isinstance(x.op, ops.Constant) for x in set(node.inputs)) - 1
 
 
 def _has_own_kernel(node: Node | None) -> bool:
     """Such a kernel tiles every input, and reads it through whatever views lead to it."""
-    return node is not None and isinstance(node.op, Fused) and not isinstance(node.op, Convolution)
+    return node is not None and isinstance(node.op, Fused) and not isinstance(node.op, ops.Convolution)
 
 
 def _is_reread(node: Node, position: int) -> bool:
     """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
-    if _has_own_kernel(node):
-        return True
-    return isinstance(node.op, Contraction | Sort) if position == 0 else position == 1 and isinstance(node.op, Scatter)
+    reread = {0: ops.Contraction | ops.Sort, 1: ops.Scatter}
+    return _has_own_kernel(node) or isinstance(node.op, reread.get(position, ()))
 
 
 class _Partition:
@@ -101,13 +82,13 @@ class _Partition:
 
     def groups(self) -> list[Group]:
         for node in self.graph.nodes:
-            if isinstance(node.op, Contraction | Window | Serial):
+            if isinstance(node.op, ops.Contraction | ops.Window | ops.Serial):
                 self._claim_epilogue(node)
         groups = []
         for node in reversed(self.graph.nodes):
             if node in self.claimed:
                 group = self.claimed[node]
-            elif not node.inputs or isinstance(node.op, InPlaceConcat) or self._inline(node):
+            elif not node.inputs or isinstance(node.op, ops.InPlaceConcat) or self._inline(node):
                 continue
             else:
                 group = Group(node)
@@ -129,8 +110,8 @@ class _Partition:
         while (last := trial.members[-1]) not in self.graph.results:
             readers = {user for users in waiting.values() for user in users}
             node = min(readers, key=self.position.__getitem__)
-            is_pointwise = isinstance(node.op, Pointwise) and node.shape == last.shape
-            is_view = isinstance(node.op, Rearrangement) and len(waiting) == len(readers) == 1
+            is_pointwise = isinstance(node.op, ops.Pointwise) and node.shape == last.shape
+            is_view = isinstance(node.op, ops.Rearrangement) and len(waiting) == len(readers) == 1
             if node in self.claimed or not (is_pointwise or is_view) or not self._has_room(trial, node):
                 break
             trial.add(node)
@@ -143,15 +124,16 @@ class _Partition:
         for node in group.epilogue:
             group.add(node)
             self.claimed[node] = group
-            path = (*path, (node, 0)) if isinstance(node.op, View) else path
+            path = (*path, (node, 0)) if isinstance(node.op, ops.View) else path
             for position, x in enumerate(node.inputs):
                 use = _Use(group, ((node, position),) if node is anchor else path, _is_reread(node, position))
                 self.uses[x][use] = None
 
     def _inline(self, node: Node) -> bool:
         uses = self.uses[node]
-        must_store = node in self.graph.results or any(isinstance(u.op, InPlaceConcat) for u in self.graph.users[node])
-        most = _MOST_COPIES if isinstance(node.op, View) else 1
+        is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
+        must_store = is_part or node in self.graph.results
+        most = _MOST_COPIES if isinstance(node.op, ops.View) else 1
         if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
             return False
         for use in uses:
@@ -162,19 +144,19 @@ class _Partition:
         if not self._has_room(use.group, node):
             return False
         if _has_own_kernel(use.group.anchor) and use.needs_strides:
-            return isinstance(node.op, Rearrangement | Slice | Broadcast)
+            return isinstance(node.op, ops.Rearrangement | ops.Slice | ops.Broadcast)
         if use.needs_strides:
             return self._has_strides(node)
-        return not isinstance(node.op, Reduce) or self._accepts_reduction(use, node)
+        return not isinstance(node.op, ops.Reduce) or self._accepts_reduction(use, node)
 
     def _has_strides(self, view: Node) -> bool:
         """Whether each axis of `view` is a constant step through the tensor beneath it."""
-        if not isinstance(view.op, Reshape):
-            return isinstance(view.op, Transpose | Slice | Broadcast)
+        if not isinstance(view.op, ops.Reshape):
+            return isinstance(view.op, ops.Transpose | ops.Slice | ops.Broadcast)
         x = view.inputs[0]
         if set(accumulate(x.shape, mul)) <= {1, *accumulate(view.shape, mul)}:  # It merges no axes.
             return True
-        return not isinstance(x.op, View) and is_row_major(x, self.layout[x])
+        return not isinstance(x.op, ops.View) and is_row_major(x, self.layout[x])
 
     @staticmethod
     def _accepts_reduction(use: _Use, node: Node) -> bool:
@@ -184,17 +166,17 @@ class _Partition:
             return False
         if group.reductions:
             first, path = group.reductions[0]
-            assert isinstance(first.op, Reduce) and isinstance(node.op, Reduce)
+            assert isinstance(first.op, ops.Reduce) and isinstance(node.op, ops.Reduce)
             return (path, first.op.axes, first.inputs[0].shape) == (use.path, node.op.axes, x.shape)
-        is_rearranged = all(isinstance(view.op, Rearrangement) for view, _ in use.path)
+        is_rearranged = all(isinstance(view.op, ops.Rearrangement) for view, _ in use.path)
         return (is_rearranged and node.size == group.root.size) or (not use.path and x.shape == group.root.shape)
 
     def _join(self, node: Node, use: _Use) -> None:
         use.group.add(node)
-        if isinstance(node.op, Reduce):
+        if isinstance(node.op, ops.Reduce):
             use.group.reductions.append((node, use.path))
         for position, x in enumerate(node.inputs):
-            path = (*use.path, (node, position)) if isinstance(node.op, View) else use.path
+            path = (*use.path, (node, position)) if isinstance(node.op, ops.View) else use.path
             self.uses[x][use._replace(path=path)] = None
 
 

@@ -104,13 +104,8 @@ class Nest:
     def has_tail(self) -> bool:
         """A CPU sweeps a long line of odd length in whole vectors, and what is left over one at a time."""
         is_float = all(fold.dtype in VECTOR_DTYPES for fold in self.folds)
-        is_line = (
-            self.lanes_sweep
-            and len(self.sweep) == 1
-            and is_float
-            and self.target.is_cpu
-            and not self.target.local_memory
-        )
+        is_cpu = self.target.is_cpu and not self.target.local_memory
+        is_line = is_cpu and is_float and self.lanes_sweep and len(self.sweep) == 1
         return is_line and self.sweep[0].extent > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes > 0
 
     @cached_property
@@ -154,13 +149,10 @@ class Nest:
     @cached_property
     def largest_group(self) -> int:
         fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
-        traffic = sum(
-            {e.buffer: e.buffer.type.nbytes for e in walk(self.store) if isinstance(e, Load | Store)}.values()
-        )
-        may_chain = cost.joins_chain(self.target.work_group, 1, 0, traffic, 0, self.target)
-        return _power_of_two_below(
-            min(self.target.work_group if may_chain else _LARGEST_GROUP, self.target.max_work_group, fits)
-        )
+        buffers = {expr.buffer for expr in walk(self.store) if isinstance(expr, Load | Store)}
+        may_chain = cost.joins_chain(self.target.work_group, 1, 0, sum(b.type.nbytes for b in buffers), 0, self.target)
+        wanted = self.target.work_group if may_chain else _LARGEST_GROUP
+        return _power_of_two_below(min(wanted, self.target.max_work_group, fits))
 
     @property
     def adjacent_rows(self) -> int:
@@ -173,12 +165,8 @@ class Nest:
         spare = cost.items_to_fill(self.target, "reduction") // prod(self.row_extents)
         if self.lanes_sweep:
             return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
-        is_short = self.steps < 32
-        return (
-            1
-            if is_short
-            else _power_of_two_below(min(self.largest_group // self.adjacent_rows, self.steps // 4, spare))
-        )
+        most = min(self.largest_group // self.adjacent_rows, self.steps // 4, spare)
+        return 1 if self.steps < 32 else _power_of_two_below(most)
 
     @property
     def flops(self) -> int:

@@ -7,16 +7,11 @@ keeps its types, no conversion is ever a node, and a model's inputs and outputs 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..ir import Array, Graph, Monoid, Node, Precision
+from ..ir import Graph, Monoid, Node, Precision
 from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
-from ..passes.magnitudes import LARGEST_HALF, estimate_peaks
+from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, weights_fit_half
 from ..passes.sensitivity import find_demands
-
-# For a tensor's largest value. Below it, too many of the others would be subnormal.
-_LEAST_WEIGHT, _LEAST_ACTIVATION = 2.0**-10, 2.0**-13
 
 
 @dataclass(frozen=True)
@@ -36,10 +31,6 @@ def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
     }
     wanted = _near_products(graph, products, unfit) if precision.storage == FLOAT16 else set()
     return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
-
-
-def weights_fit_half(weights: Array) -> bool:
-    return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= LARGEST_HALF)
 
 
 def _factors(product: Node) -> tuple[Node, ...]:
@@ -66,7 +57,7 @@ def _find_unfit(graph: Graph) -> set[Node]:
         elif _moves_elements(node) or node.op == Elementwise("sqrt"):  # A magnitude may be as far out as its square.
             fits = unfit.isdisjoint(node.inputs)
         else:
-            fits = all(_LEAST_ACTIVATION <= peak <= LARGEST_HALF or not peak for peak in peaks)
+            fits = all(LEAST_ACTIVATION <= peak <= LARGEST_HALF or not peak for peak in peaks)
         unfit.update(() if fits else [node])
     return unfit
 

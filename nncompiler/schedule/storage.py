@@ -152,6 +152,5 @@ class Symbol(Expr):
         return (self.lane,)
 
     def rebuild(self, lane: Affine) -> Expr:
-        return (
-            Symbol(self.name, self.dtype, lane) if lane.terms else Symbol(f"{self.name}.s{lane.offset:x}", self.dtype)
-        )
+        name = self.name if lane.terms else f"{self.name}.s{lane.offset:x}"
+        return Symbol(name, self.dtype, lane if lane.terms else ZERO)

@@ -1,5 +1,7 @@
 """Random convolutions and matrix products through every algorithm, against onnxruntime."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -50,7 +52,7 @@ def test_every_gpu_tile(number, tmp_path, monkeypatch):
     def accepts(found):
         multiply = getattr(found, "multiply", None)
         is_simt = found.name == "gemm" and isinstance(multiply, simt.SimtMultiply)
-        return is_simt and multiply.tile == simt.TILES[number] and (multiply.splits > 1) == number % 2
+        return is_simt and astuple(multiply)[2:] == simt.TILES[number] and (multiply.splits > 1) == number % 2
 
     random = np.random.default_rng(number)
     model, feeds = sandwich(random, "Conv", normal(random, 2, 28, 9, 10), normal(random, 132, 28, 3, 3), pads=[1] * 4)

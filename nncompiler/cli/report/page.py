@@ -15,13 +15,7 @@ def _as_text(value: object) -> object:
 
 
 def render_page(profile: Profile) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(templates.ROOT / "report"),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(charts=charts, sheets=sheets, version=__version__)
-    return environment.get_template("page.html.j2").render(profile=profile)
+    loader = jinja2.FileSystemLoader(templates.ROOT / "report")
+    environment = templates.environment().overlay(loader=loader, autoescape=True, finalize=_as_text)
+    shared = {"charts": charts, "sheets": sheets, "version": __version__}
+    return environment.get_template("page.html.j2", globals=shared).render(profile=profile)

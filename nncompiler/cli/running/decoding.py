@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from ..common import CommandError
-from .doubts import warn
+from ..common import CommandError, warn
 
 _FAINT = 16  # A difference of fewer levels than this, out of 256, is hardly seen.
 _WHITE_IS_ZERO = 0  # One of TIFF's photometric interpretations.

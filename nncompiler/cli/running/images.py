@@ -13,13 +13,13 @@ from ...ir.types import format_shape
 from ...passes.processing import channel_axis
 from ..common import CommandError
 from .decoding import decode
-from .layout import Inlet
+from .layout import InputSpec
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels.
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preprocessing:
     """The image flags of nnrun."""
 
     resize: str | int = "crop"  # Or "stretch", or the length to scale the shorter side to before cropping.
@@ -29,27 +29,27 @@ class Preparation:
     scale: Sequence[float] = ()
 
 
-def read_image(path: Path, inlet: Inlet, preparation: Preparation) -> Array:
-    shape = inlet.shapes[0]
-    axis = _channel_axis(inlet)
-    if axis is None or shape[axis] not in _MODES or not (inlet.dtype.kind == "f" or inlet.dtype == np.uint8):
-        taken = f"{inlet.dtype} {format_shape(shape)}"
-        raise CommandError(f"input {inlet.name!r} is {taken}, which is not a batch of images: give a .npy file")
-    image = decode(path, _MODES[shape[axis]], preparation.background)
-    sizes = [(shape[3], shape[2]) if axis == 1 else (shape[2], shape[1]) for shape in inlet.shapes]
+def read_image(path: Path, spec: InputSpec, preprocessing: Preprocessing) -> Array:
+    shape = spec.shapes[0]
+    axis = _channel_axis(spec)
+    if axis is None or shape[axis] not in _MODES or not (spec.dtype.kind == "f" or spec.dtype == np.uint8):
+        taken = f"{spec.dtype} {format_shape(shape)}"
+        raise CommandError(f"input {spec.name!r} is {taken}, which is not a batch of images: give a .npy file")
+    image = decode(path, _MODES[shape[axis]], preprocessing.background)
+    sizes = [(shape[3], shape[2]) if axis == 1 else (shape[2], shape[1]) for shape in spec.shapes]
     size = min(sizes, key=lambda size: abs(log(size[0] / image.width)) + abs(log(size[1] / image.height)))
-    pixels = np.atleast_3d(np.asarray(_resize(image, size, preparation.resize)))
-    if preparation.bgr and pixels.shape[2] >= 3:
+    pixels = np.atleast_3d(np.asarray(_resize(image, size, preprocessing.resize)))
+    if preprocessing.bgr and pixels.shape[2] >= 3:
         pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-    values = _normalise(pixels, inlet, preparation)
-    return np.ascontiguousarray(np.moveaxis(values[np.newaxis], 3, axis), inlet.dtype)
+    values = _normalise(pixels, spec, preprocessing)
+    return np.ascontiguousarray(np.moveaxis(values[np.newaxis], 3, axis), spec.dtype)
 
 
-def _channel_axis(inlet: Inlet) -> int | None:
-    shape = inlet.shapes[0]
+def _channel_axis(spec: InputSpec) -> int | None:
+    shape = spec.shapes[0]
     if len(shape) != 4:
         return None
-    return 3 if inlet.dtype == np.uint8 and shape[3] in _MODES else channel_axis(shape)  # As --image leaves them.
+    return 3 if spec.dtype == np.uint8 and shape[3] in _MODES else channel_axis(shape)  # As --image leaves them.
 
 
 def _resize(image: Image.Image, size: tuple[int, int], how: str | int) -> Image.Image:
@@ -64,11 +64,11 @@ def _resize(image: Image.Image, size: tuple[int, int], how: str | int) -> Image.
     return image.resize(size, Image.Resampling.BILINEAR, (left, top, image.width - left, image.height - top))
 
 
-def _normalise(pixels: Array, inlet: Inlet, preparation: Preparation) -> Array:
-    mean, scale = preparation.mean, preparation.scale
-    if inlet.dtype == np.uint8:
+def _normalise(pixels: Array, spec: InputSpec, preprocessing: Preprocessing) -> Array:
+    mean, scale = preprocessing.mean, preprocessing.scale
+    if spec.dtype == np.uint8:
         if mean or scale:
-            raise CommandError(f"input {inlet.name!r} takes the bytes as they are: drop --mean and --scale")
+            raise CommandError(f"input {spec.name!r} takes the bytes as they are: drop --mean and --scale")
         return pixels
     for flag, values in (("--mean", mean), ("--scale", scale)):
         if len(values) not in (0, 1, pixels.shape[2]):

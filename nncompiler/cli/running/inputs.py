@@ -10,8 +10,8 @@ from PIL import Image
 from ...ir import Array
 from ...ir.archives import read_archive, read_array
 from ..common import CommandError
-from .images import Preparation, read_image
-from .layout import Inlet
+from .images import Preprocessing, read_image
+from .layout import InputSpec
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,28 @@ class Run:
     def has_images(self) -> bool:
         return any(_suffix(file) not in (".npy", ".npz") for file in self.files)
 
-    def read(self, inlets: Sequence[Inlet], preparation: Preparation) -> list[Array]:
+    def read(self, specs: Sequence[InputSpec], preprocessing: Preprocessing) -> list[Array]:
         if _suffix(self.files[0]) == ".npz":
-            return read_archive(self.files[0], [inlet.name for inlet in inlets])
+            return read_archive(self.files[0], [spec.name for spec in specs])
         arrays = []
-        for file, inlet in zip(self.files, inlets, strict=True):
+        for file, spec in zip(self.files, specs, strict=True):
             with _reading(file):
-                arrays.append(read_array(file) if _suffix(file) == ".npy" else read_image(file, inlet, preparation))
+                arrays.append(read_array(file) if _suffix(file) == ".npy" else read_image(file, spec, preprocessing))
         return arrays
 
 
-def find_runs(paths: Sequence[Path], inlets: Sequence[Inlet]) -> list[Run]:
+def find_runs(paths: Sequence[Path], specs: Sequence[InputSpec]) -> list[Run]:
     runs, pending = [], list[Path]()
     for file in (file for path in paths for file in _files(path)):
         if _suffix(file) == ".npz" and pending:
             break
         pending.append(file)
-        if _suffix(file) == ".npz" or len(pending) == len(inlets):
+        if _suffix(file) == ".npz" or len(pending) == len(specs):
             runs.append(Run(tuple(pending)))
             pending.clear()
     if pending:
         raise CommandError(
-            f"the model's inputs are {[inlet.name for inlet in inlets]}: give a file for each, in that order, "
+            f"the model's inputs are {[spec.name for spec in specs]}: give a file for each, in that order, "
             f"or a .npz file with those names; {Run(tuple(pending)).name} is not a full set"
         )
     return runs

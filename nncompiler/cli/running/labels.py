@@ -6,8 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..common import CommandError
-from .doubts import warn
+from ..common import CommandError, warn
 
 _FIELDS = ("id2label", "label2id", "label_names", "class_names", "labels", "classes", "names")  # Of a configuration.
 _OPENS_A_TABLE = re.compile(r"""\s*[\[{][\s\[{]*(["'].+["']|\d+\s*:)""")  # Unlike a name such as [PAD].

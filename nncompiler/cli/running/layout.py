@@ -11,7 +11,7 @@ from ...runtime import bundle
 
 
 @dataclass(frozen=True)
-class Inlet:
+class InputSpec:
     """An input, and its shape in each plan."""
 
     name: str
@@ -21,18 +21,15 @@ class Inlet:
 
 @dataclass(frozen=True)
 class Layout:
-    inlets: tuple[Inlet, ...]
+    specs: tuple[InputSpec, ...]
     largest_batch: int  # Zero unless runs may be joined, which needs independent rows in every input and output.
 
     @classmethod
     def of(cls, directory: Path) -> Self:
         manifest = bundle.read_manifest(directory)
         plans = manifest["plans"]
-        inlets = tuple(
-            Inlet(
-                port["name"], np.dtype(port["dtype"]), tuple(tuple(plan["inputs"][number]["shape"]) for plan in plans)
-            )
-            for number, port in enumerate(manifest["inputs"])
-        )
+        shapes = zip(*([tuple(port["shape"]) for port in plan["inputs"]] for plan in plans), strict=True)
+        ports = zip(manifest["inputs"], shapes, strict=True)
+        specs = tuple(InputSpec(port["name"], np.dtype(port["dtype"]), own) for port, own in ports)
         is_joinable = all(port["batched"] for plan in plans for port in plan["inputs"] + plan["outputs"])
-        return cls(inlets, max(shape[0] for shape in inlets[0].shapes) if inlets and is_joinable else 0)
+        return cls(specs, max(shape[0] for shape in specs[0].shapes) if specs and is_joinable else 0)

@@ -1,5 +1,3 @@
 """The frontend for AMD's NNIR, the format of MIVisionX's model compiler."""
 
 from .reader import open_model, recognizes
-
-__all__ = ["open_model", "recognizes"]

@@ -2,5 +2,3 @@
 
 from .operators.arguments import NeedsValuesError
 from .reader import open_model, recognizes
-
-__all__ = ["NeedsValuesError", "open_model", "recognizes"]

@@ -1,5 +1,3 @@
 """The frontend for saved IR."""
 
 from .reader import SavedModel, open_model, recognizes
-
-__all__ = ["SavedModel", "open_model", "recognizes"]

@@ -25,9 +25,9 @@ class Algorithm(ABC):
     node: Node
 
     @classmethod
-    @abstractmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         """The configurations that are legal for `node` on `target`, within `precision`. None means "not mine"."""
+        yield from ()
 
     @property
     def settings(self) -> dict[str, int | str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, inf, prod, sqrt
-from typing import Self
+from typing import ClassVar, Self
 
 from ...ir import DType, Node, Precision
 from ...ir.expr import TRUE, Call, Expr, call, literal, select
@@ -34,6 +34,8 @@ class FusedAttention(Algorithm):
 
     name = "attention"
     ops = (Attention,)
+    template: ClassVar[str]
+    stem: ClassVar[str]
     op: Attention
 
     @property
@@ -64,16 +66,7 @@ class FusedAttention(Algorithm):
     def flops(self) -> int:
         return 2 * self.batch * self.queries * self.keys * (self.depth + self.channels)
 
-    def _launch(
-        self,
-        builder: KernelBuilder,
-        template: str,
-        stem: str,
-        grid: Grid,
-        how: str,
-        extras: list[Operand],
-        ptx: int = 0,
-    ) -> None:
+    def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], ptx: int = 0) -> None:
         """The template sees matrices, and positions past their ends are its own to guard."""
         product, *ports = self.op.scores.inputs.values()
 
@@ -106,9 +99,9 @@ class FusedAttention(Algorithm):
         queries, keys, values, *_ = self.node.inputs
         key = reader(keys, product)
         builder.launch(
-            template,
+            self.template,
             grid,
-            stem,
+            self.stem,
             f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}",
             flops=self.flops,
             ptx=ptx,
@@ -126,6 +119,7 @@ class FusedAttention(Algorithm):
 class VectorAttention(FusedAttention):
     """A job is `vectors` of `width` queries, so that a softmax never crosses lanes. On a GPU it is one query."""
 
+    template, stem = "attention/vector", "attention"
     width: int
     vectors: int
     target: Target
@@ -195,15 +189,15 @@ class VectorAttention(FusedAttention):
             return builder.rearranged(node, (*range(node.rank - 2), node.rank - 1, node.rank - 2), node.dtype)
 
         how = f"{self.block} queries by {self.tiles * self.rows} keys at a time"
-        self._launch(
-            builder, "attention/vector", "attention", self.jobs.grid, how, list(map(extra, self.node.inputs[3:]))
-        )
+        self._launch(builder, self.jobs.grid, how, list(map(extra, self.node.inputs[3:])))
 
 
 @dataclass(frozen=True)
 class TensorAttention(FusedAttention):
     """A work-group is one warpgroup and its 64 queries. Both products use the tiles of the tensor multiply."""
 
+    template, stem = "attention/tensor", "attention_tensor"
+    beats_decomposition = True
     precision: Precision
     unit: MatrixUnit
 
@@ -213,10 +207,6 @@ class TensorAttention(FusedAttention):
             found = cls(node, node.op, precision, unit)
             if found.is_worthwhile and found.local_bytes <= target.usable_tensor_local_memory:
                 yield found
-
-    @property
-    def beats_decomposition(self) -> bool:
-        return True
 
     @property
     def dtype(self) -> DType:
@@ -280,4 +270,4 @@ class TensorAttention(FusedAttention):
         grid = Grid(prod(self.tiles) * WARPGROUP_THREADS, WARPGROUP_THREADS)
         extras = list(map(builder.operand, self.node.inputs[3:]))
         how = f"{WARPGROUP_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
-        self._launch(builder, "attention/tensor", "attention_tensor", grid, how, extras, self.unit.ptx)
+        self._launch(builder, grid, how, extras, self.unit.ptx)

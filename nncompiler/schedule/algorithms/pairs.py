@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 from ...ir import Node, Precision
 from ...ir.ops import Conv
 from ...targets import Target
 from ..builder import KernelBuilder
+from ..multiplies import Edges
 from ..multiplies.paired import BackToBackMultiply, DepthwiseMultiply
 from ..multiplies.tensor import TensorMultiply
 from .algorithm import Algorithm
@@ -25,13 +26,14 @@ class Pair(Algorithm):
     first: Node
     multiply: TensorMultiply
 
-    @classmethod
-    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
-        """No node has any by itself."""
-        yield from ()
-
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)
+
+    def _launch(self, builder: KernelBuilder, template: str, stem: str, how: str, last: Edges, **context: Any) -> None:
+        """`last` are the edges of the product whose result is stored."""
+        tile = self.multiply
+        context |= {"tile": tile, "result": lambda split, *place: last.c(*place), "width": tile.run_width(last)}
+        builder.launch(f"contraction/{template}", tile.grid, stem, how, ptx=tile.unit.ptx, **context)
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,9 @@ class Separable(Pair):
         assert isinstance(op, Conv)
         first = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
         edges = loader_for(self.node, multiply.precision).edges(builder, multiply.packing)
-        builder.launch(
-            "contraction/depthwise_pointwise",
-            multiply.grid,
-            "conv_depthwise_gemm_tensor",
-            f"{multiply.pixels} pixels at a time into {multiply.how}",
-            flops=first.flops + edges.gemm.flops,
-            ptx=multiply.unit.ptx,
-            tile=multiply,
-            conv=first.edges(builder.producer),
-            edges=edges,
-            result=lambda split, *place: edges.c(*place),
-            width=multiply.run_width(edges),
-        )
+        how = f"{multiply.pixels} pixels at a time into {multiply.how}"
+        context = {"edges": edges, "conv": first.edges(builder.producer), "flops": first.flops + edges.gemm.flops}
+        self._launch(builder, "depthwise_pointwise", "conv_depthwise_gemm_tensor", how, edges, **context)
 
 
 @dataclass(frozen=True)
@@ -89,17 +81,7 @@ class BackToBack(Pair):
         multiply, precision = self.multiply, self.multiply.precision
         edges = loader_for(self.first, precision).edges(builder.producer, multiply.packing)
         second = loader_for(self.node, precision).edges(builder, replace(multiply.packing, is_permuted=True))
-        builder.launch(
-            "contraction/back_to_back",
-            multiply.grid,
-            "conv_gemm_gemm_tensor",
-            f"{multiply.how}, and then by {multiply.outputs} columns, {multiply.turn} at a time",
-            flops=edges.gemm.flops + second.gemm.flops,
-            ptx=multiply.unit.ptx,
-            tile=multiply,
-            edges=edges,
-            second=second,
-            result=lambda split, *place: second.c(*place),
-            is_gathered=not multiply.can_copy(edges),
-            width=multiply.run_width(second),
-        )
+        how = f"{multiply.how}, and then by {multiply.outputs} columns, {multiply.turn} at a time"
+        context = {"edges": edges, "second": second, "is_gathered": not multiply.can_copy(edges)}
+        flops = edges.gemm.flops + second.gemm.flops
+        self._launch(builder, "back_to_back", "conv_gemm_gemm_tensor", how, second, flops=flops, **context)

@@ -59,10 +59,6 @@ class SimtMultiply(TiledMultiply):
                 yield found
 
     @property
-    def tile(self) -> tuple[int, ...]:
-        return self.rows, self.columns, self.depth, self.item_rows, self.item_columns, self.slices
-
-    @property
     def threads(self) -> int:
         return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
 

@@ -116,9 +116,8 @@ class TensorMultiply(TiledMultiply):
     def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
         share = (self.local_bytes + 1024) / target.tensor_local_memory
         resident = cost.resident_groups(self.threads, demand.registers, share, target)
-        compute = cost.queued_seconds(
-            self.groups, resident, demand.work, demand.alone, target, self.joins_chain(target)
-        )
+        is_chained = self.joins_chain(target)
+        compute = cost.queued_seconds(self.groups, resident, demand.work, demand.alone, target, is_chained)
         return self._total_seconds(compute, memory_factor, target)
 
     def _multiplying(self, columns: int, target: Target) -> float:
@@ -130,11 +129,8 @@ class TensorMultiply(TiledMultiply):
         gemm, area, costs = self.gemm, self.rows * self.columns, target.coefficients["tensor"]
         is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
-        a_cost = (
-            costs.gathered_chunk * (1 if self.warpgroups == 1 < self.blocks else costs.uneven_gather)
-            if is_gathered
-            else costs.chunk
-        )
+        unevenness = 1 if self.warpgroups == 1 < self.blocks else costs.uneven_gather
+        a_cost = costs.gathered_chunk * unevenness if is_gathered else costs.chunk
         copying = 8 * filled * (min(self.rows, gemm.m) * a_cost + self.columns * costs.chunk)
         step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
         is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.

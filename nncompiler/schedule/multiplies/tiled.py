@@ -70,9 +70,8 @@ class TiledMultiply(Multiply):
         return gemm.a_size * width, gemm.b_size * width, self._results * (4 * self.splits if self.splits > 1 else width)
 
     def joins_chain(self, target: Target) -> bool:
-        return cost.joins_chain(
-            self.threads, self.groups, self.local_bytes, sum(self._traffic), self.gemm.flops, target
-        )
+        traffic = sum(self._traffic)
+        return cost.joins_chain(self.threads, self.groups, self.local_bytes, traffic, self.gemm.flops, target)
 
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""

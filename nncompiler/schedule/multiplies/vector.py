@@ -66,9 +66,8 @@ class VectorMultiply(Multiply):
         step = cost.tile_slots(self.rows, self.vectors)
         slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
-        activations = cost.activation_seconds(
-            (gemm.a_size + gemm.c_size // gemm.pooled_rows) * gemm.dtype.itemsize, target
-        )
+        moved = gemm.a_size + gemm.c_size // gemm.pooled_rows
+        activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
         weights = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target)
         return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
 

@@ -4,9 +4,10 @@ Every element of a result has exactly one writer, and none needs an atomic. So e
 """
 
 from ...ir import Node
-from ...ir.ops import Scan, Scatter, Sort, Suppress
+from ...ir.ops import Scan, Scatter, Serial, Sort, Suppress
 from ..builder import KernelBuilder
 from ..layout import Order
+from .common import SerialBuilder
 from .scanning import scan
 from .scattering import scatter
 from .sorting import sort
@@ -15,13 +16,15 @@ from .suppressing import suppress
 
 def lower(builder: KernelBuilder, node: Node, order: Order) -> str:
     """Generate the launches for `node`, whose axes lie in `order`, and return the name of their algorithm."""
+    assert isinstance(node.op, Serial)
+    serial = SerialBuilder(builder, order, node.op.axis)
     match node.op:
         case Scan():
-            scan(builder, node, node.op, order)
+            scan(serial, node, node.op)
         case Sort():
-            sort(builder, builder.operand(node.inputs[0]), node.op, order, builder.finish)
+            sort(serial, builder.operand(node.inputs[0]), node.op, builder.finish)
         case Scatter():
-            scatter(builder, node, node.op, order)
+            scatter(serial, node, node.op)
         case Suppress():
-            suppress(builder, node, node.op, order)
+            suppress(serial, node, node.op)
     return type(node.op).__name__.lower()

@@ -1,58 +1,47 @@
 """What the serial kernels share: they work on the lines that run along one axis."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...ir import Shape, TensorType
+from ...ir import Shape
 from ...ir.expr import Expr
 from ...ir.index import Affine, Index, unravel
 from ...ir.types import INT32, replaced
 from ..builder import KernelBuilder
 from ..launch import Grid, Jobs
 from ..layout import Order
-from ..storage import Buffer, Space, Store, Tensor
+from ..storage import Store, Tensor
 
 Sink: TypeAlias = Callable[[Index, Expr], Store]
 
 
-def new_positions(shape: Shape, order: Order) -> Tensor:
-    return Tensor.over(Buffer(Space.ARENA, TensorType(INT32, shape)), order)
+@dataclass(frozen=True)
+class SerialBuilder:
+    """For an op along `axis`, whose axes lie in `order`."""
 
+    group: KernelBuilder
+    order: Order
+    axis: int
 
-def launch(
-    builder: KernelBuilder,
-    template: str,
-    how: str,
-    shape: Shape,
-    order: Order,
-    axis: int,
-    team: int = 1,
-    **context: object,
-) -> None:
-    """One job for each point of `shape`, done by a work-item or else by a work-group of `team`.
+    def positions(self, shape: Shape) -> Tensor:
+        return self.group.scratch(shape, self.order, INT32)
 
-    A template finds its own point with `locate`, and its line's others with `along`.
-    """
-    extents = [shape[own] for own in order]
+    def launch(self, template: str, how: str, shape: Shape, /, team: int = 1, **context: object) -> None:
+        """One job for each point of `shape`, done by a work-item or else by a work-group of `team`.
 
-    def locate(job: Affine) -> Index:
-        index = unravel(job, extents)
-        return tuple(index[order.index(own)] for own in range(len(shape)))
+        A template finds its own point with `locate`, and its line's others with `along`.
+        """
+        extents = [shape[own] for own in self.order]
 
-    def along(index: Index, position: Affine) -> Index:
-        return replaced(index, axis, position)
+        def locate(job: Affine) -> Index:
+            index = unravel(job, extents)
+            return tuple(index[self.order.index(own)] for own in range(len(shape)))
 
-    jobs = Jobs.distribute(extents, builder.target)
-    grid = jobs.grid if team == 1 else Grid(jobs.count * team, team)
-    builder.launch(
-        f"serial/{template}",
-        grid,
-        template,
-        how,
-        jobs=jobs,
-        team=team,
-        axis=axis,
-        locate=locate,
-        along=along,
-        **context,
-    )
+        def along(index: Index, position: Affine) -> Index:
+            return replaced(index, self.axis, position)
+
+        jobs = Jobs.distribute(extents, self.group.target)
+        grid = jobs.grid if team == 1 else Grid(jobs.count * team, team)
+        context |= {"axis": self.axis, "locate": locate, "along": along, "finish": self.group.finish}
+        self.group.launch(f"serial/{template}", grid, template, how, jobs=jobs, team=team, **context)

@@ -6,26 +6,20 @@ from ...ir import Node
 from ...ir.expr import call, literal
 from ...ir.ops import Scan
 from ...ir.types import replaced
-from ..builder import KernelBuilder
-from ..layout import Order
 from ..storage import Symbol
-from .common import launch
+from .common import SerialBuilder
 
 
-def scan(builder: KernelBuilder, node: Node, op: Scan, order: Order) -> None:
+def scan(builder: SerialBuilder, node: Node, op: Scan) -> None:
     extent, total = node.shape[op.axis], Symbol("total", node.dtype)
-    launch(
-        builder,
+    builder.launch(
         "scan",
         f"one work-item for each line of {extent}",
         replaced(node.shape, op.axis, 1),
-        order,
-        op.axis,
         extent=extent,
         dtype=node.dtype,
         total=total,
         identity=literal(op.monoid.identity(node.dtype), node.dtype),
         combine=partial(call, op.monoid.value, total),
-        x=builder.operand(node.inputs[0]),
-        finish=builder.finish,
+        x=builder.group.operand(node.inputs[0]),
     )

@@ -8,50 +8,42 @@ from ...ir.index import Index, clamp
 from ...ir.ops import Constant, Scatter, Sort
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import INT32, replaced
-from ..builder import KernelBuilder
-from ..layout import Order
 from ..storage import Symbol
-from .common import launch, new_positions
+from .common import SerialBuilder
 from .sorting import sort
 
 
-def scatter(builder: KernelBuilder, node: Node, op: Scatter, order: Order) -> None:
+def scatter(builder: SerialBuilder, node: Node, op: Scatter) -> None:
     """Sort the indices, so that the updates to each position lie together and can be found by bisection."""
-    x, indices, updates = map(builder.operand, node.inputs)
+    x, indices, updates = map(builder.group.operand, node.inputs)
     count, total = indices.shape[op.axis], Symbol("total", node.dtype)
     ascending = Sort(op.axis, count)
     if isinstance(node.inputs[1].op, Constant):
-        ranked = builder.packed(node.inputs[1], ascending)
+        ranked = builder.group.packed(node.inputs[1], ascending)
     else:
-        ranked = new_positions(indices.shape, order)
-        sort(builder, indices, ascending, order, ranked.store)
+        ranked = builder.positions(indices.shape)
+        sort(builder, indices, ascending, ranked.store)
 
     def unsorted(index: Index) -> Index:
         """Where the update lies that comes at `index` in sorted order."""
         position = clamp(ranked.load(broadcast_index(index, indices.shape)), count)
         return replaced(index, op.axis, position)
 
-    bounds = new_positions(replaced(indices.shape, op.axis, node.shape[op.axis] + 1), order)
-    launch(
-        builder,
+    bounds = builder.positions(replaced(indices.shape, op.axis, node.shape[op.axis] + 1))
+    builder.launch(
         "scatter_bounds",
         f"each position bisects {count} sorted indices",
         bounds.shape,
-        order,
-        op.axis,
         count=count,
         dtype=indices.dtype,
         destination=lambda index: indices(unsorted(index)),
         low=Symbol("low", INT32),
         sink=bounds.store,
     )
-    launch(
-        builder,
+    builder.launch(
         "scatter",
         "each element combines its own updates, in their order",
         node.shape,
-        order,
-        op.axis,
         count=count,
         dtype=node.dtype,
         total=total,
@@ -59,5 +51,4 @@ def scatter(builder: KernelBuilder, node: Node, op: Scatter, order: Order) -> No
         x=x,
         bound=lambda index: bounds.load(broadcast_index(index, bounds.shape)),
         update=lambda index: updates(unsorted(index)),
-        finish=builder.finish,
     )

@@ -4,40 +4,39 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import isqrt
 from operator import itemgetter
+from typing import Any
 
-from ...ir import Shape, TensorType
+from ...ir import Shape
 from ...ir.expr import Expr, call
 from ...ir.graph import Operand
 from ...ir.index import Index
 from ...ir.ops import Sort
 from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
-from ..builder import KernelBuilder
-from ..layout import Order
-from ..storage import Buffer, Space, Symbol, Tensor
-from .common import Sink, launch, new_positions
+from ..storage import Symbol
+from .common import SerialBuilder, Sink
 
 _WAYS = 16  # Runs that one launch merges. More would mean fewer launches, but more comparisons.
 _SHORTEST_HEAP_RUN = 8192  # Less is not worth another thread and a merge.
 _SHORTEST_PARTITION_RUN = 64
 
 
-def sort(builder: KernelBuilder, x: Operand, op: Sort, order: Order, finish: Sink) -> None:
+def sort(builder: SerialBuilder, x: Operand, op: Sort, finish: Sink) -> None:
     """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs."""
-    sorter, extent = _Sorter(builder, x, op, order), x.shape[op.axis]
+    sorter, extent = _Sorter(builder, x, op), x.shape[op.axis]
     if x.dtype == BOOL:
         return sorter.partition(finish)
     run = 1
     source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
-    if builder.target.is_cpu:
-        threads = min(ceil_div(builder.target.compute_units, x.type.size // extent), _WAYS)
+    if builder.group.target.is_cpu:
+        threads = min(ceil_div(builder.group.target.compute_units, x.type.size // extent), _WAYS)
         run = max(ceil_div(extent, threads), _SHORTEST_HEAP_RUN)
         if run >= extent:
             return sorter.select(extent, finish)
-        positions = new_positions(sorter.slots(run), order)
+        positions = builder.positions(sorter.slots(run))
         sorter.select(run, positions.store)
         source = positions.load
     while run * _WAYS < extent:
-        positions = new_positions(sorter.slots(run * _WAYS), order)
+        positions = builder.positions(sorter.slots(run * _WAYS))
         sorter.merge(run, source, positions.store)
         run, source = run * _WAYS, positions.load
     return sorter.merge(run, source, finish)
@@ -45,10 +44,9 @@ def sort(builder: KernelBuilder, x: Operand, op: Sort, order: Order, finish: Sin
 
 @dataclass(frozen=True)
 class _Sorter:
-    builder: KernelBuilder
+    builder: SerialBuilder
     x: Operand
     op: Sort
-    order: Order
 
     @property
     def extent(self) -> int:
@@ -67,15 +65,11 @@ class _Sorter:
         is_less = call("lt", low, high)
         return call("or", is_less, call("eq", low, low) & call("ne", high, high)) if low.dtype.kind == "f" else is_less
 
-    def _launch(self, template: str, how: str, shape: Shape, run: int, **context: object) -> None:
-        launch(
-            self.builder,
+    def _launch(self, template: str, how: str, shape: Shape, run: int, **context: Any) -> None:
+        self.builder.launch(
             template,
             f"{how}, in lines of {self.extent}",
             shape,
-            self.order,
-            self.op.axis,
-            team=1,
             extent=self.extent,
             run=run,
             runs=ceil_div(self.extent, run),
@@ -92,15 +86,15 @@ class _Sorter:
         self._launch("sort", how, self.slots(run), run, ways=_WAYS, merged=merged, source=source, sink=sink)
 
     def select(self, run: int, sink: Sink) -> None:
-        order = (*(axis for axis in self.order if axis != self.op.axis), self.op.axis)
+        order = (*(axis for axis in self.builder.order if axis != self.op.axis), self.op.axis)
         dtype = arithmetic_dtype(self.x.dtype)
         self._launch(
             "sort_heap",
             f"a heap of the best {min(run, self.op.count)} in each run of {run}",
             self.one_for_each(run),
             run,
-            keys=Tensor.over(Buffer(Space.ARENA, TensorType(dtype, self.slots(run))), order),
-            origins=new_positions(self.slots(run), order),
+            keys=self.builder.group.scratch(self.slots(run), order, dtype),
+            origins=self.builder.group.scratch(self.slots(run), order, INT32),
             key=lambda name: Symbol(name, dtype),
             place=lambda name: Symbol(name, INT32),
             sink=sink,
@@ -108,10 +102,10 @@ class _Sorter:
 
     def partition(self, sink: Sink) -> None:
         """Truth values need no comparisons: each run counts its leaders, and then knows where all its elements go."""
-        target = self.builder.target
+        target = self.builder.group.target
         share = ceil_div(self.extent, 4 * target.compute_units) if target.is_cpu else isqrt(self.extent)
         run = max(share, _SHORTEST_PARTITION_RUN)
-        tallies = new_positions(self.one_for_each(run), self.order)
+        tallies = self.builder.positions(self.one_for_each(run))
         context = {"tallies": tallies, "leads": int(self.op.descending), "count": self.op.count}
         self._launch("sort_tally", f"counting in runs of {run}", tallies.shape, run, **context)
         self._launch("sort_partition", f"placing runs of {run}", tallies.shape, run, sink=sink, **context)

@@ -5,10 +5,8 @@ from ...ir.ops import Suppress
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.types import FLOAT32, INT32, ceil_div, replaced, round_up
 from ...targets import Target
-from ..builder import KernelBuilder
-from ..layout import Order
 from ..storage import Symbol
-from .common import launch, new_positions
+from .common import SerialBuilder
 
 _FIELDS = 5  # A score and four coordinates.
 _LARGEST_TEAM = 128
@@ -20,30 +18,26 @@ def _team(extent: int, target: Target) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def suppress(builder: KernelBuilder, node: Node, op: Suppress, order: Order) -> None:
-    scores, *corners, overlap = map(builder.operand, node.inputs)
+def suppress(builder: SerialBuilder, node: Node, op: Suppress) -> None:
+    scores, *corners, overlap = map(builder.group.operand, node.inputs)
     extent, lines = scores.shape[op.axis], node.size // op.count
-    team = _team(extent, builder.target)
-    width = builder.target.lanes(FLOAT32) if team == 1 else 1
+    team = _team(extent, builder.group.target)
+    width = builder.group.target.lanes(FLOAT32) if team == 1 else 1
     slots = round_up(ceil_div(extent, team), width) * team
-    launch(
-        builder,
+    builder.launch(
         "suppress",
         f"picking up to {op.count} of {extent} boxes, with {team * width} compared at a time",
         replaced(node.shape, op.axis, 1),
-        order,
-        op.axis,
         team,
         extent=extent,
         count=op.count,
         width=width,
         slots=slots,
-        fields=builder.scratch((lines, _FIELDS, slots)).buffer,
-        origins=new_positions((lines, slots), (0, 1)).buffer,
+        fields=builder.group.scratch((lines, _FIELDS, slots)).buffer,
+        origins=builder.group.scratch((lines, slots), dtype=INT32).buffer,
         scores=scores,
         corners=corners,
         overlap=overlap,
         read=lambda x, index: x(broadcast_index(index, x.shape)),
         winner=Symbol("winner", INT32),
-        finish=builder.finish,
     )
