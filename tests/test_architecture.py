@@ -93,12 +93,13 @@ def test_only_a_few_modules_import_opencl():
     assert [module for module in users if not module.partition(".")[2].startswith(MAY_USE_OPENCL)] == ["nncompiler"]
 
 
-def test_compiling_for_a_named_target_never_loads_opencl(tmp_path):
+def test_compiling_onnx_for_a_named_target_loads_neither_opencl_nor_the_readers_of_text(tmp_path):
     script = (
-        "import sys, nncompiler; nncompiler.compile(*sys.argv[1:], target='generic'); print('pyopencl' in sys.modules)"
+        "import sys, nncompiler; nncompiler.compile(*sys.argv[1:], target='generic');"
+        "print(sys.modules.keys() & {'pyopencl', 'bs4', 'jsonyx'})"
     )
     command = [sys.executable, "-c", script, ROOT / "tests/models/digits.onnx", tmp_path]
-    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == "False\n"
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == "set()\n"
 
 
 def test_only_the_frontend_and_the_backend_for_pytorch_import_it():

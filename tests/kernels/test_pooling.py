@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nncompiler.ir import Monoid
 from nncompiler.ir.fused import PooledConv
 from nncompiler.schedule import algorithms
 from nncompiler.schedule.multiplies import simt, tensor, vector
@@ -64,6 +65,23 @@ def test_random_geometry(form, seed, tmp_path, monkeypatch, always_pools):
     actual = run_compiled(model, feeds, tmp_path, target=target, precision=precision)
     assert [type(found.node.op) for found in taken] == [PooledConv]
     assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=1e-4 if precision == "fp32" else 2e-3)
+
+
+@pytest.mark.parametrize(("pool", "size"), [("AveragePool", 2), ("MaxPool", 3)])
+@pytest.mark.parametrize("form", ["vector", "simt", "tensor-fp16", "winograd-cpu", "direct"])
+def test_every_kernel_takes_its_pooling_from_the_op(form, pool, size, tmp_path, monkeypatch, always_pools):
+    """A new way to pool needs no change to a kernel. One that cannot hold its blocks offers no candidate."""
+    monkeypatch.setattr(PooledConv, "monoid", Monoid.MAX if pool == "MaxPool" else Monoid.SUM)
+    monkeypatch.setattr(PooledConv, "pool_size", size)
+    (target, precision, accepts), random = FORMS[form], np.random.default_rng(size)
+    feeds, weights = {"x": normal(random, 2, 8, 14, 17)}, {"w": normal(random, 24, 8, 3, 3)}
+    nodes = [node("Conv", "x w", "c"), node(pool, "c", "y", kernel_shape=[size] * 2, strides=[size] * 2)]
+    model = make_model(nodes, feeds, weights=weights)
+    taken = force(monkeypatch, random, accepts) if size == 2 else []
+    bundle = compile_model(model, tmp_path, target=target, precision=precision, conv="gemm" if size == 3 else "auto")
+    assert "window" not in {launch["algorithm"] for launch in launches(bundle)} and len(taken) == (size == 2)
+    tolerance = 1e-4 if precision == "fp32" else 2e-3
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=tolerance)
 
 
 @pytest.mark.parametrize("conv", ["gemm", "winograd"])

@@ -4,8 +4,6 @@ import io
 import re
 from pathlib import Path
 
-from bs4.dammit import EncodingDetector, UnicodeDammit
-
 from ...ir import CompileError, blame, require
 from .files import head, require_content
 from .limits import DEEPEST_NESTING, LARGEST_TEXT, require_nesting, require_size
@@ -16,6 +14,8 @@ _EMPTY = (b"", *("\ufeff".encode(f"utf-{form}") for form in ("8", "16-le", "16-b
 
 def decode(data: bytes) -> str:
     """Text with plain newlines. What is not Unicode is taken for Latin-1, so an old accent in a comment is harmless."""
+    from bs4.dammit import UnicodeDammit  # Only text formats wait for this import.
+
     require_size("it holds", len(data), LARGEST_TEXT)
     text = "" if data in _EMPTY else str(UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup)
     require("\0" not in text, "it is not a text file, or it is damaged")
@@ -30,6 +30,8 @@ def read_text(path: Path) -> str:
 
 def opens_with(path: Path, pattern: str, *, comment: str) -> bool:
     """Whether `path` is a file whose first words, after any comments, match `pattern`."""
+    from bs4.dammit import EncodingDetector
+
     start, encoding = EncodingDetector.strip_byte_order_mark(head(path, 4096) if path.is_file() else b"")
     text = start.decode(encoding or "utf-8", errors="replace")
     return re.match(rf"(?:\s|{comment}[^\r\n]*+)*+(?:{pattern})", text) is not None

@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jsonyx import JSONSyntaxError, allow, loads
-
 from ...ir import CompileError, blame, require
 from ..common.lowering import convert
 from ..common.text import check_nesting, syntax_error
 
-_ALLOWED = allow.COMMENTS | allow.TRAILING_COMMA | allow.SURROGATES
 _SKIPPED = r""""(?:[^"\\\n]|\\.)*+"?|//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"""
 
 
@@ -22,9 +19,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse(text: str) -> dict[str, Any]:
+    from jsonyx import JSONSyntaxError, allow, loads  # Only this format waits for the import.
+
     check_nesting(text, skipping=_SKIPPED)
     try:
-        document = loads(text, allow=_ALLOWED, hooks={"object": _object})
+        document = loads(
+            text, allow=allow.COMMENTS | allow.TRAILING_COMMA | allow.SURROGATES, hooks={"object": _object}
+        )
     except JSONSyntaxError as error:
         raise syntax_error(error.lineno or 1, f"{error.msg} at column {error.colno}") from None
     except ValueError:

@@ -53,8 +53,8 @@ class SimtMultiply(TiledMultiply):
             found = cls(gemm, splits, *tile)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
             has_idle_units = found.groups // splits < 4 * target.compute_units
-            if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1):
-                continue  # A maximum needs whole sums.
+            if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1 or 4 % gemm.pooled_rows):
+                continue  # Pooling needs whole sums, and a work-item's rows are neighbours only in fours.
             if fits and (splits == 1 or (has_idle_units and not found.has_empty_split and found.steps >= 2)):
                 yield found
 
