@@ -35,9 +35,7 @@ def test_a_bundle_saved_ir_and_a_target_still_open(stored, tmp_path):
     assert_outputs_close(run_bundle(tmp_path, feeds), expected)
 
 
-@pytest.mark.parametrize(
-    ("target", "precision"), [("cpu-avx2", "fp32"), ("nvidia-hopper,tensor_cores=emulated", "fp16")]
-)
+@pytest.mark.parametrize(("target", "precision"), [("cpu-avx2", "fp32"), ("nvidia-hopper", "fp16")])
 def test_tuning_results_are_still_found_and_followed(target, precision, tmp_path, monkeypatch, capsys):
     """They were made on another device, so they are put where this one's would be. With no time, nothing is retuned."""
     stored = [json.loads(path.read_bytes()) for path in sorted(HERE.glob(f"version-1/tuning/{precision}/*.json"))]
