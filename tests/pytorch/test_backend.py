@@ -58,6 +58,12 @@ def test_a_new_batch_size_is_compiled_once(programs):
     assert counts[3:] == [counts[3]] * 4
 
 
+def test_it_runs_a_plan_without_writing_a_bundle(monkeypatch):
+    monkeypatch.setattr("nncompiler.driver.output.staged", None)
+    model, x = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    torch.testing.assert_close(torch.compile(model, backend="nncompiler")(x), model(x), rtol=1e-4, atol=1e-5)
+
+
 def test_sizes_and_numbers_that_change():
     def function(x, factor):
         return (x.flatten(1)[:, : x.shape[1] // 2] * factor / x.shape[0] ** 0.5).exp() + torch.arange(x.shape[1] // 2)
