@@ -45,7 +45,7 @@ def run_bundle(bundle, feeds):
     """The outputs by name, with every arena filled with NaN first."""
     model = nncompiler.load(bundle)
     feeds = {spec.name: feeds[spec.name] for spec in model.inputs}
-    for plan in model._executable.runs([value.shape for value in feeds.values()]):
+    for plan in model._executable.runs({name: value.shape for name, value in feeds.items()}):
         model._executable.prepare(plan)
         poison(plan)
     return model.run(feeds)

@@ -69,7 +69,7 @@ def _feeds(model: Executable, case: Case) -> dict[str, Array]:
 
 def _calls(model: Executable, case: Case, feeds: Mapping[str, Array]) -> list[Callable[[], object]]:
     """A whole run, its launches alone, and its copies alone."""
-    queue, plans = model.queue, model.runs([case.shapes[spec.name] for spec in model.inputs])
+    queue, plans = model.queue, model.runs(case.shapes)
     inputs, outputs = (
         [(array, cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, array.nbytes)) for array in side if array.size]
         for side in (feeds.values(), model.run(feeds).values())
@@ -90,7 +90,7 @@ def _calls(model: Executable, case: Case, feeds: Mapping[str, Array]) -> list[Ca
 
 
 def _memory(model: Executable, case: Case) -> Memory:
-    plans = set(model.runs([case.shapes[spec.name] for spec in model.inputs]))
+    plans = set(model.runs(case.shapes))
     return Memory(
         sum(model.manifest["weights"]["segments"]),
         sum(size for plan in plans for size in plan.description["arenas"]),
@@ -102,7 +102,7 @@ def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
     apart = unchained(read_manifest(case.bundle))
     with driver_errors(), Executable.read(profiling_queue(device), case.bundle, apart) as model:
-        plans = model.runs([case.shapes[spec.name] for spec in model.inputs])
+        plans = model.runs(case.shapes)
         model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
         launches = [launch for plan in plans for launch in plan.launches or ()]
         rounds = []

@@ -120,9 +120,9 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         outputs = self._run(inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def runs(self, shapes: Sequence[tuple[int, ...]]) -> list[Plan]:
+    def runs(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Plan]:
         """The plans that serve inputs of these shapes, in order. A batch with no plan of its own takes several."""
-        return [plan for plan, _ in self._deal(*self._plans_for(tuple(shapes)))]
+        return [plan for plan, _ in self._deal(*self._plans_for(tuple(shapes[spec.name] for spec in self.inputs)))]
 
     def _run(self, given: Sequence[Any]) -> list[AnyArray]:
         self.check_open()

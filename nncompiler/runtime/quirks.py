@@ -10,6 +10,7 @@ class Choice:
     NO_MATCH = "no OpenCL device matches %r: choose one of "
 
     # Some drivers list a device that builds nothing. It is tried on a trivial kernel, and gives way to the next.
+    # Its text is here and not among the templates, because a runner needs it with no compiler and before any bundle.
     TRIAL = "kernel void trial(global float* x) { x[get_global_id(0)] += 1.0f; }"
     SKIPPED = "Skipped %s, which cannot build a trivial kernel: name it as the device to see the driver's log"
 

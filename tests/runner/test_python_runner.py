@@ -56,7 +56,7 @@ def test_a_call_by_position_gives_a_tuple(model):
 
 @pytest.mark.parametrize(("rows", "batches"), [(1, [1]), (2, [1, 1]), (3, [4]), (5, [4, 1]), (11, [4, 4, 4])])
 def test_rows_go_to_the_largest_plan_that_is_more_than_half_full(model, rows, batches):
-    assert [plan.batch for plan in model._executable.runs([(rows, 64), (rows, 3)])] == batches
+    assert [plan.batch for plan in model._executable.runs({"x": (rows, 64), "n": (rows, 3)})] == batches
 
 
 def test_a_plan_is_built_when_it_is_first_used(small):

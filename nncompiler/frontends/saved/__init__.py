@@ -1,3 +1,3 @@
 """The frontend for saved IR."""
 
-from .reader import SavedModel, open_model, recognizes
+from .reader import open_model, recognizes

@@ -69,11 +69,12 @@ def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -
 
 def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) -> bool:
     """Whether a fused op has a kernel that is expected to beat the launches of its decomposition."""
-    best = next(iter(candidates(node, target, conv, precision)), None)
-    if best is None or best.beats_decomposition is not None:
-        return bool(best and best.beats_decomposition)
+    legal = candidates(node, target, conv, precision)
+    verdicts = [found.beats_decomposition for found in legal]
+    if None not in verdicts:  # Or there is no kernel at all.
+        return any(verdicts)
     assert isinstance(node.op, Fused)
-    apart = 0.0
+    best, apart = legal[0], 0.0
     for part in postorder([node.op.decompose(*node.inputs)], known=node.inputs):
         if isinstance(part.op, Contraction):
             alone = candidates(part, target, conv, precision)[0]
