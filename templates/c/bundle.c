@@ -1,6 +1,6 @@
 /* ---- Reading a bundle's files, and refusing any that the manifest does not vouch for. ---- */
 
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 2 };
 
 static const struct {
     const char *name;
@@ -129,7 +129,7 @@ static bool read_manifest(Pool *pool, Bundle *bundle) {
     if (parser.is_out_of_memory) return false;
     const Json *version = manifest ? member(manifest, "format_version") : &JSON_ABSENT;
     if (version->kind != JSON_INTEGER || parser.at[strspn(parser.at, " \t\n")]) return damaged(bundle, "manifest.json");
-    if (version->integer != FORMAT_VERSION) {
+    if (version->integer < 1 || version->integer > FORMAT_VERSION) {
         fail(NN_BUNDLE_ERROR, "%s/manifest.json has format version %" PRId64, bundle->directory, version->integer);
         explain(", and this runner reads %d", FORMAT_VERSION);
         return explain(": use the runner that came with the bundle, or compile it again");

@@ -147,8 +147,8 @@ DAMAGE = {
     "one offset": ("manifest.json", lambda data: data.replace(b'set": 0', b'set": 4', 1), "manifest.json is damaged"),
     "future version": (
         "manifest.json",
-        lambda data: data.replace(b'"format_version": 1', b'"format_version": 2', 1),
-        "format version 2, and this runner reads 1",
+        lambda data: re.sub(rb'"format_version": \d+', b'"format_version": 99', data, count=1),
+        r"format version 99, and this runner reads .*\d: use the runner that came with the bundle",
     ),
 }
 
