@@ -5,6 +5,7 @@ constants gives a constant. Layers such as convolution, pooling and normalisatio
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce as reduce_all
 from math import prod
 from typing import Literal
 
@@ -13,11 +14,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import ops
 from .errors import require
+from .folding import fold_extents, from_elements
 from .graph import Graph, Layers, Node, Op, postorder
 from .interpreter import evaluate
+from .live import find_measures, symbols_in
 from .ops.pointwise import broadcast_shape
 from .scalar import Monoid
-from .types import TensorType, format_shape
+from .sizes import Extent, Measured, Size, at_least, common, high, is_live, low, maximum, minimum
+from .sizes.symbols import middle
+from .types import INT32, INT64, Shape, TensorType, ceil_div, format_shape
 
 
 class GraphBuilder:
@@ -46,23 +51,40 @@ class GraphBuilder:
         return len(self._layers)
 
     def finish(self, outputs: Mapping[str, Node]) -> Graph:
-        nodes = postorder(outputs.values())
-        return Graph(self._inputs, dict(outputs), {node: self._layers.get(node, ()) for node in nodes})
+        measures = find_measures(outputs.values())
+        layers = {node: self._layers.get(node, ()) for node in postorder([*measures.values(), *outputs.values()])}
+        return Graph(self._inputs, dict(outputs), layers, measures=measures)
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
+    """A number, or a flat sequence of them, may have live extents."""
+    if is_live(*(value if isinstance(value, tuple | list) else [value])):
+        return from_elements(np.array(value, object), np.dtype(dtype or INT64))
     with np.errstate(over="ignore"):
         return ops.Constant(np.asarray(value, dtype))()
 
 
+def positions(count: Extent) -> Node:
+    """The int32 vector 0, 1, ... count - 1."""
+    return ops.Positions(count)() if is_live(count) else constant(np.arange(count, dtype=INT32))
+
+
+def measure(x: Node, name: str, least: int, most: int, flag: str = "") -> Extent:
+    """The int32 scalar `x` as an extent. The runners read it back, and refuse a value outside [least, most]."""
+    require(x.type == TensorType(INT32, ()), f"an extent must be an int32 scalar, not {x.type}")
+    return Measured(name, least, most, middle(least, most), x, flag).size
+
+
 def apply(op: Op, *inputs: Node) -> Node:
-    """A node for `op`, folded if its inputs are constants.
+    """A node for `op`, folded if its inputs are constants or live extents.
 
     A broadcast is never folded here: it may stretch a constant along the batch, and must then follow the batch size.
     """
     node = op(*inputs)
     values = [x.op.value for x in inputs if isinstance(x.op, ops.Constant)]
-    if len(values) < len(inputs) or isinstance(op, ops.Broadcast):
+    if len(values) < len(inputs):
+        return fold_extents(node) or node
+    if isinstance(op, ops.Broadcast) or symbols_in(op):
         return node
     return constant(evaluate(node, values))
 
@@ -84,9 +106,24 @@ def _as_nodes(values: Sequence[Node | float]) -> list[Node]:
     return [value if isinstance(value, Node) else constant(value, dtype) for value in values]
 
 
-def _align(nodes: Sequence[Node]) -> list[Node]:
+def _align(nodes: Sequence[Node], unpaired: int = 0) -> list[Node]:
+    """At one rank, and stretched where a live extent may turn out to be 1. The last `unpaired` axes are left alone."""
     rank = max(node.rank for node in nodes)
-    return [reshape(node, (1,) * (rank - node.rank) + node.shape) for node in nodes]
+    nodes = [reshape(node, (1,) * (rank - node.rank) + node.shape) for node in nodes]
+    if not any(is_live(*node.shape) for node in nodes):
+        return nodes
+    shared = [reduce_all(common, (node.shape[axis] for node in nodes)) for axis in range(rank - unpaired)]
+
+    def stretched(x: Node) -> Node:
+        pairs = zip(x.shape, shared, strict=False)
+        shape = (*(new if is_live(old) and low(old) <= 1 else old for old, new in pairs), *x.shape[len(shared) :])
+        return x if shape == x.shape else ops.Broadcast(shape)(x)
+
+    return list(map(stretched, nodes))
+
+
+def _extents(shape: Iterable[Extent]) -> Shape:
+    return tuple(extent if isinstance(extent, Size) else int(extent) for extent in shape)
 
 
 def elementwise(function: str, *operands: Node | float) -> Node:
@@ -116,15 +153,16 @@ def cast(x: Node, dtype: DTypeLike) -> Node:
 
 def reshape(x: Node, shape: Iterable[int]) -> Node:
     """One extent may be -1, for whatever is left."""
-    target = tuple(map(int, shape))
-    if target.count(-1) == 1 and (known := -prod(target)) > 0 and x.size % known == 0:
+    target = _extents(shape)
+    if target.count(-1) == 1 and high(known := -prod(target)) > 0 and (is_live(x.size, known) or x.size % known == 0):
         target = tuple(x.size // known if extent == -1 else extent for extent in target)
     return x if target == x.shape else apply(ops.Reshape(target), x)
 
 
 def squeeze(x: Node, axes: Iterable[int]) -> Node:
     dropped = normalize_axes(axes, x.rank)
-    require(all(x.shape[axis] == 1 for axis in dropped), f"cannot squeeze axes {dropped} of {format_shape(x.shape)}")
+    fits = all(low(x.shape[axis]) <= 1 <= high(x.shape[axis]) for axis in dropped)
+    require(fits, f"cannot squeeze axes {dropped} of {format_shape(x.shape)}")
     return reshape(x, (extent for axis, extent in enumerate(x.shape) if axis not in dropped))
 
 
@@ -153,17 +191,28 @@ def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: in
     """x[start:stop:step] along one axis, by Python's rules."""
     axis = normalize_axis(axis, x.rank)
     require(step != 0, "a slice step must not be zero")
-    taken = range(x.shape[axis])[start:stop:step]
-    if taken == range(x.shape[axis]):
-        return x
-    return apply(ops.Slice(axis, taken.start if taken else 0, taken.step if len(taken) > 1 else 1, len(taken)), x)
+    extent = x.shape[axis]
+    before, last = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def place(given: Extent | None, default: Extent) -> Extent:
+        if given is None:
+            return default
+        (position,) = _extents([given])
+        return minimum(maximum(position + extent * at_least(-1, position), before), last)
+
+    first, end = map(place, (start, stop), (before, last) if step > 0 else (last, before))
+    stride = min(abs(int(step)), max(high(extent), 1))
+    count = ceil_div(maximum(end - first if step > 0 else first - end, 0), stride)
+    op = ops.Slice(axis, first if count else 0, (stride if step > 0 else -stride) if high(count) > 1 else 1, count)
+    return x if op == ops.Slice(axis, 0, 1, extent) else apply(op, x)
 
 
 def broadcast(x: Node, shape: Iterable[int]) -> Node:
     """Stretch `x` and `shape` to their common shape."""
-    target = tuple(map(int, shape))
+    target = _extents(shape)
     x = reshape(x, (1,) * (len(target) - x.rank) + x.shape)
-    target = broadcast_shape([x.shape, (1,) * (x.rank - len(target)) + target])
+    target = (1,) * (x.rank - len(target)) + target
+    target = tuple(map(common, x.shape, target)) if is_live(*x.shape, *target) else broadcast_shape([x.shape, target])
     return x if target == x.shape else apply(ops.Broadcast(target), x)
 
 
@@ -176,7 +225,8 @@ def require_indices(indices: Node, extent: int) -> None:
     """Refuse a constant index that is out of range."""
     if isinstance(indices.op, ops.Constant) and indices.size:
         values = indices.op.value
-        require(-extent <= int(values.min()) and int(values.max()) < extent, f"an index is outside an axis of {extent}")
+        fits = -high(extent) <= int(values.min()) and int(values.max()) < high(extent)
+        require(fits, f"an index is outside an axis of {extent}")
 
 
 def gather(x: Node, indices: Node, axis: int, shared: int = 0) -> Node:
@@ -194,27 +244,39 @@ def take_along(x: Node, indices: Node, axis: int) -> Node:
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
-def _crop_through(extent: int, before: int, after: int) -> tuple[int, int]:
-    if before < -extent:
-        return -extent, after + before + extent
-    return (before + after + extent, -extent) if after < -extent else (before, after)
+def _crop_through(extent: Extent, before: Extent, after: Extent) -> tuple[Extent, Extent]:
+    beyond_end, beyond_start = minimum(before + extent, 0), minimum(after + extent, 0)
+    return before - beyond_end + beyond_start, after + beyond_end - beyond_start
+
+
+def _padded_positions(extent: Extent, before: Extent, after: Extent, mode: PadMode) -> Node:
+    if not is_live(extent, before, after):
+        return constant(np.pad(np.arange(extent, dtype=INT32), (before, after), mode))
+    at = positions(before + extent + after) - before
+    if mode == "edge":
+        return elementwise("min", elementwise("max", at, 0), extent - 1)
+    period = {"wrap": extent, "symmetric": 2 * extent, "reflect": maximum(2 * extent - 2, 1)}[mode]
+    phase = elementwise("rem", elementwise("rem", at, period) + period, period)
+    return phase if mode == "wrap" else elementwise("min", phase, period - (mode == "symmetric") - phase)
 
 
 def pad(x: Node, pads: Sequence[tuple[int, int]], mode: PadMode = "constant", fill: Node | float = 0) -> Node:
     """Pad as NumPy does, with a (before, after) pair for each axis. Negative amounts crop, before any padding."""
     require(len(pads) == x.rank, f"padding for {len(pads)} axes does not fit a tensor of rank {x.rank}")
+    pads = [(before, after) for before, after in map(_extents, pads)]
     if mode == "constant":  # A crop may reach through the input, into the padding at its other end.
         pads = [_crop_through(extent, *pair) for extent, pair in zip(x.shape, pads, strict=True)]
     for axis, (before, after) in enumerate(pads):
-        require(x.shape[axis] + min(before, 0) + min(after, 0) >= 0, "padding crops more than there is")
-        x = slice_axis(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-    grown = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
+        kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)
+        require(high(kept) >= 0, "padding crops more than there is")
+        x = x if kept == x.shape[axis] else apply(ops.Slice(axis, maximum(-before, 0) if kept else 0, 1, kept), x)
+    grown = tuple((maximum(before, 0), maximum(after, 0)) for before, after in pads)
     if mode == "constant":
         return apply(ops.Pad(grown), x, reshape(_as_nodes([x, fill])[1], ())) if any(map(any, grown)) else x
     for axis, pair in enumerate(grown):
         if any(pair):
             require(x.shape[axis], f"an empty axis cannot be padded in {mode} mode")
-            x = gather(x, constant(np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)), axis)
+            x = gather(x, _padded_positions(x.shape[axis], *pair, mode), axis)
     return x
 
 
@@ -246,4 +308,4 @@ def matmul(a: Node, b: Node) -> Node:
         return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
-    return apply(ops.MatMul(), *_align([a, b]))
+    return apply(ops.MatMul(), *_align([a, b], unpaired=2))

@@ -4,30 +4,19 @@ Expressions are interned, so equal ones are the same object and common subexpres
 Index arithmetic, with its simplifier, is in `index`.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 
+from .interning import Interning
 from .scalar import FUNCTIONS, Monoid
 from .types import BOOL, DType
 
-_interned: "WeakValueDictionary[Hashable, Any]" = WeakValueDictionary()
 
-
-class _Interning(type):
-    def __call__(cls, *fields: Hashable) -> Any:
-        key = (cls, *fields)
-        found = _interned.get(key)
-        if found is None:
-            found = _interned[key] = super().__call__(*fields)
-        return found
-
-
-class Expr(metaclass=_Interning):
+class Expr(metaclass=Interning):
     dtype: DType
 
     @property

@@ -1,12 +1,13 @@
 """Ops, the immutable nodes that apply them, and graphs."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .expr import TRUE, Expr
 from .index import Affine, Index
+from .sizes import Measured
 from .types import Array, DType, Shape, TensorType
 
 
@@ -105,12 +106,16 @@ def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 
 Layers: TypeAlias = tuple[str, ...]
+KEY = "(random key)"  # The input, and the output that feeds it, from which random operators draw: three uint32.
 COUNTS = ""  # A name that no model can give an output.
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A function from named inputs to named outputs. `layers` tells which source layers each node came from.
+
+    `measures` has the int32 scalar behind each extent that depends on data. They come first among the `nodes`, so
+    each is known before a node needs it. `state` names, for some outputs, the input that each is in the next call.
 
     Along its `open_axes`, the shape of an output is only a bound. The last output, `COUNTS`, then lists the extents
     of all those axes in turn, and the elements of such an output lie together at its start.
@@ -120,11 +125,27 @@ class Graph:
     outputs: Mapping[str, Node]
     layers: Mapping[Node, Layers] = field(default_factory=dict)
     open_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    measures: Mapping[Measured, Node] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
+
+    def rebuilt(self, new: Mapping[Node, Node], layers: Mapping[Node, Layers]) -> "Graph":
+        """The same function, of and to the `new` nodes that replace its own."""
+        return replace(
+            self,
+            inputs={name: new[node] for name, node in self.inputs.items()},
+            outputs={name: new[node] for name, node in self.outputs.items()},
+            measures={symbol: new[node] for symbol, node in self.measures.items()},
+            layers=layers,
+        )
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.measures.values(), *self.outputs.values()]
 
     @cached_property
     def nodes(self) -> list[Node]:
         """Every input and every node that an output needs, in an order in which they can be computed."""
-        return postorder([*self.inputs.values(), *self.outputs.values()])
+        return postorder([*self.inputs.values(), *self.roots])
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:
@@ -137,7 +158,7 @@ class Graph:
 
     @cached_property
     def results(self) -> frozenset[Node]:
-        return frozenset(self.outputs.values())
+        return frozenset(self.roots)
 
     @property
     def model_outputs(self) -> dict[str, Node]:

@@ -1,7 +1,7 @@
 """Index arithmetic: linear forms over bounded atoms, with range-aware division and remainder.
 
 The simplifier is what lets a chain of views collapse into one plain address, and what proves that the lanes
-of a vector are adjacent in memory.
+of a vector are adjacent in memory. Any scale, offset, divisor or extent may be live.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,26 +11,28 @@ from math import gcd, prod
 from typing import TypeAlias
 from zlib import crc32
 
-from .expr import FALSE, TRUE, Expr
-from .types import BOOL, INT32, Shape, ceil_div
+from . import sizes
+from .expr import FALSE, TRUE, Expr, convert, literal
+from .sizes import Extent, content, is_live
+from .types import BOOL, INT32, DType, Shape, ceil_div
 
 
 class Atom(Expr):
     """An integer in [0, extent) that linear forms treat as opaque."""
 
     dtype = INT32
-    extent: int
+    extent: Extent
 
     @property
     def rank(self) -> int:
         """Orders terms the same way in every process, so that generated code is reproducible."""
-        return self.extent
+        return hash(self.extent)
 
 
 @dataclass(frozen=True, eq=False)
 class Variable(Atom):
     name: str
-    extent: int
+    extent: Extent
 
     @cached_property
     def variables(self) -> frozenset[Expr]:
@@ -46,7 +48,7 @@ class Division(Atom):
     """The numerator is never negative, so C's truncating operators agree with Python's flooring ones."""
 
     numerator: "Affine"
-    divisor: int
+    divisor: Extent
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -85,7 +87,7 @@ class Clamped(Atom):
     """Any integer value, forced into range: how run-time data becomes an index."""
 
     value: Expr
-    extent: int
+    extent: Extent
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -95,7 +97,7 @@ class Clamped(Atom):
         return clamp(value, self.extent)
 
 
-Term: TypeAlias = tuple[Atom, int]
+Term: TypeAlias = tuple[Atom, Extent]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,7 @@ class Affine(Expr):
     """offset + the sum of atom * scale, with the largest scale first."""
 
     terms: tuple[Term, ...]
-    offset: int
+    offset: Extent
     dtype = INT32
 
     @property
@@ -115,16 +117,16 @@ class Affine(Expr):
 
     @cached_property
     def low(self) -> int:
-        return self.offset + sum(scale * (atom.extent - 1) for atom, scale in self.terms if scale < 0)
+        return self.offset + sum(scale * (atom.extent - 1) for atom, scale in self.terms if is_negative(scale))
 
     @cached_property
     def high(self) -> int:
-        return self.offset + sum(scale * (atom.extent - 1) for atom, scale in self.terms if scale > 0)
+        return self.offset + sum(scale * (atom.extent - 1) for atom, scale in self.terms if not is_negative(scale))
 
     @property
     def alignment(self) -> int:
         """A number that divides every value; zero for the constant zero."""
-        return gcd(self.offset, *(scale for _, scale in self.terms))
+        return gcd(content(self.offset), *(content(scale) for _, scale in self.terms))
 
     @property
     def atom(self) -> Atom | None:
@@ -138,7 +140,7 @@ class Affine(Expr):
         return next((scale for atom, scale in self.terms if atom is variable), 0)
 
     def __add__(self, other: "Affine | int") -> "Affine":
-        if isinstance(other, int):
+        if not isinstance(other, Affine):
             return Affine(self.terms, self.offset + other)
         return _linear((*self.terms, *other.terms), self.offset + other.offset)
 
@@ -157,7 +159,7 @@ class Affine(Expr):
 
     def __floordiv__(self, divisor: int) -> "Affine":
         whole, rest = self._split(divisor)
-        if rest.high < divisor:
+        if _is_below(rest.high, divisor):
             return whole
         if factored := rest._factor(divisor):
             unit, coarse, _ = factored
@@ -171,7 +173,7 @@ class Affine(Expr):
 
     def __mod__(self, divisor: int) -> "Affine":
         _, rest = self._split(divisor)
-        if rest.high < divisor:
+        if _is_below(rest.high, divisor):
             return rest
         if factored := rest._factor(divisor):
             unit, coarse, fine = factored
@@ -182,8 +184,10 @@ class Affine(Expr):
         return affine(Remainder(rest, divisor))
 
     def __lt__(self, bound: int) -> Expr:
-        if self.high < bound or self.low >= bound:
-            return TRUE if self.high < bound else FALSE
+        if _is_below(self.high, bound):
+            return TRUE
+        if _is_below(bound - 1, self.low):
+            return FALSE
         for unit, coarse, fine in self._scales(0):  # Drop small terms that cannot change the answer.
             if (limit := ceil_div(bound - fine.low, unit)) == ceil_div(bound - fine.high, unit):
                 return coarse < limit
@@ -197,7 +201,7 @@ class Affine(Expr):
 
     def _split(self, divisor: int) -> "tuple[Affine, Affine]":
         """(whole, rest) with self == whole * divisor + rest, and 0 <= rest.low < divisor."""
-        rest = Affine(tuple(term for term in self.terms if term[1] % divisor), self.offset)
+        rest = Affine(tuple(term for term in self.terms if term[1] % divisor != 0), self.offset)
         carry = rest.low // divisor
         whole = _linear([(atom, scale // divisor) for atom, scale in self.terms if scale % divisor == 0], carry)
         return whole, rest - carry * divisor
@@ -206,18 +210,18 @@ class Affine(Expr):
         """Ways to write self as unit * coarse + fine, where unit > 1 divides `multiple`."""
         unit = multiple
         for _, scale in self.terms:
-            if (unit := gcd(unit, scale)) == 1:
+            if (unit := sizes.gcd(unit, scale)) == 1:
                 return
             yield unit, *self._split(unit)
 
     def _factor(self, divisor: int) -> "tuple[int, Affine, Affine] | None":
-        return next((way for way in self._scales(divisor) if way[2].high < way[0]), None)
+        return next((way for way in self._scales(divisor) if _is_below(way[2].high, way[0])), None)
 
 
 @dataclass(frozen=True, eq=False)
 class Below(Expr):
     index: Affine
-    bound: int
+    bound: Extent
     dtype = BOOL
 
     @property
@@ -228,17 +232,30 @@ class Below(Expr):
         return index < self.bound
 
 
+def _is_below(a: Extent, b: Extent) -> bool:
+    return sizes.high(a - b) < 0
+
+
+def is_negative(scale: Extent) -> bool:
+    """A live scale is a stride or its negative. The runners check that no extent is negative, even if it seems able."""
+    return sizes.high(scale) <= 0 or sizes.typical(scale) < 0
+
+
+def _magnitude(scale: Extent) -> int:
+    return max(sizes.high(scale), -sizes.low(scale))
+
+
 def _linear(terms: Iterable[Term], offset: int) -> Affine:
     scales: dict[Atom, int] = {}
     for atom, scale in terms:
         scales[atom] = scales.get(atom, 0) + scale
-    scales = {atom: scale for atom, scale in scales.items() if scale and atom.extent > 1}
+    scales = {atom: scale for atom, scale in scales.items() if scale and sizes.high(atom.extent) > 1}
     for low, scale in scales.items():
         if isinstance(low, Remainder) and (joined := _rejoin(low, scale, scales)):
             high, whole = joined
             others = [term for term in scales.items() if term[0] not in (low, high)]
             return _linear(others, offset) + whole * scale
-    return Affine(tuple(sorted(scales.items(), key=lambda term: (-abs(term[1]), term[0].rank))), offset)
+    return Affine(tuple(sorted(scales.items(), key=lambda term: (-_magnitude(term[1]), term[0].rank))), offset)
 
 
 def _rejoin(low: Remainder, scale: int, scales: dict[Atom, int]) -> tuple[Atom, Affine] | None:
@@ -259,7 +276,12 @@ ZERO = Affine((), 0)
 def affine(value: Affine | Atom | int) -> Affine:
     if isinstance(value, Affine):
         return value
-    return Affine((), value) if isinstance(value, int) else _linear([(value, 1)], 0)
+    return _linear([(value, 1)], 0) if isinstance(value, Atom) else Affine((), value)
+
+
+def number(extent: Extent, dtype: DType) -> Expr:
+    """An extent as a value."""
+    return convert(affine(extent), dtype) if is_live(extent) else literal(extent, dtype)
 
 
 def variable(name: str, extent: int) -> Affine:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import require
+from .sizes import Extent, assume, high, low
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 T = TypeVar("T")
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Extent, ...]
 
 BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
@@ -35,7 +36,13 @@ def round_up(a: int, multiple: int) -> int:
 
 
 def format_shape(shape: Iterable[object]) -> str:
-    return "x".join("?" if extent is None else str(extent) for extent in shape) or "scalar"
+    return "".join(map(str, spell_shape("?" if extent is None else extent for extent in shape)))
+
+
+def spell_shape(shape: Iterable[T]) -> list[T | str]:
+    """As parts of a message, in which a runner fills in the live extents."""
+    parts: list[T | str] = [part for extent in shape for part in ("x", extent)]
+    return parts[1:] or ["scalar"]
 
 
 def arithmetic_dtype(dtype: DType) -> DType:
@@ -49,9 +56,11 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES or min(self.shape, default=0) < 0:
-            require(self.dtype in DTYPES, f"tensors of type {self.dtype} are not supported")
-            require(False, f"shape {format_shape(self.shape)} has a negative extent")
+        if self.dtype not in DTYPES:
+            require(False, f"tensors of type {self.dtype} are not supported")
+        for extent in self.shape:
+            if low(extent) < 0:
+                assume(extent, "shape ", *spell_shape(self.shape), " has a negative extent")
 
     @property
     def rank(self) -> int:
@@ -64,6 +73,11 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def bound(self) -> "TensorType":
+        """With each live extent as large as it can be."""
+        return self.with_shape(map(high, self.shape))
 
     def with_shape(self, shape: Iterable[int]) -> "TensorType":
         return TensorType(self.dtype, tuple(shape))

@@ -1,5 +1,6 @@
 """Reshape what no single kernel does well: very long reductions and scans, wide joins, and results with no producer."""
 
+from dataclasses import replace
 from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
@@ -97,9 +98,12 @@ def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
 
 def separate_outputs(graph: Graph) -> Graph:
     """Give every output a node of its own to compute it, even one that is an input, a constant or another output."""
-    outputs: dict[str, Node] = {}
     taken: set[Node] = set()
-    for name, node in graph.outputs.items():
-        outputs[name] = _copy(node) if node in taken or not node.inputs else node
+
+    def own(node: Node) -> Node:
+        is_shared = node in taken or not node.inputs
         taken.add(node)
-    return Graph(graph.inputs, outputs, graph.layers, graph.open_axes)
+        return _copy(node) if is_shared else node
+
+    outputs = {name: own(node) for name, node in graph.outputs.items()}
+    return replace(graph, outputs=outputs, measures={symbol: own(node) for symbol, node in graph.measures.items()})

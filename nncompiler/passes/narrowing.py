@@ -4,18 +4,19 @@ Nothing may overflow unseen. So the pass finds how large the integer inputs can 
 32 bits, and the runners refuse inputs beyond that. Inputs and outputs keep their types.
 """
 
+import dataclasses
 from functools import cache
 
-from ..ir import CompileError, Graph, Node, build
+from ..ir import CompileError, Graph, Node, TensorType, build
 from ..ir.graph import postorder
-from ..ir.ops import BoundedCast, Cast, Constant, Input
+from ..ir.ops import BoundedCast, Cast, Constant, Extents, Input
 from ..ir.types import NARROWED
 from .ranges import Range, value_ranges
 from .rewrite import transform, with_inputs
 
 
 def narrow_integers(graph: Graph) -> Graph:
-    wide = [node for node in postorder(graph.outputs.values()) if node.dtype in NARROWED and node.size]
+    wide = [node for node in postorder(graph.roots) if node.dtype in NARROWED and node.size]
     if not wide:
         return graph
     ranges = _safe_input_ranges(graph, wide)
@@ -27,6 +28,8 @@ def narrow_integers(graph: Graph) -> Graph:
             return BoundedCast(dtype, ranges[x])(x)
         if dtype == x.dtype:
             return x
+        if isinstance(x.op, Extents):
+            return Extents(x.op.elements, TensorType(dtype, x.shape))()
         return build.constant(x.op.value.astype(dtype)) if isinstance(x.op, Constant) else Cast(dtype)(x)
 
     def replace(node: Node, inputs: list[Node]) -> Node:
@@ -40,7 +43,7 @@ def narrow_integers(graph: Graph) -> Graph:
         if declared.dtype in NARROWED or declared in ranges:
             outputs[name] = Cast(declared.dtype)(narrow(outputs[name]))
             layers[outputs[name]] = graph.layers.get(declared, ())
-    return Graph(narrowed.inputs, outputs, layers, graph.open_axes)
+    return dataclasses.replace(narrowed, outputs=outputs, layers=layers)
 
 
 def _safe_input_ranges(graph: Graph, wide: list[Node]) -> dict[Node, Range]:

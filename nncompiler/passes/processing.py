@@ -4,6 +4,7 @@ The mean is not merged into the first layer's bias: that layer's padding must su
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def _take_images(graph: Graph, names: Collection[str], mean: Sequence[float], sc
         layers[graph.inputs[name]] = (f"{name} (from bytes)",)
     labelled = Graph(graph.inputs, graph.outputs, layers)
     changed = transform(labelled, lambda node, operands: converted.get(node) or with_inputs(node, operands))
-    return Graph(inputs, changed.outputs, changed.layers, graph.open_axes)
+    return replace(changed, inputs=inputs)
 
 
 def _from_bytes(name: str, x: Node, mean: Sequence[float], scale: Sequence[float]) -> tuple[Node, Node]:
@@ -79,7 +80,7 @@ def _give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
             outputs[name] = build.squeeze(nn.arg_extreme(Monoid.MAX, scores, axis), [axis])
         for node in postorder([outputs[name]], known={scores}):
             layers[node] = (f"{name} (argmax)",) if node.inputs else ()
-    return Graph(graph.inputs, outputs, layers, graph.open_axes)
+    return replace(graph, outputs=outputs, layers=layers)
 
 
 def _class_axis(name: str, shape: Shape) -> int:

@@ -24,7 +24,7 @@ def transform(graph: Graph, replace: Callable[[Node, list[Node]], Node]) -> Grap
             new[node] = replace(node, [new[operand] for operand in node.inputs])
         for made in postorder([new[node]], known=layers):
             layers[made] = graph.layers.get(node, ()) if made.inputs else ()
-    return _assemble(graph, new, layers)
+    return graph.rebuilt(new, layers)
 
 
 class Uses:
@@ -70,7 +70,7 @@ Rule: TypeAlias = Callable[[Node, Uses], Node | None]
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     """Apply rules to each node, inputs first, until none has anything to offer for it."""
     references = Counter(operand for node in graph.nodes for operand in node.inputs)
-    references.update([*graph.inputs.values(), *graph.outputs.values()])
+    references.update([*graph.inputs.values(), *graph.roots])
     uses = Uses()
     new: dict[Node, Node] = {}
     for old in graph.nodes:
@@ -86,9 +86,4 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
         for operand in old.inputs:
             if graph.users[operand][-1] is old and operand not in graph.results and operand.inputs:
                 new.pop(operand, None)  # Lets go of constants that later rules have folded again.
-    return _assemble(graph, new, uses.layers)
-
-
-def _assemble(graph: Graph, new: dict[Node, Node], layers: dict[Node, Layers]) -> Graph:
-    inputs = {name: new[node] for name, node in graph.inputs.items()}
-    return Graph(inputs, {name: new[node] for name, node in graph.outputs.items()}, layers, graph.open_axes)
+    return graph.rebuilt(new, uses.layers)

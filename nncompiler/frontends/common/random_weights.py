@@ -100,4 +100,4 @@ def calibrate(graph: Graph, smaller: Iterable[Graph]) -> Graph:
             inputs[positions[node]] = build.constant(filters[node])
         new[node] = node.op(*inputs) if inputs else node
     layers = {new[node]: names for node, names in graph.layers.items()}
-    return Graph(graph.inputs, {name: new[node] for name, node in graph.outputs.items()}, layers, graph.open_axes)
+    return graph.rebuilt(new, layers)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from math import inf, prod
 
-import numpy as np
-
+from .. import build
 from ..build import cast, constant, elementwise, normalize_axes, normalize_axis, reduce, where
 from ..errors import require
 from ..graph import Node
 from ..scalar import Monoid
-from ..types import INT32, INT64, Array, DType
+from ..types import INT32, INT64, Array, DType, replaced
 from .activations import is_nan
 from .operands import real_valued, widen
 
@@ -21,7 +20,9 @@ def along(values: Array, axis: int, rank: int, dtype: DType) -> Node:
 
 def positions(x: Node, axis: int) -> Node:
     """The index along `axis` of each element of `x`, shaped to broadcast against it."""
-    return along(np.arange(x.shape[axis]), normalize_axis(axis, x.rank), x.rank, INT32)
+    return build.reshape(
+        build.positions(x.shape[axis]), replaced((1,) * x.rank, normalize_axis(axis, x.rank), x.shape[axis])
+    )
 
 
 def total(x: Node, axes: Iterable[int]) -> Node:

@@ -2,7 +2,7 @@
 
 from ..graph import Op
 from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
-from .leaves import Constant, Input
+from .leaves import Constant, Extents, Input, Positions
 from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
 from .serial import Scan, Scatter, Serial, Sort, Suppress
@@ -12,4 +12,5 @@ from .views import Broadcast, Concat, Gather, InPlaceConcat, Pad, Rearrangement,
 PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passes make the others.
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
+    *(Extents, Positions),
 )

@@ -12,7 +12,8 @@ from ..expr import Expr, Fold, both, call, literal, select
 from ..graph import Node, Op, Operand
 from ..index import ZERO, Affine, Index, atoms, unravel, variable, variables
 from ..scalar import Monoid
-from ..types import Array, Shape, TensorType, arithmetic_dtype, format_shape
+from ..sizes import assume, assume_equal
+from ..types import Array, Shape, TensorType, arithmetic_dtype, format_shape, spell_shape
 from .pointwise import broadcast_index, broadcast_shape, common_dtype
 from .sliding import Sliding, slide_array, slide_index, slide_shape, tap_slices, trailing
 
@@ -170,8 +171,9 @@ class MatMul(Contraction):
     """[*batch, m, k] times [*batch, k, n]. Batch axes of extent 1 stretch."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        fits = a.rank == b.rank >= 2 and a.shape[-1] == b.shape[-2]
-        require(fits, f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}")
+        message = "cannot multiply ", *spell_shape(a.shape), " by ", *spell_shape(b.shape)
+        assume(0 if a.rank == b.rank >= 2 else -1, *message)
+        assume_equal(a.shape[-1], b.shape[-2], *message)
         require(common_dtype(a, b).kind != "b", "matrix multiplication does not apply to bool")
         return a.with_shape((*broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]))
 

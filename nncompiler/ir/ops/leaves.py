@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import require
+from ..expr import Expr, select
 from ..graph import Op
-from ..types import Array, TensorType
+from ..index import Index, number, ravel
+from ..sizes import Extent
+from ..types import INT32, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,44 @@ class Constant(Op):
 
     def __hash__(self) -> int:
         return hash(self.infer())
+
+
+@dataclass(frozen=True)
+class Extents(Op):
+    """Live extents as data, such as a shape that a model reads: the elements of a small tensor, in row-major order."""
+
+    elements: tuple[Extent, ...]
+    type: TensorType
+
+    @property
+    def array(self) -> Array:
+        return np.array(self.elements, object).reshape(self.type.shape)
+
+    def infer(self) -> TensorType:
+        require(len(self.elements) == self.type.size > 0, f"{len(self.elements)} extents do not fill {self.type}")
+        return self.type
+
+    def evaluate(self) -> Array:
+        return self.array.astype(self.type.dtype)
+
+    def element(self, index: Index) -> Expr:
+        *others, value = (number(extent, self.type.dtype) for extent in self.elements)
+        for at in reversed(range(len(others))):
+            value = select(ravel(index, self.type.shape) < at + 1, others[at], value)
+        return value
+
+
+@dataclass(frozen=True)
+class Positions(Op):
+    """The int32 vector 0, 1, ... of a live length."""
+
+    count: Extent
+
+    def infer(self) -> TensorType:
+        return TensorType(INT32, (self.count,))
+
+    def evaluate(self) -> Array:
+        return np.arange(self.count, dtype=INT32)
+
+    def element(self, index: Index) -> Expr:
+        return index[0]

@@ -10,16 +10,23 @@ from ..expr import Expr, call, convert, select
 from ..graph import Node, Op, Operand
 from ..index import ZERO, Index
 from ..scalar import FUNCTIONS
-from ..types import BOOL, Array, DType, Shape, TensorType, format_shape
+from ..sizes import Extent, assume_equal, is_live
+from ..types import BOOL, Array, DType, Shape, TensorType, spell_shape
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
-    """The common shape of tensors of one rank, in which an extent of 1 stretches to any other."""
-    if len({len(shape) for shape in shapes}) == 1:
-        extents = [set(column) - {1} for column in zip(*shapes, strict=True)]
-        if all(len(choices) <= 1 for choices in extents):
-            return tuple(max(choices, default=1) for choices in extents)
-    raise CompileError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
+    """The common shape of tensors of one rank, in which a fixed extent of 1 stretches to any other."""
+    if len({len(shape) for shape in shapes}) != 1:
+        raise CompileError("".join(map(str, _mismatch(shapes))))
+    choices = [[extent for extent in dict.fromkeys(column) if extent != 1] for column in zip(*shapes, strict=True)]
+    for first, *others in filter(None, choices):
+        for other in others:
+            assume_equal(first, other, *_mismatch(shapes))
+    return tuple(min(extents, key=is_live, default=1) for extents in choices)
+
+
+def _mismatch(shapes: Sequence[Shape]) -> list[str | Extent]:
+    return ["shapes ", *[part for shape in shapes for part in (" and ", *spell_shape(shape))][1:], " do not broadcast"]
 
 
 def broadcast_index(index: Index, shape: Shape) -> Index:

@@ -7,7 +7,8 @@ import numpy as np
 from ..errors import require
 from ..graph import Node, Op
 from ..scalar import FUNCTIONS, Monoid
-from ..types import FLOAT32, FLOAT64, INT32, Array, TensorType, arithmetic_dtype, format_shape
+from ..sizes import Extent, assume, assume_same, minimum
+from ..types import FLOAT32, FLOAT64, INT32, Array, TensorType, arithmetic_dtype, replaced, spell_shape
 from .pointwise import broadcast_shape, common_dtype
 
 
@@ -47,12 +48,13 @@ class Sort(Serial):
     Equal elements keep their order, NaN is greater than any number, and true is greater than false.
     """
 
-    count: int
+    count: Extent
     descending: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         self._check(x)
-        require(0 <= self.count <= x.shape[self.axis], f"an axis of {x.shape[self.axis]} has no {self.count} elements")
+        extent = x.shape[self.axis]
+        assume(minimum(self.count, extent - self.count), "an axis of ", extent, " has no ", self.count, " elements")
         return TensorType(INT32, (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]))
 
     def evaluate(self, x: Array) -> Array:
@@ -76,12 +78,14 @@ class Scatter(Serial):
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         self._check(x, self.monoid)
         require(indices.dtype.kind == "i", "scattering needs signed indices")
-        fits = x.rank == indices.rank == updates.rank and all(
-            given == wanted if axis == self.axis else wanted == extent and given in (1, extent)
-            for axis, (extent, given, wanted) in enumerate(zip(x.shape, indices.shape, updates.shape, strict=True))
+        shapes = "indices ", *spell_shape(indices.shape), " and updates ", *spell_shape(updates.shape)
+        message = *shapes, " do not fit ", *spell_shape(x.shape)
+        assume(0 if x.rank == indices.rank == updates.rank else -1, *message)
+        wanted = replaced(x.shape, self.axis, indices.shape[self.axis])
+        assume_same(updates.shape, wanted, *message)
+        assume_same(
+            indices.shape, [1 if n == 1 else own for n, own in zip(indices.shape, wanted, strict=True)], *message
         )
-        shapes = f"indices {format_shape(indices.shape)} and updates {format_shape(updates.shape)}"
-        require(fits, f"{shapes} do not fit {format_shape(x.shape)}")
         return TensorType(common_dtype(x, updates), x.shape)
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
@@ -105,14 +109,15 @@ class Suppress(Serial):
     coordinates of each box, its two upper ones, and the overlap, which is the same along a line.
     """
 
-    count: int
+    count: Extent
 
     def infer(self, scores: TensorType, *others: TensorType) -> TensorType:
         self._check(scores)
         require(len(others) == 5 and common_dtype(scores, *others) == FLOAT32, "suppression takes six float32 tensors")
-        fits = broadcast_shape([x.shape for x in (scores, *others)]) == scores.shape and others[4].shape[self.axis] == 1
-        require(fits, f"the boxes do not fit scores {format_shape(scores.shape)}")
-        require(0 <= self.count <= scores.shape[self.axis], f"it cannot pick {self.count} boxes")
+        stretched = broadcast_shape([x.shape for x in (scores, *others)])
+        message = "the boxes do not fit scores ", *spell_shape(scores.shape)
+        assume_same((*stretched, others[4].shape[self.axis]), (*scores.shape, 1), *message)
+        assume(minimum(self.count, scores.shape[self.axis] - self.count), "it cannot pick ", self.count, " boxes")
         return TensorType(INT32, (*scores.shape[: self.axis], self.count, *scores.shape[self.axis + 1 :]))
 
     def evaluate(self, *arrays: Array) -> Array:

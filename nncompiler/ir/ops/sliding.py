@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import require
 from ..expr import TRUE, Expr, both
 from ..index import Affine, Index
+from ..sizes import Extent, assume, minimum
 from ..types import Array, Shape
 
 
@@ -20,8 +21,8 @@ class Sliding:
     size: int = 1
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    before: Extent = 0
+    after: Extent = 0
 
     def __post_init__(self) -> None:
         require(min(self.size, self.stride, self.dilation) > 0, "window sizes, strides and dilations must be positive")
@@ -33,8 +34,9 @@ class Sliding:
     def count(self, extent: int) -> int:
         """The number of window positions over an input of `extent`."""
         padded = extent + self.before + self.after
-        require(min(self.before, self.after) >= 0, "padding must not be negative")
-        require(padded >= self.span or self == Sliding(), f"a window of {self.span} does not fit in {padded}")
+        assume(minimum(self.before, self.after), "padding must not be negative")
+        if self != Sliding():
+            assume(padded - self.span, "a window of ", self.span, " does not fit in ", padded)
         return (padded - self.span) // self.stride + 1
 
     def source(self, output: Affine, tap: Affine) -> Affine:

@@ -8,8 +8,9 @@ import numpy as np
 from ..errors import require
 from ..expr import Expr, both, call, convert, literal, select
 from ..graph import Node, Op, Operand
-from ..index import ZERO, Index, clamp, ravel, unravel
-from ..types import INT32, Array, Shape, TensorType, format_shape, replaced
+from ..index import Index, clamp, number, ravel, unravel
+from ..sizes import Extent, assume, assume_equal, assume_same, at_least, maximum, minimum
+from ..types import INT32, Array, Shape, TensorType, replaced, spell_shape
 from .pointwise import broadcast_index, broadcast_shape, common_dtype
 
 
@@ -37,7 +38,7 @@ def _regroup(index: Index, source: Shape, target: Shape) -> Index:
         if stop is not None:
             result.append(unravel(ravel(index[start:end], source[start:end]), target[done:stop]))
             start, done = end, stop
-    return sum(result, ()) + (ZERO,) * (len(target) - done)
+    return sum(result, ()) + unravel(ravel(index[start:], source[start:]), target[done:])
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Reshape(Rearrangement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        require(prod(self.shape) == x.size, f"cannot reshape {format_shape(x.shape)} to {format_shape(self.shape)}")
+        if (size := prod(self.shape)) != x.size:
+            assume_equal(size, x.size, "cannot reshape ", *spell_shape(x.shape), " to ", *spell_shape(self.shape))
         return x.with_shape(self.shape)
 
     def evaluate(self, x: Array) -> Array:
@@ -86,14 +88,15 @@ class Slice(View):
     """Take `count` positions along one axis, `step` apart, from `start`."""
 
     axis: int
-    start: int
+    start: Extent
     step: int
-    count: int
+    count: Extent
 
     def infer(self, x: TensorType) -> TensorType:
         require(0 <= self.axis < x.rank and self.step != 0, "a slice needs a valid axis and a step")
-        ends = (self.start, self.start + self.step * (self.count - 1))
-        require(self.count == 0 or all(0 <= end < x.shape[self.axis] for end in ends), "a slice is out of range")
+        first, last = (self.start, self.start + self.step * (self.count - 1))[:: 1 if self.step > 0 else -1]
+        for slack in (first, x.shape[self.axis] - 1 - last):
+            assume(maximum(slack, -abs(self.count)), "a slice is out of range")
         return x.with_shape(replaced(x.shape, self.axis, self.count))
 
     def evaluate(self, x: Array) -> Array:
@@ -108,18 +111,23 @@ class Slice(View):
 
 @dataclass(frozen=True)
 class Broadcast(View):
+    """Unlike a pointwise op, it also stretches a live extent that turns out to be 1."""
+
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        fits = broadcast_shape([x.shape, self.shape]) == self.shape
-        require(fits, f"cannot broadcast {format_shape(x.shape)} to {format_shape(self.shape)}")
+        message = "cannot broadcast ", *spell_shape(x.shape), " to ", *spell_shape(self.shape)
+        assume(-abs(x.rank - len(self.shape)), *message)
+        for old, new in zip(x.shape, self.shape, strict=True):
+            assume(-minimum(abs(old - new), abs(old - 1)), *message)
         return x.with_shape(self.shape)
 
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
 
     def element(self, index: Index, x: Operand) -> Expr:
-        return x(broadcast_index(index, x.shape))
+        axes = zip(index, x.shape, self.shape, strict=True)
+        return x(position if old == new else position * at_least(old, 2) for position, old, new in axes)
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
         return axis if node.inputs[0].shape[axis] == self.shape[axis] else None
@@ -129,10 +137,12 @@ class Broadcast(View):
 class Pad(View):
     """Surround the first input with the second, a scalar. `pads` has a (before, after) pair for each axis."""
 
-    pads: tuple[tuple[int, int], ...]
+    pads: tuple[tuple[Extent, Extent], ...]
 
     def infer(self, x: TensorType, fill: TensorType) -> TensorType:
-        require(len(self.pads) == x.rank and all(min(pair) >= 0 for pair in self.pads), "invalid padding")
+        require(len(self.pads) == x.rank, "invalid padding")
+        for pair in self.pads:
+            assume(minimum(*pair), "invalid padding")
         require(fill.rank == 0, "the padding value must be a scalar")
         shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, self.pads, strict=True))
         return TensorType(common_dtype(x, fill), shape)
@@ -155,8 +165,10 @@ class Concat(View):
 
     def infer(self, *parts: TensorType) -> TensorType:
         require(parts and all(0 <= self.axis < part.rank for part in parts), "concatenation needs a valid axis")
-        agree = len({replaced(part.shape, self.axis, 0) for part in parts}) == 1
-        require(agree, f"cannot join {', '.join(format_shape(part.shape) for part in parts)} along axis {self.axis}")
+        first, *others = dict.fromkeys(replaced(part.shape, self.axis, 0) for part in parts)
+        for other in others:
+            listed = [piece for part in parts for piece in (", ", *spell_shape(part.shape))][1:]
+            assume_same(first, other, "cannot join ", *listed, f" along axis {self.axis}")
         extent = sum(part.shape[self.axis] for part in parts)
         return TensorType(common_dtype(*parts), replaced(parts[0].shape, self.axis, extent))
 
@@ -198,7 +210,7 @@ class Gather(View):
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require(0 <= self.axis < x.rank and indices.dtype.kind == "i", "gathering needs an axis and signed indices")
         require(0 <= self.shared <= min(self.axis, indices.rank), "shared axes must precede the one that is gathered")
-        require(x.shape[self.axis] or not indices.size, "cannot gather from an empty axis")
+        assume(maximum(x.shape[self.axis] - 1, -indices.size), "cannot gather from an empty axis")
         return x.with_shape(self._shape(x.shape, indices.shape))
 
     def _shape(self, x: Shape, indices: Shape) -> Shape:
@@ -218,7 +230,7 @@ class Gather(View):
         which = broadcast_index((*index[: self.shared], *index[self.axis : end]), indices.shape)
         given = convert(indices(which), np.promote_types(indices.dtype, INT32))
         is_negative = call("lt", given, literal(0, given.dtype))
-        position = select(is_negative, call("add", given, literal(extent, given.dtype)), given)
+        position = select(is_negative, call("add", given, number(extent, given.dtype)), given)
         return x(broadcast_index((*index[: self.axis], clamp(position, extent), *index[end:]), x.shape))
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:

@@ -1,0 +1,69 @@
+"""Where live extents come from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from math import isqrt
+from typing import Any
+
+from .arithmetic import Extent, Symbol
+from .conditions import Condition
+
+_made = count()
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension(Symbol):
+    """An extent of the model's inputs. The symbol counts its steps, so that what divides the extent is known."""
+
+    step: int
+    offset: int
+    flag: str  # What a user changes to widen the range.
+
+    @property
+    def extent(self) -> Extent:
+        return self.size * self.step + self.offset
+
+    @property
+    def extents(self) -> range:
+        return range(self.low * self.step + self.offset, self.high * self.step + self.offset + 1, self.step)
+
+    def __str__(self) -> str:
+        return self.name if self.step == 1 else f"[{self.name}/{self.step}]"
+
+
+def dimension(name: str, extents: range, flag: str) -> Dimension:
+    least, most = extents[0] // extents.step, extents[-1] // extents.step
+    return Dimension(name, least, most, middle(least, most), extents.step, extents[0] % extents.step, flag)
+
+
+def middle(least: int, most: int) -> int:
+    """Three quarters of the way up, in ratio: small extents are common, and large ones take the time."""
+    return max(isqrt(isqrt(max(least, 1) * max(most, 0) ** 3)), least)
+
+
+@dataclass(frozen=True, eq=False)
+class Measured(Symbol):
+    """A number that the model computes, and that a runner reads back from the device.
+
+    `source` is that int32 scalar as it was imported. From then on a graph's `measures` say which node it is.
+    """
+
+    source: Any = field(repr=False)
+    flag: str  # What a user changes to raise `high`, unless that follows from the graph.
+
+    def __post_init__(self) -> None:
+        vars(self).update(number=next(_made))
+
+    @cached_property
+    def rank(self) -> tuple[Any, ...]:
+        """In the order in which they were made, and so each after those that it depends on."""
+        return 0, "measured", vars(self)["number"]
+
+    def conditions(self, value: Extent) -> list[Condition]:
+        """On the `value` that was read, which nothing is yet known about."""
+        start, advice = (f"{self.name} is ", value), f": compile with a larger {self.flag}" if self.flag else ""
+        return [
+            Condition(self.high - value, (*start, f", and the bundle allows up to {self.high}{advice}")),
+            Condition(value - self.low, (*start, f", and must be at least {self.low}")),
+        ]
