@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .ir import CompileError
     from .runtime.errors import BundleError, DeviceError, InputError, RunnerError
     from .runtime.model import Model
+    from .runtime.state import State
 
 __all__ = [
     "BundleError",
@@ -23,6 +24,7 @@ __all__ = [
     "DeviceError",
     "InputError",
     "RunnerError",
+    "State",
     "__version__",
     "compile",
     "load",
@@ -112,6 +114,10 @@ def __getattr__(name: str) -> Any:
         from .ir import CompileError
 
         return CompileError
+    if name == "State":
+        from .runtime.state import State
+
+        return State
     if name in __all__:
         from .runtime import errors
 

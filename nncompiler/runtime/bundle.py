@@ -8,7 +8,7 @@ from typing import Any
 
 from .errors import BundleError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PENDING = ".nncompile-pending"
 
 
@@ -40,9 +40,9 @@ def read_manifest(directory: Path) -> dict[str, Any]:
         raise BundleError(f"{directory} is not a bundle: cannot read {path.name}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, RecursionError):
         raise damaged(path) from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise BundleError(
-            f"{path} has format version {version!r}, and this runner reads {FORMAT_VERSION}: "
+            f"{path} has format version {version!r}, and this runner reads up to {FORMAT_VERSION}: "
             "use the runner that came with the bundle, or compile it again"
         )
     if manifest.get("checksum") != text_checksum(text.rpartition(b'"checksum"')[0]):

@@ -1,4 +1,4 @@
-"""A bundle's plans on one queue: checks inputs, and deals their rows out over the plans.
+"""A bundle's plans on one queue: checks a call's inputs, and sees it through the plans that serve it.
 
 The compiler's own tools use this in place of Model. They may read `plans`, and launch those that they have prepared.
 """
@@ -19,10 +19,13 @@ from .bundle import open_file, read_kernels
 from .devices import check_requirements, refuse_fork, select_device, shared_context, unfit
 from .errors import BundleError, DeviceError, InputError, RunnerError
 from .memory import load_weights
-from .plans import AnyArray, Plan
+from .plans import Plan
 from .pocl import prepare_pocl
 from .programs import Programs
-from .shapes import wrong_shapes
+from .routes import Route, Router
+from .sizes import Shape, tuple_getter
+from .slots import AnyArray
+from .state import State, StateLayout, StateMemory, callers_ports, memory_of
 
 
 class TensorSpec(NamedTuple):
@@ -33,7 +36,9 @@ class TensorSpec(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def tensor_specs(ports: Sequence[Mapping[str, Any]]) -> tuple[TensorSpec, ...]:
+def tensor_specs(manifest: Mapping[str, Any], side: str) -> tuple[TensorSpec, ...]:
+    """The "inputs" or "outputs" that a caller sees."""
+    ports = [manifest[side][number] for number in callers_ports(manifest, side)]
     return tuple(TensorSpec(port["name"], tuple(port["shape"]), np.dtype(port["dtype"])) for port in ports)
 
 
@@ -63,13 +68,16 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         self, queue: cl.CommandQueue, manifest: dict[str, Any], sources: Mapping[str, str], weights: BinaryIO
     ) -> None:
         self.queue, self.manifest = queue, manifest
-        self.inputs, self.outputs = tensor_specs(manifest["inputs"]), tensor_specs(manifest["outputs"])
+        self.inputs, self.outputs = tensor_specs(manifest, "inputs"), tensor_specs(manifest, "outputs")
         with _loading():
             check_requirements(queue.device, manifest)
             self._weights = load_weights(queue, weights, manifest["weights"])
         self._programs = Programs(queue, sources, manifest["target"]["kernels_per_program"])
         self.plans = [Plan(queue, description, manifest) for description in manifest["plans"]]
-        self._exact = {tuple(slot.shape for slot in plan.inputs): plan for plan in self.plans}
+        self._router = Router(self.plans, manifest)
+        self._layout = StateLayout(queue, manifest)
+        self._carried = tuple_getter([tensor.output for tensor in self._layout.tensors])
+        self._spare: StateMemory | None = None  # For the calls that bring no state.
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue))
         self._lock = threading.Lock()  # Keeps `close` from taking the plans while a call chooses among them.
         self._process, self._is_open = os.getpid(), True
@@ -97,72 +105,105 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
             except cl.Error as error:
                 raise DeviceError(f"{self.queue.device.name.strip()} failed to finish its work: {error}") from error
             finally:
-                self.plans, self._exact, self._weights = [], {}, []
+                self.plans, self._weights, self._spare = [], [], None
                 self._pool.stop_holding()
-                del self._programs
+                del self._programs, self._router
 
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], state: State | None = None) -> dict[str, Any]:
         names = [spec.name for spec in self.inputs]
         if not isinstance(inputs, Mapping):
             raise InputError(f"run() takes a dict with the keys {names}; call the model to pass inputs by position")
         if inputs.keys() != set(names):
             raise InputError(f"the model's inputs are {names}, but it was given {list(inputs)}")
-        outputs = self._run([inputs[name] for name in names])
+        outputs = self._run([inputs[name] for name in names], state)
         return {spec.name: output for spec, output in zip(self.outputs, outputs, strict=True)}
 
-    def call(self, inputs: Sequence[Any]) -> Any:
+    def call(self, inputs: Sequence[Any], state: State | None = None) -> Any:
         if len(inputs) != len(self.inputs):
             names = [spec.name for spec in self.inputs]
             raise InputError(f"the model takes {len(names)} input(s), {names}, but it was given {len(inputs)}")
-        outputs = self._run(inputs)
+        outputs = self._run(inputs, state)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def runs(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Plan]:
-        """The plans that serve inputs of these shapes, in order. A batch with no plan of its own takes several."""
-        return [plan for plan, _ in self._deal(*self._plans_for(tuple(shapes[spec.name] for spec in self.inputs)))]
+    def new_state(self, seed: int = 0) -> State:
+        self.check_open()
+        return State(self._layout, seed)
 
-    def _run(self, given: Sequence[Any]) -> list[AnyArray]:
+    def runs(self, shapes: Mapping[str, Shape]) -> list[Plan]:
+        """The plans that serve inputs of these shapes, in order. A batch with no plan of its own takes several."""
+        route = self._route(tuple(tuple(shapes[spec.name]) for spec in self.inputs), None)
+        return [leg.run.plan for leg in route.legs for _ in leg.starts]
+
+    def _route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None) -> Route:
+        with self._lock:
+            self.check_open()
+            return self._router.route(given, held)
+
+    def _failure(self, error: cl.Error) -> DeviceError:
+        device, target = self.queue.device.name.strip(), self.manifest["target"]["name"]
+        return DeviceError(f"{device} failed to run this bundle, compiled for target {target!r}: {error}")
+
+    def _run(self, given: Sequence[Any], state: State | None) -> list[AnyArray]:
         self.check_open()
         inputs = [self._checked(spec, value) for spec, value in zip(self.inputs, given, strict=True)]
         pool = self._pool if any(isinstance(array, cl_array.Array) for array in inputs) else None
+        memory = None if state is None else memory_of(state, self._layout)
         try:
-            with self._lock:
-                self.check_open()
-                plans, rows = self._plans_for(tuple([array.shape for array in inputs]))
-            if pool is not None:
-                self._follow(inputs)
-            if not self.manifest["target"]["has_long"]:
-                self._check_ranges(plans, inputs)
-            outputs, copies = self._enqueue(plans, rows, inputs, pool)
+            if self._layout.tensors:
+                memory = memory or self._spare_state()
+                with memory.lock:
+                    if state is None:
+                        memory.reset()
+                    outputs, copies = self._enqueue(inputs, pool, memory)
+            else:
+                outputs, copies = self._enqueue(inputs, pool, None)
             if pool is not None:
                 self._submit(outputs)
             elif copies:
                 cl.wait_for_events(copies)
         except cl.Error as error:
-            device, target = self.queue.device.name.strip(), self.manifest["target"]["name"]
-            raise DeviceError(f"{device} failed to run this bundle, compiled for target {target!r}: {error}") from error
+            raise self._failure(error) from error
         return outputs
 
+    def _spare_state(self) -> StateMemory:
+        with self._lock:
+            self.check_open()
+            self._spare = self._spare or StateMemory(self._layout, 0)
+            return self._spare
+
     def _enqueue(
-        self, plans: list[Plan], rows: int, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
+        self, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None, state: StateMemory | None
     ) -> tuple[list[AnyArray], list[cl.Event]]:
         """The outputs, and the copies that must finish before those on the host are ready.
 
         Plans share no memory that they write, so a call holds only the plan that it is using.
         """
-        if plans[0].counts.size:
-            with plans[0].lock:
-                self.prepare(plans[0])
-                return plans[0].enqueue_counted(inputs, pool)
-        outputs = [slot.result(slot.shape_for(rows), pool) for slot in plans[0].outputs]
-        copies = []
-        for plan, row in self._deal(plans, rows):
-            with plan.lock:
-                self.prepare(plan)
-                copies += plan.enqueue(inputs, outputs, row)
+        held = state.progress[0] if state else None
+        route = self._route(tuple([array.shape for array in inputs]), held)
+        if pool is not None:
+            self._follow(inputs)
+        if not self.manifest["target"]["has_long"]:
+            self._check_ranges(route, inputs)
+        shapes, copies = route.outputs, list[cl.Event]()
+        outputs = [] if shapes is None else [slot.result(shapes[n], pool) for n, slot in route.plan.returned.items()]
+        for run, starts, rows in route.legs:
+            plan = run.plan
+            for row in starts:
+                with plan.lock:
+                    self.prepare(plan)
+                    if state:
+                        if held is None:
+                            state.start(run.inputs)
+                        plan.bind_state(state)
+                    if shapes is None:
+                        shapes, outputs, copies = plan.enqueue_open(run, inputs, pool)
+                    else:
+                        copies += plan.enqueue(run, inputs, outputs, row, rows)
+        if state:
+            state.advance(self._carried(shapes or ()))
         return outputs, copies
 
     def _follow(self, inputs: Sequence[AnyArray]) -> None:
@@ -188,7 +229,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
 
     def prepare(self, plan: Plan) -> None:
         self.check_open()
-        if plan.launches is None:
+        if not plan.is_prepared:
             try:
                 plan.prepare(self._programs, self._weights)
             except DeviceError as reason:
@@ -206,10 +247,10 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                 raise InputError(f"input {spec.name!r} is not contiguous in C order: pass a contiguous copy")
         return array
 
-    def _check_ranges(self, plans: list[Plan], inputs: Sequence[AnyArray]) -> None:
+    def _check_ranges(self, route: Route, inputs: Sequence[AnyArray]) -> None:
         """Kernels with no 64-bit integers are exact only within these ranges. A device array has to be read back."""
         for number, (spec, array) in enumerate(zip(self.inputs, inputs, strict=True)):
-            ranges = [found for plan in plans if (found := plan.inputs[number].range)]
+            ranges = [found for leg in route.legs if (found := leg.run.plan.given[number].range)]
             if ranges and array.size:
                 low, high = max(low for low, _ in ranges), min(high for _, high in ranges)
                 values = array.get() if isinstance(array, cl_array.Array) else array
@@ -218,25 +259,3 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                         f"input {spec.name!r} must lie between {low} and {high}, "
                         "because the bundle's target has no 64-bit integers"
                     )
-
-    def _plans_for(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[Plan], int]:
-        """The plans that can serve inputs of these shapes, and how many rows those have."""
-        if plan := self._exact.get(shapes):
-            return [plan], plan.batch or 1
-        plans = [plan for plan in self.plans if plan.rows_of(shapes) is not None]
-        rows = plans[0].rows_of(shapes) if plans else None
-        if rows is not None and (rows or all(slot.is_batched for slot in plans[0].outputs)):
-            return sorted(plans, key=lambda plan: plan.batch or 1), rows
-        raise wrong_shapes([spec.name for spec in self.inputs], shapes, self.plans)
-
-    @staticmethod
-    def _deal(plans: list[Plan], rows: int) -> Iterator[tuple[Plan, int]]:
-        """Each run and its first row: the largest plan that would be more than half full, else the smallest."""
-        row = 0
-        while row < rows:
-            left = rows - row
-            enough = next((plan for plan in plans if (plan.batch or 1) >= left), plans[-1])
-            if 2 * left <= (enough.batch or 1):
-                enough = plans[max(plans.index(enough) - 1, 0)]
-            yield enough, row
-            row += enough.batch or 1

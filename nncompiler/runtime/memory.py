@@ -14,6 +14,7 @@ from .errors import BundleError, DeviceError
 from .quirks import Needs
 
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
+FEWEST_ELEMENTS = 64  # Kernels may read so many of an input or output with a live extent, even where it has fewer.
 _HUGE_PAGE = 2 << 20
 
 

@@ -11,6 +11,8 @@ from .bundle import read_manifest
 from .devices import claim_process
 from .executable import Executable, open_queue, tensor_specs
 from .pickling import Reference
+from .shapes import Served, served_shapes
+from .state import State
 
 _Model = TypeVar("_Model", bound="Model")
 
@@ -39,7 +41,7 @@ class Model:
     def _read(self, directory: Path) -> None:
         self._directory = directory.resolve()
         self._manifest = manifest = read_manifest(self._directory)
-        self.inputs, self.outputs = tensor_specs(manifest["inputs"]), tensor_specs(manifest["outputs"])
+        self.inputs, self.outputs = tensor_specs(manifest, "inputs"), tensor_specs(manifest, "outputs")
 
     def _open(self, device: str | None, queue: cl.CommandQueue | None) -> Executable:
         self.queue = open_queue(device, queue)
@@ -80,14 +82,29 @@ class Model:
         if claim_process() == os.getpid():
             self._open(self._device_spec, None)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Outputs by name, for inputs by name.
+    def _opened(self) -> Executable:
+        return self._executable or self._open(self._device_spec, None)
+
+    @property
+    def shapes(self) -> list[dict[str, Served]]:
+        """Each set of input shapes that the model serves, by name.
+
+        An extent is a number, a `range`, or None: a batch of any size, or an extent that follows from the others.
+        """
+        return served_shapes(self._manifest)
+
+    def new_state(self, seed: int = 0) -> State:
+        """A state to pass to one call after another. The seed is for the model's random operators."""
+        return self._opened().new_state(seed)
+
+    def run(self, inputs: Mapping[str, Any], *, state: State | None = None) -> dict[str, Any]:
+        """Outputs by name, for inputs by name. The call goes on from `state` and advances it, or else starts afresh.
 
         NumPy arrays give NumPy arrays. pyopencl arrays on `self.queue` give pyopencl arrays, without waiting,
-        unless the shape of an output depends on the data.
+        unless a shape or a loop depends on the data.
         """
-        return (self._executable or self._open(self._device_spec, None)).run(inputs)
+        return self._opened().run(inputs, state)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, state: State | None = None) -> Any:
         """Like `run`, by position: returns the output, or a tuple if there are several."""
-        return (self._executable or self._open(self._device_spec, None)).call(inputs)
+        return self._opened().call(inputs, state)

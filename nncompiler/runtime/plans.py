@@ -1,154 +1,31 @@
-"""Running one plan: a list of launches for one set of input shapes."""
+"""Running one plan: the steps for one set of input shapes, or for a range of them."""
 
-import ctypes
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
-import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
-from numpy.typing import NDArray
 
 from .devices import work_group_advice
 from .errors import DeviceError
-from .memory import ALIGNMENT, allocate
-from .pocl import is_pocl_cpu
-from .programs import Programs, Progress
-
-AnyArray = NDArray[Any] | cl_array.Array
-Launch = tuple[cl.Kernel, tuple[int], tuple[int] | None]
-
-
-def _repeater(queue: cl.CommandQueue, launches: Sequence[Launch]) -> Callable[[], None]:
-    """The cheapest way to enqueue the launches again.
-
-    pyopencl asks for an event with each, which costs a microsecond. Where its OpenCL library can be reached, that is
-    called directly. pyopencl stays the way to a proper error, and to any other library.
-    """
-
-    def enqueue_from(first: int = 0) -> None:
-        for launch in launches[first:]:
-            cl.enqueue_nd_range_kernel(queue, *launch)
-
-    try:
-        enqueue = ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
-    except (OSError, AttributeError):
-        return enqueue_from
-    handle, extent = ctypes.c_void_p, ctypes.c_size_t * 1
-    calls = [
-        (handle(queue.int_ptr), handle(kernel.int_ptr), 1, None, extent(*size), group and extent(*group), 0, None, None)
-        for kernel, size, group in launches
-    ]
-
-    def enqueue_directly() -> None:
-        for number, arguments in enumerate(calls):
-            if enqueue(*arguments):
-                enqueue_from(number)
-                return
-
-    return enqueue_directly
+from .launches import Enqueued, Launcher
+from .memory import allocate
+from .programs import Programs
+from .sizes import Registers, Shape, compute, dims_of, tuple_getter
+from .slots import AnyArray, Slot
+from .state import StateMemory, callers_ports
+from .steps import Block, blocks_of, decode_steps, steps_for
 
 
-def _launches_for(device: cl.Device, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A chain of single work-items is written for PoCL on a CPU. Any other device runs its links one by one."""
-    if is_pocl_cpu(device):
-        return listed
-    return [link for launch in listed for link in (launch["local_size"] == 1 and launch.get("links")) or [launch]]
+class Run(NamedTuple):
+    """All that follows for a plan from the shapes of its inputs. It is never changed, so any call may use it again."""
 
-
-class Slot:
-    """An input or output of a plan: the kernel arguments that refer to it, and a buffer of its own if it needs one."""
-
-    def __init__(self, queue: cl.CommandQueue, description: dict[str, Any], dtype: np.dtype[Any]) -> None:
-        self.queue, self.dtype = queue, dtype
-        self.shape: tuple[int, ...] = tuple(description["shape"])
-        self.is_batched: bool = description["batched"]
-        self.range: list[int] | None = description.get("range")
-        self.open_axes: list[int] = description.get("open_axes", [])  # Along these, `shape` is only a bound.
-        self.size = int(np.prod(self.shape, dtype=np.int64)) * dtype.itemsize
-        self.arguments: list[tuple[cl.Kernel, int, int]] = []  # Each with its own offset into the tensor.
-        self._own: cl.Buffer | None = None
-        self._is_own_bound = False
-        self._offset: int | None = None
-        self._specimen: cl_array.Array | None = None
-        is_on_cpu = queue.device.type & cl.device_type.CPU
-        self._unsuitable_flags = cl.mem_flags.WRITE_ONLY | (cl.mem_flags.USE_HOST_PTR if is_on_cpu else 0)
-
-    def shape_for(self, rows: int) -> tuple[int, ...]:
-        return (rows, *self.shape[1:]) if self.is_batched else self.shape
-
-    def result(self, shape: tuple[int, ...], pool: cl_tools.MemoryPool | None) -> AnyArray:
-        """A new array for this output: on the host, or on the device if there is a pool to take it from."""
-        if pool is None:
-            return np.empty(shape, self.dtype)
-        specimen = self._specimen  # Another thread may replace it.
-        if specimen is None or specimen.shape != shape:
-            specimen = self._specimen = cl_array.Array(self.queue, shape, self.dtype, allocator=pool)
-        result: cl_array.Array = cl_array.empty_like(specimen)  # Several times faster than the constructor.
-        return result
-
-    def _window(self, array: AnyArray, row: int) -> tuple[int, int]:
-        """The start and the length, in bytes, of the part of `array` that this run covers."""
-        start = row * (self.size // self.shape[0]) if self.is_batched else 0
-        return start, min(self.size, array.nbytes - start)
-
-    def point_at(self, buffer: Any, offset: int) -> None:
-        for kernel, number, _ in self.arguments:
-            kernel.set_arg(number, buffer)
-        if offset != self._offset:
-            for kernel, number, base in self.arguments:
-                kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize + base))
-            self._offset = offset
-
-    def _suits_kernels(self, memory: Any) -> bool:
-        """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer.
-
-        Shared virtual memory never suits: on NVIDIA, a kernel that has been given some stops working once it is freed.
-        """
-        return isinstance(memory, cl.MemoryObjectHolder) and not memory.flags & self._unsuitable_flags
-
-    def bind(self, array: AnyArray, row: int) -> bool:
-        """Point the kernels at `array` itself if they can use it in place, and say whether they can."""
-        start, length = self._window(array, row)
-        if not self.arguments:
-            return True
-        if isinstance(array, cl_array.Array) and length == self.size:
-            offset = array.offset + start
-            is_in_reach = (offset + length) // self.dtype.itemsize < 1 << 31
-            if offset % ALIGNMENT == 0 and is_in_reach and self._suits_kernels(array.base_data):
-                self._is_own_bound = False
-                self.point_at(array.base_data, offset)
-                return True
-        self.bind_own()
-        return False
-
-    def bind_own(self) -> None:
-        if self._own is None:
-            self._own = allocate(self.queue, self.size)
-        if not self._is_own_bound:
-            self.point_at(self._own, 0)
-            self._is_own_bound = True
-
-    def copy(self, array: AnyArray, row: int, *, is_input: bool) -> cl.Event:
-        """Enqueue the copy between `array` and the slot's own buffer. Rows that an input lacks become zeros."""
-        start, length = self._window(array, row)
-        own = self._own
-        assert own is not None
-        if is_input and length < self.size:
-            cl.enqueue_fill_buffer(self.queue, own, np.zeros(1, np.uint8), length, self.size - length)
-        if isinstance(array, cl_array.Array):
-            data: Any = array.base_data
-            if not isinstance(data, cl.MemoryObjectHolder):  # No command copies shared virtual memory to a buffer.
-                data = data.as_buffer(self.queue.context)
-            if is_input:
-                return cl.enqueue_copy(self.queue, own, data, src_offset=array.offset + start, byte_count=length)
-            return cl.enqueue_copy(self.queue, data, own, dst_offset=array.offset + start, byte_count=length)
-        host = array if length == array.nbytes else array.reshape(-1).view(np.uint8)[start : start + length]
-        if is_input:
-            return cl.enqueue_copy(self.queue, own, host, is_blocking=False)
-        return cl.enqueue_copy(self.queue, host, own, is_blocking=False)
+    plan: "Plan"
+    registers: list[int]  # As they are when the first launch is due.
+    inputs: tuple[Shape, ...]
+    outputs: tuple[Shape, ...] | None  # Unless only running the steps can tell.
 
 
 class Plan:
@@ -159,87 +36,168 @@ class Plan:
             pairs = zip(description[side], manifest[side], strict=True)
             return [Slot(queue, own, np.dtype(declared["dtype"])) for own, declared in pairs]
 
+        def shapes(side: str) -> Callable[[Sequence[int]], tuple[Shape, ...]]:
+            getters = [tuple_getter(list(map(registers.index, port["shape"]))) for port in description[side]]
+            return lambda values: tuple([get(values) for get in getters])
+
         self.queue, self.description = queue, description
         self.inputs, self.outputs = slots("inputs"), slots("outputs")
+        self.given = [self.inputs[number] for number in callers_ports(manifest, "inputs")]
+        self.returned = {number: self.outputs[number] for number in callers_ports(manifest, "outputs")}
         count = sum(len(slot.open_axes) for slot in self.outputs)
         self.counts = Slot(queue, {"shape": [count], "batched": False}, np.dtype(np.int32))  # Their true extents.
         self.written = [*self.outputs, self.counts]
-        self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)
-        self.lock = threading.Lock()  # Guards the slots and what follows, and keeps a run's commands in order.
-        self.arenas: list[cl.Buffer] = []
-        self.launches: list[Launch] | None = None
-        self._repeat: Callable[[], None] | None = None
 
-    def rows_of(self, shapes: Sequence[tuple[int, ...]]) -> int | None:
-        """How many rows inputs of these shapes have, if they differ from this plan's in nothing else."""
-        rows: set[int] = set()
-        for slot, shape in zip(self.inputs, shapes, strict=True):
-            if len(shape) != len(slot.shape) or shape[slot.is_batched :] != slot.shape[slot.is_batched :]:
+        registers = Registers(description.get("sizes", 0))
+        self.dims, self.listed = dims_of(description), steps_for(queue.device, description["launches"])
+        self.input_shapes, self._output_shapes = shapes("inputs"), shapes("outputs")
+        self._entry = registers.code(description.get("entry", ()))
+        self._when = registers.index(description.get("when", 0))
+        self._steps, self._initial = decode_steps(self.listed, registers), registers.initial
+        self._block = self._steps[0] if len(self._steps) == 1 and isinstance(self._steps[0], Block) else None
+
+        self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)  # The most rows of a run.
+        self._batch_dim = next((dim for dim in self.dims if dim.axis == 0 and self.inputs[dim.input].is_batched), None)
+
+        self.lock = threading.Lock()  # Guards the slots and what follows, and keeps a run's commands in order.
+        self.is_prepared = False
+        self.arenas: list[cl.Buffer] = []
+        self._registers = self._initial  # Those of the latest run.
+        self._state_token: object = None
+
+    def rows_for(self, wanted: int) -> int:
+        """How many rows a run takes, padding included, if there are `wanted` to do."""
+        return self._batch_dim.nearest(wanted) if self._batch_dim else self.batch or 1
+
+    def enter(self, extents: Sequence[int]) -> list[int]:
+        """The registers after `entry`, for an extent of each dimension."""
+        registers = self._initial.copy()
+        for dim, extent in zip(self.dims, extents, strict=True):
+            registers[dim.size] = extent
+        compute(self._entry, registers)
+        return registers
+
+    def extents_in(self, shapes: Sequence[Shape | None]) -> list[int]:
+        """Of each dimension, for inputs of the right ranks. A state that is new has no shapes."""
+        return [dim.extents[0] if (shape := shapes[dim.input]) is None else shape[dim.axis] for dim in self.dims]
+
+    def fit(self, shapes: tuple[Shape | None, ...]) -> list[int] | None:
+        """The registers after `entry`, if the plan serves inputs of these shapes."""
+        try:
+            extents = self.extents_in(shapes)
+        except IndexError:
+            return None
+        for dim, extent in zip(self.dims, extents, strict=True):
+            if extent not in dim.extents:
                 return None
-            rows.update(shape[: slot.is_batched])
-        return rows.pop() if len(rows) == 1 else None
+        registers = self.enter(extents)
+        needed = self.input_shapes(registers)
+        if needed == shapes or all(shape in (None, own) for shape, own in zip(shapes, needed, strict=True)):
+            return registers
+        return None
+
+    def is_preferred(self, registers: Sequence[int]) -> bool:
+        return registers[self._when] >= 0
+
+    def settle(self, registers: list[int]) -> Run:
+        """Go on from `fit` as far as can be done without the device."""
+        inputs = self.input_shapes(registers)
+        if self._block:
+            self._block.evaluate(registers)
+        are_known = not self.counts.size and (self._block or self.batch is not None)
+        return Run(self, registers, inputs, self._output_shapes(registers) if are_known else None)
 
     def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
-        device = self.queue.device
-        listed = _launches_for(device, self.description["launches"])
+        blocks = list(blocks_of(self._steps))
+        listed = [launch.description for block in blocks for launch in block.launches]
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
-        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
-        launches = []
         for launch, kernel in zip(listed, kernels, strict=True):
-            group = launch["local_size"]
-            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-            if group and group > limit:
-                reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
-                raise DeviceError(f"{reason}: {work_group_advice(limit)}")
-            for number, tensor in enumerate(launch["tensors"]):
-                if tensor["space"] in slots:
-                    slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number, tensor["offset"]))
-                else:
-                    kernel.set_arg(2 * number, buffers[tensor["space"]][tensor["index"]])
-                    kernel.set_arg(2 * number + 1, np.int32(tensor["offset"]))
-            for number, value in enumerate(launch["scalars"], 2 * len(launch["tensors"])):
+            self._set_arguments(launch, kernel, weights)
+        remaining = iter(kernels)
+        for block in blocks:
+            block.launcher = Launcher(self.queue, block.launches, [next(remaining) for _ in block.launches])
+        self.is_prepared = True
+
+    def _set_arguments(self, launch: Mapping[str, Any], kernel: cl.Kernel, weights: list[cl.Buffer]) -> None:
+        """Those that never change."""
+        group = launch["local_size"]
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
+        if group and group > limit:
+            reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
+            raise DeviceError(f"{reason}: {work_group_advice(limit)}")
+        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
+        for number, tensor in enumerate(launch["tensors"]):
+            if tensor["space"] in slots:
+                slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number, tensor["offset"]))
+            else:
+                kernel.set_arg(2 * number, buffers[tensor["space"]][tensor["index"]])
+                kernel.set_arg(2 * number + 1, np.int32(tensor["offset"]))
+        for number, value in enumerate(launch["scalars"], 2 * len(launch["tensors"])):
+            if isinstance(value, int):
                 kernel.set_arg(number, np.int32(value))
-            launches.append((kernel, (launch["global_size"],), (group,) if group else None))
-        self.launches = launches
 
-    def _feed(self, inputs: Sequence[AnyArray], row: int) -> list[cl.Event]:
-        pairs = zip(self.inputs, inputs, strict=True)
-        return [slot.copy(array, row, is_input=True) for slot, array in pairs if not slot.bind(array, row)]
+    @property
+    def launches(self) -> list[Enqueued] | None:
+        """Once prepared: each launch that is listed, at the size and with the arguments that it last had."""
+        if not self.is_prepared:
+            return None
+        return [launch for block in blocks_of(self._steps) for launch in block.launcher.launches()]
 
-    def enqueue(self, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], row: int) -> list[cl.Event]:
-        """Enqueue one run, on the rows from `row` on. Returns the copies, which the caller must see finish."""
-        copies = self._feed(inputs, row)
-        staged = [(slot, array) for slot, array in zip(self.outputs, outputs, strict=True) if not slot.bind(array, row)]
+    def bind_state(self, state: StateMemory) -> None:
+        was_bound, self._state_token = state.token is self._state_token, None
+        state.bind(self.inputs, self.outputs, was_bound=was_bound)
+        self._state_token = state.token
+
+    def _feed(self, run: Run, inputs: Sequence[AnyArray], row: int, rows: int) -> list[cl.Event]:
+        self._registers = run.registers
+        pairs = zip(self.given, inputs, strict=True)
+        return [slot.copy(array, row, rows, is_input=True) for slot, array in pairs if not slot.bind(array, row, rows)]
+
+    def enqueue(
+        self, run: Run, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], row: int, rows: int
+    ) -> list[cl.Event]:
+        """Enqueue a run into `outputs`, on rows as a slot counts them. Returns the copies to wait for."""
+        copies = self._feed(run, inputs, row, rows)
+        pairs = zip(self.returned.values(), outputs, strict=True)
+        staged = [(slot, array) for slot, array in pairs if not slot.bind(array, row, rows)]
         self.launch()
-        return copies + [slot.copy(array, row, is_input=False) for slot, array in staged]
+        return copies + [slot.copy(array, row, rows, is_input=False) for slot, array in staged]
 
-    def enqueue_counted(
-        self, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
-    ) -> tuple[list[AnyArray], list[cl.Event]]:
-        """Run a plan that has open axes, and wait for their extents. Returns new outputs, and the copies into them."""
-        copies = self._feed(inputs, 0)
-        for slot in self.written:
+    def enqueue_open(
+        self, run: Run, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
+    ) -> tuple[tuple[Shape, ...], list[AnyArray], list[cl.Event]]:
+        """Enqueue a run whose steps decide the shapes of its outputs. Returns those, new outputs, and the copies."""
+        copies = self._feed(run, inputs, 0, 0)
+        for slot in (*self.returned.values(), self.counts):
             if slot.arguments:
                 slot.bind_own()
-        self.launch()
-        counts = np.empty(self.counts.shape, self.counts.dtype)
-        self.counts.copy(counts, 0, is_input=False).wait()
-        extents, outputs = iter(counts.tolist()), []
-        for slot in self.outputs:
-            shape = tuple(next(extents) if axis in slot.open_axes else n for axis, n in enumerate(slot.shape))
-            outputs.append(slot.result(shape, pool))
+        shapes = self._output_shapes(self.launch())
+        if self.counts.size:
+            shapes = self._counted_shapes()
+        outputs = []
+        for number, slot in self.returned.items():
+            outputs.append(slot.result(shapes[number], pool))
             if outputs[-1].size:
-                copies.append(slot.copy(outputs[-1], 0, is_input=False))
-        return outputs, copies
+                copies.append(slot.copy(outputs[-1], is_input=False))
+        return shapes, outputs, copies
 
-    def launch(self) -> None:
-        queue, enqueue, launches = self.queue, cl.enqueue_nd_range_kernel, self.launches or []
-        if self._repeat:
-            self._repeat()
-            return
-        progress = Progress("Preparing kernels", len(launches))  # Some drivers compile only now.
-        for kernel, size, group in launches:
-            enqueue(queue, kernel, size, group).wait()
-            progress.advance()
-        self._repeat = _repeater(queue, launches)
+    def _counted_shapes(self) -> tuple[Shape, ...]:
+        counts = np.empty(self.counts.shape, self.counts.dtype)
+        self.counts.copy(counts, is_input=False).wait()
+        extents = iter(counts.tolist())
+        return tuple(
+            tuple(next(extents) if axis in slot.open_axes else extent for axis, extent in enumerate(slot.shape))
+            for slot in self.outputs
+        )
+
+    def launch(self) -> list[int]:
+        """Enqueue the steps of the latest run, on what the slots are bound to. Returns the registers as they end."""
+        if block := self._block:
+            block.launcher.update(self._registers)
+            block.launcher.enqueue()
+            return self._registers
+        registers = self._registers.copy()
+        for step in self._steps:
+            step.run(registers, self.queue, self.arenas)
+        return registers
