@@ -11,7 +11,9 @@ from ..templates import environment
 
 _LIBRARY = (
     *("support.c", "checksums.c", "json.c", "bundle.c"),
-    *("opencl.c", "devices.c", "pocl.c", "programs.c", "choice.c", "memory.c", "plans.c", "batches.c", "api.c"),
+    *("opencl.c", "devices.c", "pocl.c", "programs.c", "choice.c", "memory.c"),
+    *("sizes.c", "slots.c", "steps.c", "plans.c", "shapes.c", "states.c", "batches.c", "refusals.c"),
+    *("calls.c", "warming.c", "api.c"),
 )
 _PROGRAM = ("npy.c", "run.c")
 _QUIRKS = {

@@ -26,6 +26,7 @@ struct _cl_command_queue;
 struct _cl_mem;
 
 typedef struct nn_runner nn_runner;
+typedef struct nn_state nn_state;
 
 typedef enum nn_status {
     NN_NO_ERROR = 0,
@@ -64,6 +65,11 @@ typedef struct nn_tensor {
     size_t offset;          /* and where in it the tensor starts, in bytes. */
 } nn_tensor;
 
+/* Every `step`th extent from `low` to `high`, both included. */
+typedef struct nn_extents {
+    int64_t low, high, step;
+} nn_extents;
+
 /* Load the bundle in the folder `bundle`. `device` is "gpu", "cpu", "platform:device" indices or part of a name. NULL
  * means $NNCOMPILER_DEVICE, or else the strongest GPU, or else a CPU. On failure, *runner is NULL. */
 nn_status nn_create(nn_runner **runner, const char *bundle, const char *device);
@@ -74,12 +80,17 @@ nn_status nn_create_on_queue(nn_runner **runner, const char *bundle, struct _cl_
 /* Wait for the work that is queued, and release everything. `runner` may be NULL. */
 void nn_destroy(nn_runner *runner);
 
-/* The inputs and outputs as the source model declares them, or NULL past the last. An open extent is -1, and makes
- * `size` 0. These pointers, and the two below, are valid until the runner is destroyed. */
+/* The inputs and outputs as the source model declares them, without those of its state, or NULL past the last. An open
+ * extent is -1, and makes `size` 0. These pointers, and those below, are valid until the runner is destroyed. */
 size_t nn_input_count(const nn_runner *runner);
 size_t nn_output_count(const nn_runner *runner);
 const nn_tensor *nn_input(const nn_runner *runner, size_t index);
 const nn_tensor *nn_output(const nn_runner *runner, size_t index);
+
+/* The bundle serves one or more sets of input shapes. In each, an axis of an input takes one extent or a range. `low`
+ * and `high` are -1 for a batch of any size, for an extent that follows from the others, and past the last. */
+size_t nn_shape_set_count(const nn_runner *runner);
+nn_extents nn_served_extents(const nn_runner *runner, size_t set, size_t input, size_t axis);
 
 const char *nn_device_name(const nn_runner *runner);
 struct _cl_command_queue *nn_queue(const nn_runner *runner);
@@ -90,18 +101,43 @@ const char *nn_device_note(const nn_runner *runner);
 /* Overwrite each of `outputs` with the name, type, shape and size that it has for inputs of these types and shapes.
  * Here and below, `inputs` and `outputs` are arrays with one element for each of the model's.
  *
- * An extent that depends on the data, such as a number of detections, is given as the largest that it can be. A run of
- * such a model needs that much room. It sets `dtype`, `rank` and `shape` of every output to what it gave, leaves `size`
- * alone, and writes only the elements of that shape, densely. nn_enqueue then waits until the shapes are known. */
+ * An extent that depends on the data, such as a number of detections, is given as the largest that it can be. A run
+ * needs that much room, and nn_enqueue waits until the extent is known. A run of such a model, or of one that was
+ * compiled for a range of shapes, sets `dtype`, `rank` and `shape` of every output to what it gave, leaves `size`
+ * alone, and writes only the elements of that shape, densely. */
 nn_status nn_describe_outputs(const nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Run on host memory, and wait. Of each output, only `data` and `size` are read. No output may overlap a tensor. */
 nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Enqueue a run on buffers of the queue's context, and do not wait. Of each output, only `buffer` and `offset` are
- * read. A tensor whose offset is a multiple of 256 is used in place, unless its buffer is write-only, or is a
- * read-only one for an output. Any other is copied on the device. */
+ * read. A tensor whose offset is a multiple of 256 is used in place, unless its buffer is write-only, or is a read-only
+ * one for an output, or its shape is one of a range and it is tiny. Any other is copied on the device. */
 nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
+
+/* Build and launch every kernel now, so that no later call waits for the driver's compiler. */
+nn_status nn_warm_up(nn_runner *runner);
+
+/* A state holds, on the device, the tensors that a model compiled with --state passes from one call to the next. They
+ * start as zeros, or empty. `seed` is for the model's random operators. On failure, *state is NULL. */
+nn_status nn_create_state(nn_state **state, nn_runner *runner, uint64_t seed);
+
+/* A new state that goes on from where `state` is now, independently of it. On failure, *copy is NULL. */
+nn_status nn_copy_state(nn_state **copy, nn_state *state);
+
+/* Make a state what it was when it was created, with the same seed. */
+void nn_reset_state(nn_state *state);
+
+/* Wait for the work that is queued, and release the state. `state` may be NULL. It may outlast its runner, whose memory
+ * is then released with it. */
+void nn_destroy_state(nn_state *state);
+
+/* As the three above, which use a fresh state with the seed 0, as these do if `state` is NULL. A run advances its
+ * state, and one that is refused leaves it as it was. Calls with one state take turns. */
+nn_status nn_describe_outputs_with_state(const nn_runner *runner, nn_state *state, const nn_tensor *inputs,
+                                         nn_tensor *outputs);
+nn_status nn_run_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs);
+nn_status nn_enqueue_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Why the latest call that failed on this thread did so, and what to do about it. */
 const char *nn_error_message(void);

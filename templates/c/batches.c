@@ -1,136 +1,137 @@
 /* ---- Choosing the plans for inputs of given shapes, and dealing their rows out over those plans. ---- */
 
+/* What a call gives the plans. */
 typedef struct {
-    Plan *items;
-    size_t count;
-} Plans;
+    const Plans *plans;
+    const nn_tensor *inputs;
+    const nn_state *state; /* It may be NULL, which is as if it had no shapes yet. */
+    int64_t *sizes;        /* Room for the registers of any plan. */
+} Request;
 
-/* How a call is served: by `plan` alone if it is exact, or else by all that differ from it only in their batch. */
-typedef struct {
-    Plan *plan;
-    int64_t rows;
-    bool is_exact;
-} Service;
-
-static bool has_extents_of(const nn_tensor *tensor, const nn_tensor *model, size_t first_axis) {
-    if (tensor->rank != model->rank) return false;
-    return memcmp(tensor->shape + first_axis, model->shape + first_axis,
-                  (model->rank - first_axis) * sizeof(int64_t)) == 0;
+/* The tensor for a slot, or NULL if that is state with no shape yet. */
+static const nn_tensor *given_for(const Request *request, const Plan *plan, size_t n) {
+    size_t count = plan->bundle->counts[INPUTS];
+    if (n < count) return request->inputs + n;
+    return request->state && request->state->has_shapes ? &request->state->items[n - count].tensor : NULL;
 }
 
-static bool fits_exactly(const Plan *plan, const nn_tensor *inputs) {
-    for (size_t n = 0; n < plan->input_count; ++n) {
-        if (!has_extents_of(inputs + n, &plan->inputs[n].tensor, 0)) return false;
+/* The extent of an input in a run that takes `batch` of its rows. */
+static int64_t extent_in(const nn_tensor *given, const Slot *slot, size_t axis, int64_t batch) {
+    return is_rows(slot, axis) && batch != ALL_ROWS ? batch : given->shape[axis];
+}
+
+/* One that only state with no shape has takes its least. */
+static int64_t extent_of(const Request *request, const Plan *plan, const Dimension *dimension, int64_t batch) {
+    const nn_tensor *given = given_for(request, plan, dimension->input);
+    return given ? extent_in(given, plan->inputs + dimension->input, dimension->axis, batch) : dimension->range.low;
+}
+
+static bool has_ranks_of(const Request *request, const Plan *plan) {
+    for (size_t n = 0; n < slot_count(plan, INPUTS); ++n) {
+        const nn_tensor *given = given_for(request, plan, n);
+        if (given && given->rank != plan->inputs[n].tensor.rank) return false;
     }
     return true;
 }
 
-/* How many rows the inputs have, if their shapes differ from the plan's in nothing else. Otherwise -1. */
-static int64_t rows_of(const Plan *plan, const nn_tensor *inputs) {
-    int64_t rows = -1;
-    for (size_t n = 0; n < plan->input_count; ++n) {
+/* Make the registers ready for the plan's steps. */
+static void enter(const Request *request, const Plan *plan, int64_t batch) {
+    for (size_t n = 0; n < plan->size_count; ++n) request->sizes[n] = 0;
+    EACH_DIMENSION(dimension, plan) request->sizes[dimension->target] = extent_of(request, plan, dimension, batch);
+    compute(plan->entry, request->sizes);
+}
+
+/* If they do, the plan has been entered. */
+static bool fits(const Request *request, const Plan *plan, int64_t batch) {
+    if (!has_ranks_of(request, plan)) return false;
+    EACH_DIMENSION(dimension, plan) {
+        if (!is_within(dimension->range, extent_of(request, plan, dimension, batch))) return false;
+    }
+    enter(request, plan, batch);
+    for (size_t n = 0; n < slot_count(plan, INPUTS); ++n) {
+        const nn_tensor *given = given_for(request, plan, n);
         const Slot *slot = plan->inputs + n;
-        if (!has_extents_of(inputs + n, &slot->tensor, slot->is_batched)) return -1;
-        if (slot->is_batched && rows >= 0 && inputs[n].shape[0] != rows) return -1;
-        if (slot->is_batched) rows = inputs[n].shape[0];
+        for (size_t axis = 0; given && axis < given->rank; ++axis) {
+            if (extent_in(given, slot, axis, batch) != value_of(slot->extents[axis], request->sizes)) return false;
+        }
+    }
+    return true;
+}
+
+static bool is_best_fit(const Request *request, const Plan *plan, int64_t batch) {
+    return fits(request, plan, batch) && value_of(plan->when, request->sizes) >= 0;
+}
+
+/* How many rows the inputs have that the plan may split. If there is none, or they differ, ALL_ROWS. */
+static int64_t rows_of(const Plan *plan, const nn_tensor *inputs) {
+    int64_t rows = ALL_ROWS;
+    for (size_t n = 0; n < plan->bundle->counts[INPUTS]; ++n) {
+        if (!plan->inputs[n].is_batched) continue;
+        if (!inputs[n].rank || (rows != ALL_ROWS && inputs[n].shape[0] != rows)) return ALL_ROWS;
+        rows = inputs[n].shape[0];
     }
     return rows;
 }
 
+static bool is_batch(const Plan *plan, const Dimension *dimension) {
+    return is_rows(plan->inputs + dimension->input, dimension->axis);
+}
+
+/* The smallest batch of the plan that holds this many rows, or else its largest. 0 if it has none. */
+static int64_t batch_for(const Plan *plan, int64_t rows) {
+    EACH_DIMENSION(dimension, plan) {
+        if (is_batch(plan, dimension)) return nearest(dimension->range, rows);
+    }
+    for (size_t n = 0; n < plan->bundle->counts[INPUTS]; ++n) {
+        if (plan->inputs[n].is_batched) return plan->inputs[n].tensor.shape[0];
+    }
+    return 0;
+}
+
 /* With no rows nothing runs, so an output that does not depend on them would go unwritten. */
 static bool can_skip(const Plan *plan) {
-    for (size_t n = 0; n < plan->output_count; ++n) {
+    for (size_t n = 0; n < plan->bundle->counts[OUTPUTS]; ++n) {
         if (!plan->outputs[n].is_batched) return false;
     }
     return true;
 }
 
-static void explain_shape(const char *before, const char *name, const nn_tensor *tensor, bool is_batched) {
-    explain("%s%s=%s", before, name, !tensor->rank ? "scalar" : is_batched ? "N" : "");
-    for (size_t axis = is_batched; axis < tensor->rank; ++axis)
-        explain("%s%" PRId64, axis ? "x" : "", tensor->shape[axis]);
+/* A plan, and how many of the inputs' rows it takes. */
+typedef struct {
+    Plan *plan;
+    int64_t batch, rows;
+} Service;
+
+typedef bool Test(const Request *, const Plan *, int64_t batch);
+
+static Service serve_whole(const Request *request, Test *suits) {
+    EACH_PLAN(plan, request->plans) {
+        if (suits(request, plan, ALL_ROWS)) return (Service){plan, ALL_ROWS, ALL_ROWS};
+    }
+    return (Service){NULL, 0, 0};
 }
 
-static bool differ_only_in_batch(const Plan *a, const Plan *b) {
-    for (size_t n = 0; n < a->input_count; ++n) {
-        const Slot *first = a->inputs + n, *second = b->inputs + n;
-        if (first->is_batched != second->is_batched) return false;
-        if (!has_extents_of(&first->tensor, &second->tensor, first->is_batched)) return false;
+/* The largest batch that the rows from `row` on would make more than half full, else the smallest. */
+static Service serve_rows(const Request *request, Test *suits, int64_t row) {
+    Service enough = {NULL, 0, 0},
+            smaller = enough; /* The smallest that holds them all, and the largest that does not. */
+    EACH_PLAN(plan, request->plans) {
+        int64_t rows = rows_of(plan, request->inputs), left = rows - row;
+        Service service = {plan, batch_for(plan, left > 0 ? left : 1), rows};
+        if (left < 0 || (!rows && !can_skip(plan)) || !service.batch || !suits(request, plan, service.batch)) continue;
+        if (service.batch >= left && (!enough.plan || service.batch < enough.batch)) enough = service;
+        if (service.batch < left && (!smaller.plan || service.batch > smaller.batch)) smaller = service;
     }
-    return true;
+    return enough.plan && (!smaller.plan || enough.rows - row > enough.batch / 2) ? enough : smaller;
 }
 
-static bool lacks_batch_axis(const Slot *slot, const nn_tensor *input) {
-    const nn_tensor *model = &slot->tensor;
-    return input->rank + 1 == model->rank && (slot->is_batched || model->shape[0] == 1) &&
-           memcmp(input->shape, model->shape + 1, input->rank * sizeof(int64_t)) == 0;
-}
-
-static bool advise_on_rank(const Plans *plans, size_t n, const nn_tensor *input) {
-    const nn_tensor *model = &plans->items->inputs[n].tensor;
-    for (const Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
-        if (!lacks_batch_axis(plan->inputs + n, input)) continue;
-        explain(". Input '%s' lacks the batch axis: reshape it to 1", model->name);
-        for (size_t axis = 0; axis < input->rank; ++axis) explain("x%" PRId64, input->shape[axis]);
-        return false;
-    }
-    return explain(". Input '%s' must have rank %zu, not %zu", model->name, model->rank, input->rank);
-}
-
-/* Another compile can change extents, but not the number of axes, nor that inputs share their rows. */
-static bool advise_on_shapes(const Plans *plans, const nn_tensor *inputs) {
-    const Slot *slots = plans->items->inputs;
-    size_t count = plans->items->input_count;
-    int64_t rows = -1;
-    for (size_t n = 0; n < count; ++n) {
-        if (inputs[n].rank != slots[n].tensor.rank) return advise_on_rank(plans, n, inputs + n);
-    }
-    for (size_t n = 0; n < count; ++n) {
-        if (!slots[n].is_batched) continue;
-        if (rows >= 0 && inputs[n].shape[0] != rows) return explain(". N must be the same for every input");
-        rows = inputs[n].shape[0];
-    }
-    explain(". If the model allows that, compile it with");
-    for (size_t n = 0; n < count; ++n) explain_shape(" --shape ", slots[n].tensor.name, inputs + n, false);
-    return explain(" (--batch and --dim add several sizes)");
-}
-
-static bool refuse_shapes(const Plans *plans, const nn_tensor *inputs) {
-    const Slot *slots = plans->items->inputs;
-    size_t count = plans->items->input_count;
-    fail(NN_INPUT_ERROR, "the bundle takes");
-    for (const Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
-        if (plan > plans->items && differ_only_in_batch(plan, plan - 1)) continue;
-        if (plan > plans->items) explain(" or");
-        for (const Slot *slot = plan->inputs; slot < plan->inputs + count; ++slot) {
-            explain_shape(" ", slot->tensor.name, &slot->tensor, slot->is_batched);
-        }
-    }
-    explain(", but it was given");
-    for (size_t n = 0; n < count; ++n) explain_shape(" ", slots[n].tensor.name, inputs + n, false);
-    return advise_on_shapes(plans, inputs);
-}
-
-static bool find_service(const Plans *plans, const nn_tensor *inputs, Service *service) {
-    for (Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
-        *service = (Service){plan, plan->batch, true};
-        if (fits_exactly(plan, inputs)) return true;
-    }
-    for (Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
-        *service = (Service){plan, rows_of(plan, inputs), false};
-        if (service->rows > 0 || (service->rows == 0 && can_skip(plan))) return true;
-    }
-    return refuse_shapes(plans, inputs);
-}
-
-/* The largest plan that the rows that are left would make more than half full, else the smallest. */
-static Plan *next_plan(const Plans *plans, const Service *service, int64_t left) {
-    Plan *enough = NULL, *smaller = NULL; /* The smallest that holds all the rows, and the largest that does not. */
-    if (service->is_exact) return service->plan;
-    for (Plan *plan = plans->items; plan < plans->items + plans->count; ++plan) {
-        if (!differ_only_in_batch(plan, service->plan)) continue;
-        if (plan->batch >= left && (!enough || plan->batch < enough->batch)) enough = plan;
-        if (plan->batch < left && (!smaller || plan->batch > smaller->batch)) smaller = plan;
-    }
-    return enough && (!smaller || left > enough->batch / 2) ? enough : smaller;
+/* For the run that starts at `row`. Its plan has been entered, or is NULL if there is none. One that defers to a faster
+ * plan is taken only if no other fits. */
+static Service find_service(const Request *request, int64_t row) {
+    Service service = {NULL, 0, 0};
+    if (!row && (service = serve_whole(request, is_best_fit)).plan) return service;
+    if (!row && (service = serve_whole(request, fits)).plan) return service;
+    if (!(service = serve_rows(request, is_best_fit, row)).plan) service = serve_rows(request, fits, row);
+    if (service.plan) enter(request, service.plan, service.batch);
+    return service;
 }

@@ -17,11 +17,18 @@ typedef struct {
     const char *name, *text;
 } Source;
 
+typedef enum { INPUTS, OUTPUTS } Side;
+
+static const struct {
+    const char *list, *one;
+} SIDES[] = {[INPUTS] = {"inputs", "input"}, [OUTPUTS] = {"outputs", "output"}};
+
 typedef struct {
     const char *directory;
     const Json *manifest;
     Source *sources; /* They are built later, by when the folder may hold another bundle or be gone. */
-    size_t source_count, input_count, output_count;
+    size_t source_count, state_count;
+    size_t counts[2]; /* Of the inputs and of the outputs that callers see. */
 } Bundle;
 
 static bool damaged(const Bundle *bundle, const char *name) {
@@ -77,47 +84,46 @@ static size_t open_axis_count(const Json *plan) {
     return count;
 }
 
-static bool are_sound_launches(const Bundle *bundle, const Json *plan, const Json *launches) {
-    const Json *segments = member(member(bundle->manifest, "weights"), "segments");
+/* The runner puts the inputs or outputs that callers see first, and then one for each entry of the state. This is the
+ * place, in that order, of the one that has this number in the manifest. */
+static size_t place_of(const Bundle *bundle, Side side, size_t number) {
+    size_t place = number, kept = bundle->counts[side];
+    EACH(entry, member(bundle->manifest, "state")) {
+        uint64_t own = (uint64_t)member(entry, SIDES[side].one)->integer;
+        if (own == number) return kept;
+        place -= own < number;
+        ++kept;
+    }
+    return place;
+}
+
+static bool are_sound_ports(const Bundle *bundle, Side side) {
+    const Json *ports = member(bundle->manifest, SIDES[side].list);
+    size_t kept = bundle->counts[side];
     bool is_sound = true;
-    EACH(launch, launches) {
-        is_sound &= source_number(bundle, member(launch, "kernel")->text) < bundle->source_count;
-        is_sound &= are_sound_launches(bundle, plan, member(launch, "links"));
-        EACH(tensor, member(launch, "tensors")) {
-            const char *space = member(tensor, "space")->text;
-            size_t count = equals(space, "input")     ? bundle->input_count
-                           : equals(space, "output")  ? bundle->output_count + (open_axis_count(plan) > 0)
-                           : equals(space, "arena")   ? member(plan, "arenas")->count
-                           : equals(space, "weights") ? segments->count
-                                                      : 0;
-            is_sound &= (uint64_t)member(tensor, "index")->integer < count;
+    EACH(port, ports) {
+        is_sound &= dtype_named(member(port, "dtype")->text) && member(port, "shape")->count <= NN_MAX_RANK;
+    }
+    EACH(entry, member(bundle->manifest, "state")) {
+        uint64_t number = (uint64_t)member(entry, SIDES[side].one)->integer;
+        is_sound &= number < ports->count && place_of(bundle, side, (size_t)number) == kept++;
+    }
+    EACH(plan, member(bundle->manifest, "plans")) {
+        is_sound &= member(plan, SIDES[side].list)->count == ports->count;
+        EACH(port, member(plan, SIDES[side].list)) {
+            const Json *shape = member(port, "shape");
+            is_sound &= shape->count <= NN_MAX_RANK && !(member(port, "batched")->integer && bundle->state_count);
+            EACH(axis, member(port, "open_axes")) is_sound &= (uint64_t)axis->integer < shape->count;
         }
     }
     return is_sound;
 }
 
-/* The checksum stands for the numbers. This makes sure that following the manifest stays inside our own arrays. */
+/* The checksum stands for the numbers. This, with the Decoder of each plan, makes sure that following the manifest
+ * stays inside our own arrays. */
 static bool is_consistent(const Bundle *bundle) {
-    static const char *const sides[] = {"inputs", "outputs"};
-    const Json *manifest = bundle->manifest, *plans = member(manifest, "plans");
-    bool is_sound = plans->count > 0;
-    for (size_t side = 0; side < COUNT(sides); ++side) {
-        const Json *ports = member(manifest, sides[side]);
-        EACH(port, ports) {
-            is_sound &= dtype_named(member(port, "dtype")->text) && member(port, "shape")->count <= NN_MAX_RANK;
-        }
-        EACH(plan, plans) {
-            is_sound &= member(plan, sides[side])->count == ports->count;
-            EACH(port, member(plan, sides[side])) {
-                const Json *shape = member(port, "shape");
-                is_sound &= shape->count <= NN_MAX_RANK;
-                is_sound &= !member(port, "batched")->integer || element(shape, 0)->integer > 0;
-                EACH(axis, member(port, "open_axes")) is_sound &= (uint64_t)axis->integer < shape->count;
-            }
-        }
-    }
-    EACH(plan, plans) is_sound &= are_sound_launches(bundle, plan, member(plan, "launches"));
-    return is_sound;
+    return member(bundle->manifest, "plans")->count && are_sound_ports(bundle, INPUTS) &&
+           are_sound_ports(bundle, OUTPUTS);
 }
 
 static bool read_manifest(Pool *pool, Bundle *bundle) {
@@ -134,8 +140,9 @@ static bool read_manifest(Pool *pool, Bundle *bundle) {
         explain(", and this runner reads %d", FORMAT_VERSION);
         return explain(": use the runner that came with the bundle, or compile it again");
     }
-    bundle->input_count = member(manifest, "inputs")->count;
-    bundle->output_count = member(manifest, "outputs")->count;
+    bundle->state_count = member(manifest, "state")->count;
+    bundle->counts[INPUTS] = member(manifest, "inputs")->count - bundle->state_count;
+    bundle->counts[OUTPUTS] = member(manifest, "outputs")->count - bundle->state_count;
     return member(manifest, "checksum")->integer == checksum || damaged(bundle, "manifest.json");
 }
 

@@ -24,6 +24,8 @@ static const Json *member(const Json *object, const char *key) {
     return &JSON_ABSENT;
 }
 
+static bool has_member(const Json *object, const char *key) { return member(object, key) != &JSON_ABSENT; }
+
 static const Json *element(const Json *array, size_t index) {
     EACH(item, array) {
         if (index-- == 0) return item;

@@ -9,6 +9,7 @@ enum {
 typedef struct {
     Memory memory;
     void *host;
+    size_t serial; /* No other has the same, whereas a driver reuses the handle of one that was released. */
 } Buffer;
 
 /* Huge pages spare a CPU most of its address translation. */
@@ -25,12 +26,14 @@ static bool allocate_host(Buffer *buffer, size_t size) {
 
 /* If `buffer` has host memory already, that is its contents, and kernels only read them. */
 static bool allocate(Buffer *buffer, const Device *device, size_t size) {
+    static size_t serial;
     int32_t code;
     bool is_cpu = device->type & TYPE_CPU;
     if (!check_allocation(device, size)) return false;
     if (is_cpu && !buffer->host && !allocate_host(buffer, size)) return false;
     uint64_t flags = is_cpu ? USE_HOST_POINTER : buffer->host ? READ_ONLY | COPY_HOST_POINTER : READ_WRITE;
     buffer->memory = cl.CreateBuffer(device->context, flags, size, buffer->host, &code);
+    buffer->serial = __atomic_add_fetch(&serial, 1, __ATOMIC_RELAXED);
     if (!is_cpu) {
         free(buffer->host);
         buffer->host = NULL;
@@ -38,12 +41,19 @@ static bool allocate(Buffer *buffer, const Device *device, size_t size) {
     return succeeded(code, "allocate memory");
 }
 
+static bool clear(const Device *device, Memory memory, size_t offset, size_t size) {
+    const uint32_t zero = 0;
+    size_t unit = (offset | size) % sizeof zero ? 1 : sizeof zero;
+    return !size ||
+           succeeded(cl.EnqueueFillBuffer(device->queue, memory, &zero, unit, offset, size, NO_EVENTS), "clear memory");
+}
+
 /* Nothing that uses them may still be queued. */
 static void release_buffers(Buffer *buffers, size_t count) {
     for (size_t n = 0; buffers && n < count; ++n) {
         if (buffers[n].memory) cl.ReleaseMemObject(buffers[n].memory);
         free(buffers[n].host);
-        buffers[n] = (Buffer){NULL, NULL};
+        buffers[n] = (Buffer){NULL, NULL, 0};
     }
 }
 

@@ -177,17 +177,15 @@ static bool build_together(Programs *programs, const size_t *numbers, size_t cou
     return true;
 }
 
-/* Build the kernels of these launches that are not built yet, into the same programs as the Python runner. */
-static bool build_kernels(Pool *pool, Programs *programs, const Json *launches) {
+/* Build those of these sources that are not built yet, into the same programs as the Python runner. Each program's
+ * sources are gathered at the start of `numbers`. */
+static bool build_kernels(Programs *programs, size_t *numbers, size_t total) {
     size_t per_program = (size_t)member(member(programs->bundle->manifest, "target"), "kernels_per_program")->integer;
-    size_t *numbers = take(pool, launches->count, sizeof *numbers), count = 0;
-    if (!numbers) return false;
-    EACH(launch, launches) {
-        size_t number = source_number(programs->bundle, member(launch, "kernel")->text);
-        bool is_new = !programs->built[number];
-        for (size_t n = 0; n < count; ++n) is_new &= numbers[n] != number;
-        if (is_new) numbers[count++] = number;
-        if (count && (count == per_program || !launch->next)) {
+    for (size_t next = 0, count = 0; next < total; ++next) {
+        bool is_new = !programs->built[numbers[next]];
+        for (size_t n = 0; n < count; ++n) is_new &= numbers[n] != numbers[next];
+        if (is_new) numbers[count++] = numbers[next];
+        if (count && (count == per_program || next + 1 == total)) {
             if (!build_together(programs, numbers, count)) return false;
             count = 0;
         }

@@ -1,9 +1,10 @@
 /* ---- The command. ---- */
 
 static const char USAGE[] =
-    "usage: run --bundle DIR --output OUT_DIR [--device SPEC] [--iterations N] IN0.npy IN1.npy ...\n"
+    "usage: run --bundle DIR --output OUT_DIR [--device SPEC] [--seed N] [--iterations N] IN0.npy IN1.npy ...\n"
     "Writes OUT_DIR/0.npy, 1.npy, ... in the model's output order.\n"
     "  --device SPEC    gpu, cpu, P:D indices or part of a name\n"
+    "  --seed N         the seed of the model's random operators (default 0)\n"
     "  --iterations N   run N more times, and report the time that those take\n";
 
 enum { REFUSED = 1, WRONG_USAGE = 2 };
@@ -11,6 +12,7 @@ enum { REFUSED = 1, WRONG_USAGE = 2 };
 typedef struct {
     const char *bundle, *output, *device;
     long iterations;
+    uint64_t seed;
     char **files;
     size_t file_count;
 } Arguments;
@@ -40,13 +42,14 @@ static bool check(nn_status status) { return status == NN_NO_ERROR || complain(N
 
 /* The names of files are gathered at the start of `words`. */
 static bool parse_arguments(char **words, Arguments *arguments) {
-    const char *iterations = NULL;
+    const char *iterations = NULL, *seed = "0";
     char *end;
     arguments->files = words;
     for (; *words; ++words) {
         const char **option = strcmp(*words, "--bundle") == 0       ? &arguments->bundle
                               : strcmp(*words, "--output") == 0     ? &arguments->output
                               : strcmp(*words, "--device") == 0     ? &arguments->device
+                              : strcmp(*words, "--seed") == 0       ? &seed
                               : strcmp(*words, "--iterations") == 0 ? &iterations
                                                                     : NULL;
         if (option && !words[1]) return complain(*words, "expected a value");
@@ -57,6 +60,10 @@ static bool parse_arguments(char **words, Arguments *arguments) {
     if (iterations && ((arguments->iterations = strtol(iterations, &end, 10)) < 1 || *end)) {
         return complain("--iterations", "expected a positive number");
     }
+    errno = 0;
+    arguments->seed = strtoull(seed, NULL, 10);
+    if (errno || !*seed || seed[strspn(seed, "0123456789")])
+        return complain("--seed", "expected a number from 0 to 2**64 - 1");
     bool is_complete = arguments->bundle && arguments->output && *arguments->output;
     return is_complete || complain(NULL, "give --bundle and --output");
 }
@@ -93,11 +100,13 @@ static double milliseconds(void) {
     return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
 }
 
-static bool time_runs(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs, long count) {
+/* Each starts from a fresh state, and so gives the same outputs. */
+static bool time_runs(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs, long count) {
     double total = 0, best = 0;
     for (long n = 0; n < count; ++n) {
+        nn_reset_state(state);
         double start = milliseconds();
-        if (!check(nn_run(runner, inputs, outputs))) return false;
+        if (!check(nn_run_with_state(runner, state, inputs, outputs))) return false;
         double taken = milliseconds() - start;
         total += taken;
         best = n == 0 || taken < best ? taken : best;
@@ -123,16 +132,16 @@ static bool write_outputs(const char *folder, const nn_tensor *outputs, size_t c
     return !reason;
 }
 
-static bool run(const Arguments *arguments, nn_runner *runner) {
+static bool run(const Arguments *arguments, nn_runner *runner, nn_state *state) {
     size_t count = nn_input_count(runner) + nn_output_count(runner);
-    nn_tensor *inputs = calloc(count, sizeof *inputs);
+    nn_tensor *inputs = calloc(count + 1, sizeof *inputs);
     if (!inputs) return complain(NULL, strerror(ENOMEM));
     nn_tensor *outputs = inputs + nn_input_count(runner);
     fputs(nn_device_note(runner), stderr);
     printf("Device: %s\n", nn_device_name(runner));
     bool is_done = read_inputs(arguments, runner, inputs) && allocate_outputs(runner, inputs, outputs) &&
-                   check(nn_run(runner, inputs, outputs)) &&
-                   time_runs(runner, inputs, outputs, arguments->iterations) &&
+                   check(nn_run_with_state(runner, state, inputs, outputs)) &&
+                   time_runs(runner, state, inputs, outputs, arguments->iterations) &&
                    write_outputs(arguments->output, outputs, nn_output_count(runner));
     for (size_t n = 0; n < count; ++n) free(inputs[n].data);
     free(inputs);
@@ -142,6 +151,7 @@ static bool run(const Arguments *arguments, nn_runner *runner) {
 int main(int argc, char **argv) {
     Arguments arguments = {0};
     nn_runner *runner;
+    nn_state *state = NULL;
     if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
         fputs(USAGE, stdout);
         return 0;
@@ -150,7 +160,9 @@ int main(int argc, char **argv) {
         fputs(USAGE, stderr);
         return WRONG_USAGE;
     }
-    bool is_done = check(nn_create(&runner, arguments.bundle, arguments.device)) && run(&arguments, runner);
+    bool is_done = check(nn_create(&runner, arguments.bundle, arguments.device)) &&
+                   check(nn_create_state(&state, runner, arguments.seed)) && run(&arguments, runner, state);
+    nn_destroy_state(state);
     nn_destroy(runner);
     return is_done ? 0 : REFUSED;
 }

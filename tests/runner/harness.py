@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -12,9 +13,11 @@ import tempfile
 import zlib
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl
+import pytest
 
 import nncompiler
 from nncompiler.runtime import devices
@@ -131,13 +134,13 @@ def run_python(bundle, feeds, device=None):
         raise Refused(error) from error
 
 
-def run_program(program, bundle, feeds, device=None, **changes):
+def run_program(program, bundle, feeds, device=None, *, options=(), **changes):
     """The outputs, in order, from the `run` program."""
     with tempfile.TemporaryDirectory() as name:
         inputs = [Path(name, f"in{number}.npy") for number in range(len(feeds))]
         for path, value in zip(inputs, feeds.values(), strict=True):
             np.save(path, value)
-        choice = ["--device", device] if device else []
+        choice = ["--device", device, *options] if device else options
         result = execute(program, "--bundle", bundle, "--output", Path(name, "a", "b"), *choice, *inputs, **changes)
         if result.returncode == 1:
             raise Refused(result.stderr)
@@ -181,6 +184,25 @@ def tensors(arrays):
     return (Tensor * len(arrays))(*map(Tensor.of, arrays))
 
 
+class Extents(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("low", "high", "step"))
+
+
+class CState:
+    def __init__(self, model, function, *arguments):
+        self.model, self.handle = model, ctypes.c_void_p()
+        model.check(function(ctypes.byref(self.handle), *arguments))
+
+    def __del__(self):
+        self.model.library.model_destroy_state(self.handle)
+
+    def copy(self):
+        return CState(self.model, self.model.library.model_copy_state, self.handle)
+
+    def reset(self):
+        self.model.library.model_reset_state(self.handle)
+
+
 class CModel:
     """A runner of the shared library at `path`, which has the default name."""
 
@@ -188,7 +210,7 @@ class CModel:
         os.environ.setdefault("NNCOMPILER_OPENCL", opencl_library())
         self.library, self.handle = _load(path), ctypes.c_void_p()
         create = self.library.model_create_on_queue if queue else self.library.model_create
-        self._check(create(ctypes.byref(self.handle), os.fsencode(bundle), queue and ctypes.c_void_p(queue.int_ptr)))
+        self.check(create(ctypes.byref(self.handle), os.fsencode(bundle), queue and ctypes.c_void_p(queue.int_ptr)))
 
     def __enter__(self):
         return self
@@ -196,23 +218,100 @@ class CModel:
     def __exit__(self, *error):
         self.library.model_destroy(self.handle)
 
-    def _check(self, status):
+    def check(self, status):
         if status:
             raise Refused(f"status {status}: {self.library.model_error_message().decode()}")
 
-    def call(self, function, inputs, outputs):
-        self._check(getattr(self.library, f"model_{function}")(self.handle, inputs, outputs))
+    def call(self, function, inputs, outputs, state=None):
+        if state:
+            self.check(getattr(self.library, f"model_{function}_with_state")(self.handle, state.handle, inputs, outputs))
+        else:
+            self.check(getattr(self.library, f"model_{function}")(self.handle, inputs, outputs))
+
+    def new_state(self, seed=0):
+        return CState(self, self.library.model_create_state, self.handle, ctypes.c_uint64(seed))
+
+    def warm_up(self):
+        self.check(self.library.model_warm_up(self.handle))
+
+    @property
+    def shapes(self):
+        """In the form of the Python runner's."""
+
+        def served(*place):
+            found = self.library.model_served_extents(self.handle, *map(ctypes.c_size_t, place))
+            if found.low == found.high:
+                return None if found.low == -1 else found.low
+            return range(found.low, found.high + 1, found.step)
+
+        ports = list(enumerate(self.ports("input")))
+        return [
+            {port.name.decode(): tuple(served(number, n, axis) for axis in range(port.rank)) for n, port in ports}
+            for number in range(self.library.model_shape_set_count(self.handle))
+        ]
 
     def ports(self, side):
         count, port = (getattr(self.library, f"model_{side}{suffix}") for suffix in ("_count", ""))
         return [port(self.handle, ctypes.c_size_t(number))[0] for number in range(count(self.handle))]
 
-    def __call__(self, *inputs):
+    def describe(self, *inputs, state=None):
         described = (Tensor * self.library.model_output_count(self.handle))()
-        self.call("describe_outputs", tensors(inputs), described)
-        outputs = [np.empty(tensor.shape, DTYPES[tensor.dtype]) for tensor in described]
-        self.call("run", tensors(inputs), tensors(outputs))
+        self.call("describe_outputs", tensors(inputs), described, state)
+        return described
+
+    def __call__(self, *inputs, state=None):
+        rooms = [np.empty(tensor.shape, DTYPES[tensor.dtype]) for tensor in self.describe(*inputs, state=state)]
+        self.call("run", tensors(inputs), outputs := tensors(rooms), state)
+        return [used_part(room, tensor.shape) for room, tensor in zip(rooms, outputs, strict=True)]
+
+
+def used_part(room, shape):
+    return room.ravel()[: math.prod(shape)].reshape(shape)
+
+
+class Both:
+    """A bundle in both runners, which must give the same bytes, or refuse with the same message."""
+
+    def __init__(self, library, bundle):
+        self.python = nncompiler.load(bundle)
+        self.c = CModel(library, bundle, self.python.queue)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.c.__exit__()
+        self.python.close()
+
+    def new_state(self, seed=0):
+        return States(self.python.new_state(seed), self.c.new_state(seed))
+
+    def __call__(self, *inputs, state=None):
+        """The outputs, in order."""
+        feeds = {spec.name: value for spec, value in zip(self.python.inputs, inputs, strict=True)}
+        try:
+            expected = self.python.run(feeds, state=state and state.python)
+        except nncompiler.InputError as error:
+            with pytest.raises(Refused) as refusal:
+                self.c(*inputs, state=state and state.c)
+            assert str(refusal.value) == f"status 3: {error}"
+            raise Refused(error) from error
+        outputs = self.c(*inputs, state=state and state.c)
+        for actual, wanted in zip(outputs, expected.values(), strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
         return outputs
+
+
+class States(NamedTuple):
+    python: nncompiler.State
+    c: CState
+
+    def copy(self):
+        return States(self.python.copy(), self.c.copy())
+
+    def reset(self):
+        self.python.reset()
+        self.c.reset()
 
 
 @cache
@@ -220,4 +319,5 @@ def _load(path):
     library = ctypes.CDLL(str(path))
     library.model_error_message.restype = library.model_device_name.restype = ctypes.c_char_p
     library.model_input.restype = library.model_output.restype = ctypes.POINTER(Tensor)
+    library.model_served_extents.restype = Extents
     return library
