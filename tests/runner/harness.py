@@ -224,7 +224,9 @@ class CModel:
 
     def call(self, function, inputs, outputs, state=None):
         if state:
-            self.check(getattr(self.library, f"model_{function}_with_state")(self.handle, state.handle, inputs, outputs))
+            self.check(
+                getattr(self.library, f"model_{function}_with_state")(self.handle, state.handle, inputs, outputs)
+            )
         else:
             self.check(getattr(self.library, f"model_{function}")(self.handle, inputs, outputs))
 

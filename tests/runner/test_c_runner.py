@@ -282,6 +282,8 @@ def test_the_program_refuses_bad_files(run_on_x, contents, message):
         (["n.npy"], 1, "the model takes 2 input(s) (x, n), but it was given 3"),
         (["--output", "x.npy"], 1, "x.npy/0.npy: Not a directory"),
         (["--iterations", "0"], 2, "--iterations: expected a positive number"),
+        (["--seed", "-1"], 2, "--seed: expected a number from 0 to 2**64 - 1"),
+        (["--seed", str(1 << 64)], 2, "--seed: expected a number from 0 to 2**64 - 1"),
         (["--device"], 2, "--device: expected a value"),
         (["--fast"], 2, "--fast: there is no such option"),
     ],
