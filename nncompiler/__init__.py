@@ -38,8 +38,9 @@ def compile(
     example_inputs: Any = None,
     fuse: bool = True,
     batch: int | Iterable[int] | None = None,
-    shape: Mapping[str, Sequence[int]] | None = None,
+    shape: Mapping[str, Sequence[int | range]] | None = None,
     dim: Mapping[str, int | Iterable[int]] | None = None,
+    bound: int | None = None,
     precision: str = "fp32",
     conv: str = "auto",
     tune: bool = False,
@@ -67,14 +68,15 @@ def compile(
     from pathlib import Path
 
     from .driver.compiler import compile_model, compile_module
-    from .driver.options import Options, names, reals, sizes
+    from .driver.options import Options, extents, names, reals, sizes
     from .ir import Precision, require
 
     options = Options(
         fuse=fuse,
         batch=() if batch is None else sizes("batch", batch),
-        shape={name: sizes(f"the shape of {name!r}", extents, least=0) for name, extents in (shape or {}).items()},
+        shape={name: extents(f"the shape of {name!r}", given) for name, given in (shape or {}).items()},
         dim={name: sizes(f"dimension {name!r}", values) for name, values in (dim or {}).items()},
+        bound=bound,
         precision=cast(Precision, precision),
         conv=conv,
         tune=tune,

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from dataclasses import fields
 from math import isfinite
 from pathlib import Path
@@ -63,18 +64,38 @@ def number_list(text: str) -> tuple[float, ...]:
     raise argparse.ArgumentTypeError(f"expected numbers such as 124,116,104 or 1/255, not {text!r}")
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    match = re.fullmatch(r"(.+)=([0-9]+(?:[x,][0-9]+)*|)", text, re.DOTALL)
+def _range(text: str) -> range:
+    match = re.fullmatch(r"\s*([0-9]+)\.\.([0-9]+)(?::([0-9]+))?\s*", text)
     if not match:
-        raise argparse.ArgumentTypeError(f"expected NAME=SHAPE such as x=1x3x224x224, not {text!r}")
-    return match[1], tuple(map(int, re.findall(r"[0-9]+", match[2])))
+        raise argparse.ArgumentTypeError(f"expected a range such as 0..512 or 32..1024:32, not {text!r}")
+    low, high, step = map(int, match.groups("1"))
+    if low > high:
+        raise argparse.ArgumentTypeError(f"the range {text} is reversed: write {high}..{low}")
+    if not step:
+        raise argparse.ArgumentTypeError(f"the step of {text} must be at least 1")
+    if beyond := (high - low) % step:
+        ends = f"{high - beyond} or {high - beyond + step}"
+        raise argparse.ArgumentTypeError(f"the steps of {text} do not reach {high}: end it at {ends}")
+    return range(low, high + 1, step)
 
 
-def _named_sizes(text: str) -> tuple[str, tuple[int, ...]]:
+def sizes_or_range(text: str) -> Sequence[int]:
+    return _range(text) if ".." in text else size_list(text)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
+    name, _, shape = text.rpartition("=")
+    extents = re.split("[x,]", shape) if shape else []
+    if not name or not all(".." in extent or re.fullmatch("[0-9]+", extent) for extent in extents):
+        raise argparse.ArgumentTypeError(f"expected NAME=SHAPE such as x=1x3x224x224 or x=1x1..512, not {text!r}")
+    return name, tuple(_range(extent) if ".." in extent else int(extent) for extent in extents)
+
+
+def _named_sizes(text: str) -> tuple[str, Sequence[int]]:
     name, _, values = text.rpartition("=")
     if not name:
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZES such as seq=32,128, not {text!r}")
-    return name, size_list(values)
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES such as seq=32,128 or seq=1..512, not {text!r}")
+    return name, sizes_or_range(values)
 
 
 def _named_axis(text: str) -> tuple[str, int | None]:
@@ -92,8 +113,15 @@ def add_model_flags(parser: Parser) -> None:
     """The flags that decide what is compiled, and how. Each is None unless it is given."""
     model = parser.add_argument_group("the model")
     add = model.add_argument
-    add("--shape", metavar="x=1x3x224x224", type=_named_shape, action=_ByName, help="set an input's shape")
-    add("--dim", metavar="seq=32,128", type=_named_sizes, action=_ByName, help="set a named dimension")
+    add(
+        "--shape",
+        metavar="x=1x3x224x224",
+        type=_named_shape,
+        action=_ByName,
+        help="set an input's shape; an extent may be a range",
+    )
+    add("--dim", metavar="seq=1..512", type=_named_sizes, action=_ByName, help="a named dimension's range, or sizes")
+    add("--bound", metavar="N", type=positive, help="the most for an extent or a trip count that depends on data")
     add("--outputs", metavar="A,B", type=lambda text: text.split(","), help="compute these tensors instead")
     add = model.add_mutually_exclusive_group().add_argument
     add("--weights", metavar="FILE", type=Path, help="the weights, if not beside the model")

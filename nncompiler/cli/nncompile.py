@@ -15,7 +15,7 @@ from ..runtime import devices
 from ..targets import shipped_targets
 from ..targets.discovery import describe
 from .common import print_table, run, say, working, writing
-from .flags import Parser, add_model_flags, parse_options, size_list
+from .flags import Parser, add_model_flags, parse_options, sizes_or_range
 from .summary import print_summary
 
 
@@ -29,7 +29,7 @@ def _parser() -> Parser:
     formats = "ONNX, torch.export (.pt2), Caffe, NNEF, NNIR, DLPrimitives JSON or saved IR"
     add("model", metavar="MODEL", nargs="?", type=Path, help=f"a file or folder, whose format is detected: {formats}")
     add("-o", "--output", metavar="DIR", type=Path, help="the folder to write")
-    add("--batch", metavar="1,16", type=size_list, help="the batch sizes that get a plan")
+    add("--batch", metavar="1,16", type=sizes_or_range, help="the batch sizes that get a plan, or a range: 1..64")
     add("--name", help="the prefix of the C runner's files and symbols (default: model)")
     add("--emit", choices=EMITS, help="what to write (default: bundle)")
     add("--check", action="store_true", help="run the bundle against the IR interpreter")

@@ -6,19 +6,38 @@ from math import isfinite
 from numbers import Integral, Real
 from pathlib import Path
 
-from ..ir import Precision, Shape, require
-from .shapes import ShapeFlags
+from ..ir import Precision, require
+from .shapes import LARGEST_EXTENT, ShapeFlags, format_range
 
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
 PRECISIONS = tuple(precision.value for precision in Precision if precision is not Precision.EXACT)
 
 
-def sizes(what: str, given: int | Iterable[int], least: int = 1) -> tuple[int, ...]:
+def _is_whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _check_range(what: str, given: range, least: int) -> None:
+    require(given and given.step > 0, f"{what} must be a range that rises and is not empty, not {given!r}")
+    is_within = least <= given[0] and given[-1] <= LARGEST_EXTENT
+    require(is_within, f"{what} must lie within {least}..{LARGEST_EXTENT}, not {format_range(given)}")
+
+
+def sizes(what: str, given: int | Iterable[int]) -> Sequence[int]:
+    """A list of sizes, each of which gets a plan, or a range, which one plan serves."""
+    if isinstance(given, range):
+        return given
     values = tuple(given) if isinstance(given, Iterable) else (given,)
-    is_valid = all(isinstance(value, Integral) and not isinstance(value, bool) and value >= least for value in values)
-    require(is_valid, f"{what} must be whole numbers of at least {least}, not {given!r}")
+    require(all(_is_whole(n, 1) for n in values), f"{what} must be whole numbers of at least 1, not {given!r}")
     return tuple(map(int, values))
+
+
+def extents(what: str, given: int | Iterable[int | range]) -> tuple[int | range, ...]:
+    values = tuple(given) if isinstance(given, Iterable) else (given,)
+    is_valid = all(isinstance(value, range) or _is_whole(value, 0) for value in values)
+    require(is_valid, f"{what} must be whole numbers of at least 0, or ranges, not {given!r}")
+    return tuple(value if isinstance(value, range) else int(value) for value in values)
 
 
 def reals(what: str, given: float | Iterable[float]) -> tuple[float, ...]:
@@ -38,8 +57,9 @@ class Options:
 
     fuse: bool = True
     batch: Sequence[int] = ()
-    shape: Mapping[str, Shape] = field(default_factory=dict)
+    shape: Mapping[str, Sequence[int | range]] = field(default_factory=dict)
     dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    bound: int | None = None
     precision: Precision = Precision.FP32  # Or its name.
     conv: str = "auto"
     tune: bool = False
@@ -64,11 +84,22 @@ class Options:
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
         object.__setattr__(self, "precision", Precision(self.precision))
         require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
-        require(all(self.dim.values()), "each dimension needs at least one size")
+        self._check_sizes()
         require(self.image or not (self.mean or self.scale), "--mean and --scale need --image to name their input")
         for axis in self.argmax.values():
             require(axis is None or isinstance(axis, Integral), f"an argmax axis must be a whole number, not {axis!r}")
         require(not (self.check and self.emit == "ir"), "there is no bundle to check when emitting IR")
+
+    def _check_sizes(self) -> None:
+        given: list[tuple[str, object, int]] = [("the batch", self.batch, 1)]
+        given += [(f"dimension {name!r}", values, 0) for name, values in self.dim.items()]
+        given += [(f"an extent of {name!r}", extent, 0) for name, shape in self.shape.items() for extent in shape]
+        for what, values, least in given:
+            if isinstance(values, range):
+                _check_range(what, values, least)
+        require(all(self.dim.values()), "each dimension needs at least one size")
+        is_valid = self.bound is None or (_is_whole(self.bound, 1) and self.bound <= LARGEST_EXTENT)
+        require(is_valid, f"the bound must be a whole number within 1..{LARGEST_EXTENT}, not {self.bound!r}")
 
     @property
     def shapes(self) -> ShapeFlags:

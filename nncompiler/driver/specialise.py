@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..frontends.source import ReadsShapes, Source
 from ..ir import CompileError, Graph, Node, Port, blame, require
+from ..ir.sizes import Size, is_live
 from ..passes.batch import Rows, same_graph
 from ..passes.processing import Processing
 from .compilation import Compilation, Variant
@@ -22,6 +23,9 @@ def specialise(
 ) -> Compilation:
     importer, variants = _Importer(source, processing, simplify, keeps_imported), list[Variant]()
     for family in families(source.inputs, shapes):
+        if family.is_ranged:
+            variants.append(importer.from_ranges(family))
+            continue
         variants += importer.from_open_batch(family) if family.batched else importer.from_fixed_batch(family)
     inputs, outputs = _declared_ports(source, variants, processing)
     return Compilation(inputs, outputs, variants, [variant.graph for variant in variants])
@@ -57,6 +61,9 @@ class _Importer:
             with blame(f"at batch {batch}"):
                 yield self._alone(self._at(family, batch))
         yield from variants or ()
+
+    def from_ranges(self, family: ShapeFamily) -> Variant:
+        return self._alone(self._at(family, next(iter(family.batches), 1)))
 
     def from_fixed_batch(self, family: ShapeFamily) -> list[Variant]:
         graph = self._at(family, 1)
@@ -128,7 +135,7 @@ def _ports(
             actual = {plan[name].shape[axis : axis + 1] for plan in plans}
             if axis == 0 and name in batched:
                 shape[axis] = extent if is_declared else None
-            elif isinstance(extent, int):
-                shape[axis] = node.shape[axis] if len(actual) == 1 else None
+            elif isinstance(extent, int | Size):
+                shape[axis] = node.shape[axis] if len(actual) == 1 and not is_live(node.shape[axis]) else None
         ports.append(Port(name, node.dtype, tuple(shape)))
     return ports

@@ -67,7 +67,13 @@ def simplify(graph: Graph, *, fuse: bool) -> Graph:
 def stages(options: Options, output: Output) -> Iterator[Stage]:
     """They are made as they are reached, so that nothing looks for a device, or makes a folder, sooner than it must."""
     # Import: a file becomes a graph for each set of input shapes.
-    yield stage(open_model, outputs=options.outputs, weights=options.weights, random_weights=options.random_weights)
+    yield stage(
+        open_model,
+        outputs=options.outputs,
+        weights=options.weights,
+        random_weights=options.random_weights,
+        bound=options.bound,
+    )
     yield stage(
         specialise,
         shapes=options.shapes,

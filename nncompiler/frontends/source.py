@@ -38,3 +38,4 @@ class Request:
     outputs: Sequence[str] | None = None  # Tensors to compute in place of the model's own outputs.
     weights: Path | None = None
     random_weights: bool = False
+    bound: int | None = None  # For an extent or a trip count that depends on data, where the graph implies none.
