@@ -26,6 +26,7 @@ from .routes import Route, Router
 from .sizes import Shape, tuple_getter
 from .slots import AnyArray
 from .state import State, StateLayout, StateMemory, callers_ports, memory_of
+from .warming import warm_plan
 
 
 class TensorSpec(NamedTuple):
@@ -75,8 +76,8 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         self._programs = Programs(queue, sources, manifest["target"]["kernels_per_program"])
         self.plans = [Plan(queue, description, manifest) for description in manifest["plans"]]
         self._router = Router(self.plans, manifest)
-        self._layout = StateLayout(queue, manifest)
-        self._carried = tuple_getter([tensor.output for tensor in self._layout.tensors])
+        self.layout = StateLayout(queue, manifest)
+        self._carried = tuple_getter([tensor.output for tensor in self.layout.tensors])
         self._spare: StateMemory | None = None  # For the calls that bring no state.
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue))
         self._lock = threading.Lock()  # Keeps `close` from taking the plans while a call chooses among them.
@@ -130,14 +131,26 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
 
     def new_state(self, seed: int = 0) -> State:
         self.check_open()
-        return State(self._layout, seed)
+        return State(self.layout, seed)
+
+    def warm_up(self) -> None:
+        self.check_open()
+        try:
+            state = self._spare_state()
+            for plan in self.plans:
+                with state.lock, plan.lock:
+                    self.prepare(plan)
+                    warm_plan(plan, state)
+            self.queue.finish()
+        except cl.Error as error:
+            raise self._failure(error) from error
 
     def runs(self, shapes: Mapping[str, Shape]) -> list[Plan]:
         """The plans that serve inputs of these shapes, in order. A batch with no plan of its own takes several."""
-        route = self._route(tuple(tuple(shapes[spec.name]) for spec in self.inputs), None)
+        route = self.route(tuple(tuple(shapes[spec.name]) for spec in self.inputs), None)
         return [leg.run.plan for leg in route.legs for _ in leg.starts]
 
-    def _route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None) -> Route:
+    def route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None) -> Route:
         with self._lock:
             self.check_open()
             return self._router.route(given, held)
@@ -150,9 +163,9 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         self.check_open()
         inputs = [self._checked(spec, value) for spec, value in zip(self.inputs, given, strict=True)]
         pool = self._pool if any(isinstance(array, cl_array.Array) for array in inputs) else None
-        memory = None if state is None else memory_of(state, self._layout)
+        memory = None if state is None else memory_of(state, self.layout)
         try:
-            if self._layout.tensors:
+            if self.layout.tensors:
                 memory = memory or self._spare_state()
                 with memory.lock:
                     if state is None:
@@ -171,7 +184,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
     def _spare_state(self) -> StateMemory:
         with self._lock:
             self.check_open()
-            self._spare = self._spare or StateMemory(self._layout, 0)
+            self._spare = self._spare or StateMemory(self.layout, 0)
             return self._spare
 
     def _enqueue(
@@ -182,7 +195,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         Plans share no memory that they write, so a call holds only the plan that it is using.
         """
         held = state.progress[0] if state else None
-        route = self._route(tuple([array.shape for array in inputs]), held)
+        route = self.route(tuple([array.shape for array in inputs]), held)
         if pool is not None:
             self._follow(inputs)
         if not self.manifest["target"]["has_long"]:

@@ -54,7 +54,8 @@ class Launcher:
     """Consecutive launches, each with a kernel object of its own, which keeps its arguments."""
 
     def __init__(self, queue: cl.CommandQueue, launches: Sequence[Launch], kernels: Sequence[cl.Kernel]) -> None:
-        self._queue, self._is_new = queue, True
+        self._queue = queue
+        self.is_new = True  # Until its first run, which waits for each launch and shows progress.
         self._all: list[tuple[Any, ...]] = []  # The kernel, size and group, and the arguments of the direct call.
         watches: dict[int, _Watch] = {}
         handle = ctypes.c_void_p
@@ -119,7 +120,7 @@ class Launcher:
 
     def enqueue(self) -> None:
         enqueue = self._enqueue
-        if self._is_new or not enqueue:
+        if self.is_new or not enqueue:
             self._enqueue_slowly(0)
             return
         for number, arguments in enumerate(self._calls):
@@ -132,7 +133,7 @@ class Launcher:
         progress = Progress("Preparing kernels", len(launches))  # Some drivers compile only now.
         for launch in launches:
             event = cl.enqueue_nd_range_kernel(self._queue, *launch)
-            if self._is_new:
+            if self.is_new:
                 event.wait()
                 progress.advance()
-        self._is_new = False
+        self.is_new = False

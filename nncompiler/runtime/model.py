@@ -93,6 +93,10 @@ class Model:
         """
         return served_shapes(self._manifest)
 
+    def warm_up(self) -> None:
+        """Build every kernel that a call can need, and take every plan's memory, so that no call has to."""
+        self._opened().warm_up()
+
     def new_state(self, seed: int = 0) -> State:
         """A state to pass to one call after another. The seed is for the model's random operators."""
         return self._opened().new_state(seed)

@@ -53,8 +53,8 @@ class Plan:
         self.input_shapes, self._output_shapes = shapes("inputs"), shapes("outputs")
         self._entry = registers.code(description.get("entry", ()))
         self._when = registers.index(description.get("when", 0))
-        self._steps, self._initial = decode_steps(self.listed, registers), registers.initial
-        self._block = self._steps[0] if len(self._steps) == 1 and isinstance(self._steps[0], Block) else None
+        self.steps, self._initial = decode_steps(self.listed, registers), registers.initial
+        self._block = self.steps[0] if len(self.steps) == 1 and isinstance(self.steps[0], Block) else None
 
         self.batch = next((slot.shape[0] for slot in self.inputs if slot.is_batched), None)  # The most rows of a run.
         self._batch_dim = next((dim for dim in self.dims if dim.axis == 0 and self.inputs[dim.input].is_batched), None)
@@ -62,7 +62,7 @@ class Plan:
         self.lock = threading.Lock()  # Guards the slots and what follows, and keeps a run's commands in order.
         self.is_prepared = False
         self.arenas: list[cl.Buffer] = []
-        self._registers = self._initial  # Those of the latest run.
+        self.registers = self._initial  # Those of the latest run.
         self._state_token: object = None
 
     def rows_for(self, wanted: int) -> int:
@@ -108,7 +108,7 @@ class Plan:
         return Run(self, registers, inputs, self._output_shapes(registers) if are_known else None)
 
     def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
-        blocks = list(blocks_of(self._steps))
+        blocks = list(blocks_of(self.steps))
         listed = [launch.description for block in blocks for launch in block.launches]
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
@@ -142,7 +142,7 @@ class Plan:
         """Once prepared: each launch that is listed, at the size and with the arguments that it last had."""
         if not self.is_prepared:
             return None
-        return [launch for block in blocks_of(self._steps) for launch in block.launcher.launches()]
+        return [launch for block in blocks_of(self.steps) for launch in block.launcher.launches()]
 
     def bind_state(self, state: StateMemory) -> None:
         was_bound, self._state_token = state.token is self._state_token, None
@@ -150,7 +150,7 @@ class Plan:
         self._state_token = state.token
 
     def _feed(self, run: Run, inputs: Sequence[AnyArray], row: int, rows: int) -> list[cl.Event]:
-        self._registers = run.registers
+        self.registers = run.registers
         pairs = zip(self.given, inputs, strict=True)
         return [slot.copy(array, row, rows, is_input=True) for slot, array in pairs if not slot.bind(array, row, rows)]
 
@@ -194,10 +194,10 @@ class Plan:
     def launch(self) -> list[int]:
         """Enqueue the steps of the latest run, on what the slots are bound to. Returns the registers as they end."""
         if block := self._block:
-            block.launcher.update(self._registers)
+            block.launcher.update(self.registers)
             block.launcher.enqueue()
-            return self._registers
-        registers = self._registers.copy()
-        for step in self._steps:
+            return self.registers
+        registers = self.registers.copy()
+        for step in self.steps:
             step.run(registers, self.queue, self.arenas)
         return registers

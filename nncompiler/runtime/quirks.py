@@ -62,6 +62,9 @@ class Pocl:
         f"(if PoCL has another linker, or has every kernel in its cache, set {LINKER_VARIABLE}=0)"
     )
 
+    # It compiles a kernel once for grids of fewer work-items than this, and again for larger ones. A warm-up has both.
+    LARGE_GRID = 65535
+
     # It misnames an x86 CPU that is newer than its LLVM: as "generic", which its compiler rejects, or as a Zen without
     # AVX-512, whose kernels a DISTRO build links to a library that passes vectors another way. No option overrides the
     # name, so it is replaced in the driver's record of the device, where it follows the target triple. The record is

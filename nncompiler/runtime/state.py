@@ -83,6 +83,12 @@ class StateMemory:
             inputs[tensor.input].point_at(buffers[side], 0)
             outputs[tensor.output].point_at(buffers[1 - side], 0)
 
+    def buffers(self) -> dict[tuple[str, int], cl.Buffer]:
+        """By the space and the index that `bind` gives them."""
+        side = self.progress[1]
+        inputs = {("input", tensor.input): buffers[side] for tensor, buffers in self._all}
+        return inputs | {("output", tensor.output): buffers[1 - side] for tensor, buffers in self._all}
+
     def advance(self, shapes: tuple[Shape, ...]) -> None:
         """Accept a run. Until now it has changed nothing that the state holds."""
         self.progress = shapes, 1 - self.progress[1]

@@ -19,6 +19,7 @@ KERNELS = {
         "n",
         "int k = 0; for (int j = 0; j < n; ++j) if (x[j] > 0) y[k++] = x[j]; count[0] = k;",
     ),
+    "idle": ("float x", "", ""),
     "integer": ("float x, int count", "", "count[0] = x[0];"),
     "step_key": ("uint key, uint next, uint y", "", "y[i] = key[i]; next[i] = key[i] + (i == 2);"),
 }

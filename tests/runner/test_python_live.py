@@ -12,7 +12,9 @@ from numpy.testing import assert_array_equal
 
 import nncompiler
 from nncompiler.runtime import launches, slots, steps
+from tests.onnx_models import assert_outputs_close
 from tests.runner import sketches
+from tests.runner.harness import ROOT, python, small_expected, small_feeds
 from tests.runner.sketches import dim, elements, launch, plan, port, shifting, size, write
 
 
@@ -262,3 +264,70 @@ def test_a_state_serves_only_its_own_model(decoder, tmp_path):
 def test_a_model_with_no_state_takes_one(tmp_path):
     with load(tmp_path, shifting(1)) as model:
         assert_same(model(elements(9, 2), state=model.new_state().copy()), elements(9, 2) + 1)
+
+
+def rarely_launching(folder):
+    """Zeros at the least extent launch only `integer`. x[0] is the length of y, from 3 to 70,000."""
+    once = [launch("add", 1, "arena0 arena0 arena0+64"), {"compute": [[4, "add", 0, 0]]}]
+    listed = [
+        {"compute": [[1, "add", size(0), -50]]},
+        launch("idle", size(1), "input0"),
+        launch("integer", 1, "input0 arena0"),
+        {"read": 2, "tensor": sketches.tensor("arena0")},
+        {"compute": [[3, "mul", size(2), -1], [3, "add", size(3), 70_000], [5, "add", size(2), -3]]},
+        {"check": size(3), "message": ["too many"]},
+        {"check": size(5), "message": ["too few"]},
+        launch("step_key", 1, "arena0 arena0 arena0"),
+        launch("shift", size(2), "output0 output0", 0),
+        {"compute": [[4, "div", size(2), 1000]]},
+        {"while": size(4), "launches": once},
+    ]
+    inputs, outputs = [port(size(0), bound=[100])], [port(size(2), bound=[70_000])]
+    return write(folder, "x", "y", [plan(inputs, outputs, listed, dims=[dim("n", 1, 100, 0, (0, 0))])])
+
+
+def test_warming_up_launches_what_zeros_would_not_and_keeps_within_the_checks(tmp_path, monkeypatch):
+    seen, enqueue = set(), cl.enqueue_nd_range_kernel
+
+    def record(queue, kernel, items, group):
+        seen.add((kernel.function_name, items[0]))
+        return enqueue(queue, kernel, items, group)
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", record)
+    with nncompiler.load(rarely_launching(tmp_path)) as model:
+        model.warm_up()
+        large = {("shift", 65535)} if steps.is_pocl_cpu(model.queue.device) else set()
+    assert seen == {(name, 1) for name in ("idle", "integer", "step_key", "shift", "add")} | large
+
+
+NO_COMPILES = """
+import os, pathlib, sys, numpy, nncompiler
+compiled = lambda: sorted(pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("*.so"))
+model = nncompiler.load(sys.argv[1])
+model.warm_up()
+before = compiled()
+for length, count in [(100, 3), (1, 65534), (51, 65535), (2, 70000)]:
+    assert model(numpy.full(length, count, "f4")).shape == (count,)
+assert compiled() == before
+"""
+
+
+def test_pocl_compiles_nothing_after_a_warm_up(tmp_path):
+    python(NO_COMPILES, rarely_launching(tmp_path / "bundle"), cwd=ROOT, POCL_CACHE_DIR=tmp_path / "cache")
+
+
+def test_warming_up_changes_no_result_and_no_state(tmp_path, decoder, small):
+    state = decoder.new_state()
+    step(decoder, state, [1, 2], 0)
+    decoder.warm_up()
+    assert (step(decoder, state, [3, 4], 2), step(decoder, None, [5], 0)) == ((10, 4), (5, 5))
+    with load(tmp_path, shifting(size(1))) as model:
+        model(elements(2, 7))
+        model.warm_up()
+        assert_same(model(elements(2, 7)), elements(2, 7) + 7)
+    with nncompiler.load(small) as model:
+        model.warm_up()
+        assert all(plan.is_prepared for plan in model._executable.plans)
+        assert_outputs_close(model.run(small_feeds(5)), small_expected(small_feeds(5)))
+    with pytest.raises(nncompiler.RunnerError, match="closed"):
+        model.warm_up()
