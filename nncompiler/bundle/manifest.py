@@ -70,7 +70,8 @@ def unchained(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """With each chain replaced by the launches that it stands for."""
 
     def apart(launches: Sequence[Any]) -> list[Any]:
-        kept = (launch for launch in launches if not launch["kernel"].endswith("_chain_reset"))
+        steps = ({**step, "launches": apart(step["launches"])} if "while" in step else step for step in launches)
+        kept = (step for step in steps if not step.get("kernel", "").endswith("_chain_reset"))
         return [link for launch in kept for link in launch.get("links", [launch])]
 
     return {**manifest, "plans": [{**plan, "launches": apart(plan["launches"])} for plan in manifest["plans"]]}

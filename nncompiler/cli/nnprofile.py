@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..driver.options import Options
 from ..profiling import sweep
 from ..profiling.measure import measure
 from ..profiling.peaks import measure_peaks
+from ..profiling.points import Request, has_ranges
 from ..profiling.results import Batch, Device, Peaks, Profile, Work
 from ..profiling.startup import measure_with_startup
 from ..profiling.subjects import Subject, is_bundle
@@ -25,6 +27,7 @@ from .report import sheets
 from .report.page import render_page
 
 _KERNEL_FLAGS = {"batch", "device", "precision", "conv", "tune", "target"}  # Those that the sweep follows.
+_POINT_FLAGS = {"batch", "device", "dim", "shape"}  # Those that choose among the shapes of a bundle.
 
 
 def _seconds(text: str) -> float:
@@ -62,17 +65,19 @@ def _check_usage(parser: Parser, arguments: argparse.Namespace) -> None:
     if arguments.model is None:
         idle, reason = given_options(arguments).keys() - _KERNEL_FLAGS, "needs a model"
     elif is_bundle(arguments.model):
-        idle, reason = given_options(arguments).keys() - {"batch", "device"}, "cannot change a compiled bundle"
+        idle, reason = given_options(arguments).keys() - _POINT_FLAGS, "cannot change a compiled bundle"
     else:
         return
     if idle:
         parser.error(f"--{min(idle).replace('_', '-')} {reason}")
 
 
-def _open_subject(path: Path, options: Options) -> Subject:
-    with working("Reading"):
+def _open_subject(path: Path, options: Options, files: ExitStack) -> Subject:
+    with working("Reading", is_shown=not (options.tune and has_ranges(options))):
         if is_bundle(path):
-            return Subject.of_bundle(path, options.batch, options.device)
+            return Subject.of_bundle(path, Request.of(options), options.device)
+        if has_ranges(options):
+            return files.enter_context(Subject.of_ranged_model(path, options))
         return Subject.of_model(path, options)
 
 
@@ -109,8 +114,9 @@ def _profile(arguments: argparse.Namespace, options: Options) -> None:
     profile = Profile(named, options.precision)
 
     if arguments.model:
-        subject = _open_subject(arguments.model, options)
-        batches = _measure_batches(subject, arguments, options)
+        with ExitStack() as files:
+            subject = _open_subject(arguments.model, options, files)
+            batches = _measure_batches(subject, arguments, options)
         name = Path(os.path.abspath(arguments.model)).name
         profile = Profile(named, subject.precision, name, batches)
         sheet = replace(sheets.batch_sheet(profile), notes=[subject.remark] if subject.remark else [])

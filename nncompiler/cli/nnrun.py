@@ -39,6 +39,12 @@ def _colour(text: str) -> str:
     return text
 
 
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and len(text) <= 20 and int(text) < 1 << 64):
+        raise argparse.ArgumentTypeError(f"expected a whole number below 2**64, not {text!r}")
+    return int(text)
+
+
 def _parser() -> Parser:
     parser = Parser("nnrun", "Run a bundle on arrays and images.", "%(prog)s BUNDLE INPUT... [options]")
     add = parser.add_argument
@@ -47,6 +53,7 @@ def _parser() -> Parser:
     add("-o", "--output", metavar="OUT.npz", type=Path, help="save the outputs")
     add("--top", metavar="K", type=positive, help="print the K best classes of the first output")
     add("--labels", metavar="FILE", type=Path, help=f"class names, as lines or JSON (implies --top {_DEFAULT_TOP})")
+    add("--seed", metavar="N", type=_seed, help="seed the model's random operators (default: 0)")
     images = parser.add_argument_group("images")
     add = images.add_argument
     add("--resize", metavar="HOW", type=_resize, help="crop (default), stretch, or a shorter side to crop from")
@@ -67,7 +74,11 @@ def _run(arguments: argparse.Namespace) -> None:
     given = {flag.name: value for flag in fields(Preprocessing) if (value := getattr(arguments, flag.name))}
     if given and not any(each.has_images for each in runs):
         raise CommandError(f"--{next(iter(given))} applies only to images: arrays go to the model as they are")
+    if arguments.seed is not None and not layout.is_random:
+        raise CommandError("--seed applies only to a model with random operators, and this one has none")
     say(f"Device: {model.queue.device.name.strip()}", stderr=True)
+    if layout.has_state and len(runs) > 1:
+        say("The model's state is carried from each run to the next.", stderr=True)
 
     def report(name: str, result: Mapping[str, Array]) -> Iterable[str]:
         if arguments.top or labels:
@@ -79,7 +90,7 @@ def _run(arguments: argparse.Namespace) -> None:
     loaded = ((each, each.read(layout.specs, preprocessing)) for each in runs)
     with _progress() as progress, sole_progress():
         task = progress.add_task("Running", total=len(runs))
-        for each, result in run_all(model, loaded, layout.largest_batch):
+        for each, result in run_all(model, loaded, layout.largest_batch, arguments.seed or 0):
             for line in report(each.name, result):
                 print(printable(line))
             if arguments.output:

@@ -1,8 +1,8 @@
 """Measure one bundle at one set of input shapes, in this process."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,6 +14,9 @@ from ..bundle.manifest import unchained
 from ..ir import Array, DType, Shape
 from ..runtime.bundle import read_manifest
 from ..runtime.executable import Executable, open_queue
+from ..runtime.plans import Run
+from ..runtime.state import State, memory_of
+from ..runtime.walking import Due, Stepper, follow, value_of
 from .clock import driver_errors, duration, profiling_queue, repeat_for, time_calls
 from .results import Batch, Memory, Work
 
@@ -25,17 +28,19 @@ class Case:
     bundle: Path
     shapes: Mapping[str, Shape]
     batch: int
+    dims: Mapping[str, int] = field(default_factory=dict)
+    held: tuple[Shape, ...] | None = None  # The shapes of the state before each call. With None, it is new.
 
 
-def start(case: Case, device: str | None) -> tuple[Executable, dict[str, Array], float]:
-    """A model that has run once, its inputs, and how long it took to open and to run."""
+def start(case: Case, device: str | None) -> tuple[Executable, "_Call", float]:
+    """A model that has run once, that call, and how long it took to open and to run."""
     started = time.perf_counter()
     model = Executable.read(open_queue(device), case.bundle, read_manifest(case.bundle))
     opened = time.perf_counter() - started
-    feeds = _feeds(model, case)
+    call = _Call(model, case)
     started = time.perf_counter()
-    model.run(feeds)
-    return model, feeds, opened + time.perf_counter() - started
+    call()
+    return model, call, opened + time.perf_counter() - started
 
 
 def time_to_start(case: Case, device: str | None) -> float:
@@ -46,10 +51,10 @@ def time_to_start(case: Case, device: str | None) -> float:
 
 def measure(case: Case, device: str | None, seconds: float, by_kernel: bool) -> tuple[Batch, float]:
     """The figures for a case, and the time that it took to start."""
-    model, feeds, startup = start(case, device)
+    model, call, startup = start(case, device)
     with driver_errors(), model:
-        total, on_device, transfers = time_calls(_calls(model, case, feeds), seconds)
-        batch = Batch(case.batch, case.shapes, total, on_device, transfers, _memory(model, case), None, ())
+        total, on_device, transfers = time_calls(_calls(model, case, call), seconds)
+        batch = Batch(case.batch, case.shapes, total, on_device, transfers, _memory(model, case), None, (), case.dims)
     if by_kernel:  # Only now, as the device may not have room for two models.
         batch = replace(batch, work=time_kernels(case, model.queue.device, seconds / 2))
     return batch, startup
@@ -67,17 +72,41 @@ def _feeds(model: Executable, case: Case) -> dict[str, Array]:
     return {spec.name: draw(case.shapes[spec.name], spec.dtype) for spec in model.inputs}
 
 
-def _calls(model: Executable, case: Case, feeds: Mapping[str, Array]) -> list[Callable[[], object]]:
+class _Call:
+    """The same call each time. A state starts as zeros, and is put back to the case's shapes before each."""
+
+    def __init__(self, model: Executable, case: Case) -> None:
+        self.feeds, self._model, self._held = _feeds(model, case), model, case.held
+        self._state: State | None = None
+        if case.held:
+            self._state = model.new_state()
+            self._memory = memory_of(self._state, model.layout)
+            with driver_errors():
+                self._memory.start(_runs(model, case)[0].inputs)
+
+    def __call__(self) -> dict[str, Array]:
+        if self._state:
+            self._memory.progress = self._held, 0
+        return self._model.run(self.feeds, self._state)
+
+
+def _runs(model: Executable, case: Case) -> list[Run]:
+    route = model.route(tuple(case.shapes[spec.name] for spec in model.inputs), case.held)
+    return [leg.run for leg in route.legs for _ in leg.starts]
+
+
+def _calls(model: Executable, case: Case, call: _Call) -> list[Callable[[], object]]:
     """A whole run, its launches alone, and its copies alone."""
-    queue, plans = model.queue, model.runs(case.shapes)
+    queue, runs = model.queue, _runs(model, case)
     inputs, outputs = (
         [(array, cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, array.nbytes)) for array in side if array.size]
-        for side in (feeds.values(), model.run(feeds).values())
+        for side in (call.feeds.values(), call().values())
     )
 
     def launches() -> None:
-        for plan in plans:
-            plan.launch()
+        for run in runs:
+            run.plan.registers = run.registers
+            run.plan.launch()
         queue.finish()
 
     def copies() -> None:
@@ -86,15 +115,16 @@ def _calls(model: Executable, case: Case, feeds: Mapping[str, Array]) -> list[Ca
         queue.finish()  # Dropping an event sooner would wait for its copy.
 
     copies()
-    return [lambda: model.run(feeds), launches, copies]
+    return [call, launches, copies]
 
 
 def _memory(model: Executable, case: Case) -> Memory:
-    plans = set(model.runs(case.shapes))
+    plans = {run.plan for run in _runs(model, case)}
+    state = sum(tensor.size * (1 if tensor.is_in_place else 2) for tensor in model.layout.tensors)
     return Memory(
         sum(model.manifest["weights"]["segments"]),
         sum(size for plan in plans for size in plan.description["arenas"]),
-        sum(slot.size for plan in plans for slot in (*plan.inputs, *plan.outputs)),
+        sum(slot.size for plan in plans for slot in (*plan.given, *plan.returned.values())) + state,
     )
 
 
@@ -102,23 +132,33 @@ def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
     apart = unchained(read_manifest(case.bundle))
     with driver_errors(), Executable.read(profiling_queue(device), case.bundle, apart) as model:
-        plans = model.runs(case.shapes)
-        model.run(_feeds(model, case))  # Builds the kernels, and leaves the inputs bound to them.
-        launches = [launch for plan in plans for launch in plan.launches or ()]
+        call = _Call(model, case)
+        call()  # Builds the kernels, and leaves the inputs and the state bound to them.
+        launches = [launch for run in _runs(model, case) for launch in _record(run)]
         rounds = []
         for _ in repeat_for(seconds, at_least=5):
-            events = [cl.enqueue_nd_range_kernel(model.queue, *launch) for launch in launches]
+            events = [stepper.enqueue(due) for stepper, due, _ in launches]
             model.queue.finish()
             rounds.append(list(map(duration, events)))
-    described = [launch for plan in plans for launch in plan.description["launches"]]
-    return _gather(described, list(map(median, zip(*rounds, strict=True))))
+    return _gather([described for *_, described in launches], list(map(median, zip(*rounds, strict=True))))
+
+
+def _record(run: Run) -> Iterator[tuple[Stepper, Due, Mapping[str, Any]]]:
+    """Make a run, and give each launch that it comes to, once for each trip of a loop, with its live costs."""
+    plan = run.plan
+    stepper, registers = Stepper(plan), plan.enter(plan.extents_in(run.inputs))
+    for due in stepper.walk(registers):
+        stepper.enqueue(due)
+        follow(due.description.get("costs", ()), registers)
+        costs = {name: value_of(due.description[name], registers) for name in ("flops", "bytes")}
+        yield stepper, due, {**due.description, **costs, "identity": id(due.description)}
 
 
 def _gather(launches: Sequence[Mapping[str, Any]], seconds: Sequence[float]) -> list[Work]:
     """Launches of one kernel for the same layers, such as the chunks of a Winograd convolution, count as one."""
     groups: dict[object, list[tuple[Mapping[str, Any], float]]] = {}
-    for number, (launch, spent) in enumerate(zip(launches, seconds, strict=True)):
-        groups.setdefault((launch["kernel"], *(launch["layers"] or [number])), []).append((launch, spent))
+    for launch, spent in zip(launches, seconds, strict=True):
+        groups.setdefault((launch["kernel"], *(launch["layers"] or [launch["identity"]])), []).append((launch, spent))
     return [_work([launch for launch, _ in group], sum(spent for _, spent in group)) for group in groups.values()]
 
 

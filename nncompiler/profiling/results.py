@@ -1,7 +1,7 @@
 """What nnprofile finds. Times are in seconds, sizes in bytes, and a multiply-add is two operations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -117,6 +117,7 @@ class Batch:
     memory: Memory
     startup: Startup | None
     work: Sequence[Work]
+    dims: Mapping[str, int] = field(default_factory=dict)  # The extent of each range, those of state included.
 
     @property
     def samples_per_second(self) -> float:
@@ -160,6 +161,7 @@ class Profile:
         return {
             "batch": batch.size,
             "shapes": batch.shapes,
+            "dims": batch.dims,
             "seconds": {name: asdict(getattr(batch, name)) for name in ("total", "device", "transfers")},
             "samples_per_second": batch.samples_per_second,
             "memory_bytes": asdict(batch.memory),

@@ -1,7 +1,7 @@
 """What there is to measure: the plans of a bundle, or a model compiled for one batch size after another."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +14,11 @@ from ..driver.options import Options
 from ..driver.output import Output
 from ..driver.shapes import families
 from ..driver.stages import run
-from ..ir import CompileError, Precision, Shape, require
+from ..ir import CompileError, Precision
 from ..runtime import bundle
-from ..runtime import model as runner
+from ..runtime.executable import Executable, open_queue, tensor_specs
 from .measure import Case
+from .points import Request, batch_size, choose_cases
 
 DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -46,24 +47,18 @@ class Subject:
         return cls(options.precision, cases, remark)
 
     @classmethod
-    def of_bundle(cls, path: Path, batches: Sequence[int], device: str | None) -> Self:
-        """With no `batches`, the sizes that the bundle has plans for."""
-        runner.Model(device, bundle=path).close()  # Refuses a bundle that is damaged, or unfit for the device.
-        manifest = bundle.read_manifest(path)
-        names = [port["name"] for port in manifest["inputs"]]
-        cases: dict[object, Case] = {}
-        for plan in manifest["plans"]:
-            ports = dict(zip(names, plan["inputs"], strict=True))
-            own = {name: tuple(port["shape"]) for name, port in ports.items()}
-            batched = [name for name, port in ports.items() if port["batched"]]
-            for size in sorted(batches) if batches and batched else [_batch_size(own, batched)]:
-                shapes = {**own, **{name: (size, *own[name][1:]) for name in batched}}
-                cases[tuple(shapes.values())] = Case(path, shapes, size)
-        served = sorted({case.batch for case in cases.values()})
-        missing = [size for size in batches if size not in served]
-        require(not missing, f"the bundle serves only batch sizes {served}, not {missing}: profile the model instead")
-        chosen = [case for case in cases.values() if not batches or case.batch in batches]
-        return cls(Precision(manifest["precision"]), [nullcontext(case) for case in chosen])
+    @contextmanager
+    def of_ranged_model(cls, path: Path, options: Options) -> Iterator[Self]:
+        """One bundle for all of its ranges, as it would be deployed."""
+        with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
+            compile_model(path, Path(folder), options)
+            yield cls.of_bundle(Path(folder), Request(), options.device)
+
+    @classmethod
+    def of_bundle(cls, path: Path, request: Request, device: str | None) -> Self:
+        with Executable.read(open_queue(device), path, bundle.read_manifest(path)) as model:
+            cases, remark = choose_cases(model, path, request)
+        return cls(Precision(model.manifest["precision"]), [nullcontext(case) for case in cases], remark)
 
 
 def is_bundle(path: Path) -> bool:
@@ -73,12 +68,8 @@ def is_bundle(path: Path) -> bool:
 @contextmanager
 def compiled(unit: Compilation, options: Options) -> Iterator[Case]:
     (variant,) = unit.variants
-    shapes = {name: node.shape for name, node in variant.graph.inputs.items()}
     with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
         compile_model(unit, Path(folder), options, after="specialise")
-        yield Case(Path(folder), shapes, _batch_size(shapes, variant.batched_inputs))
-
-
-def _batch_size(shapes: Mapping[str, Shape], batched: Sequence[str]) -> int:
-    """Where rows are not known to be independent, the first extent of the first input that has one."""
-    return next((shapes[name][0] for name in batched or shapes if shapes[name]), 1)
+        given = tensor_specs(bundle.read_manifest(Path(folder)), "inputs")
+        shapes = {spec.name: variant.graph.inputs[spec.name].shape for spec in given}
+        yield Case(Path(folder), shapes, batch_size(shapes, variant.batched_inputs))

@@ -124,8 +124,8 @@ def test_an_image_takes_the_nearest_compiled_size(nnrun, outputs, tmp_path):
     wide = picture("wide.png", 6, 18)
     picture("narrow.png", 6, 8)
     assert_close(outputs(bundle, "wide.png")["y"], planes(wide[:, 1:17]))
-    assert "different shapes" in nnrun(bundle, "wide.png", "narrow.png", "-o", "mixed.npz").refused()
-    assert not list(tmp_path.glob("*mixed*")) and not list(tmp_path.glob(".*"))
+    apart = outputs(bundle, "wide.png", "narrow.png")
+    assert {name: array.shape for name, array in apart.items()} == {"y/0": (1, 3, 6, 16), "y/1": (1, 3, 6, 8)}
 
 
 def test_top_classes_with_labels(bundle, nnrun, tmp_path):

@@ -33,11 +33,15 @@ def giga(rate: float) -> str:
 
 
 def varies_beyond_batch(profile: Profile) -> bool:
-    return len({batch.size for batch in profile.batches}) < len(profile.batches)
+    """Or could: where the bundle serves a range, the batch size does not say what was measured."""
+    batches = profile.batches
+    return len({batch.size for batch in batches}) < len(batches) or any(batch.dims for batch in batches)
 
 
 def shapes_of(batch: Batch) -> str:
-    return " ".join(f"{name}={format_shape(shape)}" for name, shape in batch.shapes.items())
+    shapes = " ".join(f"{name}={format_shape(shape)}" for name, shape in batch.shapes.items())
+    dims = " ".join(f"{name}={extent}" for name, extent in batch.dims.items())
+    return f"{shapes} ({dims})" if dims else shapes
 
 
 def layers_of(work: Work) -> str:

@@ -14,13 +14,17 @@ Loaded = tuple[Run, list[Array]]
 Outputs = dict[str, Array]
 
 
-def run_all(model: runner.Model, loaded: Iterable[Loaded], largest_batch: int) -> Iterator[tuple[Run, Outputs]]:
-    """Each run's outputs, in order."""
+def run_all(
+    model: runner.Model, loaded: Iterable[Loaded], largest_batch: int, seed: int
+) -> Iterator[tuple[Run, Outputs]]:
+    """Each run's outputs, in order. Any state is carried from each run to the next."""
+    state = model.new_state(seed)
     for batch in _batches(loaded, largest_batch):
         runs, inputs = zip(*batch, strict=True)
         joined = inputs[0] if len(batch) == 1 else [np.concatenate(parts) for parts in zip(*inputs, strict=True)]
+        feeds = {spec.name: array for spec, array in zip(model.inputs, joined, strict=True)}
         try:
-            outputs = model.run({spec.name: array for spec, array in zip(model.inputs, joined, strict=True)})
+            outputs = model.run(feeds, state=state)
         except errors.InputError as error:
             raise CommandError(f"{runs[0].name!r}: {error}") from None
         if len(batch) == 1:

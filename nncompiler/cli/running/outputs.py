@@ -51,14 +51,22 @@ def _best_classes(scores: Array, count: int, labels: Sequence[str] | None) -> It
 
 
 def save(path: Path, results: Sequence[Mapping[str, Array]]) -> None:
-    """One array for each output, with the runs joined along its first axis."""
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:  # np.savez takes some names as its own.
-        for name, first in results[0].items():
-            parts = [np.atleast_1d(result[name]) for result in results]
-            if len({part.shape[1:] for part in parts}) > 1:
-                raise CommandError(f"output {name!r} has different shapes for these files: save them one at a time")
+        for name, array in _joined(results):
+            if _member(name) in archive.NameToInfo:
+                raise CommandError(f"two arrays would be saved as {name!r}: save the runs one at a time")
             with archive.open(_member(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, first if len(parts) == 1 else np.concatenate(parts))
+                np.lib.format.write_array(member, array)
+
+
+def _joined(results: Sequence[Mapping[str, Array]]) -> Iterator[tuple[str, Array]]:
+    """One array for each output, with the runs joined along its first axis. If they differ in others, one for each."""
+    for name, first in results[0].items():
+        parts = [np.atleast_1d(result[name]) for result in results]
+        if len({part.shape[1:] for part in parts}) == 1:
+            yield name, first if len(parts) == 1 else np.concatenate(parts)
+        else:
+            yield from ((f"{name}/{number}", part) for number, part in enumerate(parts))
 
 
 def _member(name: str) -> str:
