@@ -27,12 +27,13 @@ class Request(NamedTuple):
         require(
             not has_ranges(options), "a bundle is measured at single sizes, such as --dim seq=128, not over a range"
         )
-        return cls(options.batch, options.dim, options.shape)
+        shapes = {name: [n if isinstance(n, int) else n[0] for n in shape] for name, shape in options.shape.items()}
+        return cls(options.batch, options.dim, shapes)
 
 
 def has_ranges(options: Options) -> bool:
-    lists: list[Sequence[object]] = [options.batch, *options.dim.values(), *options.shape.values()]
-    return any(isinstance(sizes, range) or not all(isinstance(size, int) for size in sizes) for sizes in lists)
+    given = [options.batch, *options.dim.values(), *(extent for shape in options.shape.values() for extent in shape)]
+    return any(isinstance(sizes, range) and len(sizes) > 1 for sizes in given)
 
 
 def choose_cases(model: Executable, path: Path, request: Request) -> tuple[list[Case], str | None]:
@@ -124,7 +125,7 @@ def _cases(
 
 
 def _is_batch(plan: Plan, dim: Dim) -> bool:
-    return dim.axis == 0 and (plan.inputs[dim.input].is_batched or "batch" in dim.flag.lower())
+    return dim.axis == 0 and (plan.inputs[dim.input].is_batched or "batch" in f"{dim.flag} {dim.name}".lower())
 
 
 def _middle(plans: Sequence[Plan], name: str) -> int:

@@ -52,7 +52,7 @@ class Subject:
         """One bundle for all of its ranges, as it would be deployed."""
         with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
             compile_model(path, Path(folder), options)
-            yield cls.of_bundle(Path(folder), Request(), options.device)
+            yield cls.of_bundle(Path(folder), Request(options.batch), options.device)
 
     @classmethod
     def of_bundle(cls, path: Path, request: Request, device: str | None) -> Self:

@@ -123,6 +123,7 @@ def test_a_range_is_measured_at_its_middle_or_where_asked(profile, tmp_path):
     ("flags", "cause"),
     [
         ("--dim length=101", "compile it with --dim length=0..101"),
+        ("--dim length=1..5", "measured at single sizes"),
         ("--dim seq=3", "the bundle's dimensions are ['length', 'rows']"),
         ("--shape y=1x2", "the bundle's inputs are ['x']"),
         ("--shape x=2", "the input has rank 2"),
