@@ -22,7 +22,7 @@ from .ops.pointwise import broadcast_shape
 from .scalar import Monoid
 from .sizes import Extent, Measured, Size, at_least, common, high, is_live, low, maximum, minimum
 from .sizes.symbols import middle
-from .types import INT32, INT64, Shape, TensorType, ceil_div, format_shape
+from .types import INT32, INT64, Shape, TensorType, ceil_div, format_shape, replaced
 
 
 class GraphBuilder:
@@ -159,6 +159,19 @@ def reshape(x: Node, shape: Iterable[int]) -> Node:
     return x if target == x.shape else apply(ops.Reshape(target), x)
 
 
+def may_match(a: Sequence[Extent], b: Sequence[Extent]) -> bool:
+    """Whether two shapes are the same for some input."""
+    return len(a) == len(b) and all(low(m - n) <= 0 <= high(m - n) for m, n in zip(a, b, strict=True))
+
+
+def expect(x: Node, shape: Sequence[Extent], message: str) -> Node:
+    """`x`, which must have this shape. What the ranges leave open, the runners check."""
+    require(may_match(x.shape, shape), message)
+    for axis, extent in enumerate(shape):
+        x = x if extent == x.shape[axis] else ops.Reshape(replaced(x.shape, axis, extent))(x)
+    return x
+
+
 def squeeze(x: Node, axes: Iterable[int]) -> Node:
     dropped = normalize_axes(axes, x.rank)
     fits = all(low(x.shape[axis]) <= 1 <= high(x.shape[axis]) for axis in dropped)
@@ -187,6 +200,13 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
     return transpose(x, order)
 
 
+def narrow(x: Node, axis: int, start: Extent, count: Extent, step: int = 1) -> Node:
+    """`count` positions along one axis, all of which must be there."""
+    axis = normalize_axis(axis, x.rank)
+    op = ops.Slice(axis, start if count else 0, step if high(count) > 1 else 1, count)
+    return x if op == ops.Slice(axis, 0, 1, x.shape[axis]) else apply(op, x)
+
+
 def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
     """x[start:stop:step] along one axis, by Python's rules."""
     axis = normalize_axis(axis, x.rank)
@@ -203,8 +223,7 @@ def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: in
     first, end = map(place, (start, stop), (before, last) if step > 0 else (last, before))
     stride = min(abs(int(step)), max(high(extent), 1))
     count = ceil_div(maximum(end - first if step > 0 else first - end, 0), stride)
-    op = ops.Slice(axis, first if count else 0, (stride if step > 0 else -stride) if high(count) > 1 else 1, count)
-    return x if op == ops.Slice(axis, 0, 1, extent) else apply(op, x)
+    return narrow(x, axis, first, count, stride if step > 0 else -stride)
 
 
 def broadcast(x: Node, shape: Iterable[int]) -> Node:

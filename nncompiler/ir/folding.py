@@ -3,16 +3,22 @@
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
 
 from .graph import Node
-from .ops import Cast, Constant, Elementwise, Extents, Gather, Reduce, Select, View
-from .sizes import Extent, at_least, high, is_live, low, maximum, minimum
+from .interpreter import static_value
+from .live import symbols_in
+from .ops import Cast, Constant, Elementwise, Extents, Gather, Pointwise, Reduce, Select, View
+from .sizes import Extent, at_least, content, high, is_live, low, maximum, minimum
 from .types import BOOL, Array, DType, TensorType
 
 MOST_EXTENTS = 64  # In a tensor that might serve as a shape.
+_LONGEST_FORMULA, _LONGEST_TABLE, _LARGEST_DIVISOR = 32, 1 << 22, 4096
+_ROUNDINGS = tuple(map(Elementwise, ("floor", "ceil", "rint")))
 
 
 def _differ(a: Extent, b: Extent) -> Extent:
@@ -40,12 +46,16 @@ _FUNCTIONS: dict[str, Callable[..., Extent | None]] = {  # A truth value is 0 or
 }
 
 
+def _is_small(node: Node) -> bool:
+    return not is_live(*node.shape) and node.size <= MOST_EXTENTS
+
+
 def elements_of(node: Node) -> Array | None:
     """As an array of extents, if it is a small tensor of whole numbers that are fixed or live."""
     if isinstance(node.op, Extents):
         return node.op.array
-    if isinstance(node.op, Constant) and node.size <= MOST_EXTENTS:
-        values = node.op.value.ravel().tolist()
+    if _is_small(node) and (array := static_value(node)) is not None:
+        values = array.ravel().tolist()
         if all(isinstance(value, int) or value.is_integer() for value in values):
             return np.array(list(map(int, values)), object).reshape(node.shape)
     return None
@@ -59,9 +69,9 @@ def from_elements(elements: Array, dtype: DType) -> Node:
 
 def fold_extents(node: Node) -> Node | None:
     """The same as a leaf, if it works on live extents alone and its type holds the result exactly."""
-    if is_live(*node.shape) or node.size > MOST_EXTENTS:
+    if not _is_small(node):
         return None
-    found = _rounded_ratio(node)
+    found = _rounded(node)
     if found is None and any(isinstance(x.op, Extents) for x in node.inputs):
         arrays = [array for x in node.inputs if (array := elements_of(x)) is not None]
         found = _evaluate(node, arrays) if len(arrays) == len(node.inputs) else None
@@ -79,7 +89,7 @@ def _evaluate(node: Node, arrays: list[Array]) -> Any:
     match node.op:
         case Gather() if is_live(*arrays[1].flat):
             return None
-        case View() if not is_live(*(value for value in vars(node.op).values())):
+        case View() if not symbols_in(node.op):
             return np.asarray(node.op.evaluate(*arrays), object)
         case Cast():
             return _each(lambda a: _differ(a, 0), *arrays) if node.dtype == BOOL else arrays[0]
@@ -98,26 +108,50 @@ def _evaluate(node: Node, arrays: list[Array]) -> Any:
     return None
 
 
-def _rounded_ratio(node: Node) -> Array | None:
-    """floor(height * 0.5) and the like. Floats this small give the same whole number as exact arithmetic."""
+def _rounded(node: Node) -> Array | None:
+    """floor(height * 0.7) and the like. It is tried at every height, so it rounds exactly as the model's floats do."""
     is_cast = isinstance(node.op, Cast) and node.dtype.kind == "i"
-    if not (is_cast or node.op in (Elementwise("floor"), Elementwise("ceil"))) or node.inputs[0].dtype.kind != "f":
+    if not (is_cast or node.op in _ROUNDINGS) or node.inputs[0].dtype.kind != "f":
         return None
-    inner, sign = node.inputs[0], -1 if node.op == Elementwise("ceil") else 1
-
-    def rounded(a: Extent, by: float) -> Extent | None:
-        if not 0 < by < np.inf or low(a) < 0:
+    formula = [node]
+    for step in formula:
+        formula += step.inputs if isinstance(step.op, Pointwise) else ()
+        if len(formula) > _LONGEST_FORMULA or not isinstance(step.op, Pointwise | Constant | Extents):
             return None
-        is_product = inner.op == Elementwise("mul")
-        ratio = Fraction(by) if is_product else 1 / Fraction(by)
-        is_exact = _holds(inner.dtype, 2 * a * ratio.numerator) and _holds(inner.dtype, ratio.denominator)
-        return sign * (sign * a * ratio.numerator // ratio.denominator) if is_exact else None
+    leaves = {step.op: step for step in formula if isinstance(step.op, Extents)}
+    if len(leaves) != 1:
+        return None
+    (leaf,) = leaves.values()
 
-    match inner:
-        case Node(Elementwise("mul" | "div"), (Node(Extents() as sizes), Node(Constant(factor)))):
-            return _each(rounded, sizes.array, factor.astype(object))
-        case Node(Elementwise("mul"), (Node(Constant(factor)), Node(Extents() as sizes))):
-            return _each(rounded, sizes.array, factor.astype(object))
+    def element(at: tuple[int, ...]) -> Extent | None:
+        def own(array: Array) -> Any:
+            return np.broadcast_to(array, node.shape)[at]
+
+        def value(step: Node, extents: Array) -> Array:
+            if not step.inputs:
+                return np.asarray(extents if step.op == leaf.op else own(step.op.evaluate()), step.dtype)
+            with np.errstate(all="ignore"):
+                return np.asarray(step.op.evaluate(*(value(x, extents) for x in step.inputs)), step.dtype)
+
+        return _tabulated(partial(value, node), own(elements_of(leaf)))
+
+    return np.array(list(map(element, np.ndindex(node.shape))), object).reshape(node.shape)
+
+
+def _tabulated(function: Callable[[Array], Array], a: Extent) -> Extent | None:
+    """`function(a)` in the form (p * a + c) // q, if it has that form over the whole range of `a`."""
+    step = content(a - low(a)) or 1
+    if (high(a) - low(a)) // step > _LONGEST_TABLE:
+        return None
+    table = function(np.arange(low(a), high(a) + 1, step))
+    if not (abs(table.astype(float)) < 2**31).all():
+        return None
+    table, at = table.astype(np.int64), np.arange(len(table))
+    slope = Fraction(int(table[-1] - table[0]), max(len(table) - 1, 1))
+    for q in range(1, min(len(table), _LARGEST_DIVISOR) + 1):
+        for p in dict.fromkeys((floor(slope * q), ceil(slope * q))):
+            if all(np.ptp(q * table[:end] - p * at[:end]) < q for end in (2 * q + 64, None)):
+                return (p * ((a - low(a)) // step) + int((q * table - p * at).max())) // q
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..build import broadcast, reshape, transpose, unsqueeze
 from ..errors import require
 from ..graph import Node
+from ..sizes import high
 from ..types import Shape, format_shape
 
 
@@ -13,7 +14,7 @@ def _stretch(x: Node, axis: int, extent: int) -> Node:
 
 
 def tile(x: Node, repeats: Sequence[int]) -> Node:
-    fits = len(repeats) == x.rank and min(repeats, default=0) >= 0
+    fits = len(repeats) == x.rank and all(high(count) >= 0 for count in repeats)
     require(fits, f"repeats {list(repeats)} do not fit shape {format_shape(x.shape)}")
     for axis, (extent, count) in enumerate(zip(x.shape, repeats, strict=True)):
         if extent == 1:

@@ -15,6 +15,7 @@ from ..build import (
     constant,
     elementwise,
     gather,
+    narrow,
     normalize_axis,
     pad,
     require_indices,
@@ -29,8 +30,9 @@ from ..build import (
 from ..errors import require
 from ..graph import Node
 from ..interpreter import static_value
-from ..ops import Constant
+from ..ops import Cast, Constant, Elementwise, Extents, Positions, Reshape
 from ..scalar import Monoid
+from ..sizes import Extent, at_least, is_live, low
 from ..types import INT32, INT64, Shape, format_shape
 from .activations import clip
 from .statistics import along, positions
@@ -70,19 +72,38 @@ def _check_elements(x: Node, indices: Node, axis: int) -> None:
     require(fits, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
 
 
+def _run_start(indices: Node) -> Extent | None:
+    """The first of the indices, if it is clear that they count up from there: a lone one, or a range of live length."""
+    if indices.dtype.kind != "i":
+        return None
+    match indices:
+        case Node(Constant() | Extents()) if indices.size == 1:
+            return indices.op.elements[0] if isinstance(indices.op, Extents) else indices.op.evaluate().item()
+        case Node(Positions()):
+            return 0
+        case Node(Reshape() | Cast(), (inner,)) if indices.dtype.itemsize >= 4 and is_live(indices.size):
+            return _run_start(inner)
+        case Node(Elementwise("add"), (a, b)) if 1 in (a.size, b.size) and is_live(indices.size):
+            first, second = _run_start(a), _run_start(b)
+            return None if first is None or second is None else first + second
+    return None
+
+
 def take(x: Node, indices: Node, axis: int) -> Node:
     """A gather, or a plain view where its indices allow one.
 
-    One known index is a slice, so that the steps of a loop share kernels. Indices that merely count along the axis, as
-    in `mask[arange(batch), arange(n)]`, are a reshape, so that no constant has to be as large as the batch.
+    One known index is a slice, so that the steps of a loop share kernels, and so is a range of live length, which the
+    runners then hold within the axis. Indices that merely count along the axis, as in `mask[arange(batch), arange(n)]`,
+    are a reshape, so that no constant has to be as large as the batch.
     """
     axis = normalize_axis(axis, x.rank)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    if isinstance(indices.op, Constant) and indices.size == 1 and indices.dtype.kind == "i":
+    if (start := _run_start(indices)) is not None and (indices.size == 1 or low(start) >= 0):
         require_indices(indices, x.shape[axis])
-        at = indices.op.value.item() % x.shape[axis]
-        return reshape(slice_axis(x, axis, at, at + 1), before + indices.shape + after)
-    value = None if isinstance(x.op, Constant) or indices.size < max(x.shape[axis], 2) else static_value(indices)
+        run = narrow(x, axis, start + x.shape[axis] * at_least(-1, start), indices.size)
+        return reshape(run, before + indices.shape + after)
+    may_count = not is_live(indices.size, x.shape[axis]) and indices.size >= max(x.shape[axis], 2)
+    value = static_value(indices) if may_count and not isinstance(x.op, Constant) else None
     if value is not None and indices.dtype.kind == "i":
         for own in range(value.ndim):
             value = first if (value == (first := value.take([0], own))).all() else value

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
-from ..build import cast, reshape
+from ..build import cast, expect, may_match, reshape
 from ..errors import require
 from ..graph import Node
+from ..ops import Broadcast
 from ..types import arithmetic_dtype, format_shape
 
 P = ParamSpec("P")
@@ -35,17 +36,17 @@ def spatial_axes(x: Node) -> range:
 def per_channel(parameter: Node, x: Node) -> Node:
     """A vector with one value for each channel of `x`, shaped to broadcast against it."""
     ones = (1,) * len(spatial_axes(x))
-    fits = parameter.shape == (x.shape[1],)
-    require(fits, f"a parameter of shape {format_shape(parameter.shape)} does not fit {x.shape[1]} channels")
-    return reshape(parameter, (1, x.shape[1], *ones))
+    mismatch = f"a parameter of shape {format_shape(parameter.shape)} does not fit {x.shape[1]} channels"
+    return reshape(expect(parameter, x.shape[1:2], mismatch), (1, x.shape[1], *ones))
 
 
 def stretched(parameter: Node, x: Node) -> Node:
     """`parameter` in the type of `x`, once it is known to broadcast against `x` without enlarging it."""
-    pairs = zip(reversed(parameter.shape), reversed(x.shape), strict=False)
-    fits = parameter.rank <= x.rank and all(extent in (1, full) for extent, full in pairs)
+    pairs = list(zip(parameter.shape, x.shape[x.rank - parameter.rank :], strict=False))
+    fits = parameter.rank <= x.rank and all(may_match([n], [1]) or may_match([n], [full]) for n, full in pairs)
     require(fits, f"shape {format_shape(parameter.shape)} does not broadcast to {format_shape(x.shape)}")
-    return cast(parameter, x.dtype)
+    shape = tuple(1 if extent == 1 else full for extent, full in pairs)
+    return cast(parameter if shape == parameter.shape else Broadcast(shape)(parameter), x.dtype)
 
 
 def affine(x: Node, scale: Node, bias: Node | None = None) -> Node:

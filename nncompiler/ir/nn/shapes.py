@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 
-from ..build import normalize_axis, reshape, slice_axis
+from ..build import expect, narrow, normalize_axis, reshape
 from ..errors import require
 from ..graph import Node
-from ..types import format_shape
+from ..sizes import Extent, high, low
+from ..types import format_shape, replaced
 
 
 def with_rank(x: Node, rank: int) -> Node:
@@ -40,13 +41,21 @@ def flatten(x: Node, first: int = 1, last: int = -1) -> Node:
     return reshape(x, (*x.shape[:start], prod(x.shape[start:end]), *x.shape[end:]))
 
 
+def cut(x: Node, axis: int, sizes: Sequence[Extent]) -> list[Node]:
+    """Consecutive parts of these extents, which make up the whole axis."""
+    axis = normalize_axis(axis, x.rank)
+    mismatch = f"an axis of {x.shape[axis]} does not split into {list(sizes)}"
+    require(all(high(size) >= 0 for size in sizes), mismatch)
+    x = expect(x, replaced(x.shape, axis, sum(sizes)), mismatch)
+    return [narrow(x, axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
 def split(x: Node, axis: int, ratios: Sequence[int]) -> list[Node]:
     """Consecutive parts whose extents are in the given proportion."""
     extent = x.shape[normalize_axis(axis, x.rank)]
-    fits = min(ratios, default=0) > 0 and extent % sum(ratios) == 0
+    fits = min(map(high, ratios), default=0) > 0 and low(extent % sum(ratios)) <= 0
     require(fits, f"an axis of {extent} does not divide in the proportion {':'.join(map(str, ratios))}")
-    sizes = [ratio * extent // sum(ratios) for ratio in ratios]
-    return [slice_axis(x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+    return cut(x, axis, [ratio * (extent // sum(ratios)) for ratio in ratios])
 
 
 def crop(x: Node, extents: Sequence[int], offsets: Sequence[int]) -> Node:
@@ -54,6 +63,6 @@ def crop(x: Node, extents: Sequence[int], offsets: Sequence[int]) -> Node:
     block = f"a block of {format_shape(extents)} at {list(offsets)} does not fit in {format_shape(x.shape)}"
     require(len(offsets) == len(extents) <= x.rank, block)
     for axis, (extent, offset) in enumerate(zip(extents, offsets, strict=True), x.rank - len(extents)):
-        require(0 <= offset <= x.shape[axis] - extent, block)
-        x = slice_axis(x, axis, offset, offset + extent)
+        require(high(offset) >= 0 and high(x.shape[axis] - extent - offset) >= 0, block)
+        x = narrow(x, axis, offset, extent)
     return x

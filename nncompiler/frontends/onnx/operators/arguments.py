@@ -9,7 +9,8 @@ from ....ir import Array, CompileError, Node, require
 from ....ir.build import normalize_axis
 from ....ir.graph import postorder
 from ....ir.interpreter import static_value
-from ....ir.ops import Input
+from ....ir.ops import Extents, Input
+from ....ir.sizes import Extent, is_live
 from ..values import Value
 
 Lowering: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -31,7 +32,7 @@ class NeedsValuesError(CompileError):
 
 def needs_values(node: Node, what: str) -> NeedsValuesError:
     names = sorted(source.op.name for source in postorder([node]) if isinstance(source.op, Input))
-    cause = f"depends on the values of input {', '.join(map(repr, names))}"
+    cause = f"depends on the values of input {', '.join(map(repr, names))}" if names else "depends on a live extent"
     error = NeedsValuesError(f"{what} must be known at compile time, but {cause}; {CUT}")
     error.inputs = frozenset(names)
     return error
@@ -47,13 +48,24 @@ def known(value: Node | Sequence[float] | None, name: str) -> Array:
     return array.ravel()
 
 
-def ints(value: Ints, name: str) -> list[int]:
-    return list(map(int, known(value, name)))
+def _elements(value: Node | Sequence[float] | None, name: str) -> Array:
+    return value.op.array.ravel() if isinstance(value, Node) and isinstance(value.op, Extents) else known(value, name)
+
+
+def ints(value: Ints, name: str) -> list[Extent]:
+    """Any of them may be live."""
+    return [n if is_live(n) else int(n) for n in _elements(value, name)]
 
 
 def scalar(value: Node, name: str) -> Array:
+    """Its `item()` may be a live extent."""
     require(value.size == 1, f"its {name!r} must be a single value, not {value.size}")
-    return known(value, name).reshape(())
+    return _elements(value, name).reshape(())
+
+
+def integer(value: Node, name: str) -> Extent:
+    number = scalar(value, name).item()
+    return number if is_live(number) else int(number)
 
 
 def distinct_axes(axes: Ints, rank: int) -> list[int]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
-from ....ir import Array, Node, build, nn, require
-from ....ir.types import FLOAT32, INT64, ceil_div, format_shape
+from ....ir import Array, DType, Node, build, nn, require
+from ....ir.sizes import Extent, high, is_live, low, maximum, minimum
+from ....ir.types import FLOAT32, INT64, arithmetic_dtype, ceil_div, format_shape, replaced
 from ..values import Narrow, weight
 from .arguments import EXTENT_LIMIT, Ints, Table, choose, counted, distinct_axes, ints, scalar
 
@@ -38,9 +39,24 @@ def constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
     return build.broadcast(fill, ints(shape, "shape"))
 
 
+def _live_range(first: float, end: float, step: float, dtype: DType) -> Node:
+    numbers: list[Any] = [first, end, step]
+    require(step and all(is_live(n) or math.isfinite(n) for n in numbers), f"a range in steps of {step} is too long")
+    ratios = [(n, 1) if is_live(n) else n.as_integer_ratio() for n in numbers]
+    unit = max(denominator for _, denominator in ratios)  # Each is a power of two.
+    start, limit, delta = (numerator * (unit // denominator) for numerator, denominator in ratios)
+    count = maximum(ceil_div(limit - start, delta), 0)
+    require(high(count) < EXTENT_LIMIT, f"the range from {first} to {end} in steps of {step} is too long")
+    steps = build.cast(build.positions(count), arithmetic_dtype(dtype))
+    steps = steps if step == 1 else steps * step
+    return build.cast(steps if first == 0 else steps + first, dtype)
+
+
 def range_(start: Node, limit: Node, delta: Node) -> Node:
     """Each element is computed in 64 bits and rounded once."""
     first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
+    if is_live(first, end, step):
+        return _live_range(first, end, step if isinstance(step, float) else int(step), start.dtype)
     is_bounded = step != 0 and abs((end - first) / step) < EXTENT_LIMIT
     require(is_bounded, f"the range from {first} to {end} in steps of {step} is too long")
     count = math.ceil((end - first) / step) if start.dtype.kind == "f" else ceil_div(end - first, step)
@@ -48,11 +64,24 @@ def range_(start: Node, limit: Node, delta: Node) -> Node:
 
 
 def reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
-    """Unless `allowzero`, a zero keeps the input's extent."""
+    """Unless `allowzero`, a zero keeps the input's extent. A live element may turn out to be 0 or -1 too.
+
+    But one that divides the input's live size is meant as an extent, and is 0 only where there is nothing to reshape.
+    """
+
+    def is_extent(element: Extent) -> bool:
+        return is_live(element) and is_live(x.size) and high(element) > 0 and x.size % element == 0
+
+    def unless(element: Extent, code: int, meaning: Extent) -> Extent:
+        return element if is_extent(element) else element + (1 - minimum(abs(element - code), 1)) * (meaning - code)
+
     target = ints(shape, "shape")
     if not allowzero:
         require(all(target[x.rank :]), f"shape {target} keeps an axis that {format_shape(x.shape)} does not have")
-        target = [extent or x.shape[axis] for axis, extent in enumerate(target)]
+        target[: x.rank] = (unless(element, 0, extent) for element, extent in zip(target, x.shape, strict=False))
+    if -1 not in target and any(low(element) < 0 and is_live(element) for element in target):
+        others = ([abs(n) for n in replaced(target, axis, 1)] for axis in range(len(target)))
+        target = [unless(n, -1, x.size // (math.prod(rest) or 1)) for n, rest in zip(target, others, strict=True)]
     return build.reshape(x, target)
 
 
@@ -62,7 +91,11 @@ def flatten(x: Node, *, axis: int) -> Node:
 
 
 def squeeze(x: Node, axes: Ints = None) -> Node:
-    return build.squeeze(x, ints(axes, "axes") or [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    if given := ints(axes, "axes"):
+        return build.squeeze(x, given)
+    is_settled = not any(is_live(extent) and build.may_match([extent], [1]) for extent in x.shape)
+    require(is_settled, f"with no axes, its rank depends on which extents of {format_shape(x.shape)} turn out to be 1")
+    return build.squeeze(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
 
 
 def slice_(x: Node, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = None) -> Node:
@@ -76,7 +109,7 @@ def slice_(x: Node, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = N
         strict=True,
     ):
         # Unlike Python, ONNX moves a start before the first element onto that element, even going backwards.
-        x = build.slice_axis(x, axis, max(start, -x.shape[axis]), end, step)
+        x = build.slice_axis(x, axis, start if step > 0 or start == -1 else maximum(start, -x.shape[axis]), end, step)
     return x
 
 
@@ -88,9 +121,8 @@ def split_(x: Node, split: Ints = None, *, outputs: int, axis: int, num_outputs:
         size = ceil_div(extent, outputs)
         sizes = [*[size] * (outputs - 1), extent - size * (outputs - 1)]
     sizes = sizes or [extent // outputs] * outputs
-    require(sum(sizes) == extent and min(sizes) >= 0, f"an axis of {extent} does not split into {sizes}")
-    bounds = accumulate(counted(sizes, outputs, "split"), initial=0)
-    return [build.slice_axis(x, axis, start, stop) for start, stop in pairwise(bounds)]
+    parts = nn.cut(x, axis, sizes)
+    return list(counted(parts, outputs, "split"))
 
 
 def pad(x: Node, pads: Ints, value: Node | float | None = None, axes: Ints = None, *, mode: str) -> Node:
