@@ -46,9 +46,10 @@ class _Bundle:
         finally:
             source.unlink(missing_ok=True)
         self._model = load(folder / "bundle", device)
+        self._state = self._model.new_state()  # So that random operators draw anew in each run.
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        return self._model.run({spec.name: feeds[spec.name] for spec in self._model.inputs})
+        return self._model.run({spec.name: feeds[spec.name] for spec in self._model.inputs}, state=self._state)
 
 
 class PreparedModel(base.BackendRep):
@@ -100,6 +101,8 @@ class PreparedModel(base.BackendRep):
             try:
                 bundle = self._bundles.pop(key, None) or _Bundle(self._bound(feeds), self._device, self._options)
             except NeedsValuesError as error:
+                if not error.inputs <= feeds.keys():  # It depends on a random number.
+                    raise
                 self.specialised |= error.inputs
                 continue
             self._bundles[key] = bundle

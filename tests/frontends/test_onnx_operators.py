@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nncompiler.frontends import open_model
-from nncompiler.frontends.onnx.operators import OPERATORS
+from nncompiler.frontends.onnx.operators import OPERATORS, random
 from nncompiler.ir import ops
 from tests.frontends.onnx_cases import CASES, i64
 from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
@@ -48,7 +48,9 @@ def test_case(name, tmp_path):
 
 
 def test_every_operator_has_a_case():
-    assert {x.op_type for case in ALL_CASES.values() for x in case.model.graph.node} >= set(OPERATORS)
+    """The random ones have no values to compare, and tests of their own."""
+    covered = {x.op_type for case in ALL_CASES.values() for x in case.model.graph.node}
+    assert covered >= OPERATORS.keys() - random.OPERATORS.keys()
 
 
 def test_the_docs_list_every_operator():

@@ -17,7 +17,6 @@ WEIGHTS = {
     "w": np.ones((3, 2, 3, 3), np.float32),
     "c": f32(1, 1),
     "odd": i64(5, -1),
-    "yes": np.True_,
     "s": f32(1, 1, 2, 2),
 }
 RELU = [node("Relu", "x", "y")]
@@ -102,7 +101,6 @@ def test_unsupported_operators_are_listed_together(tmp_path):
         ("MaxPool", "x", "y", {"kernel_shape": [5, 5]}, 17, "a window of 5 does not fit in 4"),
         ("MaxPool", "x", "y", {"kernel_shape": [2, 2], "ceil_mode": 1}, 9, "attribute 'ceil_mode'"),
         ("BatchNormalization", "x c c c c", "y m v sm sv", {}, 9, "came in opset 14"),
-        ("Dropout", ["x", "", "yes"], "y", {}, 17, "training mode"),
         ("Reshape", "x n", "y", {}, 17, "'shape' must be known at compile time"),
         ("Reshape", "x odd", "y", {}, 17, "cannot reshape 1x2x4x4"),
         ("Softmax", "x", "y", {"axis": 4}, 17, "axis 4 is out of range"),

@@ -1,18 +1,23 @@
 """Lower the layers of a graph, and through them those of its subgraphs and of the functions that it calls."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 
 from onnx import FunctionProto, GraphProto
 
 from ...ir import blame, build, require
+from ...ir.nn import random
+from ...ir.sizes import Extent
 from ..common.limits import require_nesting, require_node_count
 from . import functions
 from .batching import BatchTracker
 from .layer import Call, Context, Layer, Lowered, opsets, read_layers
 from .narrow import lower_narrow
+from .operators.random import Noise
+from .operators.signatures import NOISE
 from .tensors import Initializer, text, weights_and_nodes
 from .toposort import captured, toposort
 from .values import Narrow, Value, nodes_in, widened
@@ -63,6 +68,8 @@ class Importer:
     ) -> None:
         self._builder, self._bodies, self._tracker = builder, bodies, tracker
         self._count = 0
+        self._key = random.key_of_call()
+        self._trips: dict[Layer, Extent] = {}  # Of each layer whose subgraph is being lowered.
 
     def lower(
         self, body: Body, arguments: Sequence[Value], outer: Mapping[str, Value], callers: tuple[Layer, ...] = ()
@@ -90,7 +97,8 @@ class Importer:
     def _lower_layer(self, layer: Layer, scope: Mapping[str, Value], path: tuple[Layer, ...]) -> dict[str, Value]:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
-            subgraphs = {name: partial(self._lower_subgraph, layer, name, scope, path) for name in layer.subgraphs}
+            subgraphs = {x: partial(self._lower_subgraph, layer, x, scope, path, count()) for x in layer.subgraphs}
+            layer = self._with_noise(layer, path)
             is_narrow = any(isinstance(x, Narrow) for x in arguments)
             results = lower_narrow(layer, arguments, subgraphs) if is_narrow else layer.lower(arguments, subgraphs)
             if self._tracker:
@@ -102,9 +110,25 @@ class Importer:
             self._bodies[key] = _read_function(layer.function(arguments), layer, arguments)
         return dict(zip(filter(None, layer.outputs), self.lower(self._bodies[key], arguments, {}, path), strict=True))
 
+    def _with_noise(self, layer: Lowered, path: tuple[Layer, ...]) -> Lowered:
+        if not layer.operator.signature or NOISE not in layer.operator.signature.keywords:
+            return layer
+        trips = tuple(self._trips[caller] for caller in path if caller in self._trips)
+        noise = Noise(self._key, tuple(each.outputs for each in path), trips)
+        return replace(layer, attributes={**layer.attributes, NOISE: noise})
+
     def _lower_subgraph(
-        self, layer: Lowered, name: str, scope: Mapping[str, Value], path: tuple[Layer, ...], arguments: Sequence[Value]
+        self,
+        layer: Lowered,
+        name: str,
+        scope: Mapping[str, Value],
+        path: tuple[Layer, ...],
+        lowerings: Iterator[int],
+        arguments: Sequence[Value],
+        trip: Extent | None = None,
     ) -> list[Value]:
+        """Random operators draw anew in each `trip`. A loop that is not unrolled must give its counter for that."""
+        self._trips[layer] = next(lowerings) if trip is None else trip
         if (layer, name) not in self._bodies:
             self._bodies[layer, name] = _read_subgraph(layer.subgraphs[name], layer.context)
         return self.lower(self._bodies[layer, name], arguments, scope, path)

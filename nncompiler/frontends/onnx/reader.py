@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
+from ...ir.nn import random
 from ..common.files import head
 from ..common.limits import LARGEST_PROTOBUF, require_size
 from ..source import Request
@@ -50,7 +51,7 @@ class OnnxSource:
         for name, output in self.declared.items():
             dtype = tensors[name].dtype
             require(dtype == output.dtype, f"output {name!r} is declared as {output.dtype} but computed as {dtype}")
-        return bounded.finish(builder, tensors)
+        return random.with_key(bounded.finish(builder, tensors))
 
 
 def recognizes(path: Path) -> bool:

@@ -3,7 +3,8 @@
 A lowering is a plain function. It gets a node's inputs by position, with None for one that is left out, and its
 attributes by keyword, with the defaults of the model's opset filled in. So one parameter serves for an attribute that
 a later opset turned into an input. A parameter called `outputs` gets the number of outputs that the node has, and a
-subgraph arrives as a function that lowers it. `signatures` says what becomes of anything that a lowering does not name.
+subgraph arrives as a function that lowers it. One called `noise` gets the node's own random numbers. `signatures` says
+what becomes of anything that a lowering does not name.
 
 Where an operator changed its meaning, its entry maps the first opset of each meaning to a lowering. An operator
 with no entry is expanded from the function body in its schema, if it has one.
@@ -22,6 +23,7 @@ from . import (
     normalization,
     products,
     quantization,
+    random,
     recurrent,
     reductions,
     resize,
@@ -41,6 +43,7 @@ OPERATORS: Table = {
     **normalization.OPERATORS,
     **products.OPERATORS,
     **quantization.OPERATORS,
+    **random.OPERATORS,
     **recurrent.OPERATORS,
     **reductions.OPERATORS,
     **resize.OPERATORS,

@@ -5,11 +5,11 @@ from math import inf
 
 import numpy as np
 
-from ....ir import Node, build, nn, require
+from ....ir import Node, build, nn
 from ....ir.build import cast, elementwise, where
-from ....ir.types import BOOL, FLOAT64
+from ....ir.types import FLOAT64
 from ..tensors import element_type
-from .arguments import Lowering, Table, choose, scalar
+from .arguments import Lowering, Table, choose
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Ceil", "Floor", "Sqrt", "Erf", "Exp", "Expm1", "Log", "Log1p")},
@@ -91,17 +91,6 @@ def gelu(x: Node, *, approximate: str) -> Node:
     return choose("approximate", approximate, {"none": nn.gelu, "tanh": nn.gelu_tanh})(x)
 
 
-def dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None) -> list[Node]:
-    """Nothing is dropped at inference, so the mask is all true."""
-    if training is not None and scalar(training, "training_mode"):
-        require(isinstance(ratio, Node) and scalar(ratio, "ratio") == 0, "training mode is not supported")
-    return [x, build.broadcast(build.constant(True, BOOL), x.shape)]
-
-
-def dropout_with_float_mask(x: Node) -> list[Node]:
-    return [x, build.broadcast(build.constant(1, x.dtype), x.shape)]
-
-
 OPERATORS: Table = {
     **{name: _unary(function) for name, function in _UNARY.items()},
     **{name: _binary(function) for name, function in _BINARY.items()},
@@ -111,7 +100,6 @@ OPERATORS: Table = {
     "CastLike": lambda x, like: cast(x, like.dtype),
     "Celu": nn.celu,
     "Clip": clip,
-    "Dropout": {7: dropout_with_float_mask, 10: dropout},
     "Elu": nn.elu,
     "Gelu": gelu,
     "Greater": lambda a, b: elementwise("lt", b, a),

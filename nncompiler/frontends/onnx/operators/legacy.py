@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 from ....ir import Node, build, nn, require
 from ....ir.types import format_shape
 from ..tensors import DTYPES, type_name
-from . import elementwise, normalization, recurrent, resize, shapes, windows
+from . import elementwise, normalization, random, recurrent, resize, shapes, windows
 from .arguments import Lowering, choose, scalar
 from .signatures import forwards_to
 
@@ -65,7 +65,7 @@ def batch_norm(
 
 def dropout(x: Node, *, is_test: int, ratio: float) -> list[Node]:
     require(is_test or ratio == 0, _TRAINING)
-    return elementwise.dropout_with_float_mask(x)
+    return random.dropout_with_float_mask(x)
 
 
 @forwards_to(recurrent.gru)

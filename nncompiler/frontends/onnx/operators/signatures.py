@@ -12,13 +12,14 @@ from typing import Any, TypeVar, cast
 from .arguments import Lowering
 
 L = TypeVar("L", bound=Lowering)
+NOISE = "noise"  # The parameter by which a lowering asks for random numbers.
 
 # By operator, the attributes that cannot change a result, whatever their value.
 IGNORED: dict[str, Collection[str]] = {
     "Attention": ["rotary_embedding_dim"],  # It goes with `do_rotary`.
     "Cast": ["saturate", "round_mode"],  # They concern only a cast to 8-bit floats, which is refused.
     "CastLike": ["saturate", "round_mode"],
-    "Dropout": ["ratio", "seed"],  # Nothing is dropped at inference.
+    "Dropout": ["ratio"],  # It is an attribute only in the opsets that have no training mode.
     "EmbedLayerNormalization": ["mask_index_type"],  # It says only whether anything reads the second result.
     "Gemm": ["broadcast"],  # It permits what later opsets always do.
     "GroupQueryAttention": ["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"],  # The norms' inputs are refused.
@@ -84,7 +85,6 @@ class Signature:
         )
 
     def required(self, inputs: int) -> list[str]:
-        """The parameters that still need a value, once that many are given by position."""
-        return [
-            name for name, x in self.keywords.items() if x.default is x.empty and name not in self.positional[:inputs]
-        ]
+        """The parameters that still need a value from the node, once that many are given by position."""
+        given = (*self.positional[:inputs], NOISE)
+        return [name for name, x in self.keywords.items() if x.default is x.empty and name not in given]
