@@ -178,7 +178,7 @@ static bool enqueue_plan(Plan *plan, const Call *call, const Request *request, c
         if (!bind_slot(plan->outputs + n, call->outputs + n, piece, true)) return false;
     }
     enter(request, plan, piece->batch);
-    if (!feed_inputs(plan, call->inputs, piece) || (call->state && !bind_kept(plan, call->state, piece))) return false;
+    if (!feed_inputs(plan, call->inputs, piece) || (call->state && !feed_kept(plan, call->state, piece))) return false;
     return take_steps(plan->steps, plan->arenas, piece) && fetch_outputs(plan, call->outputs, piece);
 }
 

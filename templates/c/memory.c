@@ -9,6 +9,7 @@ enum {
 typedef struct {
     Memory memory;
     void *host;
+    size_t size;
     size_t serial; /* No other has the same, whereas a driver reuses the handle of one that was released. */
 } Buffer;
 
@@ -33,6 +34,7 @@ static bool allocate(Buffer *buffer, const Device *device, size_t size) {
     if (is_cpu && !buffer->host && !allocate_host(buffer, size)) return false;
     uint64_t flags = is_cpu ? USE_HOST_POINTER : buffer->host ? READ_ONLY | COPY_HOST_POINTER : READ_WRITE;
     buffer->memory = cl.CreateBuffer(device->context, flags, size, buffer->host, &code);
+    buffer->size = size;
     buffer->serial = __atomic_add_fetch(&serial, 1, __ATOMIC_RELAXED);
     if (!is_cpu) {
         free(buffer->host);
@@ -53,7 +55,7 @@ static void release_buffers(Buffer *buffers, size_t count) {
     for (size_t n = 0; buffers && n < count; ++n) {
         if (buffers[n].memory) cl.ReleaseMemObject(buffers[n].memory);
         free(buffers[n].host);
-        buffers[n] = (Buffer){NULL, NULL, 0};
+        buffers[n] = (Buffer){NULL, NULL, 0, 0};
     }
 }
 

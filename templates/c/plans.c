@@ -19,7 +19,7 @@ typedef struct {
     Steps steps;
 
     pthread_mutex_t lock; /* Guards the slots, the launches and what follows, and keeps a run's commands in order. */
-    bool is_prepared;
+    bool is_prepared, is_warm;
     Pool pool;
     Buffer *arenas; /* One more holds the extents of open axes. */
 } Plan;
@@ -136,18 +136,28 @@ static void release_plan(Plan *plan) {
     plan->is_prepared = false;
 }
 
-/* Set a tensor's arguments if they never change, and otherwise note them in its slot. */
-static bool bind_place(Plan *plan, Kernel kernel, uint32_t argument, const Json *tensor, const Buffer *weights) {
+/* The slot that a launch's tensor lies in, or NULL if it lies in the weights or in an arena. */
+static Slot *slot_at(const Plan *plan, const Json *tensor) {
     const char *space = member(tensor, "space")->text;
     size_t index = (size_t)member(tensor, "index")->integer;
-    int64_t offset = member(tensor, "offset")->integer;
     Side side = equals(space, "input") ? INPUTS : OUTPUTS;
-    if (equals(space, "weights")) return set_place(kernel, argument, weights[index].memory, offset);
-    if (equals(space, "arena")) return set_place(kernel, argument, plan->arenas[index].memory, offset);
-    if (index == slot_count(plan, side)) {
-        return set_place(kernel, argument, plan->arenas[member(plan->description, "arenas")->count].memory, offset);
+    if (!equals(space, SIDES[side].one) || index == slot_count(plan, side)) return NULL;
+    return (side == INPUTS ? plan->inputs : plan->outputs) + place_of(plan->bundle, side, index);
+}
+
+static const Buffer *arena_at(const Plan *plan, const Json *tensor) {
+    bool has_open_axes = equals(member(tensor, "space")->text, "output");
+    return plan->arenas + (has_open_axes ? member(plan->description, "arenas")->count : (size_t)member(tensor, "index")->integer);
+}
+
+/* Set a tensor's arguments if they never change, and otherwise note them in its slot. */
+static bool bind_place(Plan *plan, Kernel kernel, uint32_t argument, const Json *tensor, const Buffer *weights) {
+    int64_t offset = member(tensor, "offset")->integer;
+    Slot *slot = slot_at(plan, tensor);
+    if (equals(member(tensor, "space")->text, "weights")) {
+        return set_place(kernel, argument, weights[member(tensor, "index")->integer].memory, offset);
     }
-    Slot *slot = (side == INPUTS ? plan->inputs : plan->outputs) + place_of(plan->bundle, side, index);
+    if (!slot) return set_place(kernel, argument, arena_at(plan, tensor)->memory, offset);
     Use *use = take(&plan->pool, 1, sizeof *use);
     if (!use) return false;
     *use = (Use){kernel, argument, offset, slot->uses};

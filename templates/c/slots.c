@@ -19,7 +19,7 @@ typedef struct {
     const Json *range; /* The least and the greatest value allowed, if there is a limit. */
     Use *uses;
     Buffer own;
-    size_t serial; /* Of the buffer that the kernels are pointed at, or 0 if that is a caller's. */
+    Buffer held; /* A record of the one that the kernels are pointed at. Its serial is 0 if that is a caller's. */
 } Slot;
 
 static bool decode_slot(Decoder *decoder, Slot *slot, const Json *port, const Json *own) {
@@ -59,7 +59,7 @@ static void release_slots(Slot *slots, size_t count) {
     for (Slot *slot = slots; count; --count, ++slot) {
         release_buffers(&slot->own, 1);
         slot->uses = NULL;
-        slot->serial = 0;
+        slot->held.serial = 0;
     }
 }
 
@@ -134,7 +134,7 @@ static bool set_place(Kernel kernel, uint32_t argument, Memory memory, int64_t o
 
 static bool point_at(Slot *slot, Memory memory, size_t offset) {
     int64_t elements = (int64_t)(offset / DTYPES[slot->tensor.dtype].size);
-    slot->serial = 0;
+    slot->held.serial = 0;
     for (const Use *use = slot->uses; use; use = use->next) {
         if (!set_place(use->kernel, use->argument, memory, elements + use->base)) return false;
     }
@@ -142,8 +142,8 @@ static bool point_at(Slot *slot, Memory memory, size_t offset) {
 }
 
 static bool bind_buffer(Slot *slot, const Buffer *buffer) {
-    if (slot->serial != buffer->serial && !point_at(slot, buffer->memory, 0)) return false;
-    slot->serial = buffer->serial;
+    if (slot->held.serial != buffer->serial && !point_at(slot, buffer->memory, 0)) return false;
+    slot->held = *buffer;
     return true;
 }
 
@@ -163,7 +163,7 @@ static bool bind_own(Slot *slot, const Device *device) {
     return bind_buffer(slot, &slot->own);
 }
 
-static bool is_own_bound(const Slot *slot) { return slot->serial && slot->serial == slot->own.serial; }
+static bool is_own_bound(const Slot *slot) { return slot->held.serial && slot->held.serial == slot->own.serial; }
 
 /* Kernels need aligned memory that they may read, even if it is an output: a later layer can use that. A CPU works
  * directly in what a caller lends to a buffer. */

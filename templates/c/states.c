@@ -86,8 +86,18 @@ static bool fill_kept(const Kept *kept, uint64_t seed, const Device *device) {
                      "set a seed");
 }
 
-static bool bind_kept(Plan *plan, nn_state *state, const Piece *piece) {
+static bool bind_kept(Plan *plan, const nn_state *state) {
     Slot *input = plan->inputs + plan->bundle->counts[INPUTS], *output = plan->outputs + plan->bundle->counts[OUTPUTS];
+    EACH_KEPT(kept, state) {
+        if (!bind_buffer(input++, kept->buffers)) return false;
+        if (!bind_buffer(output++, kept->buffers + !kept->is_in_place)) return false;
+    }
+    return true;
+}
+
+/* Make a state the input of a run that has been entered. */
+static bool feed_kept(Plan *plan, nn_state *state, const Piece *piece) {
+    const Slot *input = plan->inputs + plan->bundle->counts[INPUTS];
     EACH_KEPT(kept, state) {
         Window window = {.buffer = kept->buffers->memory};
         if (!state->has_shapes) {
@@ -96,10 +106,9 @@ static bool bind_kept(Plan *plan, nn_state *state, const Piece *piece) {
         } else if (input->range->count) {
             if (!measure(&kept->tensor, &window.size) || !check_range(input, window, piece->device)) return false;
         }
-        if (!bind_buffer(input++, kept->buffers) || !bind_buffer(output++, kept->buffers + !kept->is_in_place))
-            return false;
+        ++input;
     }
-    return true;
+    return bind_kept(plan, state);
 }
 
 /* Let the outputs of a run that has succeeded be the inputs of the next: all of them, or else none. */

@@ -9,13 +9,16 @@ typedef struct {
     int64_t held; /* By the kernel. */
 } Scalar;
 
+/* What a driver compiles a kernel for. */
+typedef enum { SMALL_FORM = 1, LARGE_FORM = 2 } Form;
+
 /* Each launch has a kernel object of its own, so that each can keep its arguments. */
 typedef struct {
     size_t source, local_size;
     Scalar *scalars;
     size_t scalar_count;
     Kernel kernel;
-    bool is_warm;
+    unsigned forms; /* Those in which it has been launched. */
 } Launch;
 
 /* A part of a message: its text, or if that is NULL, its value. */
@@ -186,6 +189,10 @@ static const Step *foresee(Steps steps, int64_t *sizes) {
     return NULL;
 }
 
+static Form form_of(int64_t global_size, const Device *device) {
+    return global_size >= POCL_LARGE_GRID && is_pocl_cpu(device) ? LARGE_FORM : SMALL_FORM;
+}
+
 static bool launch_kernel(Launch *launch, int64_t global_size, const Piece *piece) {
     const size_t size = (size_t)global_size, *group = launch->local_size ? &launch->local_size : NULL;
     for (Scalar *scalar = launch->scalars; scalar < launch->scalars + launch->scalar_count; ++scalar) {
@@ -193,10 +200,11 @@ static bool launch_kernel(Launch *launch, int64_t global_size, const Piece *piec
         if (value != scalar->held && !set_integer(launch->kernel, scalar->argument, value)) return false;
         scalar->held = value;
     }
+    Form form = form_of(global_size, piece->device);
     int32_t code = cl.EnqueueNDRangeKernel(piece->device->queue, launch->kernel, 1, NULL, &size, group, NO_EVENTS);
     /* Some drivers compile a kernel only now. Other threads' runs should not queue up behind all of that. */
-    if (code == 0 && !launch->is_warm && !piece->is_on_device) code = cl.Finish(piece->device->queue);
-    launch->is_warm |= code == 0;
+    if (code == 0 && !(launch->forms & form) && !piece->is_on_device) code = cl.Finish(piece->device->queue);
+    if (code == 0) launch->forms |= form;
     return succeeded(code, "launch a kernel");
 }
 

@@ -1,110 +1,171 @@
-/* ---- Launching every kernel once, as some drivers finish compiling a kernel only then. ---- */
+/* ---- Launching every kernel that a plan can need, since some drivers finish compiling one only at its first launch.
+ *
+ * A real run on zeros, at the smallest extents, launches most. The rest are found by walking the steps on the host, with
+ * other extents and with assumed values for the reads. Each of those is launched alone, with arguments that have passed
+ * the plan's checks, and on memory that is all zeros, so that no index that it loads is out of bounds. ---- */
 
-/* A rehearsal is a run on zeros that also launches what a run would skip, and goes through each loop once. Kernels are
- * safe only with extents that have passed their checks, so one that fails ends the rehearsal, and the next tries
- * others: first larger inputs, and then 0 or 1 in place of what the data give. */
+enum { LARGEST_READ = INT32_MAX, SCALE_COUNT = 19, MIXED_TRIALS = 32, ASSUMED_TRIPS = 2 };
+
+/* 0, the powers of two up to 65536, and LARGEST_READ. */
+static int64_t scale_of(uint32_t number) { return number + 1 == SCALE_COUNT ? LARGEST_READ : ((int64_t)1 << number) / 2; }
+
 typedef struct {
     Plan *plan;
     Piece piece;
-    int64_t scale;   /* Each dimension but a batch takes its nearest extent to this. */
-    int64_t assumed; /* What every read gives, unless it is AS_READ. */
-    bool is_cut_short;
-} Rehearsal;
+    int64_t wish;    /* What each read should give. */
+    uint32_t chance; /* If it is not 0, it makes each read wish for something else. */
+    bool is_probe;   /* It only asks whether a launch is reached. A read then gives 1, and a loop one trip. */
+} Walk;
 
-enum { AS_READ = -1 };
+typedef enum { WALK_ENDED, WALK_REFUSED, WALK_AT_LAUNCH, WALK_FAILED } Outcome;
 
-static bool is_warm(Steps steps) {
-    EACH_STEP(step, steps) {
-        if (step->kind == STEP_LAUNCH && !step->as.launch.is_warm) return false;
+static uint32_t draw(uint32_t *chance, uint32_t count) {
+    *chance = *chance * 1664525u + 1013904223u;
+    return (*chance >> 16) % count;
+}
+
+static bool clear_buffer(const Device *device, const Buffer *buffer) { return clear(device, buffer->memory, 0, buffer->size); }
+
+static bool clear_tensors(const Plan *plan, const Json *launch, const Device *device) {
+    EACH(tensor, member(launch, "tensors")) {
+        const Slot *slot = slot_at(plan, tensor);
+        if (equals(member(tensor, "space")->text, "weights")) continue;
+        if (!clear_buffer(device, slot ? &slot->held : arena_at(plan, tensor))) return false;
     }
     return true;
 }
 
-static bool rehearse_steps(Rehearsal *rehearsal, Steps steps);
+/* With as few work-groups as have this form, unless some launch of its kernel has had it. */
+static bool launch_alone(const Walk *walk, Step *step, int64_t size) {
+    Launch *launch = &step->as.launch;
+    Form form = form_of(size, walk->piece.device);
+    int64_t group = (int64_t)launch->local_size, fewest = form == LARGE_FORM ? POCL_LARGE_GRID : 1;
+    if (launch->forms & form) return true;
+    EACH_STEP(other, walk->plan->steps) {
+        const Launch *twin = &other->as.launch;
+        if (other->kind == STEP_LAUNCH && twin->source == launch->source && twin->local_size == launch->local_size) launch->forms |= twin->forms;
+    }
+    if (launch->forms & form) return true;
+    return clear_tensors(walk->plan, step->description, walk->piece.device) &&
+           launch_kernel(launch, group ? (fewest + group - 1) / group * group : size, &walk->piece);
+}
 
-/* One that a run would not enter leaves no trace on the rest. */
-static bool rehearse_loop(Rehearsal *rehearsal, Step *loop) {
-    Rehearsal aside = *rehearsal;
-    size_t count = rehearsal->plan->size_count;
-    if (value_of(loop->value, rehearsal->piece.sizes) > 0) return rehearse_steps(rehearsal, body_of(loop));
-    if (is_warm(body_of(loop))) return true;
-    Pool pool = {NULL};
-    aside.piece.sizes = take(&pool, count, sizeof *aside.piece.sizes);
-    if (aside.piece.sizes) memcpy(aside.piece.sizes, rehearsal->piece.sizes, count * sizeof *aside.piece.sizes);
-    bool is_fine = aside.piece.sizes && rehearse_steps(&aside, body_of(loop));
-    drain(&pool);
+static Outcome walk_steps(Walk *walk, Steps steps);
+
+/* Whether the checks between a read and the next launch allow this value. `spare` is room for the registers. */
+static bool is_allowed(const Walk *walk, const Step *read, Steps rest, int64_t *spare, int64_t value) {
+    Walk probe = {walk->plan, walk->piece, 1, 0, true};
+    probe.piece.sizes = memcpy(spare, walk->piece.sizes, walk->plan->size_count * sizeof *spare);
+    spare[read->as.reading.target] = value;
+    return walk_steps(&probe, rest) != WALK_REFUSED;
+}
+
+/* A value near the wish that the checks after the read allow. If they set no limit, only 0 and 1 are safe. */
+static int64_t assume_read(Walk *walk, const Step *read, Steps rest) {
+    int64_t *spare = walk->piece.sizes + walk->plan->size_count;
+    int64_t high = !walk->chance ? walk->wish : draw(&walk->chance, 2) ? scale_of(draw(&walk->chance, SCALE_COUNT)) : 0;
+    int64_t safe = high < 1 ? high : 1;
+    uint32_t scale = 0;
+    if (walk->is_probe || is_allowed(walk, read, rest, spare, LARGEST_READ)) return safe;
+    if (is_allowed(walk, read, rest, spare, high)) return high;
+    while (scale < SCALE_COUNT && !is_allowed(walk, read, rest, spare, scale_of(scale))) ++scale;
+    int64_t low = scale < SCALE_COUNT ? scale_of(scale) : safe;
+    while (low + 1 < high) {
+        int64_t middle = (low + high) / 2;
+        if (is_allowed(walk, read, rest, spare, middle)) low = middle;
+        else high = middle;
+    }
+    return low;
+}
+
+static Outcome walk_loop(Walk *walk, Step *loop) {
+    Outcome outcome = WALK_ENDED;
+    for (int trips = walk->is_probe ? 1 : ASSUMED_TRIPS; trips && outcome == WALK_ENDED; --trips) {
+        if (value_of(loop->value, walk->piece.sizes) > 0) outcome = walk_steps(walk, body_of(loop));
+    }
+    return outcome;
+}
+
+static Outcome walk_steps(Walk *walk, Steps steps) {
+    int64_t *sizes = walk->piece.sizes;
+    EACH_OUTER_STEP(step, steps) {
+        Steps rest = {step + 1, steps.count - (size_t)(step + 1 - steps.items)};
+        int64_t value = value_of(step->value, sizes);
+        Outcome outcome = WALK_ENDED;
+        switch (step->kind) {
+        case STEP_LAUNCH:
+            if (value > 0) outcome = walk->is_probe ? WALK_AT_LAUNCH : launch_alone(walk, step, value) ? WALK_ENDED : WALK_FAILED;
+            break;
+        case STEP_COMPUTE: compute(step->as.instructions, sizes); break;
+        case STEP_CHECK: outcome = value < 0 ? WALK_REFUSED : WALK_ENDED; break;
+        case STEP_READ: sizes[step->as.reading.target] = assume_read(walk, step, rest); break;
+        case STEP_WHILE: outcome = walk_loop(walk, step);
+        }
+        if (outcome != WALK_ENDED) return outcome;
+    }
+    return WALK_ENDED;
+}
+
+/* Enter the plan with each dimension near `usual`, but number `apart` near `own`. With a chance, each is drawn. */
+static void enter_near(Walk *walk, int64_t usual, size_t apart, int64_t own) {
+    const Plan *plan = walk->plan;
+    for (size_t n = 0; n < plan->size_count; ++n) walk->piece.sizes[n] = 0;
+    EACH_DIMENSION(dimension, plan) {
+        int64_t wish = (size_t)(dimension - plan->dimensions) == apart ? own : usual;
+        if (walk->chance) wish = scale_of(draw(&walk->chance, SCALE_COUNT));
+        walk->piece.sizes[dimension->target] = nearest(dimension->range, wish);
+    }
+    compute(plan->entry, walk->piece.sizes);
+}
+
+/* The reads count as one more dimension. */
+static bool try_extents(Walk walk, int64_t usual, size_t apart, int64_t own) {
+    walk.wish = apart == walk.plan->dimension_count ? own : usual;
+    enter_near(&walk, usual, apart, own);
+    return walk_steps(&walk, walk.plan->steps) != WALK_FAILED;
+}
+
+/* The dimensions all alike, then each apart from the others, then mixed. */
+static bool try_all(Walk walk) {
+    bool is_fine = true;
+    for (uint32_t n = 0; is_fine && n < SCALE_COUNT; ++n) is_fine = try_extents(walk, scale_of(n), 0, scale_of(n));
+    for (size_t apart = 0; is_fine && apart <= walk.plan->dimension_count; ++apart) {
+        is_fine = try_extents(walk, 1, apart, LARGEST_READ) && try_extents(walk, LARGEST_READ, apart, 1);
+    }
+    for (uint32_t n = 1; is_fine && n <= MIXED_TRIALS; ++n) {
+        walk.chance = n * 2654435761u;
+        is_fine = try_extents(walk, 0, 0, 0);
+    }
     return is_fine;
 }
 
-static bool rehearse_step(Rehearsal *rehearsal, Step *step) {
-    const Piece *piece = &rehearsal->piece;
-    int64_t value = value_of(step->value, piece->sizes);
-    if (step->kind == STEP_WHILE) return rehearse_loop(rehearsal, step);
-    if (step->kind == STEP_LAUNCH && value <= 0 && !step->as.launch.is_warm) {
-        return launch_kernel(&step->as.launch, step->as.launch.local_size ? (int64_t)step->as.launch.local_size : 1,
-                             piece);
+static bool bind_zeros(Plan *plan, const nn_state *state, const Device *device) {
+    if (!bind_kept(plan, state)) return false;
+    for (size_t n = 0; n < plan->bundle->counts[OUTPUTS]; ++n) {
+        if (!bind_own(plan->outputs + n, device)) return false;
     }
-    if (step->kind == STEP_CHECK) rehearsal->is_cut_short = value < 0;
-    else if (step->kind == STEP_READ && rehearsal->assumed != AS_READ)
-        piece->sizes[step->as.reading.target] = rehearsal->assumed;
-    else return take_steps((Steps){step, 1}, rehearsal->plan->arenas, piece);
-    return true;
-}
-
-static bool rehearse_steps(Rehearsal *rehearsal, Steps steps) {
-    EACH_OUTER_STEP(step, steps) {
-        if (rehearsal->is_cut_short) break;
-        if (!rehearse_step(rehearsal, step)) return false;
+    for (size_t n = 0; n < slot_count(plan, INPUTS); ++n) {
+        Slot *slot = plan->inputs + n;
+        if (n < plan->bundle->counts[INPUTS] && !bind_own(slot, device)) return false;
+        if (slot->uses && !clear_buffer(device, &slot->held)) return false;
     }
     return true;
 }
 
-static void enter_at_scale(const Plan *plan, int64_t scale, int64_t *sizes) {
-    for (size_t n = 0; n < plan->size_count; ++n) sizes[n] = 0;
-    EACH_DIMENSION(dimension, plan)
-        sizes[dimension->target] = nearest(dimension->range, is_batch(plan, dimension) ? 1 : scale);
-    compute(plan->entry, sizes);
-}
-
-static bool rehearse(Rehearsal rehearsal, nn_state *state) {
-    Plan *plan = rehearsal.plan;
-    enter_at_scale(plan, rehearsal.scale, rehearsal.piece.sizes);
-    if (foresee(plan->steps, rehearsal.piece.sizes)) return true;
-    enter_at_scale(plan, rehearsal.scale, rehearsal.piece.sizes);
-    return bind_kept(plan, state, &rehearsal.piece) && rehearse_steps(&rehearsal, plan->steps);
-}
-
-static bool bind_zeros(Plan *plan, const Device *device) {
-    for (Slot *slot = plan->inputs; slot < plan->inputs + plan->bundle->counts[INPUTS]; ++slot) {
-        if (!bind_own(slot, device) || (slot->uses && !clear(device, slot->own.memory, 0, slot->tensor.size)))
-            return false;
-    }
-    for (Slot *slot = plan->outputs; slot < plan->outputs + plan->bundle->counts[OUTPUTS]; ++slot) {
-        if (!bind_own(slot, device)) return false;
-    }
-    return true;
-}
-
-static bool warm_plan(Plan *plan, nn_state *state, Piece piece) {
-    int64_t largest = 1;
-    EACH_DIMENSION(dimension, plan) {
-        if (!is_batch(plan, dimension) && dimension->range.high > largest) largest = dimension->range.high;
-    }
-    if (!bind_zeros(plan, piece.device)) return false;
-    for (int64_t assumed = AS_READ; assumed <= 1; ++assumed) {
-        for (int64_t scale = 1; !is_warm(plan->steps); scale = operate(OPERATION_MUL, scale, 2)) {
-            if (!rehearse((Rehearsal){plan, piece, scale, assumed, false}, state)) return false;
-            if (scale >= largest) break;
-        }
-    }
-    return true;
+static bool warm_plan(Plan *plan, const nn_state *state, Piece piece) {
+    Walk walk = {plan, piece, 1, 0, false};
+    if (plan->is_warm) return true;
+    if (!bind_zeros(plan, state, piece.device)) return false;
+    enter_near(&walk, 1, 0, 1);
+    if (!take_steps(plan->steps, plan->arenas, &piece) && failure.status != NN_INPUT_ERROR) return false;
+    return plan->is_warm = !plan->size_count || try_all(walk);
 }
 
 static bool warm_plans(nn_runner *runner) {
     Pool pool = {NULL};
-    Piece piece = {runner->device, false,   take(&pool, runner->plans.size_count, sizeof(int64_t)), 0,
-                   ALL_ROWS,       ALL_ROWS};
-    nn_state *state = piece.sizes ? start_afresh(&runner->bundle, runner->device, 0) : NULL;
+    int64_t *sizes = take(&pool, 2 * runner->plans.size_count, sizeof *sizes); /* The second half is for probes. */
+    Piece piece = {runner->device, false, sizes, 0, ALL_ROWS, ALL_ROWS};
+    nn_state *state = sizes ? start_afresh(&runner->bundle, runner->device, 0) : NULL;
     bool is_fine = state;
     EACH_PLAN(plan, &runner->plans) {
         pthread_mutex_lock(&plan->lock);
