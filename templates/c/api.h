@@ -115,7 +115,7 @@ nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs)
  * one for an output, or its shape is one of a range and it is tiny. Any other is copied on the device. */
 nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
-/* Build and launch every kernel now, so that no later call waits for the driver's compiler. */
+/* Build and launch the kernels that a call can need, so that no later call waits for the driver's compiler. */
 nn_status nn_warm_up(nn_runner *runner);
 
 /* A state holds, on the device, the tensors that a model compiled with --state passes from one call to the next. They

@@ -147,7 +147,8 @@ static Slot *slot_at(const Plan *plan, const Json *tensor) {
 
 static const Buffer *arena_at(const Plan *plan, const Json *tensor) {
     bool has_open_axes = equals(member(tensor, "space")->text, "output");
-    return plan->arenas + (has_open_axes ? member(plan->description, "arenas")->count : (size_t)member(tensor, "index")->integer);
+    return plan->arenas +
+           (has_open_axes ? member(plan->description, "arenas")->count : (size_t)member(tensor, "index")->integer);
 }
 
 /* Set a tensor's arguments if they never change, and otherwise note them in its slot. */

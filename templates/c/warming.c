@@ -1,13 +1,15 @@
 /* ---- Launching every kernel that a plan can need, since some drivers finish compiling one only at its first launch.
  *
- * A real run on zeros, at the smallest extents, launches most. The rest are found by walking the steps on the host, with
- * other extents and with assumed values for the reads. Each of those is launched alone, with arguments that have passed
- * the plan's checks, and on memory that is all zeros, so that no index that it loads is out of bounds. ---- */
+ * A real run on zeros, at the smallest extents, launches most. The rest are found by walking the steps on the host,
+ * with other extents and with assumed values for the reads. Each of those is launched alone, with arguments that have
+ * passed the plan's checks, and on memory that is all zeros, so that no index that it loads is out of bounds. ---- */
 
 enum { LARGEST_READ = INT32_MAX, SCALE_COUNT = 19, MIXED_TRIALS = 32, ASSUMED_TRIPS = 2 };
 
 /* 0, the powers of two up to 65536, and LARGEST_READ. */
-static int64_t scale_of(uint32_t number) { return number + 1 == SCALE_COUNT ? LARGEST_READ : ((int64_t)1 << number) / 2; }
+static int64_t scale_of(uint32_t number) {
+    return number + 1 == SCALE_COUNT ? LARGEST_READ : ((int64_t)1 << number) / 2;
+}
 
 typedef struct {
     Plan *plan;
@@ -24,7 +26,9 @@ static uint32_t draw(uint32_t *chance, uint32_t count) {
     return (*chance >> 16) % count;
 }
 
-static bool clear_buffer(const Device *device, const Buffer *buffer) { return clear(device, buffer->memory, 0, buffer->size); }
+static bool clear_buffer(const Device *device, const Buffer *buffer) {
+    return clear(device, buffer->memory, 0, buffer->size);
+}
 
 static bool clear_tensors(const Plan *plan, const Json *launch, const Device *device) {
     EACH(tensor, member(launch, "tensors")) {
@@ -43,7 +47,8 @@ static bool launch_alone(const Walk *walk, Step *step, int64_t size) {
     if (launch->forms & form) return true;
     EACH_STEP(other, walk->plan->steps) {
         const Launch *twin = &other->as.launch;
-        if (other->kind == STEP_LAUNCH && twin->source == launch->source && twin->local_size == launch->local_size) launch->forms |= twin->forms;
+        if (other->kind == STEP_LAUNCH && twin->source == launch->source && twin->local_size == launch->local_size)
+            launch->forms |= twin->forms;
     }
     if (launch->forms & form) return true;
     return clear_tensors(walk->plan, step->description, walk->piece.device) &&
@@ -94,12 +99,20 @@ static Outcome walk_steps(Walk *walk, Steps steps) {
         Outcome outcome = WALK_ENDED;
         switch (step->kind) {
         case STEP_LAUNCH:
-            if (value > 0) outcome = walk->is_probe ? WALK_AT_LAUNCH : launch_alone(walk, step, value) ? WALK_ENDED : WALK_FAILED;
+            if (value > 0)
+                outcome = walk->is_probe ? WALK_AT_LAUNCH : launch_alone(walk, step, value) ? WALK_ENDED : WALK_FAILED;
             break;
-        case STEP_COMPUTE: compute(step->as.instructions, sizes); break;
-        case STEP_CHECK: outcome = value < 0 ? WALK_REFUSED : WALK_ENDED; break;
-        case STEP_READ: sizes[step->as.reading.target] = assume_read(walk, step, rest); break;
-        case STEP_WHILE: outcome = walk_loop(walk, step);
+        case STEP_COMPUTE:
+            compute(step->as.instructions, sizes);
+            break;
+        case STEP_CHECK:
+            outcome = value < 0 ? WALK_REFUSED : WALK_ENDED;
+            break;
+        case STEP_READ:
+            sizes[step->as.reading.target] = assume_read(walk, step, rest);
+            break;
+        case STEP_WHILE:
+            outcome = walk_loop(walk, step);
         }
         if (outcome != WALK_ENDED) return outcome;
     }
@@ -119,7 +132,7 @@ static void enter_near(Walk *walk, int64_t usual, size_t apart, int64_t own) {
 }
 
 /* The reads count as one more dimension. */
-static bool try_extents(Walk walk, int64_t usual, size_t apart, int64_t own) {
+static bool walk_near(Walk walk, int64_t usual, size_t apart, int64_t own) {
     walk.wish = apart == walk.plan->dimension_count ? own : usual;
     enter_near(&walk, usual, apart, own);
     return walk_steps(&walk, walk.plan->steps) != WALK_FAILED;
@@ -128,13 +141,13 @@ static bool try_extents(Walk walk, int64_t usual, size_t apart, int64_t own) {
 /* The dimensions all alike, then each apart from the others, then mixed. */
 static bool try_all(Walk walk) {
     bool is_fine = true;
-    for (uint32_t n = 0; is_fine && n < SCALE_COUNT; ++n) is_fine = try_extents(walk, scale_of(n), 0, scale_of(n));
+    for (uint32_t n = 0; is_fine && n < SCALE_COUNT; ++n) is_fine = walk_near(walk, scale_of(n), 0, scale_of(n));
     for (size_t apart = 0; is_fine && apart <= walk.plan->dimension_count; ++apart) {
-        is_fine = try_extents(walk, 1, apart, LARGEST_READ) && try_extents(walk, LARGEST_READ, apart, 1);
+        is_fine = walk_near(walk, 1, apart, LARGEST_READ) && walk_near(walk, LARGEST_READ, apart, 1);
     }
     for (uint32_t n = 1; is_fine && n <= MIXED_TRIALS; ++n) {
         walk.chance = n * 2654435761u;
-        is_fine = try_extents(walk, 0, 0, 0);
+        is_fine = walk_near(walk, 0, 0, 0);
     }
     return is_fine;
 }

@@ -1,4 +1,4 @@
-"""Bundles that are written straight from docs/bundle.md, so that the Python runner is tested without the compiler."""
+"""Bundles that are written straight from docs/bundle.md, so that the runners are tested without the compiler."""
 
 import json
 import math
@@ -153,6 +153,26 @@ def selecting(folder, most=6):
     ]
     inputs, outputs = [port(size(0), bound=[100])], [port(size(1), bound=[most])]
     return write(folder, "x", "y", [plan(inputs, outputs, steps, dims=[dim("n", 0, 100, 0, (0, 0))])])
+
+
+def rarely_launching(folder):
+    """Zeros at the least extent launch only `integer`. x[0] is the length of y, from 3 to 70,000."""
+    once = [launch("add", 1, "arena0 arena0 arena0+64"), {"compute": [[4, "add", 0, 0]]}]
+    listed = [
+        {"compute": [[1, "add", size(0), -50]]},
+        launch("idle", size(1), "input0"),
+        launch("integer", 1, "input0 arena0"),
+        {"read": 2, "tensor": tensor("arena0")},
+        {"compute": [[3, "mul", size(2), -1], [3, "add", size(3), 70_000], [5, "add", size(2), -3]]},
+        {"check": size(3), "message": ["too many"]},
+        {"check": size(5), "message": ["too few"]},
+        launch("step_key", 1, "arena0 arena0 arena0"),
+        launch("shift", size(2), "output0 output0", 0),
+        {"compute": [[4, "div", size(2), 1000]]},
+        {"while": size(4), "launches": once},
+    ]
+    inputs, outputs = [port(size(0), bound=[100])], [port(size(2), bound=[70_000])]
+    return write(folder, "x", "y", [plan(inputs, outputs, listed, dims=[dim("n", 1, 100, 0, (0, 0))])])
 
 
 def elements(*shape):

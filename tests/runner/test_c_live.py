@@ -21,6 +21,7 @@ from tests.runner.harness import (
     CModel,
     Refused,
     edit_manifest,
+    python,
     run_program,
     succeed,
     tensors,
@@ -320,28 +321,10 @@ def test_a_fresh_state_allocates_nothing_and_leaves_an_empty_cache_alone(countin
     assert (found["buffers"], found["fills"]) == (0, 1)
 
 
-def hard_to_reach():
-    """Launches that need a long input, lie in a loop that is never entered, or follow a check that zeros fail."""
-    never = [launch("shift", 1, "input0 output0", 1), {"check": -1, "message": ["not here"]}]
-    listed = [
-        {"compute": [[1, "add", size(0), -20]]},
-        {"check": size(1), "message": ["too short"]},
-        launch("integer", 1, "input0 arena0"),
-        {"while": 0, "launches": never},
-        {"read": 2, "tensor": tensor("arena0")},
-        {"compute": [[3, "add", size(2), -1]]},
-        {"check": size(3), "message": ["x[0] must be positive"]},
-        launch("shift", size(0), "input0 output0", size(2)),
-    ]
-    both = [port(size(0), bound=[50])]
-    return plan(both, both, listed, dims=[dim("n", 0, 50, 0, (0, 0))])
-
-
 @pytest.mark.parametrize(
     ("sketch", "kernels", "call"),
     [
         (lambda folder: write(folder, "x", "y", [shifting(1, 1), shifting(1, (0, 4))]), 2, [elements(3, 2)]),
-        (lambda folder: write(folder, "x", "y", [hard_to_reach()]), 3, [elements(30) + 2]),
         (sketches.selecting, 3, [elements(4)]),
         (sketches.decoder, 5, [elements(2) + 1, elements(2)]),
         (sketches.counter, 1, []),
@@ -352,6 +335,29 @@ def test_warming_up_launches_every_kernel_and_changes_no_result(counting, tmp_pa
         assert count(model.c, model.c.warm_up)["kernels"] == kernels
         assert count(model.c, model.c.warm_up)["launches"] == 0
         model(*call)
+
+
+def test_warming_up_launches_what_zeros_would_not(counting, tmp_path):
+    with CModel(counting, sketches.rarely_launching(tmp_path)) as model:
+        assert count(model, model.warm_up)["kernels"] == 5
+
+
+NO_COMPILES = """
+import os, pathlib, sys, numpy
+from tests.runner.harness import CModel
+compiled = lambda: sorted(pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("*.so"))
+with CModel(*sys.argv[1:]) as model:
+    model.warm_up()
+    before = compiled()
+    for length, count in [(100, 3), (1, 65534), (51, 65535), (2, 70000)]:
+        assert model(numpy.full(length, count, "f4"))[0].shape == (count,)
+assert compiled() == before
+"""
+
+
+def test_pocl_compiles_nothing_after_a_warm_up(library, tmp_path):
+    bundle = sketches.rarely_launching(tmp_path / "bundle")
+    python(NO_COMPILES, library, bundle, cwd=ROOT, POCL_CACHE_DIR=tmp_path / "cache")
 
 
 def first(manifest, name):

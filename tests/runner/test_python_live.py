@@ -266,26 +266,6 @@ def test_a_model_with_no_state_takes_one(tmp_path):
         assert_same(model(elements(9, 2), state=model.new_state().copy()), elements(9, 2) + 1)
 
 
-def rarely_launching(folder):
-    """Zeros at the least extent launch only `integer`. x[0] is the length of y, from 3 to 70,000."""
-    once = [launch("add", 1, "arena0 arena0 arena0+64"), {"compute": [[4, "add", 0, 0]]}]
-    listed = [
-        {"compute": [[1, "add", size(0), -50]]},
-        launch("idle", size(1), "input0"),
-        launch("integer", 1, "input0 arena0"),
-        {"read": 2, "tensor": sketches.tensor("arena0")},
-        {"compute": [[3, "mul", size(2), -1], [3, "add", size(3), 70_000], [5, "add", size(2), -3]]},
-        {"check": size(3), "message": ["too many"]},
-        {"check": size(5), "message": ["too few"]},
-        launch("step_key", 1, "arena0 arena0 arena0"),
-        launch("shift", size(2), "output0 output0", 0),
-        {"compute": [[4, "div", size(2), 1000]]},
-        {"while": size(4), "launches": once},
-    ]
-    inputs, outputs = [port(size(0), bound=[100])], [port(size(2), bound=[70_000])]
-    return write(folder, "x", "y", [plan(inputs, outputs, listed, dims=[dim("n", 1, 100, 0, (0, 0))])])
-
-
 def test_warming_up_launches_what_zeros_would_not_and_keeps_within_the_checks(tmp_path, monkeypatch):
     seen, enqueue = set(), cl.enqueue_nd_range_kernel
 
@@ -294,7 +274,7 @@ def test_warming_up_launches_what_zeros_would_not_and_keeps_within_the_checks(tm
         return enqueue(queue, kernel, items, group)
 
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", record)
-    with nncompiler.load(rarely_launching(tmp_path)) as model:
+    with nncompiler.load(sketches.rarely_launching(tmp_path)) as model:
         model.warm_up()
         large = {("shift", 65535)} if steps.is_pocl_cpu(model.queue.device) else set()
     assert seen == {(name, 1) for name in ("idle", "integer", "step_key", "shift", "add")} | large
@@ -313,7 +293,7 @@ assert compiled() == before
 
 
 def test_pocl_compiles_nothing_after_a_warm_up(tmp_path):
-    python(NO_COMPILES, rarely_launching(tmp_path / "bundle"), cwd=ROOT, POCL_CACHE_DIR=tmp_path / "cache")
+    python(NO_COMPILES, sketches.rarely_launching(tmp_path / "bundle"), cwd=ROOT, POCL_CACHE_DIR=tmp_path / "cache")
 
 
 def test_warming_up_changes_no_result_and_no_state(tmp_path, decoder, small):
