@@ -112,7 +112,8 @@ nn_status nn_run(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs)
 
 /* Enqueue a run on buffers of the queue's context, and do not wait. Of each output, only `buffer` and `offset` are
  * read. A tensor whose offset is a multiple of 256 is used in place, unless its buffer is write-only, or is a read-only
- * one for an output, or its shape is one of a range and it is tiny. Any other is copied on the device. */
+ * one for an output, or its shape depends on data, or it has a range of shapes and under 64 elements now. Any other is
+ * copied on the device. */
 nn_status nn_enqueue(nn_runner *runner, const nn_tensor *inputs, nn_tensor *outputs);
 
 /* Build and launch the kernels that a call can need, so that no later call waits for the driver's compiler. */
@@ -132,8 +133,8 @@ void nn_reset_state(nn_state *state);
  * is then released with it. */
 void nn_destroy_state(nn_state *state);
 
-/* As the three above, which use a fresh state with the seed 0, as these do if `state` is NULL. A run advances its
- * state, and one that is refused leaves it as it was. Calls with one state take turns. */
+/* These go on from `state`. If it is NULL, or without `_with_state`, a call starts from a new state with the seed 0. A
+ * run advances its state, and one that is refused leaves it as it was. Calls with one state take turns. */
 nn_status nn_describe_outputs_with_state(const nn_runner *runner, nn_state *state, const nn_tensor *inputs,
                                          nn_tensor *outputs);
 nn_status nn_run_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs);
