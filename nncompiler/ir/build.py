@@ -50,8 +50,11 @@ class GraphBuilder:
         """How many nodes have been attributed so far."""
         return len(self._layers)
 
-    def finish(self, outputs: Mapping[str, Node]) -> Graph:
-        measures = find_measures(outputs.values())
+    def finish(self, outputs: Mapping[str, Node], checked: Iterable[Extent] = ()) -> Graph:
+        """Whatever is measured for the `checked` extents is read even if no output has it in its shape."""
+        measures = find_measures([*outputs.values(), *map(constant, checked)])
+        for symbol, source in measures.items():
+            self.label(symbol.name, [source])
         layers = {node: self._layers.get(node, ()) for node in postorder([*measures.values(), *outputs.values()])}
         return Graph(self._inputs, dict(outputs), layers, measures=measures)
 

@@ -46,7 +46,7 @@ _FUNCTIONS: dict[str, Callable[..., Extent | None]] = {  # A truth value is 0 or
 }
 
 
-def _is_small(node: Node) -> bool:
+def is_small(node: Node) -> bool:
     return not is_live(*node.shape) and node.size <= MOST_EXTENTS
 
 
@@ -54,7 +54,7 @@ def elements_of(node: Node) -> Array | None:
     """As an array of extents, if it is a small tensor of whole numbers that are fixed or live."""
     if isinstance(node.op, Extents):
         return node.op.array
-    if _is_small(node) and (array := static_value(node)) is not None:
+    if is_small(node) and (array := static_value(node)) is not None:
         values = array.ravel().tolist()
         if all(isinstance(value, int) or value.is_integer() for value in values):
             return np.array(list(map(int, values)), object).reshape(node.shape)
@@ -69,13 +69,13 @@ def from_elements(elements: Array, dtype: DType) -> Node:
 
 def fold_extents(node: Node) -> Node | None:
     """The same as a leaf, if it works on live extents alone and its type holds the result exactly."""
-    if not _is_small(node):
+    if not is_small(node):
         return None
     found = _rounded(node)
     if found is None and any(isinstance(x.op, Extents) for x in node.inputs):
         arrays = [array for x in node.inputs if (array := elements_of(x)) is not None]
-        found = _evaluate(node, arrays) if len(arrays) == len(node.inputs) else None
-    if found is None or not all(a is not None and _holds(node.dtype, a) for a in np.ravel(found)):
+        found = evaluate_extents(node, arrays) if len(arrays) == len(node.inputs) else None
+    if found is None or not all(a is not None and holds(node.dtype, a) for a in np.ravel(found)):
         return None
     return from_elements(np.asarray(found, object), node.dtype)
 
@@ -85,7 +85,8 @@ def _each(function: Callable[..., Extent | None], *arrays: Array) -> Array:
     return np.array([function(*elements) for elements in stretched], object).reshape(stretched.shape)
 
 
-def _evaluate(node: Node, arrays: list[Array]) -> Any:
+def evaluate_extents(node: Node, arrays: list[Array]) -> Any:
+    """In exact arithmetic, on arrays of extents. The result, or an element of it, is None if it is not an extent."""
     match node.op:
         case Gather() if is_live(*arrays[1].flat):
             return None
@@ -155,7 +156,7 @@ def _tabulated(function: Callable[[Array], Array], a: Extent) -> Extent | None:
     return None
 
 
-def _holds(dtype: DType, a: Extent) -> bool:
+def holds(dtype: DType, a: Extent) -> bool:
     """Kernels get a live extent as an int32."""
     if dtype.kind == "f":
         most = 2 ** (np.finfo(dtype).nmant + 1)

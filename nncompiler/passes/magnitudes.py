@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node, ops
 from ..ir.fused import Attention
-from .ranges import count_terms
+from ..ir.ranges import count_terms
 
 LARGEST_HALF = 65504.0
 # For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.

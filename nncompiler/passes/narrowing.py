@@ -10,8 +10,8 @@ from functools import cache
 from ..ir import CompileError, Graph, Node, TensorType, build
 from ..ir.graph import postorder
 from ..ir.ops import BoundedCast, Cast, Constant, Extents, Input
+from ..ir.ranges import Range, value_ranges
 from ..ir.types import NARROWED
-from .ranges import Range, value_ranges
 from .rewrite import transform, with_inputs
 
 

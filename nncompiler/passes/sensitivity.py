@@ -13,8 +13,8 @@ import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Cast, Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
+from ..ir.ranges import count_terms
 from .magnitudes import estimate_peaks
-from .ranges import count_terms
 from .rewrite import transform, with_inputs
 
 _LONGEST_ANGLE = 8  # Radians that eleven bits hold well enough.

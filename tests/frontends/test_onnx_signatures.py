@@ -13,7 +13,14 @@ from nncompiler.frontends.onnx import layer
 from nncompiler.frontends.onnx.binding import find_operator
 from nncompiler.frontends.onnx.operators import NEWEST_OPSETS, OPERATORS, TABLES
 from nncompiler.frontends.onnx.operators.contrib import CONTRIB_OPERATORS
-from nncompiler.frontends.onnx.operators.signatures import ASSUMED, IGNORED, IGNORED_EVERYWHERE, NOISE, Signature
+from nncompiler.frontends.onnx.operators.signatures import (
+    ASSUMED,
+    IGNORED,
+    IGNORED_EVERYWHERE,
+    MEASURE,
+    NOISE,
+    Signature,
+)
 from tests.frontends.onnx_cases import f32, node_case
 from tests.onnx_models import run_interpreter, save
 
@@ -54,7 +61,9 @@ def test_every_parameter_is_used():
 
 def test_every_lowering_takes_what_it_is_given():
     for operator, lowering in every_lowering():
-        keywords = dict.fromkeys(operator.attributes_read | ({"outputs", NOISE} & set(operator.signature.keywords)))
+        keywords = dict.fromkeys(
+            operator.attributes_read | ({"outputs", NOISE, MEASURE} & set(operator.signature.keywords))
+        )
         inputs = min(operator.inputs_read, len(operator.schema.inputs))
         assert set(Signature.of(lowering).required(inputs)) <= set(keywords), operator.schema.name
         inspect.signature(lowering).bind(*[None] * inputs, **keywords)

@@ -9,6 +9,7 @@ from itertools import count
 from onnx import FunctionProto, GraphProto
 
 from ...ir import blame, build, require
+from ...ir.measuring import Measurer
 from ...ir.nn import random
 from ...ir.sizes import Extent
 from ..common.limits import require_nesting, require_node_count
@@ -64,9 +65,10 @@ class Importer:
         self,
         builder: build.GraphBuilder,
         bodies: dict[tuple[Layer, Hashable], Body],
+        measurer: Measurer,
         tracker: BatchTracker | None = None,
     ) -> None:
-        self._builder, self._bodies, self._tracker = builder, bodies, tracker
+        self._builder, self._bodies, self._measurer, self._tracker = builder, bodies, measurer, tracker
         self._count = 0
         self._key = random.key_of_call()
         self._trips: dict[Layer, Extent] = {}  # Of each layer whose subgraph is being lowered.
@@ -98,7 +100,7 @@ class Importer:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
             subgraphs = {x: partial(self._lower_subgraph, layer, x, scope, path, count()) for x in layer.subgraphs}
-            layer = self._with_noise(layer, path)
+            layer = self._with_noise(layer, path).measuring(self._measurer)
             is_narrow = any(isinstance(x, Narrow) for x in arguments)
             results = lower_narrow(layer, arguments, subgraphs) if is_narrow else layer.lower(arguments, subgraphs)
             if self._tracker:

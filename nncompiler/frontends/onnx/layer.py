@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,12 +12,14 @@ from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
 
 from ...ir import CompileError, blame, require
 from ...ir.bounded import Bounded, settle
+from ...ir.measuring import Measurer
 from ..common.refusals import refuse_unsupported
 from .binding import Operator, find_operator
 from .functions import detached, input_types, schema_function
 from .operators import TAKES_ANY_TENSOR
 from .operators.arguments import CUT, Lowering, NeedsValuesError
 from .operators.control import Subgraph
+from .operators.signatures import MEASURE
 from .probing import lower_lifted
 from .tensors import text
 from .values import Value
@@ -86,6 +88,11 @@ class Lowered(Layer):
     @property
     def subgraphs(self) -> dict[str, GraphProto]:
         return {name: value for name, value in self.attributes.items() if isinstance(value, GraphProto)}
+
+    def measuring(self, measurer: Measurer) -> "Lowered":
+        if not self.operator.signature or MEASURE not in self.operator.signature.keywords:
+            return self
+        return replace(self, attributes={**self.attributes, MEASURE: measurer.at(self.label)})
 
     def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
         """The node's results by name."""

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
+from ...ir.measuring import Measurer
 from ...ir.nn import random
 from ..common.files import head
 from ..common.limits import LARGEST_PROTOBUF, require_size
@@ -28,6 +29,7 @@ class OnnxSource:
     inputs: tuple[Port, ...]
     declared: Mapping[str, Port]  # Those outputs whose type the model gives.
     body: Body
+    bound: int | None
     nested: dict[tuple[Layer, Hashable], Body] = field(default_factory=dict)
 
     @property
@@ -43,7 +45,7 @@ class OnnxSource:
     def _build(self, shapes: Mapping[str, Shape], tracker: BatchTracker | None) -> Graph:
         builder = build.GraphBuilder()
         inputs = [builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs]
-        results = Importer(builder, self.nested, tracker).lower(self.body, inputs, {})
+        results = Importer(builder, self.nested, Measurer(self.bound), tracker).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
             with blame(f"output {name!r}"):
@@ -102,4 +104,4 @@ def open_model(path: Path, request: Request) -> OnnxSource:
     declared = _ports("output", (typed[name] for name in wanted if name in typed))
     weights = {name: weight for name, weight in weights.items() if name in needed}
     body = Body(tuple(x.name for x in inputs), wanted, layers, weights)
-    return OnnxSource(inputs, {output.name: output for output in declared}, body)
+    return OnnxSource(inputs, {output.name: output for output in declared}, body, request.bound)

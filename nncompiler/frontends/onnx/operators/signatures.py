@@ -13,6 +13,7 @@ from .arguments import Lowering
 
 L = TypeVar("L", bound=Lowering)
 NOISE = "noise"  # The parameter by which a lowering asks for random numbers.
+MEASURE = "measure"  # That by which it gets a `Measurer`, to make extents of run-time data.
 
 # By operator, the attributes that cannot change a result, whatever their value.
 IGNORED: dict[str, Collection[str]] = {
@@ -86,5 +87,5 @@ class Signature:
 
     def required(self, inputs: int) -> list[str]:
         """The parameters that still need a value from the node, once that many are given by position."""
-        given = (*self.positional[:inputs], NOISE)
+        given = (*self.positional[:inputs], NOISE, MEASURE)
         return [name for name, x in self.keywords.items() if x.default is x.empty and name not in given]

@@ -1,12 +1,19 @@
 """Bounds on the values of every tensor, by interval arithmetic."""
 
-from collections.abc import Callable, Mapping
-from math import inf, prod
+from collections.abc import Callable, Mapping, Sequence
+from math import inf, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import DType, Graph, Monoid, Node, ops
+from . import ops
+from .graph import Graph, Node
+from .scalar import Monoid
+from .sizes import high, low
+from .types import DType
+
+_FAR = 1 << 100
+_ULPS = 4
 
 
 class Range(NamedTuple):
@@ -42,7 +49,7 @@ def _rounded(a: Range) -> Range:
 
 
 def _product(a: Range, b: Range) -> Range:
-    return Range.around(*(x * y for x in a for y in b))
+    return Range.around(*(x * y if x and y else 0 for x in a for y in b))
 
 
 def _power(base: Range, exponent: float) -> Range:
@@ -62,14 +69,22 @@ _ORDERINGS: dict[str, Callable[..., Range]] = {
     "ceil": _rounded,
     "rint": _rounded,
 }
-_INTEGER_ARITHMETIC: dict[str, Callable[..., Range]] = {
+_ARITHMETIC: dict[str, Callable[..., Range]] = {
     "neg": lambda a: Range(-a.high, -a.low),
     "abs": lambda a: Range(0, a.magnitude),
     "add": lambda a, b: Range(a.low + b.low, a.high + b.high),
     "sub": lambda a, b: Range(a.low - b.high, a.high - b.low),
     "mul": _product,
-    "div": lambda a, b: Range.around(0, *a) if b.low >= 0 else Range(-a.magnitude, a.magnitude),
     "rem": lambda a, b: Range(min(max(a.low, -b.magnitude), 0), max(min(a.high, b.magnitude), 0)),
+}
+_REAL_ARITHMETIC: dict[str, Callable[..., Range]] = {
+    **_ARITHMETIC,
+    "div": lambda a, b: _product(a, Range(1 / b.high, 1 / b.low)) if b.low > 0 or b.high < 0 else Range(-inf, inf),
+    "sqrt": lambda a: Range(*(sqrt(max(end, 0)) for end in a)),
+}
+_INTEGER_ARITHMETIC: dict[str, Callable[..., Range]] = {
+    **_ARITHMETIC,
+    "div": lambda a, b: Range.around(0, *a) if b.low >= 0 else Range(-a.magnitude, a.magnitude),
     "pow": lambda a, b: _power(a, b.high),
     "shl": lambda a, b: _product(a, Range(0, 1 << min(max(b.high, 0), 64))),
     "shr": lambda a, b: Range.around(0, *a),
@@ -78,19 +93,19 @@ _INTEGER_ARITHMETIC: dict[str, Callable[..., Range]] = {
 
 
 def count_terms(node: Node) -> int:
-    """How many elements of its input one element of a reduction or a product combines."""
+    """How many elements of its input one element of a reduction or a product combines, at most."""
     x = node.inputs[0]
     match node.op:
         case ops.Reduce(_, axes):
-            return prod(x.shape[axis] for axis in axes)
+            return high(prod(x.shape[axis] for axis in axes))
         case ops.Window(_, window):
-            return prod(axis.size for axis in window)
+            return high(prod(axis.size for axis in window))
         case ops.Scan(axis):
-            return x.shape[axis]
+            return high(x.shape[axis])
         case ops.Convolution():
-            return node.inputs[1].size // node.shape[1]
+            return high(node.inputs[1].size // node.shape[1])
         case ops.Contraction():
-            return x.shape[-1]
+            return high(x.shape[-1])
     return 1
 
 
@@ -101,12 +116,16 @@ def _combined(monoid: Monoid | None, x: Range, count: int) -> Range:
     return _power(x, count) if monoid is Monoid.PRODUCT else x
 
 
-def _exact_range(node: Node, given: list[Range]) -> Range:
+def _exact_range(node: Node, given: Sequence[Range]) -> Range:
     """Where the result would lie if it could not wrap around. Arithmetic on floats is not followed."""
     own = [end for x, ends in zip(node.inputs, given, strict=True) if x.dtype == node.dtype for end in ends]
     match node.op:
         case ops.Constant(value) if value.size and np.isfinite(value).all():
             return Range(value.min().item() + 0, value.max().item() + 0)
+        case ops.Extents(elements):
+            return Range(min(map(low, elements)), max(map(high, elements)))
+        case ops.Positions(count):
+            return Range(0, high(count))
         case ops.Elementwise(function) if function in _ORDERINGS:
             return _ORDERINGS[function](*given)
         case ops.View() | ops.Select() if own:
@@ -114,24 +133,23 @@ def _exact_range(node: Node, given: list[Range]) -> Range:
         case _ if node.dtype.kind not in "iu":
             return Range.of(node.dtype)
         case ops.Cast():
-            low, high = (end if abs(end) == inf else int(end) for end in given[0])
-            return Range(low, high)
+            return Range(*(end if abs(end) == inf else int(end) for end in given[0]))
         case ops.Elementwise(function) if function in _INTEGER_ARITHMETIC:
             return _INTEGER_ARITHMETIC[function](*given)
         case ops.Sort(axis):
-            return Range(0, node.inputs[0].shape[axis])
+            return Range(0, high(node.inputs[0].shape[axis]))
         case ops.Suppress(axis):
-            return Range(-1, node.inputs[0].shape[axis])
+            return Range(-1, high(node.inputs[0].shape[axis]))
         case ops.Reduce(monoid) if node.inputs[0].size:
             return _combined(monoid, given[0], count_terms(node))
         case ops.Scan(monoid=monoid) | ops.Window(monoid):
             return _combined(monoid, given[0], count_terms(node))
         case ops.Scatter():
-            count = 1 + node.inputs[2].shape[node.op.axis]
+            count = 1 + high(node.inputs[2].shape[node.op.axis])
             return _combined(node.op.monoid, Range.around(*given[0], *given[2]), count)
         case ops.Contraction():
             terms = node.inputs[0].shape[-1] if isinstance(node.op, ops.MatMul) else node.inputs[1].size
-            return _combined(Monoid.SUM, _product(*given), terms)
+            return _combined(Monoid.SUM, _product(*given), high(terms))
     return Range.of(node.dtype)
 
 
@@ -142,3 +160,35 @@ def value_ranges(graph: Graph, inputs: Mapping[Node, Range]) -> dict[Node, Range
         found = inputs.get(node) or _exact_range(node, [ranges[x] for x in node.inputs])
         ranges[node] = found if Range.of(node.dtype).holds(found) else Range.of(node.dtype)
     return ranges
+
+
+def _real_range(node: Node, given: Sequence[Range]) -> Range | None:
+    """Of arithmetic on floats, with room for a device to round each result as it will."""
+    match node.op:
+        case ops.Cast():
+            found = given[0]
+        case ops.Elementwise(function) if function in _REAL_ARITHMETIC:
+            found = _REAL_ARITHMETIC[function](*given)
+        case ops.Reduce(Monoid.SUM | Monoid.MAX | Monoid.MIN as monoid) | ops.Scan(monoid=Monoid.SUM as monoid):
+            found = _combined(monoid, given[0], count_terms(node))
+        case _:
+            return None
+    error = _ULPS * float(np.finfo(node.dtype).eps)
+    return Range(found.low - abs(found.low) * error, found.high + abs(found.high) * error)
+
+
+def expected_range(node: Node, given: Sequence[Range]) -> Range:
+    """Where the result lies unless there is a NaN, or an integer of 32 bits or more overflows. It needs a check.
+
+    The limits of such a type are no bound: an end that nothing else bounds is far beyond them.
+    """
+    whole = Range.of(node.dtype)
+    found = (node.dtype.kind == "f" and _real_range(node, given)) or _exact_range(node, given)
+    found = given[0] if isinstance(node.op, ops.Gather) else found
+    if node.dtype.kind != "f" and node.dtype.itemsize < 4:
+        return found if whole.holds(found) else whole
+    if node.dtype.kind == "u":
+        return found if whole.holds(found) and found != whole else Range(0, _FAR)
+    least = found.low if max(whole.low, -_FAR) < found.low < _FAR else -inf if node.dtype.kind == "f" else -_FAR
+    most = found.high if -_FAR < found.high < min(whole.high, _FAR) else inf if node.dtype.kind == "f" else _FAR
+    return Range(least, most)

@@ -1,0 +1,122 @@
+"""Make extents of numbers that depend on data. Each read stalls the device, so a number is read only once."""
+
+from dataclasses import dataclass, field, replace
+
+from . import build
+from .build import elementwise, where
+from .errors import CompileError, require
+from .folding import MOST_EXTENTS, elements_of, is_small
+from .graph import Node
+from .ops import Cast
+from .scalar import Monoid
+from .sizes import Extent, high, low, maximum, minimum
+from .tracing import Tracer, unknowns_of, without_offset
+from .types import FLOAT16, FLOAT32, INT32, INT64
+
+ANY_SIGN = -(1 << 30)  # As `least`, for a number that may be negative.
+_LARGEST_READ = 2**31 - 128  # A float32 holds it.
+_LARGEST_USEFUL = 1 << 24  # A larger bound gives way to --bound.
+
+
+class UnboundedError(CompileError):
+    """An extent depends on the data in `source`, and nothing bounds it."""
+
+    source: Node
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """One for a whole import. `bound` is the most that an extent may reach where the graph does not say."""
+
+    bound: int | None
+    layer: str = ""
+    checked: list[Extent] = field(default_factory=list)  # Their ranges rest on being read: see `GraphBuilder.finish`.
+    _known: dict[Extent, Extent] = field(default_factory=dict)
+    _tracer: Tracer = field(default_factory=Tracer)
+
+    def at(self, layer: str) -> "Measurer":
+        """The same, for a layer that messages will name."""
+        return replace(self, layer=layer)
+
+    def nested(self) -> "Measurer":
+        """For a body that may run many times or not at all: what it measures is not known outside it."""
+        return replace(self, checked=[], _known=dict(self._known))
+
+    def __call__(
+        self, x: Node, what: str, least: int = 0, most: int | None = None, *, clamps: bool = False
+    ) -> list[Extent]:
+        """The elements of a small tensor as extents. Those of floats are rounded towards zero.
+
+        The runners refuse a value below `least` or above `most`, unless the use `clamps`: it then means the same as
+        that end. With no `most`, the graph or `bound` must give one. `what` is a noun, such as "length".
+        """
+        if (elements := elements_of(x)) is not None:
+            return list(elements.flat)
+        require(is_small(x), f"its {what} must have a fixed shape, and at most {MOST_EXTENTS} elements")
+        x = build.cast(x, INT64) if x.dtype.kind == "f" else x
+        names = [f"element {at} of " * (x.size > 1) + f"the {what} of {self.layer!r}" for at in range(x.size)]
+        return [self._element(x, at, name, least, most, clamps) for at, name in enumerate(names)]
+
+    def count(self, mask: Node) -> Extent:
+        """How many of its elements are true."""
+        total = build.reduce(Monoid.SUM, build.cast(mask, INT32), range(mask.rank))
+        return minimum(self(total, "count", 0, high(mask.size))[0], mask.size)
+
+    def _traced(self, x: Node, at: int) -> Extent:
+        return self._tracer.elements(x, self._known).item(at)  # type: ignore[no-any-return]
+
+    def _element(self, x: Node, at: int, name: str, least: int, most: int | None, clamps: bool) -> Extent:
+        number = self._traced(x, at)
+        unknowns = unknowns_of(number)
+        if len(unknowns) == 1 and max(-unknowns[0].low, unknowns[0].high) <= _LARGEST_USEFUL:
+            (only,) = unknowns  # All that follows from it then comes with this one read.
+            self._read(only.size, _scalar(only.node, only.at), name, only.low, only.high)
+            number = self._traced(x, at)
+        if not unknowns_of(number) and (clamps or high(number) <= max(_LARGEST_USEFUL, self.bound or 0)):
+            return number if clamps else maximum(number, least)
+        if unknowns and number == unknowns[0].size:
+            x, at = unknowns[0].node, unknowns[0].at
+        source, flag = _scalar(x, at), ""
+        if clamps:
+            assert most is not None
+            number = minimum(maximum(number, least), most)
+            if not unknowns_of(number):
+                return number
+            return self._read(number, source, name, low(number), high(number), clamps=True)
+        if most is None and high(number) > _LARGEST_USEFUL and self.bound is not None:
+            most, flag = self.bound, "--bound"
+        elif most is None and high(number) >= -ANY_SIGN:
+            error = UnboundedError(name)
+            error.source = x
+            raise error
+        most = high(number) if most is None else min(most, high(number))
+        return self._read(number, source, name, min(max(least, low(number)), most - 1), most, flag)
+
+    def _read(
+        self, number: Extent, source: Node, name: str, least: int, most: int, flag: str = "", *, clamps: bool = False
+    ) -> Extent:
+        bare = without_offset(number)
+        if bare not in self._known:
+            limits = (least, most) if clamps else (-_LARGEST_READ, _LARGEST_READ)
+            extent = build.measure(_saturated(source, *limits), name, least, most, flag)
+            self.checked.append(extent)
+            self._known[bare], self._known[-bare] = extent + bare - number, number - bare - extent
+        return self._known[bare] + number - bare
+
+
+def _scalar(x: Node, at: int) -> Node:
+    """What a cast of a float gives for NaN, or out of range, differs between devices. So the float itself is taken."""
+    if isinstance(x.op, Cast) and x.dtype in (INT32, INT64) and x.inputs[0].dtype.kind == "f":
+        (x,) = x.inputs
+    return build.reshape(build.narrow(build.reshape(x, [x.size]), 0, at, 1), ())
+
+
+def _saturated(x: Node, least: int, most: int) -> Node:
+    """As an int32 between these ends. NaN lies beyond every bound."""
+    x = build.cast(x, FLOAT32 if x.dtype == FLOAT16 else INT32 if x.dtype.itemsize < 4 else x.dtype)
+    if x.dtype == INT32 and most == _LARGEST_READ:
+        return x
+    within = elementwise("min", x if x.dtype.kind == "u" else elementwise("max", x, least), max(most, 0))
+    if x.dtype.kind == "f":
+        within = where(elementwise("eq", x, x), within, _LARGEST_READ)
+    return build.cast(within, INT32)
