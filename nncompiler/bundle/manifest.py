@@ -5,21 +5,25 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..ir import Graph, Node, Port, Precision
-from ..ir.ops import BoundedCast
+from ..ir import Graph, Port, Precision
+from ..ir.graph import KEY
+from ..ir.sizes import Extent
 from ..runtime.bundle import FORMAT_VERSION, text_checksum
-from ..schedule.plan import Call, PlacedPlan
+from ..schedule.plan import PlacedPlan
+from ..schedule.storage import Buffer, Space
 from ..schedule.weights import WeightFile
 from ..targets import Target
 from . import c, python
 from .kernels import KernelFiles
 from .ownership import MANIFEST_FILE
+from .plans import describe_plan
 
 
 class Interface(NamedTuple):
     inputs: Sequence[Port]  # As the model declares them.
     outputs: Sequence[Port]
-    batched: Sequence[tuple[Collection[str], Collection[str]]]  # For each plan, those of both with independent rows.
+    # For each plan: those of both with independent rows, and what is negative where another plan is faster.
+    uses: Sequence[tuple[Collection[str], Collection[str], Extent]]
 
 
 class Bundle(NamedTuple):
@@ -33,7 +37,8 @@ def describe(
     plans: Sequence[PlacedPlan[str]], interface: Interface, target: Target, precision: Precision, weights: WeightFile
 ) -> Bundle:
     files = KernelFiles()
-    described = [_plan(plan, *batched, files) for plan, batched in zip(plans, interface.batched, strict=True)]
+    described = [describe_plan(plan, *use, files) for plan, use in zip(plans, interface.uses, strict=True)]
+    state = _state([placed.plan.graph for placed in plans])
     kernels, launches = dict(files.sources()), [call.launch for plan in plans for call in plan.calls]
     requires = {  # So that a runner can refuse a device before building anything.
         "work_group": max((launch.grid.work_group or 1 for launch in launches), default=1),
@@ -49,6 +54,7 @@ def describe(
         "outputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.outputs],
         "weights": {"segments": weights.segments, "crc32": weights.checksum},
         "kernels": _checksums(kernels),
+        **({"state": state} if state else {}),
         "plans": described,
     }
     return Bundle(manifest, kernels)
@@ -77,42 +83,18 @@ def unchained(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return {**manifest, "plans": [{**plan, "launches": apart(plan["launches"])} for plan in manifest["plans"]]}
 
 
-def _plan(
-    placed: PlacedPlan[str], batched_inputs: Collection[str], batched_outputs: Collection[str], files: KernelFiles
-) -> dict[str, Any]:
-    graph = placed.plan.graph
-    return {
-        "inputs": [_port(graph, node, name in batched_inputs, None) for name, node in graph.inputs.items()],
-        "outputs": [
-            _port(graph, node, name in batched_outputs, graph.open_axes.get(name))
-            for name, node in graph.model_outputs.items()
-        ],
-        "arenas": placed.arenas,
-        "peak_bytes": placed.peak_bytes,
-        "launches": [_launch(call, files) for call in placed.calls],
-    }
+def _state(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
+    first = graphs[0]
 
+    def room(output: str) -> int:
+        sides = (node for graph in graphs for node in (graph.outputs[output], graph.inputs[graph.state[output]]))
+        return max(Buffer(Space.INPUT, node.type).nbytes for node in sides)
 
-def _port(graph: Graph, node: Node, is_batched: bool, open_axes: Sequence[int] | None) -> dict[str, Any]:
-    limits = next((user.op.range for user in graph.users[node] if isinstance(user.op, BoundedCast)), None)
-    optional = {"range": limits, "open_axes": open_axes}
-    return {"shape": node.shape, "batched": is_batched} | {key: value for key, value in optional.items() if value}
-
-
-def _launch(call: Call[str], files: KernelFiles) -> dict[str, Any]:
-    """A chain lists its links as launches too, so that tools can run them one by one."""
-    launch = call.launch
-    return {
-        "kernel": files.name(launch, call.layers),
-        "global_size": launch.grid.size,
-        "local_size": launch.grid.work_group or None,
-        "tensors": [{"space": a.space.value, "index": a.index, "offset": a.offset} for a in call.arguments],
-        "scalars": list(launch.scalars.values()),
-        "algorithm": call.algorithm,
-        "layers": call.layers,
-        "flops": launch.flops,
-        "bytes": launch.bytes,
-    } | ({"links": [_launch(link, files) for link in call.links]} if call.links else {})
+    return [
+        {"input": list(first.inputs).index(fed), "output": list(first.outputs).index(output), "bytes": room(output)}
+        | {"in_place": output in first.in_place, "is_seed": fed == KEY}
+        for output, fed in first.state.items()
+    ]
 
 
 def _checksums(texts: Mapping[str, str]) -> dict[str, int]:

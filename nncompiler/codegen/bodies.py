@@ -13,11 +13,11 @@ from .opencl import Printer, value_type
 
 
 def print_bodies(plan: Plan[Template], *, target: Target) -> Plan[Body]:
-    printed: dict[Template, Launch[Body]] = {}  # Launches of one template differ only in their scalars.
+    printed: dict[Template, Launch[Body]] = {}  # Launches of one template differ only in grids and scalars.
 
     def once(launch: Launch[Template]) -> list[Launch[Body]]:
         first = printed[launch.code] = printed.get(launch.code) or print_body(launch, target)
-        return [first.with_code(first.code, scalars=launch.scalars)]
+        return [first.with_code(first.code, grid=launch.grid, scalars={**first.scalars, **launch.scalars})]
 
     return plan.flat_map(once)
 
@@ -33,7 +33,9 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
     require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
     require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
     buffers = {buffer: bases.get(buffer, 0) for buffer in printer.parameters}
-    return launch.with_code(body, buffers=buffers, bytes=launch.bytes or sum(buffer.type.nbytes for buffer in buffers))
+    scalars = {name: size for size, name in printer.sizes.items()} | dict(launch.scalars)
+    traffic = launch.bytes or sum(buffer.type.nbytes for buffer in buffers)
+    return launch.with_code(body, buffers=buffers, scalars=scalars, bytes=traffic)
 
 
 def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]) -> tuple[Body, Printer]:
@@ -48,6 +50,7 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
 
     text = render(
         template.name,
+        printer,
         target=target,
         local=local,
         store=lambda store: printer.store(template.before_store(store)),
@@ -56,4 +59,5 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
         **template.context,
     )
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
-    return Body(text, tensors, tuple(launch.scalars), tuple(arrays), helpers, FLOAT64 in printer.dtypes), printer
+    scalars = *printer.sizes.values(), *launch.scalars
+    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes), printer

@@ -1,26 +1,35 @@
 """What kernel templates can call."""
 
+from contextvars import ContextVar
 from functools import cache
-from math import gcd
 from typing import Any
 
 import jinja2
 
 from .. import templates
-from ..ir import expr, index
+from ..ir import expr, index, sizes
 from ..ir.types import FLOAT32, UINT32
 from ..schedule.storage import Symbol
 from ..schedule.vectors import lanes
 from .opencl import Printer, swizzle, value_type
 
+_printer: ContextVar[Printer] = ContextVar("printer")
 
-def render(template: str, /, **context: Any) -> str:
-    return _environment().get_template(f"kernels/{template}.cl.j2").render(context)
+
+def render(template: str, printer: Printer | None = None, /, **context: Any) -> str:
+    """The printer collects the live extents that the template prints."""
+    token = _printer.set(printer or Printer())
+    try:
+        return _environment().get_template(f"kernels/{template}.cl.j2").render(context)
+    finally:
+        _printer.reset(token)
 
 
 def _finalize(value: Any) -> Any:
-    """An index or a condition that a template prints becomes C text."""
-    return Printer().inline(value) if isinstance(value, expr.Expr) else value
+    """An index, a condition or a live extent that a template prints becomes C text."""
+    if isinstance(value, expr.Expr):
+        return Printer(sizes=_printer.get().sizes).inline(value)
+    return _printer.get().size(value) if sizes.is_live(value) else value
 
 
 def _symbol(name: str, width: int = 1) -> Symbol:
@@ -30,13 +39,17 @@ def _symbol(name: str, width: int = 1) -> Symbol:
 @cache
 def _environment() -> jinja2.Environment:
     found = templates.environment().overlay(finalize=_finalize)
-    found.filters.update(c=_finalize, gcd=gcd)
+    found.filters.update(c=_finalize, gcd=sizes.gcd)
     found.globals.update(
         variable=index.variable,
         variables=index.variables,
         position=index.affine,
         clamp=index.clamp,
         unravel=index.unravel,
+        high=sizes.high,
+        low=sizes.low,
+        is_live=sizes.is_live,
+        TRUE=expr.TRUE,
         both=expr.both,
         lanes=lanes,
         float32=FLOAT32,

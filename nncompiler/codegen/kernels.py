@@ -21,7 +21,7 @@ def print_kernels(placed: PlacedPlan[Body | Chain | Template], *, target: Target
             launch = body = print_body(launch.with_code(code), target)
             code = body.code
         source = _print_chain(code, target) if isinstance(code, Chain) else frame(code, launch.grid.work_group)
-        return Call(launch.with_code(source), call.arguments, call.algorithm, call.layers, [*map(printed, call.links)])
+        return call.with_launch(launch.with_code(source), [*map(printed, call.links)])
 
     return PlacedPlan(placed.plan, [*map(printed, placed.calls)], placed.arenas, placed.places, placed.peak_bytes)
 
@@ -42,6 +42,9 @@ def _print_chain(chain: Chain, target: Target) -> str:
         cases=chain.cases,
         links=chain.table,
         is_stored=chain.is_stored,
+        sizes=chain.sizes,
+        scalars=chain.scalars,
+        tickets="sizes[0]" if chain.sizes else chain.table[-1][1],
         memories=list(names.values()),
         weights=chain.prefetched and names[chain.prefetched],
         pool_bytes=max(16, *(body.local_bytes for body in chain.bodies)),

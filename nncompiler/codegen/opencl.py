@@ -16,7 +16,8 @@ import numpy as np
 from .. import templates
 from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
-from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine
+from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, number
+from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
 from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol
@@ -76,18 +77,28 @@ class Printer:
     temporaries: "count[int]" = field(default_factory=count)
     bases: Mapping[Buffer, int] = field(default_factory=dict)  # The element at which a parameter points, if not 0.
     reaches: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # The least address, and the widest access.
+    sizes: dict[Extent, str] = field(default_factory=dict)  # The live extents that the kernel takes as scalars.
+
+    def size(self, extent: Extent) -> str:
+        """Safe as an operand. Its constant parts stay in the text, for the driver to see and for others to share it."""
+        if not is_live(extent):
+            return str(extent)
+        scale, core, offset = factored(extent)
+        text = self.sizes.setdefault(core, f"size{len(self.sizes)}") + (f" * {abs(scale)}" if abs(scale) > 1 else "")
+        text = f"{'-' if scale < 0 else ''}{text}" + (f" {'-' if offset < 0 else '+'} {abs(offset)}" if offset else "")
+        return text if (scale, offset) == (1, 0) else f"({text})"
 
     def address(self, buffer: Buffer, offset: Affine, width: int = 1) -> Affine:
         """`offset` as the kernel spells it."""
-        least, widest = self.reaches.get(buffer, (offset.low, width))
-        self.reaches[buffer] = min(least, offset.low), max(widest, width)
+        least, widest = self.reaches.get(buffer, (low(offset.low), width))
+        self.reaches[buffer] = min(least, low(offset.low)), max(widest, width)
         return offset - self.bases.get(buffer, 0)
 
     def tight_bases(self) -> dict[Buffer, int]:
         """How far each parameter could point into its buffer, with its vectors still aligned."""
         found = {}
         for buffer, (least, widest) in self.reaches.items():
-            if (base := min(least, buffer.type.size - widest) // widest * widest) > 0:
+            if (base := min(least, low(buffer.type.size) - widest) // widest * widest) > 0:
                 found[buffer] = base
         return found
 
@@ -125,10 +136,10 @@ class Printer:
     def buffer(self, buffer: Buffer, is_written: bool = False) -> str:
         if buffer not in self.parameters:
             stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
-            number = sum(parameter.name[0] == stem for parameter in self.parameters.values())
+            taken = sum(parameter.name[0] == stem for parameter in self.parameters.values())
             dtype = buffer.type.dtype
             element = self.type(dtype, 2) if self.is_paired(dtype) else memory_type(dtype)
-            self.parameters[buffer] = Parameter(f"{stem}{number}", element)
+            self.parameters[buffer] = Parameter(f"{stem}{taken}", element)
             self.dtypes.add(dtype)
         if is_written:
             self.parameters[buffer] = self.parameters[buffer]._replace(is_written=True)
@@ -177,7 +188,7 @@ class _Block:
             vector = self.widened(store.value, lane.extent)
             if at.stride(lane) == 1:
                 return self.finish(self._write(name, dtype, substitute(at, {lane: ZERO}), vector, lane.extent))
-            values = [f"({vector}).s{number:x}" for number in range(lane.extent)]
+            values = [f"({vector}).s{at:x}" for at in range(lane.extent)]
         places = zip(_each_lane(at, lane), values, strict=True)
         return self.finish(*[self._write(name, dtype, offset, value, 1) for offset, value in places])
 
@@ -227,16 +238,16 @@ class _Block:
                 return name, True
             case Affine():
                 is_simple = not expr.terms or (expr.atom is not None and expr.offset == 0)
-                return self._sum(expr), is_simple and expr.offset >= 0
+                return self._sum(expr), is_simple and not _is_minus(expr.offset)
             case Below(index, bound):
-                if index.terms[0][1] < 0:
-                    return f"({self._sum(index * -1)} > {-bound})", True
-                return f"({self._sum(index)} < {bound})", True
+                if index.terms and _is_minus(index.terms[0][1]):
+                    return f"({self._sum(index * -1)} > {self.printer.size(-bound)})", True
+                return f"({self._sum(index)} < {self.printer.size(bound)})", True
             case Division(numerator, divisor):
-                return _divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
+                return self._divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
             case Clamped(value, extent):
-                low, high = format_literal(0, value.dtype), format_literal(extent - 1, value.dtype)
-                return f"{'' if value.dtype == INT32 else '(int)'}clamp({self.value(value)}, {low}, {high})", False
+                first, last = (self.value(number(end, value.dtype)) for end in (0, maximum(extent - 1, 0)))
+                return f"{'' if value.dtype == INT32 else '(int)'}clamp({self.value(value)}, {first}, {last})", False
             case Load():
                 return self._read(expr, None), False
             case Call():
@@ -292,21 +303,32 @@ class _Block:
         return spelling.format(*arguments, operand=operand, result=self.printer.type(call.dtype), unsigned=unsigned)
 
     def _sum(self, index: Affine) -> str:
-        def term(atom: Atom, scale: int) -> str:
-            return self.value(atom) + (f" * {abs(scale)}" if abs(scale) > 1 else "")
+        def magnitude(extent: Extent) -> str:
+            return self.printer.size(-extent if _is_minus(extent) else extent)
+
+        def term(atom: Atom, scale: Extent) -> str:
+            return self.value(atom) + ("" if scale in (1, -1) else f" * {magnitude(scale)}")
 
         parts = [(scale, term(atom, scale)) for atom, scale in index.terms]
-        parts += [(index.offset, str(abs(index.offset)))] if index.offset or not parts else []
-        text = "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in parts)
-        return text[3:] if parts[0][0] >= 0 else f"-{text[3:]}"
+        parts += [(index.offset, magnitude(index.offset))] if index.offset or not parts else []
+        text = "".join(f" {'-' if _is_minus(sign) else '+'} {part}" for sign, part in parts)
+        return f"-{text[3:]}" if _is_minus(parts[0][0]) else text[3:]
+
+    def _divide(self, numerator: str, divisor: Extent, wants_quotient: bool) -> str:
+        """The numerator is never negative, which lets the driver use its cheapest instructions."""
+        if is_live(divisor):  # If it is 0 the result goes unused, but a CPU would trap.
+            unsigned = f"(uint){self.printer.size(maximum(divisor, 1))}"
+        elif divisor & (divisor - 1) == 0:
+            return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
+        else:
+            unsigned = f"{divisor}u"
+        return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {unsigned})"
 
 
 def _each_lane(expr: Any, lane: Variable) -> list[Any]:
-    return [substitute(expr, {lane: affine(number)}) for number in range(lane.extent)]
+    return [substitute(expr, {lane: affine(at)}) for at in range(lane.extent)]
 
 
-def _divide(numerator: str, divisor: int, wants_quotient: bool) -> str:
-    """The numerator is never negative, which lets the driver use its cheapest instructions."""
-    if divisor & (divisor - 1) == 0:
-        return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
-    return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {divisor}u)"
+def _is_minus(extent: Extent) -> bool:
+    """Whether it is spelled with a leading minus sign."""
+    return (factored(extent)[0] if is_live(extent) else extent) < 0

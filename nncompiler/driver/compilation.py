@@ -6,6 +6,7 @@ from typing import Any
 
 from ..bundle.manifest import Bundle
 from ..ir import Array, Graph, Port
+from ..ir.sizes import Extent
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Variant:
     batched_outputs: tuple[str, ...] = ()
     resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
     trials: Sequence[Trial] = ()  # The user's own.
+    when: Extent = 0  # Negative where another plan for the same ranges is faster.
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ def write_ir(unit: Compilation, *, output: Output) -> Compilation:
 
 
 def describe_bundle(unit: Compilation, *, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
-    batched = [(variant.batched_inputs, variant.batched_outputs) for variant in unit.variants]
-    interface = manifest.Interface(unit.inputs, unit.outputs, batched)
+    uses = [(variant.batched_inputs, variant.batched_outputs, variant.when) for variant in unit.variants]
+    interface = manifest.Interface(unit.inputs, unit.outputs, uses)
     return replace(unit, bundle=manifest.describe(unit.plans, interface, target, precision, weights))
 
 

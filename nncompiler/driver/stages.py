@@ -24,6 +24,7 @@ from ..passes.processing import Processing
 from ..passes.sensitivity import round_correctly
 from ..passes.sharing import share_equal_nodes
 from ..passes.siblings import merge_siblings
+from ..passes.state import state_in_place
 from ..passes.trimming import trim_to_slices
 from ..schedule import algorithms
 from ..schedule.chains import form_chains
@@ -105,6 +106,7 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     yield each(widen_weights, has_tensor_cores=bool(target.matrix_unit))
     yield each(round_correctly)
     yield each(split_reductions)
+    yield Stage("state_in_place", lambda unit: replace(unit, plans=state_in_place(unit.plans)))
     yield each(concat_in_place, fuse=options.fuse)
     yield each(separate_outputs)
     yield each(verify)

@@ -13,6 +13,7 @@ from .index import Index
 from .interpreter import interpret
 from .ops import Contraction, Conv, Input, Sliding, Window
 from .scalar import Monoid
+from .sizes import typical
 from .types import FLOAT32, Array, Shape, TensorType
 
 
@@ -75,7 +76,7 @@ class Attention(Fused):
     @staticmethod
     def is_large(queries: int, keys: int) -> bool:
         """Otherwise the scores are too few to matter."""
-        return min(queries, keys) >= 8
+        return min(typical(queries), typical(keys)) >= 8
 
     def decompose(self, *inputs: Node) -> Node:
         queries, keys, values = (build.cast(x, FLOAT32) for x in inputs[:3])
@@ -83,7 +84,7 @@ class Attention(Fused):
         new = dict(zip(self.scores.inputs.values(), (dots, *inputs[3:]), strict=True))
         for node in self.scores.nodes[len(new) :]:
             new[node] = node.op(*(new[x] for x in node.inputs))
-        scores = build.reshape(build.cast(new[self.scores.outputs[""]], FLOAT32), (*self.shape[:-1], -1))
+        scores = build.reshape(build.cast(new[self.scores.outputs[""]], FLOAT32), (*self.shape[:-1], keys.shape[-1]))
         weights = nn.softmax(scores, [-1])
         weights = build.where(nn.is_nan(weights), 0, weights) if self.drops_nan else weights
         return build.cast(build.matmul(weights, values), inputs[2].dtype)

@@ -127,6 +127,7 @@ class Graph:
     open_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     measures: Mapping[Measured, Node] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
+    in_place: frozenset[str] = frozenset()  # Those of `state` that are their input, or append to it. A pass finds them.
 
     def rebuilt(self, new: Mapping[Node, Node], layers: Mapping[Node, Layers]) -> "Graph":
         """The same function, of and to the `new` nodes that replace its own."""

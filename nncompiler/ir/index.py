@@ -249,7 +249,7 @@ def _linear(terms: Iterable[Term], offset: int) -> Affine:
     scales: dict[Atom, int] = {}
     for atom, scale in terms:
         scales[atom] = scales.get(atom, 0) + scale
-    scales = {atom: scale for atom, scale in scales.items() if scale and sizes.high(atom.extent) > 1}
+    scales = {atom: scale for atom, scale in scales.items() if scale and (is_live(atom.extent) or atom.extent > 1)}
     for low, scale in scales.items():
         if isinstance(low, Remainder) and (joined := _rejoin(low, scale, scales)):
             high, whole = joined

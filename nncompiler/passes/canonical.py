@@ -3,8 +3,10 @@
 import numpy as np
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.interpreter import evaluate, static_value
-from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad, Reduce, Scatter
+from ..ir.interpreter import static_value
+from ..ir.live import symbols_in
+from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad, Reduce, Scatter, Window
+from ..ir.sizes import is_live
 from ..ir.types import INT32
 from .rewrite import Rule, Uses, rewrite, transform, with_inputs
 
@@ -15,10 +17,10 @@ def is_constant(node: Node) -> bool:
 
 def remove_empty(node: Node, uses: Uses) -> Node | None:
     """OpenCL has no empty buffers or launches, and nothing needs them: an empty tensor carries no data."""
-    if isinstance(node.op, Input | Constant):
+    if isinstance(node.op, Input | Constant) or (is_live(*node.shape) and _is_filled(node)):
         return None
     if node.size == 0:
-        return build.constant(np.zeros(node.shape, node.dtype))
+        return _filled(node, 0)
     if all(operand.size for operand in node.inputs):
         return None
     match node.op:
@@ -28,12 +30,24 @@ def remove_empty(node: Node, uses: Uses) -> Node | None:
             return node.inputs[0]
         case Pad():
             return build.broadcast(node.inputs[1], node.shape)
-    return build.constant(evaluate(node, [np.zeros(operand.shape, operand.dtype) for operand in node.inputs]))
+        case Reduce(monoid) | Window(monoid):
+            return _filled(node, monoid.identity(node.dtype))
+    return _filled(node, 0)
+
+
+def _filled(like: Node, value: float) -> Node:
+    if is_live(*like.shape):
+        return build.broadcast(build.constant(value, like.dtype), like.shape)
+    return build.constant(np.full(like.shape, value, like.dtype))
+
+
+def _is_filled(node: Node) -> bool:
+    return isinstance(node.op, Broadcast) and is_constant(node.inputs[0]) and node.inputs[0].size == 1
 
 
 def fold_constant_operands(node: Node, uses: Uses) -> Node | None:
     if node.inputs and all(map(is_constant, node.inputs)) and not isinstance(node.op, Broadcast):
-        return build.apply(node.op, *node.inputs)
+        return None if symbols_in(node.op) else build.apply(node.op, *node.inputs)
     return None
 
 
@@ -87,7 +101,7 @@ def canonicalise(graph: Graph) -> Graph:
 def _scatter_as_gather(node: Node) -> Node | None:
     """With constant indices, it is known which update each position ends up with. Exporters write `x[a:b] = y` so."""
     match node:
-        case Node(Scatter(axis, None), (x, Node(Constant()) as indices, updates)):
+        case Node(Scatter(axis, None), (x, Node(Constant()) as indices, updates)) if not is_live(x.shape[axis]):
             steps = np.indices(indices.shape, INT32)[axis]
             nothing = np.full([x.shape[own] if own == axis else n for own, n in enumerate(indices.shape)], -1, INT32)
             sources = build.apply(node.op, build.constant(nothing), indices, build.constant(steps))
@@ -106,10 +120,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def fold(old: Node, inputs: list[Node]) -> Node:
         node = with_inputs(old, inputs)
-        if not inputs or is_static(node) or not all(map(is_static, inputs)):
-            return _scatter_as_gather(node) or node
-        value = static_value(node)
-        assert value is not None
-        return build.constant(value)
+        value = static_value(node) if inputs and not is_static(node) and all(map(is_static, inputs)) else None
+        return _scatter_as_gather(node) or node if value is None else build.constant(value)
 
     return transform(graph, fold)

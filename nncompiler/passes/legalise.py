@@ -5,7 +5,8 @@ from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
 from ..ir.ops import Concat, InPlaceConcat, Pointwise, Reduce, Reshape, Scan, Slice, View
-from ..ir.types import arithmetic_dtype, ceil_div
+from ..ir.sizes import high
+from ..ir.types import arithmetic_dtype, ceil_div, replaced
 from .rewrite import transform, with_inputs
 
 _LONGEST_REDUCTION = 4096
@@ -17,10 +18,10 @@ def split_reductions(graph: Graph) -> Graph:
     """Reduce and scan in stages, which gives every compute unit a share and keeps rounding errors from piling up."""
 
     def split(node: Node, inputs: list[Node]) -> Node:
-        if isinstance(node.op, Reduce) and inputs[0].size > node.size * _LONGEST_REDUCTION:
+        if isinstance(node.op, Reduce) and _terms(inputs[0], node.op.axes) > _LONGEST_REDUCTION:
             wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
             return build.cast(_reduce_in_stages(node.op.monoid, wide, node.op.axes), node.dtype)
-        if isinstance(node.op, Scan) and node.shape[node.op.axis] > _LONGEST_SCAN and _regroups_safely(node):
+        if isinstance(node.op, Scan) and high(node.shape[node.op.axis]) > _LONGEST_SCAN and _regroups_safely(node):
             wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
             return build.cast(_scan_in_stages(node.op.monoid, wide, node.op.axis), node.dtype)
         return with_inputs(node, inputs)
@@ -28,12 +29,15 @@ def split_reductions(graph: Graph) -> Graph:
     return transform(graph, split)
 
 
+def _terms(x: Node, axes: tuple[int, ...]) -> int:
+    return high(prod(x.shape[axis] for axis in axes))
+
+
 def _reduce_in_stages(monoid: Monoid, x: Node, axes: tuple[int, ...]) -> Node:
-    if prod(x.shape[axis] for axis in axes) <= _LONGEST_REDUCTION:
+    if _terms(x, axes) <= _LONGEST_REDUCTION:
         return build.reduce(monoid, x, axes)
-    axis = max(reversed(axes), key=lambda axis: x.shape[axis])
-    extent = x.shape[axis]
-    if extent <= _LONGEST_REDUCTION:
+    axis = max(reversed(axes), key=lambda axis: high(x.shape[axis]))
+    if high(x.shape[axis]) <= _LONGEST_REDUCTION:
         return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis]), axes)
     runs = _cut_into_runs(monoid, x, axis, _LONGEST_REDUCTION)
     return _reduce_in_stages(monoid, build.reduce(monoid, runs, [axis + 1], keepdims=False), axes)
@@ -42,7 +46,7 @@ def _reduce_in_stages(monoid: Monoid, x: Node, axes: tuple[int, ...]) -> Node:
 def _cut_into_runs(monoid: Monoid, x: Node, axis: int, longest: int) -> Node:
     """`axis` as two, of about equal extents. The monoid's identity fills up the last run."""
     extent = x.shape[axis]
-    run = min(1 << isqrt(extent).bit_length(), longest)
+    run = min(1 << isqrt(high(extent)).bit_length(), longest)
     x = build.pad(x, [(0, -extent % run if own == axis else 0) for own in range(x.rank)], fill=monoid.identity(x.dtype))
     return build.reshape(x, (*x.shape[:axis], ceil_div(extent, run), run, *x.shape[axis + 1 :]))
 
@@ -54,17 +58,18 @@ def _regroups_safely(scan: Node) -> bool:
 
 def _scan_in_stages(monoid: Monoid, x: Node, axis: int) -> Node:
     """Scan each run alone, then scan the runs' totals to find what precedes each."""
-    if x.shape[axis] <= _LONGEST_SCAN:
+    if high(x.shape[axis]) <= _LONGEST_SCAN:
         return build.scan(monoid, x, axis)
     runs = build.scan(monoid, _cut_into_runs(monoid, x, axis, _LONGEST_SCAN), axis + 1)
     totals = build.slice_axis(runs, axis + 1, -1, None)
     shift = [(1, -1) if own == axis else (0, 0) for own in range(totals.rank)]
     before = _scan_in_stages(monoid, build.pad(totals, shift, fill=monoid.identity(x.dtype)), axis)
-    whole = build.reshape(build.elementwise(monoid.value, runs, before), (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+    padded = replaced(x.shape, axis, prod(runs.shape[axis : axis + 2]))
+    whole = build.reshape(build.elementwise(monoid.value, runs, before), padded)
     return build.slice_axis(whole, axis, 0, x.shape[axis])
 
 
-def _copy(x: Node) -> Node:
+def copy(x: Node) -> Node:
     return Reshape(x.shape)(x)
 
 
@@ -80,7 +85,7 @@ def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
         return is_computed and not is_claimed and part not in graph.results and join.inputs.count(part) == 1
 
     def assemble(node: Node, inputs: list[Node]) -> Node:
-        if not isinstance(node.op, Concat):
+        if type(node.op) is not Concat:
             return with_inputs(node, inputs)
         movable = [fuse and can_move(part, node) for part in node.inputs]
         if len(inputs) <= _WIDEST_CONCAT and movable.count(False) > 1:
@@ -98,12 +103,13 @@ def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
 
 def separate_outputs(graph: Graph) -> Graph:
     """Give every output a node of its own to compute it, even one that is an input, a constant or another output."""
-    taken: set[Node] = set()
+    kept = {name: graph.outputs[name] for name in graph.in_place}
+    taken = set(kept.values())
 
     def own(node: Node) -> Node:
         is_shared = node in taken or not node.inputs
         taken.add(node)
-        return _copy(node) if is_shared else node
+        return copy(node) if is_shared else node
 
-    outputs = {name: own(node) for name, node in graph.outputs.items()}
+    outputs = {name: kept.get(name) or own(node) for name, node in graph.outputs.items()}
     return replace(graph, outputs=outputs, measures={symbol: own(node) for symbol, node in graph.measures.items()})

@@ -12,6 +12,7 @@ import numpy as np
 from ..ir import Array, Graph, Monoid, Node, ops
 from ..ir.fused import Attention
 from ..ir.ranges import count_terms
+from ..ir.sizes import high, typical
 
 LARGEST_HALF = 65504.0
 # For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.
@@ -54,6 +55,10 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
             return np.asarray(np.rint(random.random(_SAMPLES) * np.minimum(_INTEGER_INPUTS, top)))
         case ops.Constant(value):
             return np.asarray(value.flat[random.integers(value.size, size=_SAMPLES)] if value.size else 0)
+        case ops.Extents(elements):
+            return random.choice(list(map(high, elements)), _SAMPLES)
+        case ops.Positions(count):
+            return random.integers(high(count) + 1, size=_SAMPLES)
         case ops.Elementwise("mul") if isinstance(node.inputs[1].op, ops.Constant) and node.inputs[1].size > 1:
             return _settled(operands[0] * _root_mean_square(operands[1]))
         case ops.Pointwise():
@@ -63,15 +68,17 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
         case Attention():
             return noise * _PEAK * _root_mean_square(operands[2])
         case ops.Contraction():
-            return _settled(noise * _PEAK * prod(map(_root_mean_square, operands)) * sqrt(count_terms(node)))
+            return _settled(
+                noise * _PEAK * prod(map(_root_mean_square, operands)) * sqrt(max(typical(count_terms(node)), 0))
+            )
         case ops.Reduce(Monoid.SUM) | ops.Window(Monoid.SUM) | ops.Scan(monoid=Monoid.SUM):
-            x, count = operands[0].astype(float), count_terms(node)
+            x, count = operands[0].astype(float), max(typical(count_terms(node)), 0)
             total = count * x.mean(1, keepdims=True) + sqrt(count) * x.std(1, keepdims=True)
             return np.asarray(total * (1 + noise / 4))
         case ops.Reduce(Monoid.MAX | Monoid.MIN as monoid):
             return np.asarray(monoid.ufunc.reduce(operands[0], 1, keepdims=True))
         case ops.Serial(axis) if node.dtype != node.inputs[0].dtype:
-            return random.integers(node.inputs[0].shape[axis] + 1, size=_SAMPLES)
+            return random.integers(high(node.inputs[0].shape[axis]) + 1, size=_SAMPLES)
     # The rest move elements about. Of several sources, the largest stands for all.
     sources = np.stack([x for x in operands if x.dtype == node.dtype])
     largest = np.take_along_axis(sources, abs(sources).argmax(0)[None], 0)[0]

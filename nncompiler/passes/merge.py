@@ -23,6 +23,7 @@ from ..ir.ops import (
     Transpose,
     Window,
 )
+from ..ir.sizes import high, is_live, typical
 from ..ir.types import FLOAT32, FLOAT64
 from . import canonical
 from .canonical import is_constant
@@ -34,6 +35,8 @@ _FEWEST_IN_PATCH = 128
 def _channel_values(value: Node, y: Node) -> Node | None:
     """One value for each output channel of the contraction `y`, if `value` is such a constant and is finite."""
     axis = y.rank - 1 if isinstance(y.op, MatMul) else 1
+    if is_live(y.shape[axis]):
+        return None
     if isinstance(value.op, Constant) and value.size == value.shape[axis] and value.size in (1, y.shape[axis]):
         values = value.op.value.reshape(-1)
         if y.dtype in (FLOAT32, FLOAT64) and np.isfinite(values).all():
@@ -108,7 +111,12 @@ def gather_patches(node: Node, uses: Uses) -> Node | None:
         case Node(Conv(window, 1) as op, (x, w)) if all(axis == Sliding(axis.size, axis.size) for axis in window):
             (samples, channels, *extents), (filters, *pixels) = x.shape, node.shape[1:]
             cut = [count for pair in zip(pixels, op.kernel, strict=True) for count in pair]
-            if channels < 8 and w.size >= _FEWEST_IN_PATCH * filters and prod(cut) == prod(extents) and is_constant(w):
+            if (
+                high(channels) < 8
+                and w.size >= _FEWEST_IN_PATCH * filters
+                and prod(cut) == prod(extents)
+                and is_constant(w)
+            ):
                 order = (0, 1, *range(3, 2 + len(cut), 2), *range(2, 2 + len(cut), 2))
                 patches = build.transpose(build.reshape(x, (samples, channels, *cut)), order)
                 flat = build.reshape(w, (filters, w.size // filters, *[1] * len(window)))
@@ -142,7 +150,7 @@ def gather_as_slice(node: Node, uses: Uses) -> Node | None:
     """One constant index is a slice, which any kernel can read in place."""
     match node:
         case Node(Gather(axis, 0), (x, Node(Constant(index)) as indices)) if index.size == 1:
-            if -x.shape[axis] <= index.item() < x.shape[axis]:
+            if -high(x.shape[axis]) <= index.item() < high(x.shape[axis]):
                 return take(x, indices, axis)
     return None
 
@@ -153,7 +161,8 @@ def rejoin_slices(node: Node, uses: Uses) -> Node | None:
         match node.op, *pair:
             case Concat(axis), Node(Slice(own, start, 1, count), (x,)), Node(Slice() as second, (other,)):
                 if other is x and own == axis and second == Slice(axis, start + count, 1, second.count):
-                    both = build.slice_axis(x, axis, start, start + count + second.count)
+                    whole = Slice(axis, start, 1, count + second.count)
+                    both = x if whole == Slice(axis, 0, 1, x.shape[axis]) else build.apply(whole, x)
                     return build.concat([*node.inputs[:number], both, *node.inputs[number + 2 :]], axis)
     return None
 
@@ -165,7 +174,7 @@ def average_before_mixing(node: Node, uses: Uses) -> Node | None:
             Elementwise("div"), (Node(Window(Monoid.SUM, window), (Node(Conv() as op, (x, w)) as y,)) as sums, count)
         ):
             is_spatial = set(window[:2]) == set(op.window) == {Sliding()} and count.shape[:2] in ((), (1, 1))
-            is_cheaper = sums.size < y.size and x.size <= 4 * y.size
+            is_cheaper = typical(sums.size) < typical(y.size) and typical(x.size) <= 4 * typical(y.size)
             if is_spatial and is_cheaper and _is_average(count) and uses.is_private(y) and uses.is_private(sums):
                 return op(sums.op(x) / count, w)
     return None

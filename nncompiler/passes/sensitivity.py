@@ -14,6 +14,7 @@ import numpy as np
 from ..ir import Array, Graph, Monoid, Node
 from ..ir.ops import Cast, Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
 from ..ir.ranges import count_terms
+from ..ir.sizes import typical
 from .magnitudes import estimate_peaks
 from .rewrite import transform, with_inputs
 
@@ -88,7 +89,7 @@ def _passed_on(node: Node, demand: Demand) -> Demand:
             return demand if isinstance(node.op, View) else Demand.NONE
         case Node(Elementwise("sub"), (_, Node(Reduce(Monoid.MAX)))):  # A softmax, whose peak is the same to all.
             return Demand.NONE
-    is_damped = node.op == Elementwise("exp") or count_terms(node) >= _FEWEST_TO_AVERAGE
+    is_damped = node.op == Elementwise("exp") or typical(count_terms(node)) >= _FEWEST_TO_AVERAGE
     return Demand.NONE if demand is Demand.RELATIVE and is_damped else demand
 
 

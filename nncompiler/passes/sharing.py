@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from ..ir import Graph, Node
-from ..ir.ops import Constant, View
+from ..ir.ops import Constant, Input, View
 from .rewrite import transform, with_inputs
 
 _LARGEST_COMPARED = 64  # Elements of a constant. Larger ones are equal only if they are the same node.
@@ -19,7 +19,13 @@ def share_equal_nodes(graph: Graph) -> Graph:
         if isinstance(node.op, Constant) and node.size <= _LARGEST_COMPARED:
             key: Hashable = node.type, node.op.value.tobytes()
         else:
-            key = (node.op, *(original[x] for x in inputs)) if inputs else node
+            key = (
+                (node.op, *(original[x] for x in inputs))
+                if inputs
+                else node
+                if isinstance(node.op, Input | Constant)
+                else node.op
+            )
         original[node] = first.setdefault(key, node)
         return node if isinstance(node.op, View) or not inputs else original[node]
 

@@ -2,6 +2,7 @@
 
 from ..ir import Graph, Node
 from ..ir.ops import MatMul, Pointwise, Reduce, Slice, Transpose
+from ..ir.sizes import typical
 from .canonical import canonicalise, is_constant
 from .rewrite import transform, with_inputs
 
@@ -30,7 +31,7 @@ def _wanted_slices(graph: Graph) -> dict[Node, Slice]:
                 (user, position) for user in graph.users[node] for position, x in enumerate(user.inputs) if x is node
             )
             cut, *others = {_slice_read(user, position, wanted) for user, position in readers}
-            if cut and not others and 0 < cut.count < node.shape[cut.axis]:
+            if cut and not others and 0 < typical(cut.count) < typical(node.shape[cut.axis]):
                 wanted[node] = cut
     return wanted
 
@@ -41,7 +42,7 @@ def _slice_read(node: Node, position: int, wanted: dict[Node, Slice]) -> Slice |
         return node.op
     if cut := wanted.get(node):
         for axis, extent in enumerate(node.inputs[position].shape):
-            if extent == node.shape[cut.axis] and node.op.carry(node, position, axis) == cut.axis:
+            if extent != 1 and node.op.carry(node, position, axis) == cut.axis:
                 return Slice(axis, cut.start, cut.step, cut.count)
     return None
 

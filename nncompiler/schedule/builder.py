@@ -10,6 +10,7 @@ from ..ir.graph import Operand
 from ..ir.index import Index, variable, variables
 from ..ir.ops import Constant, Pointwise, Rearrangement
 from ..ir.ops.pointwise import broadcast_index
+from ..ir.sizes import Extent
 from ..ir.types import FLOAT32
 from ..targets import Target
 from .groups import Group
@@ -88,9 +89,10 @@ class KernelBuilder:
         self.loop("pack", index, tensor.store(index, self.read(view, index)))
         return tensor
 
-    def rearranged(self, node: Node, order: Sequence[int], dtype: DType) -> Operand:
-        """`node`, read from a packed copy that has its axes in `order`."""
-        tensor = self.packed(node, lambda x: build.transpose(build.cast(x, dtype), order))
+    def rearranged(self, node: Node, order: Sequence[int], dtype: DType, excess: Extent = 0) -> Operand:
+        """`node`, read from a packed copy that has its axes in `order`, and `excess` zeros after the last of them."""
+        pads = [*[(0, 0)] * (node.rank - 1), (0, excess)]
+        tensor = self.packed(node, lambda x: build.pad(build.transpose(build.cast(x, dtype), order), pads))
         return Operand(node.type, lambda index, when: tensor.load((index[axis] for axis in order), when))
 
     def launch(self, template: str, grid: Grid, stem: str, how: str, **context: Any) -> None:

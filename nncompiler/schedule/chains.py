@@ -13,6 +13,7 @@ import numpy as np
 
 from ..ir.expr import literal
 from ..ir.index import variable
+from ..ir.sizes import Extent, high, is_live, minimum
 from ..ir.types import INT32, TensorType
 from ..targets import Target
 from . import cost
@@ -43,6 +44,8 @@ class Chain:
     prefetched: tuple[Space, int] | None
     table: Sequence[Sequence[int]]
     is_stored: bool  # Whether the table lies with the weights.
+    sizes: Sequence[str] = ()  # If any of its extents is live: every count and scalar, which the table then numbers.
+    scalars: Sequence[str] = ()
     counter_gap: int = _COUNTER_GAP
 
 
@@ -91,17 +94,24 @@ def _cut(calls: Iterable[Call[Body]], target: Target, extra_arguments: int) -> I
     run: list[Call[Body]] = []
     memories: set[tuple[Space, int]] = set()
     kernels: set[tuple[Body, str, str]] = set()
+    live: set[Extent] = set()
     for call in calls:
-        own = {argument.memory for argument in call.arguments}
+        own, sizes = {argument.memory for argument in call.arguments}, set(filter(is_live, _numbers(call.launch)))
         kernel = call.launch.code, call.launch.stem, call.launch.how
         is_full = len(run) == _MOST_LINKS or (target.is_cpu and len(kernels | {kernel}) > _MOST_BODIES)
-        if run and (is_full or (len(memories | own) + extra_arguments) * BYTES_PER_TENSOR > target.max_argument_bytes):
+        taken = (len(memories | own) + extra_arguments) * BYTES_PER_TENSOR + len(live | sizes) * INT32.itemsize
+        if run and (is_full or run[-1].read or taken > target.max_argument_bytes):
             yield run
-            run, memories, kernels = [], set(), set()
+            run, memories, kernels, live = [], set(), set(), set()
         run.append(call)
         memories |= own
+        live |= sizes
         kernels.add(kernel)
     yield run
+
+
+def _numbers(launch: Launch[Body]) -> list[Extent]:
+    return [launch.grid.groups, *launch.scalars.values()]
 
 
 def _chain(
@@ -111,28 +121,35 @@ def _chain(
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     prefetched = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
     cases: dict[tuple[Body, tuple[int, ...]], int] = {}
-    table = []
+    table, tickets = [], sum(launch.grid.groups for launch in launches)
+    numbers = list(dict.fromkeys([tickets, *(number for launch in launches for number in _numbers(launch))]))
+    names = {size: f"size{at}" for at, size in enumerate(filter(is_live, numbers))}
     for link, end in zip(links, accumulate(launch.grid.groups for launch in launches), strict=True):
         sources = tuple(memories.index(a.memory) for a in link.arguments)
         case = cases.setdefault((link.launch.code, sources), len(cases))
         span = max((a.span for a in link.arguments if a.memory == prefetched), key=len, default=range(0))
-        head = end - link.launch.grid.groups, end, case, span.start // _LINE, span.stop // _LINE
-        table.append([*head, *(argument.offset for argument in link.arguments), *link.launch.scalars.values()])
+        count, *scalars = map(numbers.index, _numbers(link.launch)) if names else _numbers(link.launch)
+        head = *((0, count) if names else (end - count, end)), case, span.start // _LINE, span.stop // _LINE
+        table.append([*head, *(argument.offset for argument in link.arguments), *scalars])
     stored = [_store(table, weights)] if weights else []
 
-    groups = min(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, table[-1][1])
+    groups = minimum(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, tickets)
     has_ptx = target.matrix_unit and target.matrix_unit.ptx
+    bodies = {launch.code: launch for launch in launches}
+    sizes = [names.get(number, str(number)) for number in numbers] if names else []
     chain = Launch(
-        Chain({launch.code: launch for launch in launches}, list(cases), memories, prefetched, table, bool(stored)),
+        Chain(bodies, list(cases), memories, prefetched, table, bool(stored), sizes, list(names.values())),
         Grid(groups * target.work_group, target.work_group),
         "chain",
-        f"{len(links)} launches in turn, by {groups} work-groups",
+        f"{len(links)} launches in turn, by {'up to ' * is_live(groups)}{high(groups)} work-groups",
+        {name: size for size, name in names.items()},
         flops=sum(launch.flops for launch in launches),
         bytes=sum(launch.bytes for launch in launches),
         ptx=max(_PTX_FOR_COUNTERS if has_ptx and not target.is_cpu else 0, *(launch.ptx for launch in launches)),
     )
     layers = tuple(dict.fromkeys(layer for link in links for layer in link.layers))
-    return Call(chain, (*(Argument(*memory) for memory in memories), *stored, counters), layers=layers, links=links)
+    arguments = *(Argument(*memory) for memory in memories), *stored, counters
+    return Call(chain, arguments, layers=layers, links=links, read=links[-1].read)
 
 
 def _store(table: Sequence[list[int]], weights: WeightFile) -> Argument:

@@ -1,13 +1,15 @@
 """What the cost models of all algorithms share. Their coefficients belong to the target."""
 
+from ..ir.sizes import typical
 from ..ir.types import ceil_div
 from ..targets import Target
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
 
 
-def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: float, flops: float, target: Target) -> bool:
+def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: int, flops: int, target: Target) -> bool:
     """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
+    groups, traffic, flops = typical(groups), typical(traffic), typical(flops)
     most = target.coefficients["chain"].rounds * target.chain_groups * target.compute_units
     if target.is_cpu or work_group != target.work_group or not 0 < groups <= most:
         return False

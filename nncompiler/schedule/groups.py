@@ -42,7 +42,7 @@ class Group:
     def swept_axes(self) -> tuple[int, ...]:
         """The axes of the root along which the results of its reductions are shared, as in a softmax."""
         for node, _ in self.reductions:
-            if isinstance(node.op, ops.Reduce) and node.size < self.root.size:
+            if isinstance(node.op, ops.Reduce) and node.size != self.root.size:
                 return node.op.axes
         return ()
 
@@ -59,7 +59,7 @@ class _Use(NamedTuple):
 
 def _new_tensors(node: Node) -> int:
     """How many more tensors a kernel reads when it computes `node` instead of loading it. Scalars become literals."""
-    return sum(x.size > 1 or not isinstance(x.op, ops.Constant) for x in set(node.inputs)) - 1
+    return sum(not isinstance(x.op, ops.Constant) or x.size > 1 for x in set(node.inputs)) - 1
 
 
 def _has_own_kernel(node: Node | None) -> bool:

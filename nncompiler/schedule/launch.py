@@ -6,12 +6,14 @@ from math import prod
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..ir import index
-from ..ir.types import round_up
+from ..ir.sizes import Extent, at_least, is_live, typical
+from ..ir.types import ceil_div, round_up
 from ..targets import Target
 from .approximations import approximate_halves
 from .storage import Buffer, Store
 
 _LONGEST_RUN = 64
+_FRIENDLY_MULTIPLE = 64
 
 Code = TypeVar("Code", covariant=True)
 Other = TypeVar("Other")
@@ -64,15 +66,20 @@ class Body:
 class Grid:
     """A one-dimensional range of work-items. A `work_group` of zero leaves the choice to the driver."""
 
-    items: int
+    items: Extent
     work_group: int
 
     @property
-    def size(self) -> int:
-        return round_up(self.items, self.work_group or 1)
+    def size(self) -> Extent:
+        """A driver's choice must divide it, and a live number of items may be a prime."""
+        return round_up(self.items, self.work_group or (_FRIENDLY_MULTIPLE if is_live(self.items) else 1))
+
+    def only_if(self, count: Extent) -> "Grid":
+        """Empty where `count` is not positive."""
+        return Grid(self.items * at_least(count, 1), self.work_group)
 
     @property
-    def groups(self) -> int:
+    def groups(self) -> Extent:
         return self.size // (self.work_group or 1)
 
 
@@ -80,10 +87,13 @@ class Grid:
 class Jobs:
     """Independent jobs. Each work-item loops over a `run` of them. Templates visit them with the macro `each`."""
 
-    count: int
+    count: Extent
     run: tuple[int, ...]  # Nested loops, outermost first.
     grid: Grid
     unrolled: int = 1  # Loops this short are unrolled.
+    ragged: tuple[Extent, int] | None = (
+        None  # A live extent just outside the run, and how much of it a work-item takes.
+    )
 
     @classmethod
     def distribute(
@@ -91,18 +101,32 @@ class Jobs:
     ) -> "Jobs":
         """One job for each point of `extents`. A run has a loop for each innermost axis, so its indices come free."""
         count = prod(extents)
-        most = min(longest_run, count // (8 * target.compute_units)) if target.is_cpu else 1
+        most = min(longest_run, typical(count) // (8 * target.compute_units)) if target.is_cpu else 1
         run: list[int] = []
+        ragged = None
         for extent in reversed(extents):
-            run.insert(0, max((n for n in range(1, min(most // prod(run), extent) + 1) if extent % n == 0), default=1))
+            room = most // prod(run)
+            if is_live(extent):
+                ragged = (extent, room) if room > 1 else None
+                break
+            run.insert(0, max((n for n in range(1, min(room, extent) + 1) if extent % n == 0), default=1))
             if run[0] < extent:
                 break
-        return cls(count, tuple(n for n in run if n > 1), Grid(count // prod(run), target.work_group), unrolled)
+        items = count // prod(run) if ragged is None else prod(extents[: -len(run) - 1]) * ceil_div(*ragged)
+        return cls(count, tuple(n for n in run if n > 1), Grid(items, target.work_group), unrolled, ragged)
+
+    @property
+    def stretch(self) -> index.Affine:
+        """Where a work-item starts along the ragged extent."""
+        assert self.ragged
+        return index.variable("item", self.grid.items) % ceil_div(*self.ragged) * self.ragged[1]
 
     @property
     def number(self) -> index.Affine:
-        counters = index.variable("item", self.grid.items), *index.variables("job", self.run)
-        return index.ravel(counters, (self.grid.items, *self.run))
+        outer, extent = index.variable("item", self.grid.items), self.grid.items
+        if self.ragged:
+            outer = outer // ceil_div(*self.ragged) * self.ragged[0] + index.variable("job", self.ragged[0])
+        return index.ravel((outer, *index.variables("job", self.run)), (extent, *self.run))
 
 
 @dataclass(frozen=True)
@@ -113,9 +137,9 @@ class Launch(Generic[Code]):
     grid: Grid
     stem: str  # Of the kernel's name.
     how: str  # For the comment at its head.
-    scalars: Mapping[str, int] = field(default_factory=dict)
-    flops: int = 0  # Useful operations, a multiply-add counting two.
-    bytes: int = 0  # The least traffic. Unless it is given, printing counts each tensor once.
+    scalars: Mapping[str, Extent] = field(default_factory=dict)
+    flops: Extent = 0  # Useful operations, a multiply-add counting two.
+    bytes: Extent = 0  # The least traffic. Unless it is given, printing counts each tensor once.
     ptx: int = 0  # The compute capability that its inline PTX needs.
     buffers: Mapping[Buffer, int] = field(default_factory=dict)  # Once printed. Each from the element that it skips to.
 

@@ -7,7 +7,8 @@ expressions, so a change of layout is folded into whichever load or store crosse
 from typing import TypeAlias
 
 from ..ir import Graph, Node
-from ..ir.ops import Contraction, Convolution, Reshape, Transpose
+from ..ir.ops import Concat, Contraction, Convolution, Reshape, Transpose
+from ..ir.sizes import high
 
 Order: TypeAlias = tuple[int, ...]  # Axes from the outermost in memory to the innermost.
 Layout: TypeAlias = dict[Node, Order]
@@ -22,7 +23,7 @@ def channels_last(rank: int) -> Order:
 
 
 def is_row_major(node: Node, order: Order) -> bool:
-    axes = [axis for axis in order if node.shape[axis] > 1]
+    axes = [axis for axis in order if high(node.shape[axis]) > 1]
     return axes == sorted(axes)
 
 
@@ -32,10 +33,20 @@ def _keeps_channels_last(reshape: Node, layout: Layout) -> bool:
     return min(x.rank, reshape.rank) > 2 and x.shape[:2] == reshape.shape[:2] and layout[x] == channels_last(x.rank)
 
 
+def _growing_state(graph: Graph) -> Layout:
+    """With the axis along which it grows outermost, nothing that a cache holds has to move."""
+    return {
+        node: (join.op.axis, *(axis for axis in range(join.rank) if axis != join.op.axis))
+        for join in map(graph.outputs.__getitem__, graph.in_place)
+        if isinstance(join.op, Concat)
+        for node in (join, join.inputs[0])
+    }
+
+
 def choose_layout(graph: Graph) -> Layout:
     """Channels last around convolutions, passed on by every op that keeps its axes."""
-    layout: Layout = {}
-    for node in graph.nodes:
+    layout = _growing_state(graph)
+    for node in (node for node in graph.nodes if node not in layout):
         feeds_conv = any(isinstance(user.op, Convolution) and user.inputs[0] is node for user in graph.users[node])
         if node.inputs and (feeds_conv or isinstance(node.op, Convolution)):
             layout[node] = channels_last(node.rank)
@@ -47,5 +58,5 @@ def choose_layout(graph: Graph) -> Layout:
             layout[node] = row_major(node.rank)
         else:
             peers = [x for x in node.inputs if x.rank == node.rank and layout[x] != row_major(x.rank)]
-            layout[node] = layout[max(peers, key=lambda x: x.size)] if peers else row_major(node.rank)
+            layout[node] = layout[max(peers, key=lambda x: high(x.size))] if peers else row_major(node.rank)
     return layout

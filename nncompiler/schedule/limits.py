@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import ceil
 
 from ..ir import require
+from ..ir.sizes import high, minimum
 from ..ir.types import ceil_div
 from ..targets import Target
 from . import cost
@@ -29,9 +30,9 @@ def fit_launches(plan: Plan[Body], *, target: Target) -> Plan[Body]:
 
 
 def _groups_per_slice(launch: Launch[Body], target: Target) -> int:
-    groups, count = launch.grid.groups, 1
+    groups, count = high(launch.grid.groups), 1
     if target.max_launch_ms:
-        seconds = max(cost.fma_seconds(launch.flops / 2, target), cost.weight_seconds(launch.bytes, target))
+        seconds = max(cost.fma_seconds(high(launch.flops) / 2, target), cost.weight_seconds(high(launch.bytes), target))
         count = max(count, ceil(1000 * seconds / target.max_launch_ms))
     if target.max_launch_groups:
         count = max(count, ceil_div(groups, target.max_launch_groups))
@@ -41,17 +42,18 @@ def _groups_per_slice(launch: Launch[Body], target: Target) -> int:
 def _slices(launch: Launch[Body], target: Target) -> list[Launch[Body]]:
     """Launches of one kernel, each told the first work-group that it stands for."""
     grid, size = launch.grid, _groups_per_slice(launch, target)
-    if size >= grid.groups:
+    if size >= high(grid.groups):
         return [launch]
     body = replace(launch.code, scalars=(*launch.code.scalars, "first_group"))
 
-    def piece(first: int, end: int) -> Launch[Body]:
+    def piece(number: int) -> Launch[Body]:
+        first, end = (minimum(at * size, grid.groups) for at in (number, number + 1))
         flops, traffic = (n * end // grid.groups - n * first // grid.groups for n in (launch.flops, launch.bytes))
         part = Grid((end - first) * (grid.work_group or 1), grid.work_group)
-        scalars = {**launch.scalars, "first_group": first}
+        scalars = {**launch.scalars, "first_group": number * size}
         return replace(launch, code=body, grid=part, scalars=scalars, flops=flops, bytes=traffic)
 
-    return [piece(first, min(first + size, grid.groups)) for first in range(0, grid.groups, size)]
+    return list(map(piece, range(ceil_div(high(grid.groups), size))))
 
 
 def _checked(launch: Launch[Body], target: Target) -> Launch[Body]:
@@ -67,7 +69,7 @@ def _checked(launch: Launch[Body], target: Target) -> Launch[Body]:
 
 def check_buffers(plan: Plan[Body], *, target: Target, limit: int) -> Plan[Body]:
     for step in plan.steps:
-        size = max((buffer.type.nbytes for launch in step.launches for buffer in launch.buffers), default=0)
+        size = max((buffer.nbytes for launch in step.launches for buffer in launch.buffers), default=0)
         require(
             size <= limit,
             f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {size:,} bytes, and "
@@ -79,7 +81,9 @@ def check_buffers(plan: Plan[Body], *, target: Target, limit: int) -> Plan[Body]
 def check_memory(placed: PlacedPlan[object], *, target: Target, weights: WeightFile) -> PlacedPlan[object]:
     """Only the plans that run take memory, so each is counted alone."""
     graph, stored = placed.plan.graph, sum(weights.segments)
-    tensors = sum(placed.arenas) + sum(node.type.nbytes for node in (*graph.inputs.values(), *graph.outputs.values()))
+    tensors = sum(placed.arenas) + sum(
+        node.type.bound.nbytes for node in (*graph.inputs.values(), *graph.outputs.values())
+    )
     advice = "a smaller --batch or --shape, or for another device" if stored < target.memory else "another device"
     require(
         stored + tensors <= target.memory,

@@ -7,11 +7,12 @@ row, by loop counters, and by the lane of a vector.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, prod
+from math import prod
 
 from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
+from ..ir.sizes import Extent, gcd, high, is_live, typical
 from ..ir.types import FLOAT16, FLOAT32, ceil_div
 from ..targets import Target
 from . import cost
@@ -26,7 +27,7 @@ _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 @dataclass(frozen=True)
 class Loop:
     name: str
-    extent: int
+    extent: Extent
     unroll: int = 0
 
 
@@ -89,7 +90,9 @@ class Nest:
     def sweep(self) -> tuple[Atom, ...]:
         """The variables that the folds share, with the one that is nearest in memory last."""
         over = [atom for atom in (self.folds[0].over if self.folds else ()) if isinstance(atom, Atom)]
-        return tuple(sorted(over, key=lambda atom: -abs(self.addresses[0].stride(atom) or 0) if self.addresses else 0))
+        return tuple(
+            sorted(over, key=lambda atom: -abs(typical(self.addresses[0].stride(atom) or 0)) if self.addresses else 0)
+        )
 
     @cached_property
     def lanes_sweep(self) -> bool:
@@ -106,7 +109,9 @@ class Nest:
         is_float = all(fold.dtype in VECTOR_DTYPES for fold in self.folds)
         is_cpu = self.target.is_cpu and not self.target.local_memory
         is_line = is_cpu and is_float and self.lanes_sweep and len(self.sweep) == 1
-        return is_line and self.sweep[0].extent > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes > 0
+        return (
+            is_line and high(self.sweep[0].extent) > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes != 0
+        )
 
     @cached_property
     def width(self) -> int:
@@ -143,8 +148,16 @@ class Nest:
         return [*extents[:-1], extents[-1] // self.width]
 
     @cached_property
-    def steps(self) -> int:
+    def steps(self) -> Extent:
         return prod(atom.extent for atom in self.sweep) // (self.width if self.lanes_sweep else 1)
+
+    @cached_property
+    def usual_steps(self) -> int:
+        return max(typical(self.steps), 1)
+
+    @cached_property
+    def usual_rows(self) -> int:
+        return max(typical(prod(self.row_extents)), 1)
 
     @cached_property
     def largest_group(self) -> int:
@@ -157,16 +170,16 @@ class Nest:
     @property
     def adjacent_rows(self) -> int:
         """Work-items side by side, when rows are what is adjacent in memory. Fewer leave more work-groups."""
-        return _power_of_two_below(min(max(prod(self.row_extents) // self.target.compute_units, 2), 8))
+        return _power_of_two_below(min(max(self.usual_rows // self.target.compute_units, 2), 8))
 
     @cached_property
     def team(self) -> int:
         """How many work-items share a row."""
-        spare = cost.items_to_fill(self.target, "reduction") // prod(self.row_extents)
+        spare = cost.items_to_fill(self.target, "reduction") // self.usual_rows
         if self.lanes_sweep:
-            return _power_of_two_below(min(self.largest_group, self.steps // 2, max(spare, 32)))
-        most = min(self.largest_group // self.adjacent_rows, self.steps // 4, spare)
-        return 1 if self.steps < 32 else _power_of_two_below(most)
+            return _power_of_two_below(min(self.largest_group, self.usual_steps // 2, max(spare, 32)))
+        most = min(self.largest_group // self.adjacent_rows, self.usual_steps // 4, spare)
+        return 1 if self.usual_steps < 32 else _power_of_two_below(most)
 
     @property
     def flops(self) -> int:
@@ -178,14 +191,14 @@ class Nest:
     def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:
         width = self.width if self.lanes_sweep else 1
         if self.team > 1:
-            unroll = next((count for count in (16, 8) if self.steps >= 2 * count * self.team), 0)
+            unroll = next((count for count in (16, 8) if self.usual_steps >= 2 * count * self.team), 0)
             return [Loop("r", self.steps, unroll)], _bind(self.sweep, variable("r", self.steps) * width + lanes(width))
         loops: list[Loop] = []
         binding: dict[Expr, Expr] = {}
         for number, atom in enumerate(self.sweep):
             step = width if atom is self.sweep[-1] else 1
             extent = atom.extent // step
-            loops.append(Loop(f"r{number}", extent, extent if self.steps <= 9 else 0))
+            loops.append(Loop(f"r{number}", extent, extent if not is_live(self.steps) and self.steps <= 9 else 0))
             binding[atom] = variable(f"r{number}", extent) * step + lanes(step)
         return loops, binding
 
@@ -215,7 +228,7 @@ class Nest:
 
     def launch(self, stem: str) -> Launch[Template]:
         jobs = Jobs.distribute(
-            self.row_extents, self.target, _LONGEST_RUN // self.steps, unrolled=1 if self.folds else 4
+            self.row_extents, self.target, _LONGEST_RUN // self.usual_steps, unrolled=1 if self.folds else 4
         )
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:

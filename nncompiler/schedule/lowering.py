@@ -82,12 +82,18 @@ def _lower_group(builder: KernelBuilder, schedule: Schedule) -> str:
 def _assign_storage(
     graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
 ) -> dict[Node, Tensor]:
-    """Inputs and outputs are row-major, as callers have them. The parts of an InPlaceConcat lie inside it."""
+    """Inputs and outputs are row-major, as callers have them.
+
+    The parts of an InPlaceConcat lie inside it, and so does the state that one appends to.
+    """
     stored: dict[Node, Tensor] = {}
     for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
         for port, (name, node) in enumerate(ports.items()):
             with blame(f"{space} {name!r}"):
-                stored[node] = Tensor.over(Buffer(space, node.type, port))
+                stored.setdefault(node, Tensor.over(Buffer(space, node.type, port)))
+    for name in graph.in_place:
+        node, port = graph.outputs[name], list(graph.inputs).index(graph.state[name])
+        stored[node] = Tensor.over(Buffer(Space.INPUT, node.type, port), layout[node])
     roots = {part.root for group in groups for part in group.parts}
     for node in reversed(graph.nodes):
         if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from ..ir import Graph, blame
+from ..ir.sizes import Measured
 from .groups import Group
 from .launch import Code, Launch, Other
 from .storage import Buffer, Space, Tensor
@@ -54,6 +55,11 @@ class Argument:
         return self.space, self.index
 
 
+class Read(NamedTuple):
+    symbol: Measured
+    source: Argument
+
+
 @dataclass(frozen=True)
 class Call(Generic[Code]):
     """A launch whose tensors have their places."""
@@ -63,6 +69,10 @@ class Call(Generic[Code]):
     algorithm: str = "chain"
     layers: tuple[str, ...] = ()
     links: "Sequence[Call[Code]]" = ()  # What a chain stands for.
+    read: Read | None = None  # A number that it computes, and that the runner waits for.
+
+    def with_launch(self, launch: Launch[Other], links: "Sequence[Call[Other]]") -> "Call[Other]":
+        return Call(launch, self.arguments, self.algorithm, self.layers, links, self.read)
 
 
 @dataclass(frozen=True)

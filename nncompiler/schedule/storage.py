@@ -11,9 +11,11 @@ from ..ir.graph import Graph
 from ..ir.index import ZERO, Affine, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
+from ..ir.sizes import Extent, high, is_live
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
+_FEWEST_LIVE = 64
 
 Rearrange = Callable[[Node], Node]
 
@@ -60,7 +62,17 @@ class Buffer:
     constant: PackedConstant | None = None
 
     def __post_init__(self) -> None:
-        require(self.type.size <= _MOST_ELEMENTS, f"a tensor of {self.type} is too large for 32-bit indices")
+        require(self.length <= _MOST_ELEMENTS, f"a tensor of {self.type.bound} is too large for 32-bit indices")
+
+    @cached_property
+    def length(self) -> int:
+        """The elements that it has room for. A load whose guard is false reads the first few, however few are live."""
+        size = self.type.size
+        return max(min(high(size), self.type.bound.size), _FEWEST_LIVE) if is_live(size) else size
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.type.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Tensor:
     buffer: Buffer
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Extent = 0
 
     @classmethod
     def over(cls, buffer: Buffer, order: Sequence[int] | None = None) -> "Tensor":
@@ -80,9 +92,9 @@ class Tensor:
 
     @property
     def order(self) -> tuple[int, ...]:
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -high(self.strides[axis])))
 
-    def part(self, axis: int, start: int, shape: Shape) -> "Tensor":
+    def part(self, axis: int, start: Extent, shape: Shape) -> "Tensor":
         return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
 
     def address(self, index: Iterable[Affine]) -> Affine:

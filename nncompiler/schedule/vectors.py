@@ -27,7 +27,7 @@ def aligned_load(run: Expr, width: int) -> Load | None:
 
 def is_vector_load(load: Load, lane: Variable) -> bool:
     is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
-    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.type.size >= lane.extent
+    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.length >= lane.extent
 
 
 def pieces(count: int) -> list[tuple[int, int]]:

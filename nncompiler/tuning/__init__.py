@@ -91,12 +91,12 @@ def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: B
         except cl.Error:
             continue
         if distance <= tolerance:
-            multiply = getattr(candidate, "multiply", None)
+            multiply = getattr(candidate.at_samples()[0], "multiply", None)
             trial = {
                 "settings": stored_settings(candidate),
                 "gemm": multiply and asdict(multiply.gemm),
                 "layers": len(problem.nodes),
-                "predicted": candidate.seconds(target),
+                "predicted": candidate.expected_seconds(target),
                 "launches": [[launch.stem, time] for launch, time in zip(launches, seconds, strict=True)],
                 "score": sum(seconds) + sum(cost.launch_seconds(target, is_chainable(one, target)) for one in launches),
             }

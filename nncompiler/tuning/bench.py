@@ -11,6 +11,7 @@ import pyopencl as cl
 from ..codegen.kernels import KERNEL_NAME, print_kernel
 from ..codegen.opencl import memory_type
 from ..ir import Array, DType
+from ..ir.sizes import typical
 from ..schedule.launch import Body, Launch
 from ..schedule.storage import Buffer
 from ..templates import environment
@@ -34,17 +35,17 @@ def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | np.int32) -> None:
 
 
 class Bench:
-    """`reference` computes `result` from the group's inputs, which get random values."""
+    """`reference` computes `result` from the group's inputs, which get random values. Live extents are typical."""
 
     def __init__(self, queue: cl.CommandQueue, build: Build, reference: Sequence[Launch[Body]], result: Buffer) -> None:
         self._queue, self._build, self._result = queue, build, result
         self._constants: dict[Hashable, cl.Buffer] = {}
         tensors = {buffer for launch in reference for buffer in launch.buffers if not buffer.constant}
-        self._tensors = {buffer: self._allocate(buffer.type.nbytes) for buffer in tensors}
+        self._tensors = {buffer: self._allocate(buffer.nbytes) for buffer in tensors}
         for buffer in tensors:
             self._scramble(buffer)
         self._run(self._bind(reference)[0])
-        self._expected, self._tensors[result] = self._tensors[result], self._allocate(result.type.nbytes)
+        self._expected, self._tensors[result] = self._tensors[result], self._allocate(result.nbytes)
 
     def measure(self, launches: Sequence[Launch[Body]]) -> tuple[float, list[float]]:
         """The relative error against the reference, and the seconds that each launch keeps the device busy."""
@@ -65,11 +66,10 @@ class Bench:
 
     def _scramble(self, buffer: Buffer) -> None:
         """The same values every time."""
-        type, memory = buffer.type, self._tensors[buffer]
-        first = _noise(type.dtype)[: type.size]
+        memory, first = self._tensors[buffer], _noise(buffer.type.dtype)[: buffer.length]
         cl.enqueue_copy(self._queue, memory, first)
         done = first.nbytes
-        while count := min(done, type.nbytes - done):
+        while count := min(done, buffer.nbytes - done):
             cl.enqueue_copy(self._queue, memory, memory, src_offset=0, dst_offset=done, byte_count=count)
             done += count
 
@@ -85,14 +85,14 @@ class Bench:
                     self._constants[constant.key] = self._upload(constant.evaluate())
                 return self._constants[constant.key]
             if buffer not in self._tensors and buffer not in scratch:
-                scratch[buffer] = self._allocate(buffer.type.nbytes)
+                scratch[buffer] = self._allocate(buffer.nbytes)
             return self._tensors[buffer] if buffer in self._tensors else scratch[buffer]
 
         kernels = []
         for launch in launches:
             kernel = cl.Kernel(self._build(print_kernel(launch.code, launch.grid.work_group)), KERNEL_NAME)
             tensors = [x for buffer, base in launch.buffers.items() for x in (memory(buffer), np.int32(base))]
-            _set_arguments(kernel, *tensors, *map(np.int32, launch.scalars.values()))
+            _set_arguments(kernel, *tensors, *(np.int32(typical(value)) for value in launch.scalars.values()))
             kernels.append((kernel, launch))
         return kernels, scratch
 
@@ -100,12 +100,12 @@ class Bench:
         events = []
         for kernel, launch in kernels:
             group = (launch.grid.work_group,) if launch.grid.work_group else None
-            events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, (launch.grid.size,), group))
+            events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, (typical(launch.grid.size),), group))
         cl.wait_for_events(events)
         return [(event.profile.end - event.profile.start) * 1e-9 for event in events]
 
     def _error(self) -> float:
-        type = self._result.type
+        type = self._result.type.with_shape(map(typical, self._result.type.shape))
         source = environment().get_template("tuning/compare.cl.j2").render(type=memory_type(type.dtype))
         sums = np.empty((min(_PARTIAL_SUMS, type.size), 2), np.float32)
         memory = self._allocate(sums.nbytes)

@@ -7,7 +7,9 @@ from functools import cached_property
 
 from ..codegen.bodies import print_body
 from ..ir import Node, Precision
+from ..ir.live import symbols_in
 from ..ir.ops import Input
+from ..ir.sizes import typical
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
 from ..schedule.algorithms.direct import Direct
@@ -45,12 +47,16 @@ class Problem:
 
     @property
     def predicted_seconds(self) -> float:
-        return len(self.nodes) * self.candidates[0].seconds(self.builder.target)
+        return len(self.nodes) * self.candidates[0].expected_seconds(self.builder.target)
 
     def shortlist(self, count: int) -> list[Algorithm]:
         """The best predictions, preferring each time one that has a setting which none before it has."""
         target = self.builder.target
-        left = [c for c in self.candidates if c.seconds(target) <= _HOPELESS * self.candidates[0].seconds(target)]
+        left = [
+            c
+            for c in self.candidates
+            if c.expected_seconds(target) <= _HOPELESS * self.candidates[0].expected_seconds(target)
+        ]
         chosen: list[Algorithm] = []
         seen: set[tuple[str, int | str]] = set()
         while left and len(chosen) < count:
@@ -67,7 +73,7 @@ class Problem:
     def launches(self, candidate: Algorithm) -> list[Launch[Body]]:
         builder = self.builder.fresh()
         candidate.lower(builder)
-        return [print_body(launch, builder.target) for launch in builder.launches]
+        return [print_body(launch, builder.target) for launch in builder.launches if typical(launch.grid.items)]
 
     @cached_property
     def reference(self) -> list[Launch[Body]]:
@@ -75,7 +81,7 @@ class Problem:
         builder = self.builder.fresh()
         for part in [builder.producer, builder] if builder.group.producer else [builder]:
             Direct(part.group.epilogue[0], Precision.FP32).lower(part)
-        return [print_body(launch, builder.target) for launch in builder.launches]
+        return [print_body(launch, builder.target) for launch in builder.launches if typical(launch.grid.items)]
 
 
 def stored_settings(algorithm: Algorithm) -> dict[str, int | str]:
@@ -92,7 +98,9 @@ def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> l
             builder = KernelBuilder(group, schedule.storage, target)
             nodes = (step for part in group.parts for step in part.epilogue)
             steps = [(step.op, [(isinstance(x.op, Input), x.type) for x in step.inputs]) for step in nodes]
-            identity = steps, builder.result.buffer.type.dtype, precision.value, conv, target
+            identity: tuple[object, ...] = steps, builder.result.buffer.type.dtype, precision.value, conv, target
+            live = sorted((symbol.name, symbol.low, symbol.high, symbol.typical) for symbol in symbols_in(node))
+            identity += (live,) if live else ()
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
             problems.setdefault(key, Problem(key, builder, precision, conv)).groups[node] = group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

@@ -154,6 +154,26 @@ class Common(Factor):
         return f"common({', '.join(map(str, self.extents))})"
 
 
+@dataclass(frozen=True, eq=False)
+class Opaque(Factor):
+    """An extent of which only the range is to be seen, as its formula would slow every proof and help none."""
+
+    of: Extent
+
+    def __post_init__(self) -> None:
+        vars(self).update(low=low(self.of), high=high(self.of))
+
+    @property
+    def operands(self) -> tuple[Extent, ...]:
+        return (self.of,)
+
+    def rebuild(self, *operands: Extent) -> Extent:
+        return opaque(*operands)
+
+    def __str__(self) -> str:
+        return f"({self.of})"
+
+
 Monomial: TypeAlias = tuple[Factor, ...]  # By rank, the highest first.
 
 if TYPE_CHECKING:
@@ -380,6 +400,13 @@ def content(a: Extent) -> int:
     return math.gcd(*(coefficient for _, coefficient in a.terms)) if isinstance(a, Size) else abs(a)
 
 
+def factored(a: Extent) -> tuple[int, Extent, int]:
+    """A live extent as scale * core + offset, with the same core for all that differ only in the other two."""
+    offset = _terms(a).get((), 0)
+    scale = content(a - offset) * (1 if next(iter(_terms(a).values())) > 0 else -1)
+    return scale, (a - offset) // scale, offset
+
+
 def gcd(a: Extent, b: Extent) -> Extent:
     """A common divisor, which for two ints is the greatest. It is live only if both are."""
     unit = math.gcd(content(a), content(b))
@@ -399,6 +426,10 @@ def maximum(a: Extent, b: Extent) -> Extent:
 
 def minimum(a: Extent, b: Extent) -> Extent:
     return a + b - maximum(a, b)
+
+
+def opaque(a: Extent) -> Extent:
+    return Opaque(a).size if is_live(a) else a
 
 
 def at_least(a: Extent, b: Extent) -> Extent:

@@ -124,6 +124,12 @@ def _blank_rows(found: _Match, like: Node, new: Mapping[Node, Node]) -> Node:
     return build.reshape(build.broadcast(rows, (*found.blanked.shape[:-1], 1)), (*like.shape[:-1], 1))
 
 
+def _unstretched(node: Node) -> Node:
+    """Without a broadcast that a pointwise op would do by itself."""
+    x = node.inputs[0] if isinstance(node.op, Broadcast) else node
+    return x if all(old in (1, new) for old, new in zip(x.shape, node.shape, strict=True)) else node
+
+
 def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
     """A blank row gets equal scores, so that its result is finite just where the values are."""
     product, *steps = found.steps
@@ -132,7 +138,7 @@ def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
     for node in steps:
         for x in node.inputs:
             if x not in inner:
-                extra = new[x].inputs[0] if isinstance(new[x].op, Broadcast) else new[x]
+                extra = _unstretched(new[x])
                 inner[x] = Input(str(len(extras)), extra.type)()
                 extras[inner[x]] = extra
         inner[node] = node.op(*(inner[x] for x in node.inputs))

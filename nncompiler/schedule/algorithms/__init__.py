@@ -1,13 +1,19 @@
 """Algorithms for contractions, and the choice among them."""
 
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import TypeVar
+
 from ...ir import Node, Precision
 from ...ir.fused import Fused
 from ...ir.graph import postorder
 from ...ir.ops import Contraction, Convolution, Reduce, Window
+from ...ir.sizes import typical
 from ...ir.types import FLOAT32
 from ...targets import Target
 from .. import cost
 from ..multiplies.tensor import unit_for
+from ..samples import typical_node
 from .algorithm import Algorithm
 from .attention import TensorAttention, VectorAttention
 from .direct import Direct
@@ -22,6 +28,9 @@ ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, Winograd, Depthwise, Direct, Shallow),
     *(TensorAttention, VectorAttention),
 )
+_FINALISTS = 16
+
+A = TypeVar("A", bound=Algorithm)
 
 
 def candidates(
@@ -31,10 +40,20 @@ def candidates(
     kinds = [kind for kind in ALGORITHMS if isinstance(node.op, kind.ops)]
     kinds = [kind for kind in kinds if precision is not Precision.EXACT or kind is not Winograd]
     precision = precision.for_operands(node.dtype)
-    legal = [found for kind in kinds for found in kind.candidates(node, target, precision)]
+    fixed = typical_node(node)
+    legal = [found for kind in kinds for found in kind.candidates(fixed, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
     unforced = [found for found in legal if found.name != Winograd.name or precision.storage == FLOAT32]  # As its data.
-    return sorted(forced or unforced, key=lambda found: (not _is_safe_bet(found, target), found.seconds(target)))
+    return _ranked(forced or unforced, {fixed: node}, target)
+
+
+def _ranked(found: Sequence[A], live: Mapping[Node, Node], target: Target) -> list[A]:
+    """The fastest first. If they were found for fixed stand-ins, the best few go over to the `live` nodes."""
+    ranked = sorted(found, key=lambda one: (not _is_safe_bet(one, target), one.seconds(target)))
+    if all(fixed is node for fixed, node in live.items()):
+        return ranked
+    finalists = islice(filter(None, (one.resized(live.__getitem__) for one in ranked)), _FINALISTS)
+    return sorted(finalists, key=lambda one: (not _is_safe_bet(one, target), one.expected_seconds(target)))
 
 
 def _is_safe_bet(found: Algorithm, target: Target) -> bool:
@@ -51,8 +70,9 @@ def pairs(first: Node, node: Node, target: Target, precision: Precision) -> list
     own = precision.for_operands(node.dtype)
     if not unit_for(own, target) or own is not precision.for_operands(first.dtype):
         return []
-    legal: list[Pair] = [*Separable.after(first, node, target, own), *BackToBack.after(first, node, target, own)]
-    return sorted(legal, key=lambda found: found.seconds(target))
+    a, b = typical_node(first), typical_node(node)
+    legal: list[Pair] = [*Separable.after(a, b, target, own), *BackToBack.after(a, b, target, own)]
+    return _ranked(legal, {a: first, b: node}, target)
 
 
 def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -> float:
@@ -61,16 +81,16 @@ def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -
     Inside a chain there is little to save, and the pair's registers would slow every other link.
     """
     best = next(iter(pairs(first, node, target, precision)), None)
-    if best is None or best.multiply.joins_chain(target):
+    if best is None or best.at_samples()[0].multiply.joins_chain(target):
         return 0.0
     apart = (candidates(layer, target, precision=precision)[0] for layer in (first, node))
-    return sum(found.seconds(target) for found in apart) - best.seconds(target)
+    return sum(found.expected_seconds(target) for found in apart) - best.expected_seconds(target)
 
 
 def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) -> bool:
     """Whether a fused op has a kernel that is expected to beat the launches of its decomposition."""
     legal = candidates(node, target, conv, precision)
-    verdicts = [found.beats_decomposition for found in legal]
+    verdicts = [found.at_samples()[0].beats_decomposition for found in legal]
     if None not in verdicts:  # Or there is no kernel at all.
         return any(verdicts)
     assert isinstance(node.op, Fused)
@@ -80,8 +100,8 @@ def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) 
             alone = candidates(part, target, conv, precision)[0]
             if isinstance(node.op, type(part.op)) and type(alone) is not type(best):
                 return False  # A variant of a primitive must not cost it its algorithm.
-            apart += alone.seconds(target)
+            apart += alone.expected_seconds(target)
         elif isinstance(part.op, Reduce | Window):  # The rest would join an epilogue.
-            traffic = (part.inputs[0].size + part.size) * precision.storage.itemsize
+            traffic = typical(part.inputs[0].size + part.size) * precision.storage.itemsize
             apart += cost.launch_seconds(target, bool(target.chain_groups)) + cost.activation_seconds(traffic, target)
-    return best.seconds(target) < apart
+    return best.expected_seconds(target) < apart

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import geometric_mean
 from typing import ClassVar, Self
 
 from ...ir import Node, Precision
@@ -10,6 +11,7 @@ from ...ir.ops import Contraction, Convolution, MatMul
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply
+from ..samples import Resize, samples
 
 
 def _numbers(config: object) -> dict[str, int | str]:
@@ -26,8 +28,22 @@ class Algorithm(ABC):
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
-        """The configurations that are legal for `node` on `target`, within `precision`. None means "not mine"."""
+        """The configurations that are legal for `node`, whose shapes are fixed, on `target`, within `precision`."""
         yield from ()
+
+    def resized(self, resize: Resize) -> Self | None:
+        """The same configuration for nodes that differ only in their extents, if it is legal for those."""
+        node = resize(self.node)
+        return replace(self, node=node, **({"op": node.op} if hasattr(self, "op") else {}))
+
+    def at_samples(self) -> list[Self]:
+        """For fixed shapes that stand for its own, the typical one first."""
+        return [found for resize in samples(self.node) if (found := self.resized(resize))] or [self]
+
+    def expected_seconds(self, target: Target) -> float:
+        """For live extents, the geometric mean over the samples."""
+        each = [found.seconds(target) for found in self.at_samples()]
+        return geometric_mean(each) if len(each) > 1 else each[0]
 
     @property
     def settings(self) -> dict[str, int | str]:
@@ -45,7 +61,7 @@ class Algorithm(ABC):
 
     @abstractmethod
     def seconds(self, target: Target) -> float:
-        """The predicted time. It needs no device."""
+        """The predicted time, for fixed shapes. It needs no device."""
 
     @abstractmethod
     def lower(self, builder: KernelBuilder) -> None:

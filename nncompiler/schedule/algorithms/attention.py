@@ -10,15 +10,17 @@ from ...ir import DType, Node, Precision
 from ...ir.expr import TRUE, Call, Expr, call, literal, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
-from ...ir.index import Affine, Index, unravel
+from ...ir.index import ZERO, Affine, Index, clamp, unravel
 from ...ir.ops import Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
+from ...ir.sizes import Extent, high, is_live, low, maximum, typical
 from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
 from ...targets import MatrixUnit, Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid, Jobs
 from ..multiplies.tensor import ROW_BYTES, WARPGROUP_ROWS, WARPGROUP_THREADS, unit_for
+from ..samples import Resize
 from ..storage import Load, Store, Symbol
 from ..vectors import aligned_load
 from .algorithm import Algorithm
@@ -39,15 +41,15 @@ class FusedAttention(Algorithm):
     op: Attention
 
     @property
-    def batch(self) -> int:
+    def batch(self) -> Extent:
         return prod(self.node.shape[:-2])
 
     @property
-    def queries(self) -> int:
+    def queries(self) -> Extent:
         return self.node.shape[-2]
 
     @property
-    def keys(self) -> int:
+    def keys(self) -> Extent:
         return self.node.inputs[1].shape[-1]
 
     @property
@@ -57,6 +59,10 @@ class FusedAttention(Algorithm):
     @property
     def channels(self) -> int:
         return self.node.shape[-1]
+
+    def resized(self, resize: Resize) -> Self | None:
+        found = super().resized(resize)
+        return None if found is None or is_live(found.depth, found.channels) else found
 
     @property
     def is_worthwhile(self) -> bool:
@@ -94,6 +100,7 @@ class FusedAttention(Algorithm):
             return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
+            value = select(self.keys > ZERO, value, literal(0, value.dtype))  # The sum over no keys.
             return builder.finish(at(self.node, g, query, channel), value)
 
         queries, keys, values, *_ = self.node.inputs
@@ -149,6 +156,11 @@ class VectorAttention(FusedAttention):
         return self.vectors * self.width
 
     @property
+    def steps_back(self) -> bool:
+        """Whether the last job can. Otherwise the last query stands in for those past the end."""
+        return low(self.queries) >= self.block
+
+    @property
     def rows(self) -> int:
         """Of a register tile: keys in the first product."""
         return min((self.target.vector_registers - self.vectors - 1) // self.vectors, _MOST_ROWS)
@@ -162,7 +174,7 @@ class VectorAttention(FusedAttention):
     @property
     def tiles(self) -> int:
         """Register tiles in a block of keys."""
-        count = ceil_div(self.keys, self.rows)
+        count = ceil_div(typical(self.keys), self.rows)
         return ceil_div(count, ceil_div(count, _KEYS_AT_ONCE // self.rows)) if self.target.is_cpu else 1
 
     def chunk(self, extent: int) -> int:
@@ -183,10 +195,18 @@ class VectorAttention(FusedAttention):
     def lower(self, builder: KernelBuilder) -> None:
         def extra(node: Node) -> Operand:
             """Neighbouring queries are read together, so a mask that many heads share is stored that way."""
-            is_shared = isinstance(node.op, Constant) or 2 * node.size <= self.batch * self.queries * self.keys
-            if min(node.shape[-2:]) == 1 or not is_shared:
-                return builder.operand(node)
-            return builder.rearranged(node, (*range(node.rank - 2), node.rank - 1, node.rank - 2), node.dtype)
+            is_shared = (
+                isinstance(node.op, Constant) or typical(2 * node.size - self.batch * self.queries * self.keys) <= 0
+            )
+            order, excess = (*range(node.rank - 2), node.rank - 1, node.rank - 2), 0
+            if not self.steps_back and node.shape[-2] != 1:
+                excess = -node.shape[-2] % self.block
+            if 1 not in node.shape[-2:] and is_shared:
+                return builder.rearranged(node, order, node.dtype, excess)
+            own = builder.operand(node)
+            if excess:
+                return Operand(node.type, lambda at, when: own((*at[:-2], clamp(at[-2], self.queries), at[-1]), when))
+            return own
 
         how = f"{self.block} queries by {self.tiles * self.rows} keys at a time"
         self._launch(builder, self.jobs.grid, how, list(map(extra, self.node.inputs[3:])))
@@ -231,8 +251,8 @@ class TensorAttention(FusedAttention):
         return round_up(self.channels, 32)
 
     @property
-    def steps(self) -> int:
-        return ceil_div(self.keys, self.block)
+    def steps(self) -> Extent:
+        return maximum(ceil_div(self.keys, self.block), 1)
 
     @property
     def query_chunks(self) -> int:
@@ -250,7 +270,9 @@ class TensorAttention(FusedAttention):
     @property
     def local_bytes(self) -> int:
         """In the end the same memory takes the result, as floats."""
-        return max(16 * (self.query_chunks + min(self.steps, 2) * self.stage_chunks), 4 * WARPGROUP_ROWS * self.columns)
+        return max(
+            16 * (self.query_chunks + min(high(self.steps), 2) * self.stage_chunks), 4 * WARPGROUP_ROWS * self.columns
+        )
 
     @staticmethod
     def copyable(run: Expr) -> Load | None:

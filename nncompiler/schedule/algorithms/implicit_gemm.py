@@ -9,6 +9,7 @@ from ...ir.ops import Convolution
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
+from ..samples import Resize
 from ..vectors import VECTOR_DTYPES
 from .algorithm import Algorithm
 from .loaders import loader_for
@@ -24,6 +25,11 @@ class ImplicitGemm(Algorithm):
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         if node.dtype in VECTOR_DTYPES:
             yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
+
+    def resized(self, resize: Resize) -> Self | None:
+        node = resize(self.node)
+        multiply = self.multiply.resized(loader_for(node, self.multiply.gemm.precision).gemm)
+        return type(self)(node, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)

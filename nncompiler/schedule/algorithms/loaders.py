@@ -12,6 +12,7 @@ from ...ir.index import ZERO, Affine, Index, unravel
 from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
+from ...ir.sizes import high, is_live, typical
 from ...ir.types import ceil_div
 from ..builder import KernelBuilder
 from ..layout import Order, channels_last, row_major
@@ -28,8 +29,9 @@ class Loader(ABC):
 
     def _gemm(self, batch: int, m: int, n: int, taps: int, depth: int) -> Gemm:
         x = self.node.inputs[0]
-        is_scattered = isinstance(x.op, Input) and prod(x.shape[2:]) > 1 and isinstance(self.node.op, Convolution)
-        return Gemm(batch, m, n, taps, depth, min(x.size, batch * m * taps * depth), self.precision, is_scattered)
+        is_scattered = isinstance(x.op, Input) and high(prod(x.shape[2:])) > 1 and isinstance(self.node.op, Convolution)
+        a_size = min(x.size, batch * m * taps * depth, key=typical)
+        return Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered)
 
     @property
     @abstractmethod
@@ -224,11 +226,11 @@ class MatMulLoader(Loader):
     @cached_property
     def rows(self) -> Shape:
         pairs = zip(self.node.shape[:-1], (*self.matrices, 1), strict=True)
-        return tuple(extent // own for extent, own in pairs)
+        return tuple(extent if own == 1 else 1 for extent, own in pairs)
 
     @cached_property
     def gemm(self) -> Gemm:
-        depth = self.node.inputs[0].shape[-1]
+        depth = min(self.node.inputs[0].shape[-1], self.node.inputs[1].shape[-2], key=is_live)
         return self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth)
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:

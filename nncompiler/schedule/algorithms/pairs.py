@@ -9,9 +9,10 @@ from ...ir import Node, Precision
 from ...ir.ops import Conv
 from ...targets import Target
 from ..builder import KernelBuilder
-from ..multiplies import Edges
+from ..multiplies import Edges, Gemm
 from ..multiplies.paired import BackToBackMultiply, DepthwiseMultiply
 from ..multiplies.tensor import TensorMultiply
+from ..samples import Resize
 from .algorithm import Algorithm
 from .loaders import loader_for
 from .sliding import Depthwise
@@ -25,6 +26,15 @@ class Pair(Algorithm):
 
     first: Node
     multiply: TensorMultiply
+
+    def first_gemm(self, first: Node, node: Node) -> Gemm | None:
+        """The product that `multiply` starts with, for these nodes, if it can serve them."""
+        return loader_for(first, self.multiply.precision).gemm
+
+    def resized(self, resize: Resize) -> Self | None:
+        first, node = resize(self.first), resize(self.node)
+        multiply = self.multiply.resized(gemm) if (gemm := self.first_gemm(first, node)) else None
+        return type(self)(node, first, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target)
@@ -53,6 +63,10 @@ class Separable(Pair):
             inputs = prod(op.kernel[:-1]) * len(Depthwise(first, op, precision, pixels, 1).columns)
             for multiply in DepthwiseMultiply.around(gemm, target, pixels, taps, taps + inputs):
                 yield cls(node, first, multiply)
+
+    def first_gemm(self, first: Node, node: Node) -> Gemm | None:
+        gemm = replace(loader_for(node, self.multiply.precision).gemm, a_size=first.inputs[0].size)
+        return gemm if first.shape[-1] % self.multiply.pixels == 0 else None
 
     def lower(self, builder: KernelBuilder) -> None:
         multiply, op = self.multiply, self.first.op

@@ -12,6 +12,7 @@ from ...ir import Monoid, Node
 from ...ir.expr import Expr, Fold, literal
 from ...ir.index import Affine, Index, atoms, variable, variables
 from ...ir.ops import FilterGradient
+from ...ir.sizes import is_live
 from ...ir.types import FLOAT32
 from ..builder import KernelBuilder
 from ..layout import Order
@@ -26,7 +27,7 @@ _FILTERS_TOGETHER = 16
 
 def count_parts(node: Node) -> int:
     """A part is a whole number of lines: runs along the last axis of the second input."""
-    if not isinstance(node.op, FilterGradient):
+    if not isinstance(node.op, FilterGradient) or is_live(node.inputs[1].size):
         return 1
     gradient = node.inputs[1]
     terms = gradient.size // gradient.shape[1]

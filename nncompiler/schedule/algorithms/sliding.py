@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from math import gcd, prod
+from math import prod
 from typing import Self
 
 from ...ir import Node, Precision, Shape
@@ -13,6 +13,7 @@ from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
 from ...ir.ops import Conv
 from ...ir.ops.sliding import slide_index
+from ...ir.sizes import gcd, low
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
@@ -138,7 +139,7 @@ class SlidingConv(Algorithm):
 
     def lower(self, builder: KernelBuilder) -> None:
         def start(number: Affine, size: int, extent: int) -> Affine:
-            if not builder.target.is_cpu:
+            if not builder.target.is_cpu or low(extent) < size:
                 return number * size
             unit = gcd(size, extent)  # Keeps what is known of the alignment.
             return clamp(number * (size // unit), (extent - size) // unit + 1) * unit

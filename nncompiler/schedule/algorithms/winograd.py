@@ -16,12 +16,14 @@ from ...ir import Array, Monoid, Node, Precision, build
 from ...ir.expr import Expr, Fold, call, literal, select
 from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
 from ...ir.ops import Constant, Conv, ConvTranspose
+from ...ir.sizes import high, is_live, maximum, minimum, opaque, typical
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
+from ..samples import Resize
 from ..storage import Tensor
 from .algorithm import Algorithm
 from .loaders import loader_for
@@ -29,6 +31,7 @@ from .loaders import loader_for
 _POINTS = (0, 1, -1, 2, -2)
 _OUTPUTS = {3: (2, 4), 5: (2,)}  # By kernel size. Larger tiles would need points that cost too much accuracy.
 _FEWEST_TILES = 192  # In a chunk, so that reading the weights again for each chunk stays cheap.
+_MOST_LIVE_CHUNKS = 24
 
 # How many times larger than the values in its window an output's tile may be. Up to here the error stays within
 # fp32's bound, and the activations of trained networks lie well inside.
@@ -80,10 +83,11 @@ class Winograd(Algorithm):
     op: Conv | ConvTranspose
     outputs: int
     multiply: Multiply
+    target: Target
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
-        op, x = node.op, node.inputs[0]
+        op = node.op
         if not (isinstance(op, Conv | ConvTranspose) and node.dtype == FLOAT32 and op.groups == 1):
             return
         if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
@@ -95,12 +99,16 @@ class Winograd(Algorithm):
         for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
             if outputs % op.pool_size:
                 continue
-            points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, op, outputs))
-            budget = target.shared_cache // 4 if target.is_cpu else 8 * target.shared_cache
-            most = max(min(budget, target.max_allocation) // (4 * points * (x.shape[1] + node.shape[1])), _FEWEST_TILES)
-            chunk = ceil_div(tiles, ceil_div(tiles, most))
-            gemm = Gemm(points, chunk, node.shape[1], 1, x.shape[1], points * chunk * x.shape[1])
-            yield from (cls(node, op, outputs, multiply) for multiply in multiplies(gemm, target))
+            gemm, _ = _chunks(node, op, outputs, target)
+            yield from (cls(node, op, outputs, multiply, target) for multiply in multiplies(gemm, target))
+
+    def resized(self, resize: Resize) -> Self | None:
+        node = resize(self.node)
+        assert isinstance(node.op, Conv | ConvTranspose)
+        if is_live(*(amount for pads in _padding(node.op) for amount in pads)):
+            return None
+        multiply = self.multiply.resized(_chunks(node, node.op, self.outputs, self.target)[0])
+        return replace(self, node=node, op=node.op, multiply=multiply) if multiply else None
 
     @property
     def size(self) -> int:
@@ -220,10 +228,36 @@ class Winograd(Algorithm):
         transform("output", gemm.n, products=products, weight=weight, finish=builder.finish)
 
         builder.launches = once + [
-            replace(launch, scalars=dict.fromkeys(launch.scalars, first))
-            for first in range(0, prod(self.grid), gemm.m)
+            replace(
+                launch, grid=launch.grid.only_if(prod(self.grid) - first), scalars=dict.fromkeys(launch.scalars, first)
+            )
+            for first in (
+                number * gemm.m for number in range(_chunks(self.node, self.op, self.outputs, self.target)[1])
+            )
             for launch in builder.launches
         ]
+
+
+def _chunks(node: Node, op: Conv | ConvTranspose, outputs: int, target: Target) -> tuple[Gemm, int]:
+    """The product for one chunk of tiles, and the most chunks that there can be.
+
+    Each has launches of its own, so a live number of tiles gets few. Beyond those the chunks grow instead.
+    """
+    channels, filters = node.inputs[0].shape[1], node.shape[1]
+    points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, op, outputs))
+    budget, tile_bytes = (
+        target.shared_cache // 4 if target.is_cpu else 8 * target.shared_cache,
+        4 * points * (channels + filters),
+    )
+    most = max(min(budget, target.max_allocation) // tile_bytes, _FEWEST_TILES)
+    chunk = ceil_div(tiles, maximum(ceil_div(tiles, most), 1))
+    if is_live(tiles):
+        wanted = min(ceil_div(high(tiles), most), 2 * ceil_div(typical(tiles), most), _MOST_LIVE_CHUNKS)
+        count = max(wanted, ceil_div(high(tiles), max(target.max_allocation // tile_bytes, most)))
+        chunk = tiles if count == 1 else opaque(maximum(minimum(opaque(chunk), most), ceil_div(tiles, count)))
+    else:
+        count = ceil_div(tiles, chunk)
+    return Gemm(points, chunk, filters, 1, channels, points * chunk * channels), count
 
 
 def _is_being_trained(node: Node) -> bool:

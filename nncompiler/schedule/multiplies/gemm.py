@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from ...ir import DType, Precision
 from ...ir.expr import TRUE, Expr, literal, select
 from ...ir.index import ZERO, Affine, variable
 from ...ir.ops import Contraction
+from ...ir.sizes import Extent, is_live
 from ...ir.types import FLOAT32
 from ...targets import Target
 from ..builder import KernelBuilder
@@ -21,12 +22,12 @@ from .packing import Packing, Panels
 class Gemm:
     """`batch` products of [m, k] by [k, n], where k runs over `taps` runs of `depth` channels."""
 
-    batch: int
-    m: int
-    n: int
-    taps: int
-    depth: int
-    a_size: int  # Distinct elements behind the left matrix, which repeats them when windows overlap.
+    batch: Extent
+    m: Extent
+    n: Extent
+    taps: Extent
+    depth: Extent
+    a_size: Extent  # Distinct elements behind the left matrix, which repeats them when windows overlap.
     precision: Precision = Precision.FP32
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
     pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
@@ -52,7 +53,7 @@ class Gemm:
         return 2 * self.c_size * self.k
 
     def __str__(self) -> str:
-        return f"{f'{self.batch} x ' if self.batch > 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
+        return f"{f'{self.batch} x ' if self.batch != 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
 
 
 # From (matrix, row, tap, channel, a guard) to an element of the left matrix, and when that is not padding.
@@ -77,7 +78,8 @@ class Edges:
 
     def locate_a(self, g: Affine, m: Affine, k: Affine) -> tuple[Expr, Expr]:
         gemm = self.gemm
-        return self.locate(g, m, k // gemm.depth, k % gemm.depth, (m < gemm.m) & (k < gemm.k))
+        tap, channel = (ZERO, k) if is_live(gemm.depth) and gemm.taps == 1 else (k // gemm.depth, k % gemm.depth)
+        return self.locate(g, m, tap, channel, (m < gemm.m) & (k < gemm.k))
 
     def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
         """Zero past the end of k or n."""
@@ -118,7 +120,11 @@ class Multiply(ABC):
     @classmethod
     @abstractmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        """Every configuration that is legal on `target`."""
+        """Every configuration that is legal on `target`, for a product of fixed size."""
+
+    def resized(self, gemm: Gemm) -> Self | None:
+        """The same configuration for a product of another size, which may be live, if it is legal for that."""
+        return replace(self, gemm=gemm)
 
     @property
     def packing(self) -> Packing:

@@ -6,14 +6,15 @@ from typing import TypeAlias
 from ...ir import DType, Node, Shape, build
 from ...ir.expr import Expr
 from ...ir.index import ZERO, Affine, Index
-from ...ir.types import round_up
+from ...ir.sizes import Extent, is_live
+from ...ir.types import ceil_div, round_up
 
 
 @dataclass(frozen=True)
 class Panels:
     """[batch, panels, k, width]: columns in contiguous panels, the last filled out with zeros."""
 
-    width: int
+    width: Extent
     dtype: DType
 
     @classmethod
@@ -23,8 +24,9 @@ class Panels:
 
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape
-        padded = build.pad(build.cast(matrices, self.dtype), [(0, 0), (0, 0), (0, -n % self.width)])
-        return build.transpose(build.reshape(padded, (batch, k, -1, self.width)), (0, 2, 1, 3))
+        panels = 1 if is_live(self.width) else ceil_div(n, self.width)
+        padded = build.pad(build.cast(matrices, self.dtype), [(0, 0), (0, 0), (0, panels * self.width - n)])
+        return build.transpose(build.reshape(padded, (batch, k, panels, self.width)), (0, 2, 1, 3))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
         panel, column = (ZERO, n) if shape[1] == 1 else (n // self.width, n % self.width)
@@ -47,7 +49,7 @@ class Slabs:
         if self.is_permuted:
             words = build.reshape(padded, (-1, 4, 4, 4 // self.dtype.itemsize * n))
             padded = build.transpose(words, (0, 2, 1, 3))
-        return build.transpose(build.reshape(padded, (batch, -1, self.depth, n)), (0, 1, 3, 2))
+        return build.transpose(build.reshape(padded, (batch, ceil_div(k, self.depth), self.depth, n)), (0, 1, 3, 2))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
         return (g, k // self.depth, n, k % self.depth), (k < shape[1] * self.depth) & (n < shape[2])

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from math import gcd
 from typing import Self
 
+from ...ir.sizes import gcd, high
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -58,6 +58,11 @@ class SimtMultiply(TiledMultiply):
             if fits and (splits == 1 or (has_idle_units and not found.has_empty_split and found.steps >= 2)):
                 yield found
 
+    def resized(self, gemm: Gemm) -> Self | None:
+        """More steps must not take more local memory than was found to fit."""
+        found = super().resized(gemm)
+        return found if found and found.local_floats <= self.local_floats else None
+
     @property
     def threads(self) -> int:
         return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
@@ -74,7 +79,7 @@ class SimtMultiply(TiledMultiply):
     @property
     def local_floats(self) -> int:
         partial_sums = self.slices * self.rows * self.columns if self.slices > 1 else 0
-        return max(min(self.steps, 2) * self.stage_floats, partial_sums)
+        return max(min(high(self.steps), 2) * self.stage_floats, partial_sums)
 
     @property
     def local_bytes(self) -> int:

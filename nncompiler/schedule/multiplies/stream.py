@@ -31,6 +31,11 @@ class StreamMultiply(Multiply):
         elif gemm.m == 1 and unit and gemm.k % (slabs := TensorMultiply.slabs(gemm, unit)).depth == 0:
             yield cls(gemm, slabs)
 
+    def resized(self, gemm: Gemm) -> Self | None:
+        if isinstance(self.layout, Panels):
+            return type(self)(gemm, Panels.single(gemm.n, gemm.dtype)) if gemm.m == 1 else None
+        return type(self)(gemm, self.layout) if gemm.m == 1 and gemm.k % self.layout.depth == 0 else None
+
     @property
     def packing(self) -> Packing:
         return self.layout

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from math import gcd
 from typing import NamedTuple, Self
 
 from ...ir import Precision
 from ...ir.index import Affine, clamp
+from ...ir.sizes import Extent, gcd, is_live, low, maximum, typical
 from ...ir.types import FLOAT16
 from ...targets import MatrixUnit, Target
 from .. import cost
@@ -66,6 +66,16 @@ class TensorMultiply(TiledMultiply):
                 fits = found.local_bytes <= target.usable_tensor_local_memory
                 if fits and found.threads <= target.max_work_group:
                     yield found
+
+    def resized(self, gemm: Gemm) -> Self | None:
+        """A ring that held all of k may be too short to turn."""
+        found = super().resized(gemm)
+        return found if found and found.ahead > 0 else None
+
+    @property
+    def steps(self) -> Extent:
+        """Every copy that starts ahead must be awaited, so a live k may take steps over nothing but zeros."""
+        return maximum(super().steps, self.stages) if is_live(self.gemm.k) else super().steps
 
     def _is_worth_splitting(self, target: Target) -> bool:
         is_useful = self.groups <= 3 * target.compute_units and self.steps >= 4
@@ -148,7 +158,7 @@ class TensorMultiply(TiledMultiply):
 
         Then no row needs a test, which would keep the epilogue's loads for one row from starting beside the next's.
         """
-        if self.gemm.m < self.rows:
+        if low(self.gemm.m) < self.rows:
             return tile * self.rows
         unit = gcd(self.rows, self.gemm.m)  # Keeps what is known of the alignment.
         return clamp(tile * (self.rows // unit), (self.gemm.m - self.rows) // unit + 1) * unit
@@ -163,7 +173,7 @@ class TensorMultiply(TiledMultiply):
     @property
     def _could_copy(self) -> bool:
         """Whether the channels are whole chunks, and enough of them to be worth a staged copy."""
-        return self.gemm.depth % self.chunk == 0 and self.gemm.k >= _FEWEST_TO_STAGE
+        return self.gemm.depth % self.chunk == 0 and typical(self.gemm.k) >= _FEWEST_TO_STAGE
 
     def run_width(self, edges: Edges) -> int:
         """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""

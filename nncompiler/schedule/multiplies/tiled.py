@@ -2,18 +2,21 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ...ir import Monoid
 from ...ir.expr import Expr, Fold
 from ...ir.index import Affine, atoms, variable, variables
+from ...ir.sizes import high, is_live
 from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid
 from ..storage import Store
-from .gemm import Edges, Multiply
+from .gemm import Edges, Gemm, Multiply
+
+_MOST_PARTIAL_SUMS = 1 << 26  # At the far end of a range, for which a split was never meant.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class TiledMultiply(Multiply):
     @property
     @abstractmethod
     def local_bytes(self) -> int: ...
+
+    def resized(self, gemm: Gemm) -> Self | None:
+        fits = self.splits == 1 or not is_live(gemm.c_size) or high(self.splits * gemm.c_size) <= _MOST_PARTIAL_SUMS
+        return super().resized(gemm) if fits else None
 
     @property
     def tiles(self) -> tuple[int, int, int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from ...ir import build
 from ...ir.expr import TRUE, Expr
 from ...ir.index import ZERO, Affine, atoms, variable
+from ...ir.sizes import Extent, high, is_live, low, minimum, typical
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
@@ -46,6 +47,11 @@ class VectorMultiply(Multiply):
             yield cls(gemm, rows, vectors, width)
 
     @property
+    def steps_back(self) -> bool:
+        """Whether the last tile can. Otherwise the last row stands in for those past the end."""
+        return low(self.gemm.m) >= self.rows
+
+    @property
     def panel_width(self) -> int:
         return self.vectors * self.width
 
@@ -75,8 +81,8 @@ class VectorMultiply(Multiply):
         """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""
         if not target.is_cpu:
             return 1
-        fit = target.cache // 4 // (4 * self.gemm.k * self.panel_width)
-        spare = self.gemm.batch * self.tiles * self.panels // (4 * target.compute_units)
+        fit = target.cache // 4 // (4 * max(typical(self.gemm.k), 1) * self.panel_width)
+        spare = typical(self.gemm.batch * self.tiles * self.panels) // (4 * target.compute_units)
         return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
 
     def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
@@ -85,10 +91,12 @@ class VectorMultiply(Multiply):
         This gives, for each step of the work on one bundle of panels, a byte of the next bundle to prefetch.
         """
         k, bundles, row = self.gemm.k, self.panels // together, self.panel_width * self.gemm.dtype.itemsize
-        is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
-        if not (target.is_cpu and is_long and 2 <= self.tiles <= _MOST_TILES_TO_PREFETCH):
+        if not target.is_cpu or is_live(self.gemm.b_size):
             return None
-        size, pace = together * k * row, min(ceil_div(row, self.tiles), 64)
+        is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
+        if not (is_long and high(self.tiles) >= 2 and typical(self.tiles) <= _MOST_TILES_TO_PREFETCH):
+            return None
+        size, pace = together * k * row, minimum(ceil_div(row, self.tiles), 64)
 
         def byte(g: Affine, bundle: Affine, down: Affine, turn: Affine, step: Affine) -> Affine:
             return (g * bundles + bundle + 1) * size + ((down * together + turn) * k + step) * pace
@@ -99,7 +107,7 @@ class VectorMultiply(Multiply):
         gemm, together = self.gemm, self._panels_together(builder.target)
         extents = [gemm.batch, self.panels // together, self.tiles]
         jobs = Jobs.distribute(
-            extents, builder.target, _FMAS_PER_ITEM // (gemm.k * self.rows * self.vectors * together)
+            extents, builder.target, _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
         )
         builder.launch(
             "contraction/gemm_vector",
@@ -116,7 +124,7 @@ class VectorMultiply(Multiply):
             ahead=self._lookahead(together, builder.target),
             walk=RowWalk.of(builder, edges),
             whole=gemm.n - gemm.n % self.width,
-            tail=pieces(gemm.n % self.width),
+            tail=[] if is_live(gemm.n % self.width) else pieces(gemm.n % self.width),
         )
 
 
@@ -126,7 +134,7 @@ class RowWalk:
 
     edges: Edges
     source: Load
-    stride: int
+    stride: Extent
     zeros: Load
 
     @classmethod
@@ -135,7 +143,7 @@ class RowWalk:
         gemm = edges.gemm
         g, m, tap, c = map(variable, "gmtc", (gemm.batch, gemm.m, gemm.taps, gemm.depth))
         source, inside = edges.locate(g, m, tap, c, TRUE)
-        if inside is TRUE or not isinstance(source, Load) or source.dtype != FLOAT32:
+        if inside is TRUE or is_live(gemm.depth) or not isinstance(source, Load) or source.dtype != FLOAT32:
             return None
         stride = source.offset.stride(atoms([c])[0]) if gemm.depth > 1 else 1
         zeros = builder.packed(build.constant(np.zeros(gemm.depth, FLOAT32)), lambda x: x).load([ZERO])

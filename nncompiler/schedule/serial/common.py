@@ -7,6 +7,7 @@ from typing import TypeAlias
 from ...ir import Shape
 from ...ir.expr import Expr
 from ...ir.index import Affine, Index, unravel
+from ...ir.sizes import Extent
 from ...ir.types import INT32, replaced
 from ..builder import KernelBuilder
 from ..launch import Grid, Jobs
@@ -27,7 +28,9 @@ class SerialBuilder:
     def positions(self, shape: Shape) -> Tensor:
         return self.group.scratch(shape, self.order, INT32)
 
-    def launch(self, template: str, how: str, shape: Shape, /, team: int = 1, **context: object) -> None:
+    def launch(
+        self, template: str, how: str, shape: Shape, /, team: int = 1, unless_zero: Extent = 1, **context: object
+    ) -> None:
         """One job for each point of `shape`, done by a work-item or else by a work-group of `team`.
 
         A template finds its own point with `locate`, and its line's others with `along`.
@@ -44,4 +47,6 @@ class SerialBuilder:
         jobs = Jobs.distribute(extents, self.group.target)
         grid = jobs.grid if team == 1 else Grid(jobs.count * team, team)
         context |= {"axis": self.axis, "locate": locate, "along": along, "finish": self.group.finish}
-        self.group.launch(f"serial/{template}", grid, template, how, jobs=jobs, team=team, **context)
+        self.group.launch(
+            f"serial/{template}", grid.only_if(unless_zero), template, how, jobs=jobs, team=team, **context
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import isqrt
+from math import isqrt, prod
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +11,7 @@ from ...ir.expr import Expr, call
 from ...ir.graph import Operand
 from ...ir.index import Index
 from ...ir.ops import Sort
+from ...ir.sizes import high, minimum, typical
 from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
 from ..storage import Symbol
 from .common import SerialBuilder, Sink
@@ -22,13 +23,14 @@ _SHORTEST_PARTITION_RUN = 64
 
 def sort(builder: SerialBuilder, x: Operand, op: Sort, finish: Sink) -> None:
     """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs."""
-    sorter, extent = _Sorter(builder, x, op), x.shape[op.axis]
+    sorter, extent = _Sorter(builder, x, op), high(x.shape[op.axis])
     if x.dtype == BOOL:
         return sorter.partition(finish)
     run = 1
     source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
     if builder.group.target.is_cpu:
-        threads = min(ceil_div(builder.group.target.compute_units, x.type.size // extent), _WAYS)
+        lines = max(typical(prod(replaced(x.shape, op.axis, 1))), 1)
+        threads = min(ceil_div(builder.group.target.compute_units, lines), _WAYS)
         run = max(ceil_div(extent, threads), _SHORTEST_HEAP_RUN)
         if run >= extent:
             return sorter.select(extent, finish)
@@ -54,7 +56,7 @@ class _Sorter:
 
     def slots(self, run: int) -> Shape:
         """Room for what is kept of each run."""
-        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run) * min(run, self.op.count))
+        return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run) * minimum(run, self.op.count))
 
     def one_for_each(self, run: int) -> Shape:
         return replaced(self.x.shape, self.op.axis, ceil_div(self.extent, run))
@@ -70,10 +72,11 @@ class _Sorter:
             template,
             f"{how}, in lines of {self.extent}",
             shape,
+            unless_zero=self.op.count,
             extent=self.extent,
             run=run,
             runs=ceil_div(self.extent, run),
-            kept=min(run, self.op.count),
+            kept=minimum(run, self.op.count),
             dtype=self.x.dtype,
             precedes=self.precedes,
             origin=Symbol("origin", INT32),
@@ -82,7 +85,7 @@ class _Sorter:
         )
 
     def merge(self, run: int, source: Callable[[Index], Expr], sink: Sink) -> None:
-        how, merged = f"merging runs of {run}, {_WAYS} at a time", min(run * _WAYS, self.op.count)
+        how, merged = f"merging runs of {run}, {_WAYS} at a time", minimum(run * _WAYS, self.op.count)
         self._launch("sort", how, self.slots(run), run, ways=_WAYS, merged=merged, source=source, sink=sink)
 
     def select(self, run: int, sink: Sink) -> None:
@@ -90,7 +93,7 @@ class _Sorter:
         dtype = arithmetic_dtype(self.x.dtype)
         self._launch(
             "sort_heap",
-            f"a heap of the best {min(run, self.op.count)} in each run of {run}",
+            f"a heap of the best {minimum(run, self.op.count)} in each run of {run}",
             self.one_for_each(run),
             run,
             keys=self.builder.group.scratch(self.slots(run), order, dtype),
@@ -103,8 +106,10 @@ class _Sorter:
     def partition(self, sink: Sink) -> None:
         """Truth values need no comparisons: each run counts its leaders, and then knows where all its elements go."""
         target = self.builder.group.target
-        share = ceil_div(self.extent, 4 * target.compute_units) if target.is_cpu else isqrt(self.extent)
-        run = max(share, _SHORTEST_PARTITION_RUN)
+        extent = high(self.extent)
+        run = max(
+            ceil_div(extent, 4 * target.compute_units) if target.is_cpu else isqrt(extent), _SHORTEST_PARTITION_RUN
+        )
         tallies = self.builder.positions(self.one_for_each(run))
         context = {"tallies": tallies, "leads": int(self.op.descending), "count": self.op.count}
         self._launch("sort_tally", f"counting in runs of {run}", tallies.shape, run, **context)

@@ -1,8 +1,11 @@
 """Non-maximum suppression."""
 
+from math import prod
+
 from ...ir import Node
 from ...ir.ops import Suppress
 from ...ir.ops.pointwise import broadcast_index
+from ...ir.sizes import typical
 from ...ir.types import FLOAT32, INT32, ceil_div, replaced, round_up
 from ...targets import Target
 from ..storage import Symbol
@@ -20,8 +23,8 @@ def _team(extent: int, target: Target) -> int:
 
 def suppress(builder: SerialBuilder, node: Node, op: Suppress) -> None:
     scores, *corners, overlap = map(builder.group.operand, node.inputs)
-    extent, lines = scores.shape[op.axis], node.size // op.count
-    team = _team(extent, builder.group.target)
+    extent, lines = scores.shape[op.axis], prod(replaced(node.shape, op.axis, 1))
+    team = _team(typical(extent), builder.group.target)
     width = builder.group.target.lanes(FLOAT32) if team == 1 else 1
     slots = round_up(ceil_div(extent, team), width) * team
     builder.launch(

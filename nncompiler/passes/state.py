@@ -1,0 +1,34 @@
+"""Keep state where it is: a concatenation onto it becomes a write at its end."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..ir import Graph, Node
+from ..ir.ops import Concat, InPlaceConcat
+from .legalise import copy
+from .rewrite import transform, with_inputs
+
+
+def _growing_axis(graph: Graph, output: str) -> int | None:
+    """-1 if the output is its input unchanged, and None if it is computed anew."""
+    old, new = graph.inputs[graph.state[output]], graph.outputs[output]
+    if sum(graph.outputs[other] is new for other in graph.state) > 1:
+        return None
+    return -1 if new is old else new.op.axis if isinstance(new.op, Concat) and new.inputs[0] is old else None
+
+
+def state_in_place(graphs: Sequence[Graph]) -> list[Graph]:
+    """One state serves all the plans, so they must agree on how it lies."""
+    kept = {name for name in graphs[0].state if len({_growing_axis(graph, name) for graph in graphs}) == 1}
+    return [_in_place(graph, {name for name in kept if _growing_axis(graph, name) is not None}) for graph in graphs]
+
+
+def _in_place(graph: Graph, kept: set[str]) -> Graph:
+    joins = {graph.outputs[name] for name in kept}
+
+    def append(node: Node, inputs: list[Node]) -> Node:
+        if node in joins and isinstance(node.op, Concat):
+            return InPlaceConcat(node.op.axis)(inputs[0], *map(copy, inputs[1:]))
+        return with_inputs(node, inputs)
+
+    return replace(transform(graph, append), in_place=frozenset(kept)) if kept else graph

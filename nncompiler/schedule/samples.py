@@ -1,0 +1,37 @@
+"""Fixed shapes that stand for a node's live ones, so that cost models and heuristics only ever see ints."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from ..ir import Node
+from ..ir.live import bind, symbols_in
+from ..ir.sizes import Symbol
+
+Resize: TypeAlias = Callable[[Node], Node]
+
+_SPREAD = (1.0, 0.55, 1.7)  # Of the work at each sample, beside the typical.
+
+
+def _fixed(node: Node, values: dict[Symbol, int]) -> Node:
+    """It has what a cost model looks at, and no more: the ops and the types of the node and its inputs."""
+
+    def leaf(x: Node) -> Node:
+        return Node(x.op, (), x.type.with_shape(max(bind(extent, values), 1) for extent in x.shape))
+
+    return Node(bind(node.op, values), tuple(map(leaf, node.inputs)), leaf(node).type)
+
+
+def samples(*nodes: Node) -> Sequence[Resize]:
+    """The typical shape and a few around it. There is none if the nodes are fixed."""
+    symbols = symbols_in((*nodes, *(x.type for node in nodes for x in node.inputs)))
+
+    def point(scale: float) -> dict[Symbol, int]:
+        each = scale ** (1 / len(symbols))
+        return {symbol: min(max(round(symbol.typical * each), symbol.low), symbol.high) for symbol in symbols}
+
+    return [partial(_fixed, values=point(scale)) for scale in _SPREAD] if symbols else []
+
+
+def typical_node(node: Node) -> Node:
+    return next(iter(samples(node)), lambda same: same)(node)
