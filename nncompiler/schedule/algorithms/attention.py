@@ -10,7 +10,7 @@ from ...ir import DType, Node, Precision
 from ...ir.expr import TRUE, Call, Expr, call, literal, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
-from ...ir.index import ZERO, Affine, Index, clamp, unravel
+from ...ir.index import Affine, Index, affine, clamp, unravel
 from ...ir.ops import Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.sizes import Extent, high, is_live, low, maximum, typical
@@ -100,7 +100,7 @@ class FusedAttention(Algorithm):
             return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
-            value = select(self.keys > ZERO, value, literal(0, value.dtype))  # The sum over no keys.
+            value = select(affine(self.keys) >= 1, value, literal(0, value.dtype))  # The sum over no keys.
             return builder.finish(at(self.node, g, query, channel), value)
 
         queries, keys, values, *_ = self.node.inputs
