@@ -41,6 +41,8 @@ def compile(
     shape: Mapping[str, Sequence[int | range]] | None = None,
     dim: Mapping[str, int | Iterable[int]] | None = None,
     bound: int | None = None,
+    constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
     precision: str = "fp32",
     conv: str = "auto",
     tune: bool = False,
@@ -60,6 +62,7 @@ def compile(
 ) -> None:
     """Compile the file or folder `model` into the folder `output`. The keywords are the flags of `nncompile`.
 
+    `constants` is `--set`. A `range` in `batch`, `shape` or `dim` is a range that one plan serves.
     `model` may also be a PyTorch module, with `example_inputs` (a tensor, a tuple or a dict), or an exported program.
 
     Raises CompileError if the model or an option is refused, or if `check` fails, and DeviceError if `device` is not
@@ -68,15 +71,17 @@ def compile(
     from pathlib import Path
 
     from .driver.compiler import compile_model, compile_module
-    from .driver.options import Options, extents, names, reals, sizes
+    from .driver.options import Options, by_name, extents, names, reals, sizes
     from .ir import Precision, require
 
     options = Options(
         fuse=fuse,
         batch=() if batch is None else sizes("batch", batch),
-        shape={name: extents(f"the shape of {name!r}", given) for name, given in (shape or {}).items()},
-        dim={name: sizes(f"dimension {name!r}", values) for name, values in (dim or {}).items()},
+        shape={name: extents(f"the shape of {name!r}", given) for name, given in by_name("shape", shape).items()},
+        dim={name: sizes(f"dimension {name!r}", values) for name, values in by_name("dim", dim).items()},
         bound=bound,
+        constants=by_name("constants", constants),
+        state=by_name("state", state),
         precision=cast(Precision, precision),
         conv=conv,
         tune=tune,

@@ -1,8 +1,10 @@
 """The flags that several commands take, and the grammar of their values."""
 
 import argparse
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from math import isfinite
 from pathlib import Path
@@ -98,6 +100,30 @@ def _named_sizes(text: str) -> tuple[str, Sequence[int]]:
     return name, sizes_or_range(values)
 
 
+def _named_value(text: str) -> tuple[str, object]:
+    """A file, a number, or a list of numbers, whose outer brackets may be left out."""
+
+    def as_json(word: re.Match[str]) -> str:
+        if word[0].lower() in ("true", "false"):
+            return word[0].lower()
+        return json.dumps(int(word[0]) if re.fullmatch("[-+]?[0-9]+", word[0]) else float(word[0]))
+
+    is_file = text.lower().endswith(".npy")
+    name, _, value = text.partition("=") if is_file else text.rpartition("=")
+    if name and value.strip():
+        with suppress(ValueError, RecursionError):
+            items = [Path(value)] if is_file else json.loads("[{}]".format(re.sub(r"[^\[\],\s]+", as_json, value)))
+            return name, items[0] if len(items) == 1 else items
+    raise argparse.ArgumentTypeError(f"expected NAME=VALUE such as sr=16000, scales=0,1,0 or x=FILE.npy, not {text!r}")
+
+
+def _fed_input(text: str) -> tuple[str, str]:
+    output, _, input = text.partition("=")
+    if not (output and input):
+        raise argparse.ArgumentTypeError(f"expected OUTPUT=INPUT such as 'present.*=past.*', not {text!r}")
+    return output, input
+
+
 def _named_axis(text: str) -> tuple[str, int | None]:
     match = re.fullmatch(r"(.+)=(-?[0-9]+)", text, re.DOTALL)
     return (match[1], int(match[2])) if match else (text, None)
@@ -122,6 +148,8 @@ def add_model_flags(parser: Parser) -> None:
     )
     add("--dim", metavar="seq=1..512", type=_named_sizes, action=_ByName, help="a named dimension's range, or sizes")
     add("--bound", metavar="N", type=positive, help="the most for an extent or a trip count that depends on data")
+    add("--set", metavar="sr=16000", type=_named_value, action=_ByName, dest="constants", help="fix an input's value")
+    add("--state", metavar="OUT=IN", type=_fed_input, action=_ByName, help="feed an output to the next call; * matches")
     add("--outputs", metavar="A,B", type=lambda text: text.split(","), help="compute these tensors instead")
     add = model.add_mutually_exclusive_group().add_argument
     add("--weights", metavar="FILE", type=Path, help="the weights, if not beside the model")

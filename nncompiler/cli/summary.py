@@ -6,8 +6,12 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from ..driver.compilation import Compilation, Variant
+from ..driver.shapes import format_range
+from ..ir import Graph
+from ..ir.live import dimensions_of
 from ..ir.ops import Convolution
 from ..ir.printer import format_shapes
+from ..ir.sizes import Extent, high, is_live, low
 from ..ir.types import format_shape
 from ..schedule.plan import PlacedPlan
 from .common import print_table, say
@@ -24,12 +28,35 @@ def print_summary(compiled: Compilation, directory: Path, seconds: float) -> Non
     say(f"Target: {manifest['target']['name']} ({manifest['target']['description'] or 'no description'})")
     columns = ("Inputs", ">Layers", ">Fused", ">Launches", ">Arena", "Convolutions")
     print_table(columns, map(_row, compiled.variants, compiled.plans))
-    is_flexible = all(variant.batched_inputs for variant in compiled.variants)
     weights = decimal(sum(manifest["weights"]["segments"]))
-    say(f"Weights: {weights}. Serves {'any batch size' if is_flexible else 'these shapes'}.")
+    say(f"Weights: {weights}. Serves {_served(compiled)}.")
+    if state := manifest.get("state"):
+        say(f"State: {len(state)} tensor(s) of {decimal(sum(entry['bytes'] for entry in state))} at most.")
     if compiled.checked:
         say("Check passed on {}: largest error {:.1e}".format(*compiled.checked))
     say(f"Wrote {directory} in {seconds:.1f} s")
+
+
+def _served(compiled: Compilation) -> str:
+    """Such as "any batch size, seq=1..512"."""
+    is_flexible = all(variant.batched_inputs for variant in compiled.variants)
+    ranges = (
+        f"{symbol.name}={format_range(symbol.extents)}"
+        for variant in compiled.variants
+        for symbol, (name, axis) in dimensions_of(variant.graph).items()
+        if axis or name not in variant.batched_inputs
+    )
+    return ", ".join(["any batch size"] * is_flexible + list(dict.fromkeys(ranges))) or "these shapes"
+
+
+def _inputs(graph: Graph) -> str:
+    """Those that a caller gives, with a range for each live extent."""
+
+    def spelled(extent: Extent) -> object:
+        return f"{low(extent)}..{high(extent)}" if is_live(extent) else extent
+
+    given = (node for name, node in graph.inputs.items() if name not in graph.state.values())
+    return ", ".join(format_shape(map(spelled, node.shape)) for node in given)
 
 
 def _row(variant: Variant, placed: PlacedPlan[str]) -> tuple[object, ...]:
@@ -37,7 +64,7 @@ def _row(variant: Variant, placed: PlacedPlan[str]) -> tuple[object, ...]:
     anchors = ((step.algorithm, step.group.anchor) for step in plan.steps)
     chosen = Counter(name for name, anchor in anchors if anchor and isinstance(anchor.op, Convolution))
     return (
-        ", ".join(format_shape(node.shape) for node in plan.graph.inputs.values()),
+        _inputs(plan.graph),
         variant.layers,
         len(plan.steps),
         len(placed.calls),

@@ -20,14 +20,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class Variant:
-    """The model at one set of input shapes, which gets one plan. The named inputs and outputs have independent rows."""
+    """The model at one set of input shapes, or a range of them. The named inputs and outputs have independent rows."""
 
     graph: Graph
     layers: int = 0  # In the source model, not counting those that fold to constants.
     imported: Graph | None = None  # Before any pass. It is kept only for --check, as it holds a copy of the weights.
     batched_inputs: tuple[str, ...] = ()
     batched_outputs: tuple[str, ...] = ()
-    resized: "Callable[[int], Variant] | None" = None  # The same for another batch size.
+    resized: "Callable[[Extent], Variant] | None" = None  # The same for a smaller batch.
     trials: Sequence[Trial] = ()  # The user's own.
     when: Extent = 0  # Negative where another plan for the same ranges is faster.
 

@@ -25,4 +25,5 @@ def compile_module(model: object, examples: object, directory: Path, options: Op
     from ..frontends.pytorch.modules import open_object
 
     source, shapes = open_object(model, examples, options.outputs)
+    shapes = {name: shape for name, shape in shapes.items() if name not in options.constants}
     return compile_model(source, directory, replace(options, shape=options.shape or shapes), after="open_model")

@@ -5,6 +5,7 @@ The runner already splits any batch over a bundle's plans, so this only has to g
 
 from ..ir import Graph
 from ..ir.ops import Constant, Contraction, Window
+from ..ir.sizes import Dimension, Extent, dimension, high, substitute, symbols_of, typical
 from ..targets import Target
 from .compilation import Compilation, Variant
 
@@ -22,17 +23,29 @@ def micro_batch(unit: Compilation, *, target: Target) -> Compilation:
         if variant.resized:
             batch = variant.graph.inputs[variant.batched_inputs[0]].shape[0]
             size = _best_size(variant.graph, batch, target)
-            variant = variant if size == batch else variant.resized(size)
+            variant = variant if size == high(batch) else variant.resized(_narrowed(batch, size))
         found.setdefault(tuple(node.shape for node in variant.graph.inputs.values()), variant)
     return unit.with_variants(list(found.values()))
 
 
-def _best_size(graph: Graph, batch: int, target: Target) -> int:
-    """The largest divisor with about the least traffic to memory. Every micro-batch reads all the weights again."""
+def _narrowed(batch: Extent, rows: int) -> Extent:
+    """A live batch stays live, so that a small one is not padded."""
+    symbol = next(iter(symbols_of(batch)), None)
+    return dimension(symbol.name, range(1, rows + 1), symbol.flag).extent if isinstance(symbol, Dimension) else rows
+
+
+def _best_size(graph: Graph, batch: Extent, target: Target) -> int:
+    """The largest divisor with about the least traffic to memory. Every micro-batch reads all the weights again.
+
+    A live batch is judged when it is full, and any other live extent at its typical size.
+    """
+    full = {symbol: symbol.high for symbol in symbols_of(batch)}
+    batch = high(batch)
     cache = max(target.shared_cache, 2 * target.cache * target.compute_units)
     layers = [node for node in graph.nodes if isinstance(node.op, Contraction | Window)]
     weights = sum(x.type.nbytes for node in layers for x in node.inputs if isinstance(x.op, Constant))
-    sizes = [node.type.nbytes for node in layers if node.size % batch == 0]
+    counts = {node: typical(substitute(node.size, full)) for node in layers}
+    sizes = [count * node.dtype.itemsize for node, count in counts.items() if count % batch == 0]
 
     def traffic(rows: int) -> float:
         return weights * batch / rows + _TRIPS * sum(size for size in sizes if 2 * size * rows > cache * batch)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from math import isfinite
 from numbers import Integral, Real
 from pathlib import Path
+from typing import TypeVar
 
 from ..ir import Precision, require
 from .shapes import LARGEST_EXTENT, ShapeFlags, format_range
+from .state import check_pattern
 
+T = TypeVar("T")
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
 PRECISIONS = tuple(precision.value for precision in Precision if precision is not Precision.EXACT)
@@ -47,6 +50,11 @@ def reals(what: str, given: float | Iterable[float]) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 
+def by_name(what: str, given: Mapping[str, T] | None) -> dict[str, T]:
+    require(given is None or isinstance(given, Mapping), f"{what} must be a dict, not {type(given).__name__}")
+    return dict(given or {})
+
+
 def names(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
@@ -60,6 +68,8 @@ class Options:
     shape: Mapping[str, Sequence[int | range]] = field(default_factory=dict)
     dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bound: int | None = None
+    constants: Mapping[str, object] = field(default_factory=dict)  # The flag is --set.
+    state: Mapping[str, str] = field(default_factory=dict)  # For a pattern of outputs, that of the inputs they feed.
     precision: Precision = Precision.FP32  # Or its name.
     conv: str = "auto"
     tune: bool = False
@@ -85,6 +95,10 @@ class Options:
         object.__setattr__(self, "precision", Precision(self.precision))
         require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
         self._check_sizes()
+        for name in self.constants:
+            require(name not in self.shape, f"--set fixes input {name!r}, so --shape cannot give it a shape")
+        for output, input in self.state.items():
+            check_pattern(output, input)
         require(self.image or not (self.mean or self.scale), "--mean and --scale need --image to name their input")
         for axis in self.argmax.values():
             require(axis is None or isinstance(axis, Integral), f"an argmax axis must be a whole number, not {axis!r}")

@@ -4,36 +4,52 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..frontends.source import ReadsShapes, Source
-from ..ir import CompileError, Graph, Node, Port, blame, require
-from ..ir.sizes import Size, is_live
+from ..ir import CompileError, Graph, blame, require
+from ..ir.live import bind
+from ..ir.sizes import Extent, high, low, substitute, symbols_of
 from ..passes.batch import Rows, same_graph
 from ..passes.processing import Processing
 from .compilation import Compilation, Variant
-from .shapes import ShapeFamily, ShapeFlags, families
+from .ports import declared_ports
+from .shapes import LARGEST_EXTENT, ShapeFamily, ShapeFlags, complete, families
+from .state import add_state, carried_inputs
 
 DEFAULT_BATCHES = (1, 4, 16)
 _PROBES = (463, 467, 479, 487)  # Primes, so that no other extent is likely to be mistaken for the batch.
+_MOST_ROWS = 2**24  # A model may hold its batch size in a float.
+_ROOMY_TENSOR = 2**29  # Bytes. A live batch that nobody asked for stops growing where a tensor would be larger.
 
 
 Pass = Callable[[Graph], Graph]
 
 
 def specialise(
-    source: Source, *, shapes: ShapeFlags, processing: Processing, simplify: Pass, keeps_imported: bool
+    source: Source,
+    *,
+    shapes: ShapeFlags,
+    state: Mapping[str, str],
+    processing: Processing,
+    simplify: Pass,
+    keeps_imported: bool,
 ) -> Compilation:
-    importer, variants = _Importer(source, processing, simplify, keeps_imported), list[Variant]()
-    for family in families(source.inputs, shapes):
-        if family.is_ranged:
-            variants.append(importer.from_ranges(family))
-            continue
-        variants += importer.from_open_batch(family) if family.batched else importer.from_fixed_batch(family)
-    inputs, outputs = _declared_ports(source, variants, processing)
+    importer, variants = _Importer(source, state, processing, simplify, keeps_imported), list[Variant]()
+    carried = carried_inputs(state, [port.name for port in source.inputs])
+    for family in families(source.inputs, shapes, carried):
+        family = complete(family, source.build, source.inputs, carried, has_flags=bool(shapes.shape or shapes.dim))
+        if not family.batched:
+            variants += importer.from_fixed_batch(family)
+        elif family.has_ranges:
+            variants.append(importer.from_live_batch(family))
+        else:
+            variants += importer.from_open_batch(family)
+    inputs, outputs = declared_ports(source, variants, processing)
     return Compilation(inputs, outputs, variants, [variant.graph for variant in variants])
 
 
 @dataclass(frozen=True)
 class _Importer:
     source: Source
+    state: Mapping[str, str]
     processing: Processing
     simplify: Pass
     keeps_imported: bool
@@ -46,10 +62,10 @@ class _Importer:
 
         def probe(batch: int) -> Graph:
             if isinstance(self.source, ReadsShapes):
-                return self.processing.add_to(self.source.build_for_any_batch(family.at(batch), batch))
+                return self._finished(self.source.build_for_any_batch(family.at(batch), batch))
             return self._at(family, batch)
 
-        extents = {extent for shape in family.shapes.values() for extent in shape if extent}
+        extents = {extent for shape in family.at(1).values() for extent in shape if extent}
         first, second, *_ = sorted(_PROBES, key=lambda prime: any(extent % prime == 0 for extent in extents))
         try:
             rows = Rows.follow(probe(first), family.batched)
@@ -62,8 +78,32 @@ class _Importer:
                 yield self._alone(self._at(family, batch))
         yield from variants or ()
 
-    def from_ranges(self, family: ShapeFamily) -> Variant:
-        return self._alone(self._at(family, next(iter(family.batches), 1)))
+    def from_live_batch(self, family: ShapeFamily) -> Variant:
+        """Beside other ranges. The import is simplified for its range, so another must show that any batch would do."""
+        graph = self._at(family, family.batches[0]) if family.batches else self._at_default_batch(family)
+        batch = graph.inputs[family.batched[0]].shape[0]
+        try:
+            Rows.follow(graph, family.batched)
+            rows = Rows.follow(self._at(family, family.up_to(_most_rows(graph, batch))), family.batched)
+        except CompileError:
+            return self._alone(graph)
+        whole = replace(self._alone(graph), batched_inputs=tuple(family.batched), batched_outputs=rows.batched_outputs)
+
+        def resized(rows: Extent) -> Variant:
+            fewer = dict.fromkeys(symbols_of(batch), rows)
+            return replace(whole, graph=bind(whole.graph, fewer), imported=bind(whole.imported, fewer))
+
+        is_plain = low(batch) == 1 and any(symbol.size == batch for symbol in symbols_of(batch))
+        return replace(whole, resized=resized) if is_plain else whole
+
+    def _at_default_batch(self, family: ShapeFamily) -> Graph:
+        try:
+            graph = self._at(family, family.rows.extent)
+        except CompileError:
+            return self._at(family, 1)
+        largest = max((x.type.bound.nbytes for x in graph.nodes if family.rows in symbols_of(*x.shape)), default=0)
+        rows = family.rows.high * _ROOMY_TENSOR // max(largest, _ROOMY_TENSOR)
+        return graph if rows == family.rows.high else self._at(family, family.up_to(max(rows, 1)))
 
     def from_fixed_batch(self, family: ShapeFamily) -> list[Variant]:
         graph = self._at(family, 1)
@@ -76,8 +116,11 @@ class _Importer:
             require(family.batches in ((), leading), f"--batch cannot change this model's batch size: {reason}")
             return [self._alone(graph)]
 
-    def _at(self, family: ShapeFamily, batch: int) -> Graph:
-        return self.processing.add_to(self.source.build(family.at(batch)))
+    def _at(self, family: ShapeFamily, batch: Extent) -> Graph:
+        return self._finished(self.source.build(family.at(batch)))
+
+    def _finished(self, graph: Graph) -> Graph:
+        return add_state(self.processing.add_to(graph), self.state)
 
     def _rebatched(self, rows: Rows, batched: Sequence[str], batches: Sequence[int]) -> list[Variant]:
         simple = Rows.follow(self.simplify(rows.graph), batched)
@@ -85,7 +128,7 @@ class _Importer:
         layers, ports = _count_layers(rows.graph), (tuple(batched), simple.batched_outputs)
         kept = rows if self.keeps_imported else None
 
-        def resized(batch: int) -> Variant:
+        def resized(batch: Extent) -> Variant:
             return Variant(simple.rebatch(batch), layers, kept.rebatch(batch) if kept else None, *ports, resized)
 
         return list(map(resized, batches))
@@ -94,48 +137,12 @@ class _Importer:
         return Variant(self.simplify(graph), _count_layers(graph), graph if self.keeps_imported else None)
 
 
+def _most_rows(graph: Graph, batch: Extent) -> int:
+    """The largest batch at which every extent is still an int."""
+    one_row = dict.fromkeys(symbols_of(batch), 1)
+    extents = (high(substitute(extent, one_row)) for node in graph.nodes if node.inputs for extent in node.shape)
+    return max(min(LARGEST_EXTENT // max((1, *extents)), _MOST_ROWS), high(batch))
+
+
 def _count_layers(graph: Graph) -> int:
     return len(graph.layers_of(graph.nodes))
-
-
-def _declared_ports(
-    source: Source, variants: Sequence[Variant], processing: Processing
-) -> tuple[list[Port], list[Port]]:
-    """Inputs and outputs as the model declares them, corrected where the plans say otherwise."""
-    inputs = {port.name: port.shape for port in source.inputs if port.shape is not None}
-    outputs = dict(source.output_shapes)
-    first = variants[0]
-    for declared, nodes, changed in (
-        (inputs, first.graph.inputs, processing.images),
-        (outputs, first.graph.outputs, processing.argmax),
-    ):
-        for name in declared.keys() & changed:  # Their axes have moved, and only the batch is where it was.
-            kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
-            declared[name] = (*kept, *nodes[name].shape[len(kept) :])
-    results = _ports([variant.graph.model_outputs for variant in variants], outputs, first.batched_outputs)
-    given = _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs)
-    return given, [_opened(port, variants) for port in results]
-
-
-def _opened(port: Port, variants: Sequence[Variant]) -> Port:
-    """With no fixed extent where the data decides it."""
-    axes = {axis for variant in variants for axis in variant.graph.open_axes.get(port.name, ())}
-    shape = (None if axis in axes and isinstance(n, int) else n for axis, n in enumerate(port.shape or ()))
-    return replace(port, shape=tuple(shape))
-
-
-def _ports(
-    plans: Sequence[Mapping[str, Node]], declared: Mapping[str, tuple[int | str | None, ...]], batched: Sequence[str]
-) -> list[Port]:
-    ports = []
-    for name, node in plans[0].items():
-        is_declared = len(declared.get(name, ())) == node.rank > 0
-        shape = list(declared[name] if is_declared else node.shape)
-        for axis, extent in enumerate(shape):
-            actual = {plan[name].shape[axis : axis + 1] for plan in plans}
-            if axis == 0 and name in batched:
-                shape[axis] = extent if is_declared else None
-            elif isinstance(extent, int | Size):
-                shape[axis] = node.shape[axis] if len(actual) == 1 and not is_live(node.shape[axis]) else None
-        ports.append(Port(name, node.dtype, tuple(shape)))
-    return ports

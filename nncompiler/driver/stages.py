@@ -34,6 +34,7 @@ from ..schedule.placement import place_tensors
 from ..schedule.weights import WeightFile
 from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
+from .constants import set_inputs
 from .dump import dumped
 from .micro_batches import micro_batch
 from .options import Options
@@ -75,9 +76,12 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
         random_weights=options.random_weights,
         bound=options.bound,
     )
+    if options.constants:
+        yield stage(set_inputs, constants=options.constants)
     yield stage(
         specialise,
         shapes=options.shapes,
+        state=options.state,
         processing=Processing(options.image, options.mean, options.scale, options.argmax),
         simplify=partial(simplify, fuse=options.fuse),
         keeps_imported=options.check,

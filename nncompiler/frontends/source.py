@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from ..ir import Graph, Port, Shape
+from ..ir import Array, Graph, Port, Shape
 
 
 class Source(Protocol):
@@ -20,7 +20,10 @@ class Source(Protocol):
         """The declared shape of each output that has one."""
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
-        """The graph for one shape of each input. It is called several times, so weights are read once and shared."""
+        """The graph for one shape of each input, which may have live extents.
+
+        It is called several times, so weights are read once and shared.
+        """
 
 
 @runtime_checkable
@@ -29,6 +32,14 @@ class ReadsShapes(Protocol):
 
     def build_for_any_batch(self, shapes: Mapping[str, Shape], batch: int) -> Graph:
         """As `build`, for a prime batch size. Raises CompileError if the model may take another path for another."""
+
+
+@runtime_checkable
+class ReadsValues(Protocol):
+    """A source in whose format the values of an input can decide a shape or a branch."""
+
+    def with_values(self, values: Mapping[str, Array]) -> Source:
+        """The same model, in which these inputs are constants."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ..ir import CompileError, Graph, Node, Shape, blame, build, require
+from ..ir.live import symbols_in
 from ..ir.ops import Broadcast, Concat, Input, Reshape
+from ..ir.sizes import Extent, symbols_of
 from .rewrite import transform, with_inputs
 
 
@@ -22,13 +24,15 @@ class Rows:
     """Where the batch lies in each tensor that has one. It exists only for a graph whose rows are independent."""
 
     graph: Graph
-    batch: int
+    batch: Extent
     places: dict[Node, Place]
 
     @classmethod
     def follow(cls, graph: Graph, batched: Collection[str]) -> "Rows":
         """Follow the first axis of the `batched` inputs. Raises CompileError, saying why, where rows may mix."""
         require(not graph.open_axes, "the shape of an output depends on run-time data")
+        require(not graph.measures, "one of its shapes depends on run-time data")
+        require(not graph.state, "it keeps state between calls")
         sizes = {graph.inputs[name].shape[:1] for name in batched}
         require(len(sizes) == 1 and sizes.isdisjoint([(), (0,)]), "its inputs do not share a first dimension")
         rows = cls(graph, sizes.pop()[0], {graph.inputs[name]: Place(0) for name in batched})
@@ -40,6 +44,8 @@ class Rows:
             is_leading = rows.places.get(node, Place(0)) == Place(0)
             is_whole = node not in rows.places or node.shape[0] == rows.batch
             require(is_leading and is_whole, f"output {name!r} does not have the batch as its first dimension")
+        if symbols := symbols_of(rows.batch):  # Re-batching changes the rows alone, so any other use of it remains.
+            require(symbols.isdisjoint(symbols_in(rows.rebatch(2))), "it depends on the batch size")
         return rows
 
     @property
@@ -63,7 +69,7 @@ class Rows:
 
     def _place_of_copies(self, node: Node) -> Place | None:
         """A tensor stretched to the batch size has one equal row for each sample."""
-        if isinstance(node.op, Broadcast) and self.batch > 1:
+        if isinstance(node.op, Broadcast) and self.batch != 1:
             pairs = list(zip(node.inputs[0].shape, node.shape, strict=True))
             if (1, self.batch) in pairs:
                 return Place(pairs.index((1, self.batch)))
@@ -77,7 +83,7 @@ class Rows:
                 return Place(axis, row_size // step)
         raise CompileError("it reshapes the batch into other dimensions")
 
-    def rebatch(self, batch: int) -> Graph:
+    def rebatch(self, batch: Extent) -> Graph:
         def resize(node: Node, inputs: list[Node]) -> Node:
             if node not in self.places:
                 return with_inputs(node, inputs)

@@ -12,6 +12,7 @@ import numpy as np
 from ..ir import Graph, Monoid, Node, Shape, TensorType, blame, build, nn, require
 from ..ir.graph import postorder
 from ..ir.ops import Input
+from ..ir.sizes import high
 from ..ir.types import arithmetic_dtype, format_shape
 from .rewrite import transform, with_inputs
 
@@ -20,7 +21,7 @@ _MOST_CHANNELS = 4
 
 def channel_axis(shape: Shape) -> Literal[1, 3]:
     """Where a batch of images has its channels: second, unless only the last axis is short enough to hold them."""
-    return 3 if shape[3] <= _MOST_CHANNELS < shape[1] else 1
+    return 3 if high(shape[3]) <= _MOST_CHANNELS < high(shape[1]) else 1
 
 
 class Processing(NamedTuple):
@@ -46,7 +47,7 @@ def _take_images(graph: Graph, names: Collection[str], mean: Sequence[float], sc
             inputs[name], value = _from_bytes(name, graph.inputs[name], mean, scale)
         converted[graph.inputs[name]] = value
         layers[graph.inputs[name]] = (f"{name} (from bytes)",)
-    labelled = Graph(graph.inputs, graph.outputs, layers)
+    labelled = replace(graph, layers=layers)
     changed = transform(labelled, lambda node, operands: converted.get(node) or with_inputs(node, operands))
     return replace(changed, inputs=inputs)
 
@@ -85,6 +86,6 @@ def _give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
 
 def _class_axis(name: str, shape: Shape) -> int:
     """The only axis that could hold the classes. Where there are several, a guess could be silently wrong."""
-    choices = [axis for axis, extent in enumerate(shape) if extent > 1 and (axis or len(shape) == 1)]
+    choices = [axis for axis, extent in enumerate(shape) if high(extent) > 1 and (axis or len(shape) == 1)]
     require(len(choices) == 1, f"say which axis of {format_shape(shape)} holds the classes: --argmax {name}=AXIS")
     return choices[0]

@@ -157,7 +157,7 @@ def test_dim_gives_a_plan_to_each_combination(nncompile, tmp_path, out):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("", "give --shape x=SHAPE, or --dim seq=N"),
+        ("", "such as: --dim seq=1..512"),
         ("--shape z=1x4", "the model's inputs are ['x']"),
         ("--shape x=1x4x4", "but it is 1xseq"),
         ("--dim length=4", "the model's named dimensions are ['seq']"),

@@ -1,13 +1,13 @@
 """Read an ONNX file, and build its graph for given input shapes."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
+from ...ir import Array, CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
 from ...ir.measuring import Measurer
 from ...ir.nn import random
 from ..common.files import head
@@ -31,10 +31,14 @@ class OnnxSource:
     body: Body
     bound: int | None
     nested: dict[tuple[Layer, Hashable], Body] = field(default_factory=dict)
+    values: Mapping[str, Array] = field(default_factory=dict)  # Of those inputs of the body that are fixed.
 
     @property
     def output_shapes(self) -> Mapping[str, tuple[int | str | None, ...]]:
         return {name: output.shape for name, output in self.declared.items() if output.shape is not None}
+
+    def with_values(self, values: Mapping[str, Array]) -> "OnnxSource":
+        return replace(self, inputs=tuple(x for x in self.inputs if x.name not in values), values=values)
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         return self._build(shapes, None)
@@ -44,7 +48,8 @@ class OnnxSource:
 
     def _build(self, shapes: Mapping[str, Shape], tracker: BatchTracker | None) -> Graph:
         builder = build.GraphBuilder()
-        inputs = [builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs]
+        given = {x.name: builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs}
+        inputs = [given.get(name) or build.constant(self.values[name]) for name in self.body.inputs]
         results = Importer(builder, self.nested, Measurer(self.bound), tracker).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
