@@ -39,6 +39,10 @@ def format_shape(shape: Iterable[object]) -> str:
     return "".join(map(str, spell_shape("?" if extent is None else extent for extent in shape)))
 
 
+def format_range(extents: range) -> str:
+    return f"{extents[0]}..{extents[-1]}" + (f":{extents.step}" if extents.step > 1 else "")
+
+
 def spell_shape(shape: Iterable[T]) -> list[T | str]:
     """As parts of a message, in which a runner fills in the live extents."""
     parts: list[T | str] = [part for extent in shape for part in ("x", extent)]

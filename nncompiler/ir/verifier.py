@@ -1,18 +1,19 @@
 """Check that a graph is well formed."""
 
 from .errors import CompileError, blame, require
-from .graph import COUNTS, Graph
+from .graph import KEY, Graph, Node, postorder
+from .live import dimensions_of, symbols_in
+from .nn.random import KEY_TYPE
 from .ops import Input
+from .sizes import Symbol, high, low
 from .types import INT32, TensorType
 
 
 def verify(graph: Graph) -> Graph:
-    """Raise CompileError unless every node has the type that its op gives and every input is declared."""
+    """Raise CompileError unless each node has the type that its op gives, and whatever it uses is there before it."""
     require(graph.outputs, "the graph has no outputs")
     for name, node in graph.inputs.items():
         require(node.op == Input(name, node.type), f"input {name!r} is not an input node of that name")
-    if graph.open_axes:
-        _verify_counts(graph)
     for node in graph.nodes:
         with blame(graph.describe(node)):
             inferred = node.op.infer(*(operand.type for operand in node.inputs))
@@ -20,14 +21,39 @@ def verify(graph: Graph) -> Graph:
                 raise CompileError(f"its type is {node.type} but its op gives {inferred}")
             if isinstance(node.op, Input):
                 require(graph.inputs.get(node.op.name) is node, f"input {node.op.name!r} is not declared")
+    _verify_symbols(graph)
+    _verify_state(graph)
     return graph
 
 
-def _verify_counts(graph: Graph) -> None:
-    *names, last = graph.outputs
-    wanted = TensorType(INT32, (sum(map(len, graph.open_axes.values())),))
-    require(last == COUNTS and graph.outputs[last].type == wanted, "the last output does not count the open axes")
-    require([name for name in names if name in graph.open_axes] == list(graph.open_axes), "open axes are out of order")
-    for name, axes in graph.open_axes.items():
-        is_valid = axes and list(axes) == sorted(set(axes) & set(range(graph.outputs[name].rank)))
-        require(is_valid, f"the open axes of output {name!r} are invalid")
+def _verify_symbols(graph: Graph) -> None:
+    """The runners take the dimensions from the inputs, and then read the measures one by one."""
+    known: set[Symbol] = set(dimensions_of(graph))
+    seen: set[Node] = set()
+
+    def reach(*roots: Node) -> None:
+        for node in postorder(roots, known=seen):
+            seen.add(node)
+            if unknown := sorted(symbol.name for symbol in symbols_in(node.op) - known):
+                cause = "which is neither a dimension of an input nor measured before it"
+                raise CompileError(f"{graph.describe(node)}: it uses the extent {unknown[0]}, {cause}")
+
+    reach(*graph.inputs.values())
+    for symbol, source in graph.measures.items():
+        require(source.type == TensorType(INT32, ()), f"{symbol} measures {source.type}, and not an int32 scalar")
+        reach(source)
+        known.add(symbol)
+    reach(*graph.outputs.values())
+
+
+def _verify_state(graph: Graph) -> None:
+    require(len(set(graph.state.values())) == len(graph.state), "two outputs feed the same input")
+    for output, input in graph.state.items():
+        with blame(f"output {output!r} cannot feed input {input!r}"):
+            require(output in graph.outputs and input in graph.inputs, "the graph does not have both")
+            new, old = graph.outputs[output], graph.inputs[input]
+            may_fit = all(low(a) <= high(b) and low(b) <= high(a) for a, b in zip(new.shape, old.shape, strict=False))
+            require(may_fit and (new.dtype, new.rank) == (old.dtype, old.rank), f"{new.type} is never {old.type}")
+    if KEY in graph.inputs or KEY in graph.outputs:
+        is_key = graph.state.get(KEY) == KEY and graph.inputs[KEY].type == KEY_TYPE
+        require(is_key, f"{KEY!r} must be state, of type {KEY_TYPE}")

@@ -1,20 +1,18 @@
-"""The printer, the verifier and saved IR."""
+"""The printer and the verifier."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from nncompiler.frontends import open_model
 from nncompiler.ir import CompileError, Graph, Node, TensorType, build
+from nncompiler.ir.graph import KEY
 from nncompiler.ir.interpreter import interpret
+from nncompiler.ir.ops import Input, Positions
 from nncompiler.ir.printer import format_graph
-from nncompiler.ir.saving import load_graph, save_graph
-from nncompiler.ir.types import FLOAT32
+from nncompiler.ir.sizes import dimension
+from nncompiler.ir.types import FLOAT32, INT32
 from nncompiler.ir.verifier import verify
-from nncompiler.passes.batch import same_graph
-from tests.kernels.test_random_graphs import RandomGraph
-from tests.onnx_models import assert_outputs_close, run_onnxruntime, save
 
 
 def scaled():
@@ -42,34 +40,49 @@ def test_the_verifier_refuses_a_wrong_type_and_an_undeclared_input():
         verify(Graph({}, graph.outputs))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_saved_ir_reads_back_whole(seed, tmp_path):
-    case = RandomGraph(seed)
-    graph = open_model(save(case.model, tmp_path)).build({"x": case.feeds["x"].shape})
-    save_graph(graph, tmp_path)
-    loaded = load_graph(tmp_path / "graph.json")
-    assert same_graph(loaded, graph)
-    assert loaded.layers_of(loaded.nodes) == graph.layers_of(graph.nodes)
-    assert_outputs_close(interpret(loaded, case.feeds), run_onnxruntime(case.model, case.feeds))
+def counted():
+    """It counts up to its input, then up to the length of that, and keeps the sum as state."""
+    builder = build.GraphBuilder()
+    x = builder.input("x", TensorType(INT32, (dimension("n", range(2, 9, 2), "--dim n").extent,)))
+    total = builder.input("total", TensorType(INT32, ()))
+    first = build.measure(total, "first", 0, 5)
+    second = build.measure(build.constant(first, INT32), "second", 0, 7)
+    graph = builder.finish({"y": build.positions(second), "same": x, "next": total})
+    return replace(graph, state={"next": "total"}, layers={})
+
+
+def test_the_printer_shows_dimensions_measures_and_state():
+    assert format_graph(verify(counted())).splitlines() == [
+        "dim n in 2..8:2",
+        "%0: int32[2*[n/2]] = Input('x')",
+        "%1: int32[] = Input('total')",
+        "measure first = %1 in 0..5",
+        "%2: int32[] = Extents(elements=(first,), type=int32[])",
+        "measure second = %2 in 0..7",
+        "%3: int32[second] = Positions(count=second)",
+        "return 'y': %3, 'same': %0, 'next': %1",
+        "state 'next' -> 'total'",
+    ]
 
 
 @pytest.mark.parametrize(
-    ("damage", "message"),
+    ("change", "message"),
     [
-        (lambda saved: saved.update(format_version=2), "format version 2"),
-        (lambda saved: saved["nodes"][2].update(inputs=[0, 2]), "not an earlier node"),
-        (lambda saved: saved["nodes"][2].update(op="Mystery"), "unknown op 'Mystery'"),
-        (lambda saved: saved["nodes"][2]["type"].update(shape=[3, 2]), "not the type recorded"),
-        (lambda saved: saved["nodes"][2].pop("attributes"), "damaged"),
+        (lambda g: {"measures": {}}, "uses the extent second, which is neither"),
+        (lambda g: {"measures": dict(reversed(g.measures.items()))}, "uses the extent first, which is neither"),
+        (lambda g: {"measures": dict.fromkeys(g.measures, g.inputs["x"])}, "not an int32 scalar"),
+        (lambda g: {"outputs": {"y": Positions(dimension("m", range(9), "").extent)()}}, "uses the extent m,"),
+        (lambda g: {"state": {"gone": "total"}}, "'gone' cannot feed input 'total': the graph does not have both"),
+        (lambda g: {"state": {"next": "x"}}, r"int32\[\] is never int32\[2"),
+        (lambda g: {"state": {"y": "x", "same": "x"}}, "two outputs feed the same input"),
+        (lambda g: {"outputs": {"y": build.positions(9)}, "state": {"y": "x"}}, r"int32\[9\] is never"),
+        (lambda g: {"inputs": g.inputs | {KEY: Input(KEY, TensorType(INT32, (3,)))()}}, "must be state, of type uint"),
     ],
 )
-def test_damaged_ir_is_refused(damage, message, tmp_path):
-    save_graph(scaled(), tmp_path)
-    saved = json.loads((tmp_path / "graph.json").read_text())
-    damage(saved)
-    (tmp_path / "graph.json").write_text(json.dumps(saved))
+def test_the_verifier_refuses_wrong_measures_and_state(change, message):
+    graph = counted()
     with pytest.raises(CompileError, match=message):
-        load_graph(tmp_path / "graph.json")
+        verify(replace(graph, **change(graph)))
 
 
 def test_the_interpreter_refuses_an_input_of_another_type():

@@ -1,6 +1,7 @@
 """What users stored with a release opens in every later one.
 
-Each folder here holds what one format version wrote for the digit classifier. Never regenerate one: add the next.
+Each folder here holds what one format version wrote for the digit classifier, and for any model in a folder below.
+Never regenerate one: add the next.
 """
 
 import json
@@ -24,6 +25,7 @@ from tests.onnx_models import assert_outputs_close, run_onnxruntime
 
 HERE = Path(__file__).parent
 MODELS = HERE.parent / "models"
+OPEN_AXES = HERE / "version-1/open-axes"
 
 
 @pytest.mark.parametrize("stored", sorted(HERE.glob("version-*")), ids=lambda path: path.name)
@@ -56,3 +58,17 @@ def test_a_pickled_model_still_loads(tmp_path):
         assert b"templates" in stored
         x = np.ones((1, 1, 8, 8), np.float32)
         np.testing.assert_array_equal(pickle.loads(stored)(x), model(x))
+
+
+def detections(floor):
+    """Six boxes, of which two pairs overlap, with scores from `floor` up."""
+    corners = np.float32([0, 0.2, 3, 3.1, 6, 9])[:, None] + np.float32([0, 0, 1, 1])
+    return {"boxes": corners[None], "scores": np.float32([[[0.3, 0.1, 0.2, 0.4, 0, 0.35]]]) + np.float32(floor)}
+
+
+@pytest.mark.parametrize("outputs", [None, ["picked"], ["negated"]])
+def test_saved_ir_with_open_axes_still_gives_true_shapes(outputs, tmp_path):
+    nncompiler.compile(OPEN_AXES / "ir", tmp_path, outputs=outputs)
+    for feeds in map(detections, (0, 0.25, 0.6)):
+        expected = run_onnxruntime(onnx.load(OPEN_AXES / "model.onnx"), feeds)
+        assert_outputs_close(run_bundle(tmp_path, feeds), {name: expected[name] for name in outputs or expected})

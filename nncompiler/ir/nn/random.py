@@ -13,10 +13,11 @@ from ..ops import Input
 from ..types import FLOAT32, UINT32, Shape, TensorType, replaced
 
 Key = tuple[Node, Node]  # Two uint32 scalars.
+KEY_TYPE = TensorType(UINT32, (3,))  # The low and the high half of the seed, and the number of calls so far.
 
+_WORDS = Input(KEY, KEY_TYPE)
 _GOLDEN_RATIO = 0x9E3779B9
 _ROUNDS = 4
-_WORDS = Input(KEY, TensorType(UINT32, (3,)))  # The low and the high half of the seed, and the number of calls so far.
 
 
 def _scramble(x: Node) -> Node:

@@ -1,0 +1,13 @@
+/* Layers: '(counts)'
+ * Method: copy, 1 rows in vectors of 1
+ */
+kernel void k014_copy(
+    global int* restrict y0, const int y0_at,
+    global const int* restrict x0, const int x0_at
+) {
+    const int group = get_group_id(0), thread = get_local_id(0), item = get_global_id(0);
+    y0 += y0_at;
+    x0 += x0_at;
+    const int t0 = x0[0];
+    y0[0] = t0;
+}
