@@ -30,11 +30,8 @@ def describe_plan(
     ]
     steps = writer.steps(placed.calls, graph)
     plan = {
-        "inputs": [writer.port(graph, node, name in batched_inputs, None) for name, node in graph.inputs.items()],
-        "outputs": [
-            writer.port(graph, node, name in batched_outputs, graph.open_axes.get(name))
-            for name, node in graph.model_outputs.items()
-        ],
+        "inputs": [writer.port(graph, node, name in batched_inputs) for name, node in graph.inputs.items()],
+        "outputs": [writer.port(graph, node, name in batched_outputs) for name, node in graph.outputs.items()],
         "arenas": placed.arenas,
         "peak_bytes": placed.peak_bytes,
     }
@@ -50,9 +47,9 @@ class _Writer:
         self.registers, self._files = Registers(), files
         self._launches: list[tuple[Step, Launch[str]]] = []
 
-    def port(self, graph: Graph, node: Node, is_batched: bool, open_axes: Sequence[int] | None) -> dict[str, Any]:
+    def port(self, graph: Graph, node: Node, is_batched: bool) -> dict[str, Any]:
         limits = next((user.op.range for user in graph.users[node] if isinstance(user.op, BoundedCast)), None)
-        optional = {"range": limits, "open_axes": open_axes, "bound": is_live(*node.shape) and node.type.bound.shape}
+        optional = {"range": limits, "bound": is_live(*node.shape) and node.type.bound.shape}
         shape = tuple(map(self.registers.value, node.shape))
         return {"shape": shape, "batched": is_batched} | {key: value for key, value in optional.items() if value}
 

@@ -43,7 +43,7 @@ class Compilation:
 
     @classmethod
     def of(cls, graph: Graph) -> "Compilation":
-        sides = graph.inputs, graph.model_outputs
+        sides = graph.inputs, graph.outputs
         inputs, outputs = ([Port(name, x.dtype, x.shape) for name, x in side.items()] for side in sides)
         return cls(inputs, outputs, [Variant(graph)], [graph])
 

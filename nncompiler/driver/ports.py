@@ -1,7 +1,6 @@
 """The inputs and outputs that a bundle declares. State is among them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from ..frontends.source import Source
 from ..ir import Node, Port
@@ -27,16 +26,9 @@ def declared_ports(
             declared[name] = (*kept, *nodes[name].shape[len(kept) :])
     named = {extent for port in source.inputs for extent in port.shape or ()}
     names = {symbol.extent: symbol.name for symbol in dimensions_of(first.graph) if symbol.name in named}
-    results = _ports([variant.graph.model_outputs for variant in variants], outputs, first.batched_outputs, names)
+    results = _ports([variant.graph.outputs for variant in variants], outputs, first.batched_outputs, names)
     given = _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs, names)
-    return given, [_opened(port, variants) for port in results]
-
-
-def _opened(port: Port, variants: Sequence[Variant]) -> Port:
-    """With no fixed extent where the data decides it."""
-    axes = {axis for variant in variants for axis in variant.graph.open_axes.get(port.name, ())}
-    shape = (None if axis in axes and isinstance(n, int) else n for axis, n in enumerate(port.shape or ()))
-    return replace(port, shape=tuple(shape))
+    return given, results
 
 
 def _ports(

@@ -107,7 +107,6 @@ def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 Layers: TypeAlias = tuple[str, ...]
 KEY = "(random key)"  # The input, and the output that feeds it, from which random operators draw: three uint32.
-COUNTS = ""  # A name that no model can give an output.
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,15 +115,11 @@ class Graph:
 
     `measures` has the int32 scalar behind each extent that depends on data. They come first among the `nodes`, so
     each is known before a node needs it. `state` names, for some outputs, the input that each is in the next call.
-
-    Along its `open_axes`, the shape of an output is only a bound. The last output, `COUNTS`, then lists the extents
-    of all those axes in turn, and the elements of such an output lie together at its start.
     """
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
     layers: Mapping[Node, Layers] = field(default_factory=dict)
-    open_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     measures: Mapping[Measured, Node] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
     in_place: frozenset[str] = frozenset()  # Those of `state` that are their input, or append to it. A pass finds them.
@@ -160,11 +155,6 @@ class Graph:
     @cached_property
     def results(self) -> frozenset[Node]:
         return frozenset(self.roots)
-
-    @property
-    def model_outputs(self) -> dict[str, Node]:
-        """The outputs that a caller sees."""
-        return {name: node for name, node in self.outputs.items() if name != COUNTS or not self.open_axes}
 
     def layers_of(self, nodes: Iterable[Node]) -> Layers:
         return tuple(dict.fromkeys(layer for node in nodes for layer in self.layers.get(node, ())))

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from math import prod
 
 import numpy as np
 
 from .errors import blame, require
-from .graph import COUNTS, Graph, Node, postorder
+from .graph import Graph, Node, postorder
 from .live import bind, dimensions_of, symbols_in
 from .ops import Constant, Contraction, Input
 from .sizes import Symbol
@@ -64,14 +63,8 @@ def trace(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = No
 
 
 def interpret(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> dict[str, Array]:
-    """The outputs as a runner gives them: with no padding, and without their counts."""
     results = {node: value for node, value in trace(graph, feeds, perturb) if node in graph.results}
-    outputs = {name: results[node] for name, node in graph.outputs.items()}
-    counts = iter(outputs.pop(COUNTS) if graph.open_axes else ())
-    for name, axes in graph.open_axes.items():
-        shape = [int(next(counts)) if axis in axes else bound for axis, bound in enumerate(outputs[name].shape)]
-        outputs[name] = outputs[name].ravel()[: prod(shape)].reshape(shape)
-    return outputs
+    return {name: results[node] for name, node in graph.outputs.items()}
 
 
 def static_value(node: Node) -> Array | None:

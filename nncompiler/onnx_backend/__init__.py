@@ -103,6 +103,8 @@ class PreparedModel(base.BackendRep):
             except NeedsValuesError as error:
                 if not error.inputs <= feeds.keys():  # It depends on a random number.
                     raise
+                if error.inputs <= self.specialised:
+                    raise
                 self.specialised |= error.inputs
                 continue
             self._bundles[key] = bundle

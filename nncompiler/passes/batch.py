@@ -30,7 +30,6 @@ class Rows:
     @classmethod
     def follow(cls, graph: Graph, batched: Collection[str]) -> "Rows":
         """Follow the first axis of the `batched` inputs. Raises CompileError, saying why, where rows may mix."""
-        require(not graph.open_axes, "the shape of an output depends on run-time data")
         require(not graph.measures, "one of its shapes depends on run-time data")
         require(not graph.state, "it keeps state between calls")
         sizes = {graph.inputs[name].shape[:1] for name in batched}

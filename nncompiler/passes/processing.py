@@ -76,7 +76,6 @@ def _give_argmax(graph: Graph, axes: Mapping[str, int | None]) -> Graph:
         require(name in outputs, f"--argmax names {name!r}, but the model's outputs are {list(outputs)}")
         scores = outputs[name]
         with blame(f"--argmax {name!r}"):
-            require(name not in graph.open_axes, "its shape depends on run-time data")
             axis = _class_axis(name, scores.shape) if given is None else given
             outputs[name] = build.squeeze(nn.arg_extreme(Monoid.MAX, scores, axis), [axis])
         for node in postorder([outputs[name]], known={scores}):

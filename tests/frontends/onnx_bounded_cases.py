@@ -175,27 +175,26 @@ CASES = {
         0,
     ),
     "function": ("y = HardSwish(rows)  z = CastLike(kept, n)", "y z", 0),
+    "window": (
+        """pair = Constant<value_ints = [0, 1]>()  a = Unsqueeze(kept, pair)  y = MaxPool<kernel_shape = [2]>(a)""",
+        "y",
+        2,
+    ),
+    "halves": ("y, z = Split<num_outputs = 2>(rows)", "y z", 2),
+    "in a sequence": ("s = SequenceConstruct(rows)  y = SequenceAt(s, first)", "y", 0),
 }
 
 # Each is the body, and the cause that is named.
 REFUSALS = {
-    "squeeze": ("y = Squeeze(rows)", "rank of its result depends"),
-    "fixed extent": ("y = Add(kept, scores)", "cannot take a tensor whose shape depends"),
-    "extent as data": ("y = Trilu(rows)", "cannot take a tensor whose shape depends"),
-    "window": (
-        "pair = Constant<value_ints = [0, 1]>()  a = Unsqueeze(kept, pair)  y = MaxPool<kernel_shape = [2]>(a)",
-        "works along an axis",
-    ),
-    "split": ("y, z = Split<num_outputs = 2>(rows)", "run-time data"),
-    "count as a depth": ("v = Constant<value_floats = [0.0, 1.0]>()  y = OneHot(zero, n, v)", "needs at compile time"),
-    "no bound": ("a = Cast<to = 7>(few)  y = ConstantOfShape(a)", "has no bound"),
-    "loop": (
-        "y = Loop(n, , gap) <body = b (i, c, x) => (d, z) { d = Identity(c)  z = Add(x, x) }>",
-        "trip count depends",
-    ),
-    "sequence": ("s = SequenceConstruct(rows)  y = SequenceAt(s, first)", "only a tensor of fixed shape"),
-    "division by a count": (
-        "a = Cast<to = 1>(length)  b = Div(gap, a)  c = Cast<to = 7>(b)  y = Expand(gap, c)",
-        "must be known at compile time",
-    ),
+    "squeeze": ("y = Squeeze(rows)", "its rank depends"),
+    "shape of open length": ("a = Cast<to = 7>(few)  y = ConstantOfShape(a)", "its shape must have a fixed shape"),
+    "count as an axis": ("y = ReduceSum(rows, length)", "run time"),
+}
+
+# Each is the body, a count for which onnxruntime stops, and the cause that is named.
+FAULTS = {
+    "gather from nothing": ("y = Gather(rows, zero)", 0, "Gather y"),
+    "top of too few": ("y, z = TopK(kept, two)", 1, "an axis of 1 has no 2 elements"),
+    "reshape": ("y = Reshape(kept, two)", 3, "cannot reshape 3 to 2"),
+    "fixed extent": ("y = Add(kept, scores)", 3, "3.* 12"),
 }

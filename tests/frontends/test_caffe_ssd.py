@@ -143,7 +143,8 @@ def test_a_detector_on_the_device(tmp_path):
 
 
 def test_random_weights_keep_the_count_of_detections(tmp_path):
-    assert build(detector(tmp_path)[0], random_weights=True).open_axes == {"y": (2,)}
+    graph = build(detector(tmp_path)[0], random_weights=True)
+    assert graph.outputs["y"].shape == (1, 1, *(symbol.size for symbol in graph.measures), 7)
 
 
 def test_no_layer_reads_the_detections(tmp_path):

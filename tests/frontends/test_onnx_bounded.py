@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import nncompiler
-from nncompiler import CompileError
+from nncompiler import CompileError, InputError
 from tests.compiled import compile_model, manifest, run_bundle
-from tests.frontends.onnx_bounded_cases import CASES, REFUSALS, bounded_feeds, bounded_model
+from tests.frontends.onnx_bounded_cases import CASES, FAULTS, REFUSALS, bounded_feeds, bounded_model
 from tests.frontends.onnx_cases import CASES as OPERATOR_CASES
 from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
 from tests.onnx_models import (
@@ -97,16 +97,12 @@ def test_every_operator_is_right_or_refused_along_every_axis(tmp_path):
     assert carried > 1000
 
 
-def test_a_fault_in_the_model_reads_no_padding(tmp_path):
-    """onnxruntime stops with an error for each of these."""
-    body = """five = Constant<value_ints = [5]>()  y = Gather(rows, five)  z, i = TopK(kept, five)
-        both = Concat<axis = 0>(five, minus)  w = Reshape(few, five)"""
-    path = save(bounded_model(body, "y z w rows kept few"), tmp_path)
-    none, three = (run_interpreter(path, bounded_feeds(count)) for count in (0, 3))
-    assert (none["y"].tolist(), none["z"].tolist(), none["w"].tolist()) == ([[0] * 4], [], [0] * 5)
-    np.testing.assert_array_equal(three["y"], three["rows"][-1:])
-    np.testing.assert_array_equal(three["z"], np.sort(three["kept"])[::-1])
-    np.testing.assert_array_equal(three["w"], [*three["few"], 0, 0, 0, 0])
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_count_that_does_not_fit_the_model_is_refused_at_run_time(name, tmp_path):
+    body, count, cause = FAULTS[name]
+    bundle = compile_model(bounded_model(body), tmp_path)
+    with pytest.raises(InputError, match=cause):
+        run_bundle(bundle, bounded_feeds(count))
 
 
 def test_padding_to_a_fixed_length_gives_a_fixed_shape(tmp_path):
@@ -134,9 +130,9 @@ def test_saved_ir_keeps_the_counts_and_can_be_cut(tmp_path):
     assert_outputs_close(run_bundle(tmp_path / "bundle", feeds), {name: expected[name] for name in "nz"})
 
 
-def test_argmax_and_batch_are_refused_where_they_cannot_apply(tmp_path):
-    model = bounded_model("y = Identity(rows)")
-    with pytest.raises(CompileError, match="--argmax 'y': its shape depends on run-time data"):
-        compile_model(model, tmp_path, argmax={"y": 1}, target="generic")
-    with pytest.raises(CompileError, match="the shape of an output depends on run-time data"):
+def test_argmax_applies_and_batch_does_not(tmp_path):
+    model, feeds = bounded_model("y = Identity(rows)"), bounded_feeds(7)
+    bundle = compile_model(model, tmp_path, argmax={"y": 1})
+    assert_close(run_bundle(bundle, feeds)["y"], run_onnxruntime(model, feeds)["y"].argmax(1))
+    with pytest.raises(CompileError, match="one of its shapes depends on run-time data"):
         compile_model(model, tmp_path, batch=[4], target="generic")

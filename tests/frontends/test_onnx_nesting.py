@@ -73,7 +73,7 @@ def test_builds_share_the_weights_of_a_subgraph(tmp_path):
 @pytest.mark.parametrize(
     ("culprit", "cause"),
     [
-        (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Transpose", "x", "a"))), "float32[3, 1]"),
+        (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Size", "x", "a"))), "int64[]"),
         (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Det", "x", "a"))), "Det: 'Det a'"),
         (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Neg", "ghost", "a"))), "tensor 'ghost'"),
         (node("Loop", "n yes x", "y", body=NEGATE), "'trip count' must be known at compile time"),

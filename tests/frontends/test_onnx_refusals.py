@@ -101,7 +101,7 @@ def test_unsupported_operators_are_listed_together(tmp_path):
         ("MaxPool", "x", "y", {"kernel_shape": [5, 5]}, 17, "a window of 5 does not fit in 4"),
         ("MaxPool", "x", "y", {"kernel_shape": [2, 2], "ceil_mode": 1}, 9, "attribute 'ceil_mode'"),
         ("BatchNormalization", "x c c c c", "y m v sm sv", {}, 9, "came in opset 14"),
-        ("Reshape", "x n", "y", {}, 17, "'shape' must be known at compile time"),
+        ("Reshape", "x n", "y", {}, 17, "input 'n', and no bound follows from the graph: add --bound N"),
         ("Reshape", "x odd", "y", {}, 17, "cannot reshape 1x2x4x4"),
         ("Softmax", "x", "y", {"axis": 4}, 17, "axis 4 is out of range"),
         ("Split", "x", "y a b", {"axis": 2}, 17, "does not split"),

@@ -42,8 +42,7 @@ def every_operator():
 
 
 def every_lowering():
-    for operator in every_operator():
-        yield from ((operator, lowering) for lowering in (operator.lowering, operator.bounded_lowering) if lowering)
+    return ((operator, operator.lowering) for operator in every_operator() if operator.lowering)
 
 
 def unused_parameters(lowering):

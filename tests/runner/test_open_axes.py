@@ -1,7 +1,5 @@
 """Outputs whose shapes depend on the data come back trimmed, by every way of running a bundle."""
 
-import shutil
-
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
@@ -11,7 +9,7 @@ from nncompiler import onnx_backend
 from nncompiler.cli import nnrun
 from tests.compiled import compile_model
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
-from tests.runner.harness import CModel, Refused, edit_manifest, tensors
+from tests.runner.harness import CModel, tensors
 
 NAMES = ("where", "doubled", "rows")
 
@@ -70,13 +68,6 @@ def test_c_sets_the_shapes_and_writes_no_padding(bundle, library, function):
         parts = [np.split(whole, [np.prod(tensor.shape)]) for whole, tensor in zip(wholes, outputs, strict=True)]
         assert_right([used.reshape(tensor.shape) for (used, _), tensor in zip(parts, outputs, strict=True)], {"x": x})
         assert all((rest == 77).all() for _, rest in parts)
-
-
-def test_c_refuses_an_axis_that_the_output_lacks(bundle, library, tmp_path):
-    copy = shutil.copytree(bundle, tmp_path / "copy")
-    edit_manifest(copy, lambda manifest: manifest["plans"][0]["outputs"][0].update(open_axes=[99]))
-    with pytest.raises(Refused, match="damaged"):
-        CModel(library, copy)
 
 
 def test_nnrun_and_the_backend(bundle, tmp_path):

@@ -7,8 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...ir import Monoid, Node, build, nn, require
-from ...ir.bounded import Bounded, as_bounded, selection, views
 from ...ir.build import elementwise, take_along, where
+from ...ir.measuring import Measurer
+from ...ir.nn import selection
 from ...ir.ops import Suppress
 from ...ir.types import FLOAT32, INT32, format_shape
 from ..common.lowering import Weights
@@ -121,7 +122,7 @@ def _survivors(scores: Node, corners: Sequence[Node], overlap: float, top_k: int
     return [where(elementwise("lt", picks, 0), nan, scores), *corners]
 
 
-def _table(labels: Node, scores: Node, corners: Sequence[Node], most: int) -> Bounded:
+def _table(labels: Node, scores: Node, corners: Sequence[Node], most: int) -> Node:
     """A row for each of the `most` best boxes of each image, in the order in which they come.
 
     If there is no box at all, each image gets a row that holds its number and then -1.
@@ -133,9 +134,9 @@ def _table(labels: Node, scores: Node, corners: Sequence[Node], most: int) -> Bo
     images = build.constant(np.arange(scores.shape[0])[:, np.newaxis], FLOAT32)
     rows = build.concat([build.reshape(build.broadcast(x, fields[0].shape), (-1, 1)) for x in (images, *fields)], 1)
     is_box = build.reshape(elementwise("not", nn.is_nan(fields[1])), [-1])
-    found = selection.compress(as_bounded(rows), as_bounded(is_box), 0)
-    blank = as_bounded(build.pad(images, [(0, 0), (0, 6)], fill=-1))
-    return views.either(build.reduce(Monoid.MAX, is_box, [0], keepdims=False), found, blank)
+    is_blank = build.broadcast(elementwise("not", build.reduce(Monoid.MAX, is_box, [0])), images.shape[:1])
+    rows = build.concat([rows, build.pad(images, [(0, 0), (0, 6)], fill=-1)], 0)
+    return selection.compress(rows, build.concat([is_box, is_blank], 0), 0, Measurer(None, "DetectionOutput"))
 
 
 def detection_output(
@@ -154,7 +155,7 @@ def detection_output(
     eta: float = 1,
     top_k: int = -1,
     keep_top_k: int = -1,
-) -> Bounded:
+) -> Node:
     """Rows of (image, label, score, left, top, right, bottom), as [1, 1, rows, 7], by image, label and then score."""
     require(priors.rank > 2 and priors.shape[1] == 2, f"priors {format_shape(priors.shape)} must be 1x2xN")
     batch, count = confidences.shape[:1], priors.size // priors.shape[0] // 8
@@ -181,4 +182,4 @@ def detection_output(
     scores = where(elementwise("lt", confidence_threshold, scores), scores, nan)
     scores, *corners = _survivors(scores, corners, nms_threshold, top_k, keep_top_k)
     table = _table(build.cast(build.unsqueeze(labels, [1]), FLOAT32), scores, corners, keep_top_k)
-    return views.reshape(table, (1, 1, *table.extents))
+    return build.unsqueeze(table, [0, 1])

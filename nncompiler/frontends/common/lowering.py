@@ -16,9 +16,8 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from ...ir import CompileError, Node, Shape, blame, require
-from ...ir.bounded import Bounded
 
-Lowering: TypeAlias = Callable[..., Node | Bounded | Sequence[Node]]
+Lowering: TypeAlias = Callable[..., Node | Sequence[Node]]
 Table: TypeAlias = Mapping[str, Lowering]
 Weights: TypeAlias = Callable[[Sequence[Shape]], list[Node]]  # From the shapes that a layer needs to their values.
 

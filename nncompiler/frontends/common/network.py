@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bounded, build, require
-from ...ir.bounded import Bounded, as_bounded
+from ...ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
+from ...ir.sizes import Measured, high, symbols_of
 from ...ir.types import format_shape
 from .limits import HIGHEST_RANK, require_node_count
 from .lowering import Layer, Lowering, Table, bind
@@ -47,7 +47,7 @@ class Network:
 
     def _lower(self, shapes: Mapping[str, Shape]) -> Graph:
         builder = build.GraphBuilder()
-        tensors: dict[str, Node | Bounded] = {}
+        tensors: dict[str, Node] = {}
         for port in self.inputs:
             with blame(f"input {port.name!r}"):
                 check_shape(shapes[port.name])
@@ -56,27 +56,27 @@ class Network:
             with blame(description):
                 results = _apply(lowering, [tensors[name] for name in layer.inputs], len(layer.outputs))
             if layer.inputs:  # A constant belongs to the layer that reads it.
-                builder.label(layer.name, (as_bounded(result).node for result in results))
+                builder.label(layer.name, results)
             tensors.update(zip(layer.outputs, results, strict=True))
-        return bounded.finish(builder, {name: tensors[name] for name in self.outputs})
+        return builder.finish({name: tensors[name] for name in self.outputs})
 
 
 def check_shape(shape: Sequence[int]) -> None:
     require(len(shape) <= HIGHEST_RANK, f"a tensor has {len(shape)} axes, and the limit is {HIGHEST_RANK}")
-    require(min(shape, default=1) > 0, f"shape {format_shape(shape)} has an extent that is not positive")
+    require(min(map(high, shape), default=1) > 0, f"shape {format_shape(shape)} has an extent that is not positive")
 
 
-def _apply(lowering: Lowering, inputs: Sequence[Node | Bounded], count: int) -> Sequence[Node | Bounded]:
-    is_fixed = all(isinstance(x, Node) for x in inputs)
+def _apply(lowering: Lowering, inputs: Sequence[Node], count: int) -> Sequence[Node]:
+    is_fixed = not any(isinstance(symbol, Measured) for x in inputs for symbol in symbols_of(*x.shape))
     require(is_fixed, "it cannot take a tensor whose shape depends on run-time data; --outputs can cut it off")
     try:
         returned = lowering(*inputs)
     except MemoryError:
         raise CompileError("the constants that it needs do not fit in memory") from None
-    results: Sequence[Node | Bounded] = returned if isinstance(returned, Sequence) else [returned]
+    results: Sequence[Node] = returned if isinstance(returned, Sequence) else [returned]
     require(len(results) == count, f"it gives {len(results)} output(s), not {count}")
     for result in results:
-        check_shape(as_bounded(result).node.shape)
+        check_shape(result.shape)
     return results
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...ir import Array, Graph, Node, Shape, TensorType, build
 from ...ir.interpreter import evaluate
+from ...ir.live import symbols_in
 from ...ir.ops import Constant, Contraction, Input
 from .limits import LARGEST_CALIBRATION_TENSOR, require_size
 
@@ -43,7 +44,7 @@ def _filters(graph: Graph) -> dict[Node, int]:
 
 
 def _peak(graph: Graph) -> int:
-    return max((node.type.nbytes for node in graph.nodes if not isinstance(node.op, Constant)), default=0)
+    return max((node.type.bound.nbytes for node in graph.nodes if not isinstance(node.op, Constant)), default=0)
 
 
 def _stands_for(proxy: Graph, graph: Graph) -> bool:
@@ -69,6 +70,8 @@ def _calibrated_filters(graph: Graph) -> Iterator[Array]:
     random, filters = np.random.default_rng(0), _filters(graph)
     values: dict[Node, Array] = {}
     for node in graph.nodes:
+        if symbols_in(node) or not all(x in values for x in node.inputs):
+            continue  # Detections, which no layer reads.
         arrays = [values[x] for x in node.inputs]
         if isinstance(node.op, Input):
             noise = random.standard_normal(node.shape) if node.dtype.kind == "f" else np.zeros(node.shape)

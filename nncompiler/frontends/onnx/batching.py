@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...ir import Array, Node, require
-from ...ir.bounded import Bounded
 from ...ir.interpreter import static_value
+from ...ir.live import symbols_in
 from ...ir.ops import Broadcast, Reshape
 from .layer import Lowered
 from .operators.arguments import EXTENT_LIMIT, ints
@@ -64,8 +64,8 @@ class BatchTracker:
         self._opaque: set[Node] = set()  # Any other function of that number. Only their shapes may be used.
 
     def __call__(self, layer: Lowered, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
-        require(not any(isinstance(y, Bounded) for y in outputs), "the shape of its result depends on run-time data")
         name, results = layer.operator.schema.name, list(nodes_in(outputs))
+        require(not any(map(symbols_in, results)), "the shape of its result depends on run-time data")
         if name not in _READERS:
             self._check_extents(layer, inputs, results)
             data = list(nodes_in(x for at, x in enumerate(inputs) if at != _SHAPE_INPUTS.get(name)))

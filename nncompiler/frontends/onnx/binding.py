@@ -8,14 +8,14 @@ from typing import Any, cast
 
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, defs, helper
 
-from ...ir import CompileError, DType, blame, require
+from ...ir import CompileError, DType, Node, blame, require
 from .functions import detached, has_body
-from .operators import NEWEST_OPSETS, TABLES, find_lowerings
+from .operators import NEWEST_OPSETS, TABLES, find_lowering
 from .operators.arguments import Lowering
 from .operators.contrib import CONTRIB_OPERATORS, STANDARDIZED, schema_of
 from .operators.signatures import ASSUMED, IGNORED, IGNORED_EVERYWHERE, Signature
 from .tensors import DTYPES, NO_STRINGS, decode, text, type_name
-from .values import Strings, Tensor, TensorSequence, Value, kind_of
+from .values import Strings, TensorSequence, Value, kind_of
 
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
@@ -50,7 +50,7 @@ class Formal:
         )
 
     def takes(self, value: Value) -> bool:
-        if isinstance(value, Tensor):
+        if isinstance(value, Node):
             return value.dtype in self.dtypes
         return self.takes_nothing if value is None else self.takes_sequence and isinstance(value, TensorSequence)
 
@@ -61,7 +61,6 @@ class Operator:
 
     schema: defs.OpSchema
     lowering: Lowering | None  # With none, it is expanded from the function body in its schema.
-    bounded_lowering: Lowering | None = None
 
     @cached_property
     def signature(self) -> Signature | None:
@@ -165,4 +164,4 @@ def find_operator(domain: str, op_type: str, opset: int) -> Operator | str:
         return f"{name}, which does not exist in opset {opset}"
     if schema.since_version > NEWEST_OPSETS[domain]:
         return f"{name} as of opset {opset} (opsets up to {NEWEST_OPSETS[domain]} are supported)"
-    return Operator(schema, *find_lowerings(domain, op_type, opset))
+    return Operator(schema, find_lowering(domain, op_type, opset))

@@ -100,9 +100,9 @@ class Importer:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
             subgraphs = {x: partial(self._lower_subgraph, layer, x, scope, path, count()) for x in layer.subgraphs}
-            layer = self._with_noise(layer, path).measuring(self._measurer)
+            layer = self._with_noise(layer, path)
             is_narrow = any(isinstance(x, Narrow) for x in arguments)
-            results = lower_narrow(layer, arguments, subgraphs) if is_narrow else layer.lower(arguments, subgraphs)
+            results = (lower_narrow if is_narrow else Lowered.lower)(layer, arguments, subgraphs, self._measurer)
             if self._tracker:
                 self._tracker(layer, list(map(widened, arguments)), list(results.values()))
             return results

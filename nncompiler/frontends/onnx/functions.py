@@ -6,9 +6,9 @@ from typing import Any, TypeVar, cast
 from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
-from ...ir import CompileError, Port, require
-from ...ir.bounded import Bounded, as_bounded
-from .values import Tensor, Value
+from ...ir import CompileError, Node, Port, require
+from ...ir.sizes import is_live
+from .values import Value
 
 M = TypeVar("M", bound=Message)
 
@@ -32,12 +32,12 @@ def has_body(schema: defs.OpSchema, opset: int) -> bool:
 
 
 def input_types(inputs: Iterable[Value]) -> tuple[Port | None, ...]:
-    """An extent that depends on data is left open, so that no body is written for its bound."""
+    """A live extent is left open, so that the body serves its whole range."""
 
-    def port(x: Bounded) -> Port:
-        return Port("", x.dtype, tuple(extent if isinstance(extent, int) else None for extent in x.extents))
+    def port(x: Node) -> Port:
+        return Port("", x.dtype, tuple(None if is_live(extent) else extent for extent in x.shape))
 
-    return tuple(port(as_bounded(value)) if isinstance(value, Tensor) else None for value in inputs)
+    return tuple(port(value) if isinstance(value, Node) else None for value in inputs)
 
 
 def _type_proto(type: Port | None) -> TypeProto:

@@ -2,27 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
 
 from ...ir import CompileError, blame, require
-from ...ir.bounded import Bounded, settle
-from ...ir.measuring import Measurer
+from ...ir.graph import postorder
+from ...ir.live import symbols_in
+from ...ir.measuring import Measurer, UnboundedError
+from ...ir.sizes import Measured
 from ..common.refusals import refuse_unsupported
 from .binding import Operator, find_operator
 from .functions import detached, input_types, schema_function
-from .operators import TAKES_ANY_TENSOR
-from .operators.arguments import CUT, Lowering, NeedsValuesError
+from .operators.arguments import CUT, NeedsValuesError, depends_on_data
 from .operators.control import Subgraph
 from .operators.signatures import MEASURE
-from .probing import lower_lifted
+from .operators.sizes import with_measured_sizes
 from .tensors import text
-from .values import Value
+from .values import Value, nodes_in
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
 
@@ -67,6 +66,14 @@ def describe(node: NodeProto) -> str:
     return f"node {label(node)!r} ({text(node.op_type)})" if node.name else f"node {label(node)!r}"
 
 
+def _with_cause(error: CompileError, inputs: Sequence[Value]) -> CompileError:
+    """A layer may refuse only because an extent is measured. One that the caller gives as a number can be fixed."""
+    sources = [symbol.source for x in nodes_in(inputs) for symbol in symbols_in(x) if isinstance(symbol, Measured)]
+    if given := [source for source in sources if all(x.dtype.kind in "iu" for x in postorder([source]))]:
+        return depends_on_data(given, f"{error}; a size here ")
+    return CompileError(f"{error}; a size here depends on run-time data; {CUT}") if sources else error
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """A node that is ready to lower. It holds no part of the parsed file, only copies."""
@@ -89,54 +96,29 @@ class Lowered(Layer):
     def subgraphs(self) -> dict[str, GraphProto]:
         return {name: value for name, value in self.attributes.items() if isinstance(value, GraphProto)}
 
-    def measuring(self, measurer: Measurer) -> "Lowered":
-        if not self.operator.signature or MEASURE not in self.operator.signature.keywords:
-            return self
-        return replace(self, attributes={**self.attributes, MEASURE: measurer.at(self.label)})
-
-    def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
+    def lower(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph], measurer: Measurer) -> dict[str, Value]:
         """The node's results by name."""
-        self.operator.check_types(self.inputs, inputs)
-        is_bounded = any(isinstance(x, Bounded) for x in inputs)
+        operator, measure = self.operator, measurer.at(self.label)
+        assert operator.lowering and operator.signature
+        operator.check_types(self.inputs, inputs)
+        keywords = {**self.attributes, **subgraphs} | (
+            {MEASURE: measure} if MEASURE in operator.signature.keywords else {}
+        )
         try:
-            if is_bounded and self.operator.schema.name not in TAKES_ANY_TENSOR:
-                results = self._lower_bounded(inputs)
-            else:
-                results = self._lower_plain(inputs, subgraphs)
+            inputs = with_measured_sizes(operator.schema.name, inputs, measure)
+            returned = operator.lowering(*inputs, **keywords)
         except MemoryError:
             raise CompileError("the constants that it needs do not fit in memory") from None
-        except CompileError as error:
-            if is_bounded and CUT not in str(error):
-                error.args = (f"{error}; {CUT}",)
+        except UnboundedError as error:
+            advice = "no bound follows from the graph: add --bound N, the most that it may reach"
+            raise depends_on_data([error.source], f"{error} ", f", and {advice}") from None
+        except NeedsValuesError:
             raise
-        results = [settle(x) if isinstance(x, Bounded) else x for x in results]
+        except CompileError as error:
+            raise _with_cause(error, inputs) from None
+        results = returned if isinstance(returned, Sequence) else [returned]
         require(len(results) >= len(self.outputs), f"its output {self.outputs[-1]!r} is not supported")
         return {name: result for name, result in zip(self.outputs, results, strict=False) if name}
-
-    def _apply(self, lowering: Lowering | None, inputs: Sequence[Value], **subgraphs: Subgraph) -> Sequence[Value]:
-        assert lowering
-        returned = lowering(*inputs, **{**self.attributes, **subgraphs})
-        return returned if isinstance(returned, Sequence) else [returned]
-
-    def _lower_plain(self, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> Sequence[Value]:
-        """A size that is not known may yet have a bound, as the sum of a mask does."""
-        try:
-            return self._apply(self.operator.lowering, inputs, **subgraphs)
-        except NeedsValuesError:
-            if second := self.operator.bounded_lowering:
-                with suppress(CompileError):
-                    return self._apply(second, inputs)
-            raise
-
-    def _lower_bounded(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        """Arithmetic on shapes is always lifted, because that is what keeps track of their elements."""
-        lifted = partial(lower_lifted, partial(self._apply, self.operator.lowering), inputs)
-        if self.operator.bounded_lowering is None:
-            return lifted()
-        if not any(isinstance(x, Bounded) and x.open_axes for x in inputs):
-            with suppress(CompileError):
-                return lifted()
-        return self._apply(self.operator.bounded_lowering, inputs)
 
 
 @dataclass(frozen=True, eq=False)

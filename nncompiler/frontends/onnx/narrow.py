@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 
 from ...ir import CompileError, require
 from ...ir.interpreter import static_value
+from ...ir.measuring import Measurer
 from .layer import Lowered
 from .operators.control import Subgraph
 from .operators.quantization import dequantize
@@ -43,7 +44,9 @@ def _dequantize(
     return weight(exact.astype(ml_dtypes.bfloat16))
 
 
-def lower_narrow(layer: Lowered, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph]) -> dict[str, Value]:
+def lower_narrow(
+    layer: Lowered, inputs: Sequence[Value], subgraphs: Mapping[str, Subgraph], measurer: Measurer
+) -> dict[str, Value]:
     name, first = layer.operator.schema.name, inputs[0]
     if name == "DequantizeLinear":
         return {layer.outputs[0]: _dequantize(*inputs, **layer.attributes)}
@@ -54,6 +57,6 @@ def lower_narrow(layer: Lowered, inputs: Sequence[Value], subgraphs: Mapping[str
     elif name in _MOVERS and isinstance(first, Narrow):
         data = inputs if name == "Concat" else [first]
         require(len(set(map(kind_of, data))) == 1, "its inputs have different types")
-        results = layer.lower([*map(widened, data), *inputs[len(data) :]], subgraphs)
+        results = layer.lower([*map(widened, data), *inputs[len(data) :]], subgraphs, measurer)
         return {output: Narrow(tensor(y), first.dtype) for output, y in results.items()}
-    return layer.lower(inputs, subgraphs)
+    return layer.lower(inputs, subgraphs, measurer)

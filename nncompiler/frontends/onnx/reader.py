@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from ...ir import Array, CompileError, Graph, Port, Shape, TensorType, blame, bounded, build, require
+from ...ir import Array, CompileError, Graph, Port, Shape, TensorType, blame, build, require
 from ...ir.measuring import Measurer
 from ...ir.nn import random
 from ..common.files import head
@@ -19,7 +19,7 @@ from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
 from .tensors import port, text, weights_and_nodes
 from .toposort import reads, toposort
-from .values import any_tensor
+from .values import tensor
 
 _IR_VERSION_TAG = b"\x08"  # Every writer starts a model with this field.
 
@@ -47,18 +47,18 @@ class OnnxSource:
         return self._build(shapes, BatchTracker(batch))
 
     def _build(self, shapes: Mapping[str, Shape], tracker: BatchTracker | None) -> Graph:
-        builder = build.GraphBuilder()
+        builder, measurer = build.GraphBuilder(), Measurer(self.bound)
         given = {x.name: builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs}
         inputs = [given.get(name) or build.constant(self.values[name]) for name in self.body.inputs]
-        results = Importer(builder, self.nested, Measurer(self.bound), tracker).lower(self.body, inputs, {})
+        results = Importer(builder, self.nested, measurer, tracker).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
             with blame(f"output {name!r}"):
-                tensors[name] = any_tensor(result)
+                tensors[name] = tensor(result)
         for name, output in self.declared.items():
             dtype = tensors[name].dtype
             require(dtype == output.dtype, f"output {name!r} is declared as {output.dtype} but computed as {dtype}")
-        return random.with_key(bounded.finish(builder, tensors))
+        return random.with_key(builder.finish(tensors, measurer.checked))
 
 
 def recognizes(path: Path) -> bool:

@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 
 from ...ir import Array, CompileError, DType, Node, build
-from ...ir.bounded import Bounded, as_bounded
 
 _NARROW_INTEGERS = ("int2", "int4", "uint2", "uint4")
 _NARROW_FLOATS = (
@@ -41,9 +40,8 @@ class Strings:
     """A classifier's labels, where they are text. They can only be left unread."""
 
 
-Tensor: TypeAlias = Node | Bounded
 # An optional is its element, or else None, like an input that is left out.
-Value: TypeAlias = Tensor | TensorSequence | Narrow | Strings | None
+Value: TypeAlias = Node | TensorSequence | Narrow | Strings | None
 
 
 def weight(array: Array) -> Node | Narrow:
@@ -57,28 +55,19 @@ def widened(value: Value) -> Value:
 
 
 def kind_of(value: Value) -> str:
-    if isinstance(value, Tensor | Narrow):
+    if isinstance(value, Node | Narrow):
         return f"of type {value.dtype}"
     if isinstance(value, Strings):
         return "of type string"
     return "an empty optional" if value is None else "a sequence"
 
 
-def any_tensor(value: Value) -> Tensor:
-    if not isinstance(value, Tensor):
+def tensor(value: Value) -> Node:
+    if not isinstance(value, Node):
         raise CompileError(f"only a tensor is supported here, and this is {kind_of(value)}")
     return value
 
 
-def tensor(value: Value) -> Node:
-    x = as_bounded(any_tensor(value))
-    if x.open_axes:
-        raise CompileError("only a tensor of fixed shape is supported here, and this one's depends on run-time data")
-    return x.node
-
-
 def nodes_in(values: Iterable[Value]) -> Iterator[Node]:
     for value in (value for value in values if not isinstance(value, Strings | None)):
-        yield from (
-            value.items if isinstance(value, TensorSequence) else [value if isinstance(value, Node) else value.node]
-        )
+        yield from value.items if isinstance(value, TensorSequence) else [tensor(widened(value))]

@@ -6,6 +6,8 @@ a later opset turned into an input. A parameter called `outputs` gets the number
 subgraph arrives as a function that lowers it. One called `noise` gets the node's own random numbers. `signatures` says
 what becomes of anything that a lowering does not name.
 
+A size that depends on data arrives as a live extent, if `sizes` lists that input.
+
 Where an operator changed its meaning, its entry maps the first opset of each meaning to a lowering. An operator
 with no entry is expanded from the function body in its schema, if it has one.
 """
@@ -13,7 +15,6 @@ with no entry is expanded from the function body in its schema, if it has one.
 from collections.abc import Mapping
 
 from . import (
-    bounded,
     containers,
     control,
     elementwise,
@@ -58,15 +59,9 @@ OPERATORS: Table = {
 TABLES = {"": OPERATORS, "ai.onnx.ml": ml.OPERATORS}
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 
-# For inputs whose shapes depend on data: the operators that have a second lowering, and those that need none.
-BOUNDED_OPERATORS = bounded.OPERATORS
-TAKES_ANY_TENSOR = frozenset([*selection.OPERATORS, *control.OPERATORS])
 
-
-def find_lowerings(domain: str, op_type: str, opset: int) -> tuple[Lowering, Lowering | None]:
-    """The ordinary lowering, and the second one if there is one."""
+def find_lowering(domain: str, op_type: str, opset: int) -> Lowering:
     if not domain and (old := legacy.OPERATORS.get(op_type)) and opset < old.until:
-        return old.lowering, None
+        return old.lowering
     entry = TABLES[domain][op_type]
-    lowering = entry[max(since for since in entry if since <= opset)] if isinstance(entry, Mapping) else entry
-    return lowering, BOUNDED_OPERATORS.get(op_type)
+    return entry[max(since for since in entry if since <= opset)] if isinstance(entry, Mapping) else entry

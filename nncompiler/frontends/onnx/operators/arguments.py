@@ -7,8 +7,9 @@ import numpy as np
 
 from ....ir import Array, CompileError, Node, require
 from ....ir.build import normalize_axis
-from ....ir.graph import postorder
+from ....ir.graph import KEY, postorder
 from ....ir.interpreter import static_value
+from ....ir.live import find_measures
 from ....ir.ops import Extents, Input
 from ....ir.sizes import Extent, is_live
 from ..values import Value
@@ -30,12 +31,17 @@ class NeedsValuesError(CompileError):
     inputs: frozenset[str] = frozenset()
 
 
-def needs_values(node: Node, what: str) -> NeedsValuesError:
-    names = sorted(source.op.name for source in postorder([node]) if isinstance(source.op, Input))
-    cause = f"depends on the values of input {', '.join(map(repr, names))}" if names else "depends on a live extent"
-    error = NeedsValuesError(f"{what} must be known at compile time, but {cause}; {CUT}")
+def depends_on_data(nodes: Sequence[Node], subject: str, advice: str = f"; {CUT}") -> NeedsValuesError:
+    sources = postorder([*nodes, *find_measures(nodes).values()])
+    names = sorted({source.op.name for source in sources if isinstance(source.op, Input)} - {KEY})
+    cause = f"the values of input {', '.join(map(repr, names))}" if names else "what is known only at run time"
+    error = NeedsValuesError(f"{subject}depends on {cause}{advice}")
     error.inputs = frozenset(names)
     return error
+
+
+def needs_values(node: Node, what: str) -> NeedsValuesError:
+    return depends_on_data([node], f"{what} must be known at compile time, but ")
 
 
 def known(value: Node | Sequence[float] | None, name: str) -> Array:

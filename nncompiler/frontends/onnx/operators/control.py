@@ -6,29 +6,32 @@ from typing import TypeAlias
 import numpy as np
 
 from ....ir import Node, build, require
-from ....ir.bounded import Bounded, as_bounded, views
 from ....ir.interpreter import static_value
+from ....ir.measuring import Measurer
 from ...common.limits import require_node_count
-from ..values import Tensor, TensorSequence, Value, any_tensor, tensor
+from ..values import TensorSequence, Value, tensor
 from .arguments import Table, counted, needs_values, scalar
 
 Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]  # Each call lowers it anew.
 
 
-def if_(choice: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+def if_(choice: Node, *, then_branch: Subgraph, else_branch: Subgraph, measure: Measurer) -> list[Value]:
     """A condition from run-time data computes both branches, which is safe because no op can trap."""
     condition = build.reshape(tensor(choice), ())
     if (is_true := static_value(condition)) is not None:
         return then_branch([]) if is_true else else_branch([])
-    branches = [list(map(any_tensor, branch([]))) for branch in (then_branch, else_branch)]
-    chosen, otherwise = (list(map(as_bounded, results)) for results in branches)
-    first, second = (", ".join(str(x.node.type) for x in results) for results in (chosen, otherwise))
-    if any(isinstance(x, Bounded) for x in (choice, *branches[0], *branches[1])):  # Then their extents may differ.
-        is_alike = [(x.dtype, x.rank) for x in chosen] == [(x.dtype, x.rank) for x in otherwise]
-        require(is_alike, f"its branches give {first} and {second}, and its condition depends on run-time data")
-    elif first != second:
+    chosen, otherwise = (list(map(tensor, branch([]))) for branch in (then_branch, else_branch))
+    first, second = (", ".join(str(x.type) for x in results) for results in (chosen, otherwise))
+    if [(x.dtype, x.rank) for x in chosen] != [(x.dtype, x.rank) for x in otherwise]:
         raise needs_values(condition, f"its branches give {first} and {second}, so its condition")
-    return [views.either(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)]
+
+    def either(a: Node, b: Node) -> Node:
+        (which,) = [0] if a.shape == b.shape else measure(condition, "condition")
+        shape = [n + which * (m - n) for m, n in zip(a.shape, b.shape, strict=True)]
+        a, b = (build.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)]) for x in (a, b))
+        return build.where(condition, a, b)
+
+    return list(map(either, chosen, otherwise))
 
 
 def _stack(parts: Sequence[Value], axis: int = 0) -> Node:
@@ -42,9 +45,8 @@ def _step(body: Subgraph, arguments: Sequence[Value], carried: int) -> tuple[lis
     return results[:carried], results[carried:]
 
 
-def loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: Subgraph) -> list[Value]:
+def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subgraph) -> list[Value]:
     require(limit or condition, "it has neither a trip count nor a condition, so it never ends")
-    require(not isinstance(limit, Bounded), "its trip count depends on run-time data")
     most = None if limit is None else int(scalar(tensor(limit), "trip count"))
     state: list[Value] = [condition or build.constant(True), *initial]
     history: list[list[Value]] = []
@@ -58,7 +60,7 @@ def loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: 
 
 
 def scan(
-    *inputs: Tensor,
+    *inputs: Node,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -108,7 +110,7 @@ def _row(x: Node, at: int) -> Node:
 
 
 def scan_each_sample(
-    lengths: Tensor | None, *given: Tensor, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
+    lengths: Node | None, *given: Node, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
 ) -> list[Value]:
     """Opset 8 has a batch axis in front of every tensor, which the body does not see."""
     require(lengths is None, "'sequence_lens' is not supported")
@@ -124,9 +126,7 @@ def scan_each_sample(
     return list(map(_stack, zip(*samples, strict=True)))
 
 
-def sequence_map(
-    sequence: TensorSequence, *others: TensorSequence | Tensor, body: Subgraph, outputs: int
-) -> list[Value]:
+def sequence_map(sequence: TensorSequence, *others: TensorSequence | Node, body: Subgraph, outputs: int) -> list[Value]:
     """The body gets one item of each sequence, and the whole of each tensor."""
     count = len(sequence.items)
     columns = [x.items if isinstance(x, TensorSequence) else [x] * count for x in (sequence, *others)]

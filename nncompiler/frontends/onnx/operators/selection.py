@@ -3,31 +3,30 @@
 import numpy as np
 
 from ....ir import Node, build, require
-from ....ir.bounded import Bounded, as_bounded, selection
-from ....ir.bounded.tensor import filled, flattened, shortest
 from ....ir.build import elementwise
 from ....ir.interpreter import static_value
-from ....ir.types import FLOAT32, INT32, INT64, format_shape
-from ..values import Tensor, tensor
+from ....ir.measuring import Measurer
+from ....ir.nn import selection
+from ....ir.types import FLOAT32, INT64, format_shape
 from .arguments import Table
 
 
-def _along(x: Tensor, axis: int | None) -> tuple[Bounded, int]:
-    return (flattened(as_bounded(x)), 0) if axis is None else (as_bounded(x), build.normalize_axis(axis, x.rank))
+def _along(x: Node, axis: int | None) -> tuple[Node, int]:
+    return (build.reshape(x, [x.size]), 0) if axis is None else (x, build.normalize_axis(axis, x.rank))
 
 
-def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Bounded:
+def compress(x: Node, condition: Node, *, axis: int | None = None, measure: Measurer) -> Node:
     require(condition.rank == 1, f"its 'condition' must have rank 1, not {condition.rank}")
     data, along = _along(x, axis)
-    return selection.compress(data, as_bounded(condition), along)
+    return selection.compress(data, condition, along, measure)
 
 
-def unique(x: Tensor, *, axis: int | None = None, sorted: int) -> list[Bounded]:
-    return selection.unique(*_along(x, axis), is_sorted=bool(sorted))
+def unique(x: Node, *, axis: int | None = None, sorted: int, measure: Measurer) -> list[Node]:
+    return selection.unique(*_along(x, axis), measure, is_sorted=bool(sorted))
 
 
-def _single(value: Tensor | None, default: Node, name: str) -> Node:
-    node = default if value is None else tensor(value)
+def _single(value: Node | None, default: Node, name: str) -> Node:
+    node = value or default
     require(node.size == 1, f"its {name!r} must be a single value, not {node.size}")
     return build.reshape(node, ())
 
@@ -42,37 +41,32 @@ def _corners(boxes: Node, *, are_centred: bool) -> list[Node]:
 
 
 def non_max_suppression(
-    boxes: Tensor,
-    scores: Tensor,
-    most: Tensor | None = None,
-    overlap: Tensor | None = None,
-    threshold: Tensor | None = None,
+    boxes: Node,
+    scores: Node,
+    most: Node | None = None,
+    overlap: Node | None = None,
+    threshold: Node | None = None,
     *,
     center_point_box: int,
-) -> Bounded:
-    places, merits = as_bounded(boxes), as_bounded(scores)
-    fits = places.rank == merits.rank == 3 and places.extents[2] == 4
-    pairs = ((places.extents[axis], merits.extents[2 * axis]) for axis in (0, 1))
-    fits = fits and all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
-    require(fits, f"boxes {format_shape(places.node.shape)} do not fit scores {format_shape(merits.node.shape)}")
+    measure: Measurer,
+) -> Node:
+    mismatch = f"boxes {format_shape(boxes.shape)} do not fit scores {format_shape(scores.shape)}"
+    require(scores.rank == 3, mismatch)
+    boxes = build.expect(boxes, (scores.shape[0], scores.shape[2], 4), mismatch)
     require(center_point_box in (0, 1), f"center_point_box must be 0 or 1, not {center_point_box}")
-    places, merits = shortest(shortest([places, merits], [0, 0]), [1, 2])
 
     ratio = _single(overlap, build.constant(0, FLOAT32), "iou_threshold")
     if (value := static_value(ratio)) is not None:
         require(0 <= value <= 1, f"its 'iou_threshold' must lie between 0 and 1, and is {value}")
     limit = _single(most, build.constant(0, INT64), "max_output_boxes_per_class")
-    limit = build.cast(elementwise("min", elementwise("max", limit, 0), merits.node.shape[2]), INT32)
-    candidates = filled(merits, np.nan)
     if threshold is not None:
-        is_above = elementwise("lt", _single(threshold, ratio, "score_threshold"), candidates)
-        candidates = build.where(is_above, candidates, np.nan)
-    return selection.suppress(candidates, _corners(places.node, are_centred=bool(center_point_box)), ratio, limit)
+        scores = build.where(elementwise("lt", _single(threshold, ratio, "score_threshold"), scores), scores, np.nan)
+    return selection.suppress(scores, _corners(boxes, are_centred=bool(center_point_box)), ratio, limit, measure)
 
 
 OPERATORS: Table = {
     "Compress": compress,
     "NonMaxSuppression": non_max_suppression,
-    "NonZero": lambda x: selection.non_zero(as_bounded(x)),
+    "NonZero": lambda x, *, measure: selection.non_zero(x, measure),
     "Unique": unique,
 }

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ....ir import Array, DType, Node, build, nn, require
+from ....ir.measuring import Measurer
 from ....ir.sizes import Extent, high, is_live, low, maximum, minimum
 from ....ir.types import FLOAT32, INT64, arithmetic_dtype, ceil_div, format_shape, replaced
 from ..values import Narrow, weight
 from .arguments import EXTENT_LIMIT, Ints, Table, choose, counted, distinct_axes, ints, scalar
+from .sizes import is_data, measured_range
 
 _IS_CHANNEL_MAJOR = {"DCR": False, "CRD": True}
 _PAD_MODES: dict[str, build.PadMode] = {"constant": "constant", "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
@@ -52,8 +54,10 @@ def _live_range(first: float, end: float, step: float, dtype: DType) -> Node:
     return build.cast(steps if first == 0 else steps + first, dtype)
 
 
-def range_(start: Node, limit: Node, delta: Node) -> Node:
+def range_(start: Node, limit: Node, delta: Node, *, measure: Measurer) -> Node:
     """Each element is computed in 64 bits and rounded once."""
+    if any(map(is_data, (start, limit, delta))):
+        return measured_range(start, limit, delta, measure)
     first, end, step = scalar(start, "start").item(), scalar(limit, "limit").item(), scalar(delta, "delta").item()
     if is_live(first, end, step):
         return _live_range(first, end, step if isinstance(step, float) else int(step), start.dtype)
