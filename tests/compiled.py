@@ -6,7 +6,7 @@ from functools import cache
 
 import nncompiler
 from nncompiler.bundle.manifest import unchained
-from nncompiler.driver.check.bundles import poison
+from nncompiler.driver.check.culprits import poison
 from nncompiler.targets import find_target
 from tests.onnx_models import save
 

@@ -6,13 +6,12 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from ..driver.compilation import Compilation, Variant
-from ..driver.shapes import format_range
 from ..ir import Graph
 from ..ir.live import dimensions_of
 from ..ir.ops import Convolution
 from ..ir.printer import format_shapes
 from ..ir.sizes import Extent, high, is_live, low
-from ..ir.types import format_shape
+from ..ir.types import format_range, format_shape
 from ..schedule.plan import PlacedPlan
 from .common import print_table, say
 

@@ -11,7 +11,7 @@ from ..ir.sizes import Extent
 
 @dataclass(frozen=True)
 class Trial:
-    """Inputs for --check."""
+    """Inputs for --check, state included."""
 
     name: str
     feeds: dict[str, Array]

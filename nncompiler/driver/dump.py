@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from ..ir import Graph, TensorType
+from ..ir.live import dimensions_of
 from ..ir.printer import format_graph
-from ..ir.types import format_shape
+from ..ir.types import format_range, format_shape
 from ..ir.verifier import verify
 from ..schedule.launch import Body, Launch, Template
 from ..schedule.lowering import Schedule
@@ -31,7 +32,11 @@ def _lines(value: Any) -> Iterator[str]:
             for number, plan in enumerate(value.plans):
                 yield from (f"## plan {number}", *_lines(plan))
         case Graph():
+            yield from (f"{symbol.name} in {format_range(symbol.extents)}" for symbol in dimensions_of(value))
             yield format_graph(value)
+            for symbol, node in value.measures.items():
+                yield f"{symbol} in {symbol.low}..{symbol.high} is read from %{value.nodes.index(node)}"
+            yield from (f"{output!r} feeds {input!r}" for output, input in value.state.items())
             verify(value)
         case Schedule():
             yield from _groups(value)

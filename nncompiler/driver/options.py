@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..ir import Precision, require
-from .shapes import LARGEST_EXTENT, ShapeFlags, format_range
+from ..ir.types import format_range
+from .shapes import LARGEST_EXTENT, ShapeFlags
 from .state import check_pattern
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> Array:
         return np.asarray(node.op.evaluate(*arrays)).astype(node.dtype, copy=False)
 
 
-def _dimensions(graph: Graph, feeds: Mapping[str, Array]) -> dict[Symbol, int]:
+def dimensions_in(graph: Graph, feeds: Mapping[str, Array]) -> dict[Symbol, int]:
     found: dict[Symbol, int] = {}
     for symbol, (name, axis) in dimensions_of(graph).items():
         require(feeds[name].ndim > axis, f"input {name!r} is {graph.inputs[name].type}, and has too few axes")
@@ -41,7 +41,7 @@ def _fixed(node: Node, arrays: Sequence[Array], known: Mapping[Symbol, int]) -> 
 def trace(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> Iterator[tuple[Node, Array]]:
     """Each node with its value. Values are dropped as soon as nothing later needs them."""
     values: dict[Node, Array] = {}
-    known = _dimensions(graph, feeds)
+    known = dimensions_in(graph, feeds)
     for node in graph.nodes:
         if isinstance(node.op, Input):
             value = feeds[node.op.name]

@@ -1,97 +1,129 @@
-"""Run a new bundle against the IR interpreter, and name the first layer that differs."""
+"""Run a new bundle against the IR interpreter."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-
-import numpy as np
-import pyopencl as cl
+from typing import NamedTuple
 
 from ...bundle.manifest import unchained
-from ...ir import Array, CompileError, Graph, Precision
-from ...ir.interpreter import interpret, trace
+from ...ir import Array, CompileError, Graph, Precision, blame, require
+from ...ir.interpreter import interpret
 from ...ir.printer import format_shapes
 from ...ir.types import FLOAT16
 from ...runtime.bundle import read_manifest
+from ...runtime.errors import InputError
 from ...runtime.executable import Executable, open_queue
-from ...runtime.plans import Plan
-from ...schedule.plan import PlacedPlan
-from ...schedule.storage import Space, Tensor
-from ..compilation import Compilation, Trial
+from ...runtime.state import State
+from ..compilation import Compilation, Trial, Variant
+from .culprits import first_difference, poison
 from .measures import interpret_roughly, local_error, relative_error
-from .trials import seeded_trials
+from .trials import next_trial, seeded_trials
 
 _LOUDEST_FLOAT, _LOUDEST_HALF = 1e5, 64  # The wide-ranged inputs, beside the others.
 _MARGIN = 4  # Over the error of one rough run, which is only a sample.
+_CALLS = 3  # On one state. It is checked through what the later ones give.
 
 
-def poison(plan: Plan) -> None:
-    """Fill a prepared plan's arenas with NaN, so that a read of something unwritten shows."""
-    for arena in plan.arenas:
-        cl.enqueue_fill_buffer(plan.queue, arena, np.full(4, 0xFF, np.uint8), 0, arena.size)
+class _Call(NamedTuple):
+    trial: Trial
+    expected: Mapping[str, Array]
 
 
 def check_bundle(unit: Compilation, *, directory: Path, precision: Precision, device: str | None) -> Compilation:
     """Each plan is compared with its graph as that was imported."""
-    queue, manifest, largest = open_queue(device), read_manifest(directory), 0.0
-    with Executable.read(queue, directory, manifest) as executable:
-        for number, (variant, placed) in enumerate(zip(unit.variants, unit.plans, strict=True)):
-            reference, loaded = variant.imported, executable.plans[number]
-            assert reference
-            own = Precision.FP16 if any(node.dtype == FLOAT16 for node in reference.nodes) else precision
-            loudest = _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT
-            executable.prepare(loaded)
-            for trial in (*variant.trials, *seeded_trials(reference, loudest)):
-                poison(loaded)
-                for name, error in _errors(executable.run(trial.feeds), reference, trial, own.bound).items():
-                    largest = max(largest, error)
-                    if error > own.bound:
-                        with Executable.read(queue, directory, unchained(manifest)) as apart:
-                            apart.run(trial.feeds)
-                            culprit = _first_difference(placed, apart.plans[number], trial.feeds, own.bound)
-                        raise CompileError(
-                            f"check failed: for {trial.name}, {format_shapes(trial.feeds)}, output {name!r} is off by "
-                            f"{error:.1e}; {culprit}"
-                        )
-    return replace(unit, checked=(queue.device.name.strip(), largest))
+    queue, errors = open_queue(device), list[float]()
+    with Executable.read(queue, directory, read_manifest(directory)) as executable:
+        for variant, plan in zip(unit.variants, executable.plans, strict=True):
+            assert variant.imported
+            own = Precision.FP16 if any(node.dtype == FLOAT16 for node in variant.imported.nodes) else precision
+            checker = _Checker(unit, directory, executable, variant.imported, own.bound)
+            executable.prepare(plan)
+            for calls in _sequences(variant, _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT):
+                errors += checker.errors(calls)
+    require(errors, "--check found no inputs that the model takes: give it some with --check-inputs")
+    return replace(unit, checked=(queue.device.name.strip(), max(errors)))
 
 
-def _errors(actual: Mapping[str, Array], reference: Graph, trial: Trial, tolerance: float) -> dict[str, float]:
+def _sequences(variant: Variant, loudest: float) -> Iterator[list[_Call]]:
+    """Each starts with a new state. Seeded inputs that the model refuses, as by passing a bound, are left out."""
+    reference = variant.imported
+    assert reference
+    for trial in variant.trials:
+        with blame(trial.name):
+            calls = [_Call(trial, interpret(reference, trial.feeds))]
+        yield calls
+    following: Trial | None
+    for first in seeded_trials(variant, loudest):
+        calls, following = [], first
+        with suppress(CompileError):
+            while following and len(calls) < _CALLS:
+                calls.append(_Call(following, interpret(reference, following.feeds)))
+                following = next_trial(variant.graph, *calls[-1], seed=len(calls))
+        yield calls
+
+
+@dataclass(frozen=True)
+class _Checker:
+    unit: Compilation
+    directory: Path
+    executable: Executable
+    reference: Graph
+    tolerance: float
+
+    def errors(self, calls: Sequence[_Call]) -> Iterator[float]:
+        """The largest of each call. Raises CompileError for one that is too large."""
+        state = self.executable.new_state()
+        for number, call in enumerate(calls):
+            trial = call.trial
+            place = f"check failed: for {trial.name}, {format_shapes(trial.feeds)}"
+            place += f" in call {number + 1}" * (len(calls) > 1)
+            try:
+                actual = _run(self.executable, trial, state)
+            except InputError as reason:
+                require(trial.is_extreme, f"{place}, the bundle refuses them: {reason}")
+                return
+            errors = _errors(actual, call, self.reference, self.tolerance)
+            for name, error in errors.items():
+                if error > self.tolerance:
+                    culprit = self._culprit([earlier.trial for earlier in calls[: number + 1]])
+                    raise CompileError(f"{place}, output {name!r} is off by {error:.1e}; {culprit}")
+            yield max(errors.values(), default=0.0)
+
+    def _culprit(self, trials: Sequence[Trial]) -> str:
+        feeds = trials[-1].feeds
+        with Executable.read(self.executable.queue, self.directory, unchained(self.executable.manifest)) as apart:
+            state = apart.new_state()
+            for trial in trials:
+                _run(apart, trial, state)
+            shapes = tuple(feeds[port.name].shape for port in self.unit.inputs)
+            fits = [(number, fit) for number, plan in enumerate(apart.plans) if (fit := plan.fit(shapes)) is not None]
+            number, _ = max(fits, key=lambda pair: apart.plans[pair[0]].is_preferred(pair[1]))
+            return first_difference(self.unit.plans[number], apart.plans[number], feeds, self.tolerance)
+
+
+def _run(executable: Executable, trial: Trial, state: State) -> dict[str, Array]:
+    for plan in executable.plans:
+        poison(plan)
+    return executable.run({spec.name: trial.feeds[spec.name] for spec in executable.inputs}, state)
+
+
+def _errors(actual: Mapping[str, Array], call: _Call, reference: Graph, tolerance: float) -> dict[str, float]:
     """For each output. Ordinary inputs answer for their relative error. The rest counts unless rounding explains it."""
-    rough = cache(lambda: interpret_roughly(reference, trial.feeds, tolerance))
+
+    @cache
+    def rough() -> Mapping[str, Array]:
+        try:
+            return interpret_roughly(reference, call.trial.feeds, tolerance)
+        except CompileError:  # Rounding took an extent past its bound.
+            return {}
+
     errors = {}
-    for name, expected in interpret(reference, trial.feeds).items():
-        error = local_error(actual[name], expected)
-        if error > tolerance and error <= _MARGIN * local_error(rough()[name], expected):
-            error = 0.0 if trial.is_extreme else relative_error(actual[name], expected)
+    for name, value in actual.items():
+        expected = call.expected[name]
+        error = local_error(value, expected)
+        if error > tolerance and (not rough() or error <= _MARGIN * local_error(rough()[name], expected)):
+            error = 0.0 if call.trial.is_extreme else relative_error(value, expected)
         errors[name] = error
     return errors
-
-
-def _first_difference(placed: PlacedPlan[str], loaded: Plan, feeds: Mapping[str, Array], tolerance: float) -> str:
-    """Run the plan again a step at a time, on the inputs that it still holds."""
-    steps = {step.group.root: step for step in placed.plan.steps}
-    launches = iter(loaded.launches or ())
-    poison(loaded)
-    for node, expected in trace(placed.plan.graph, feeds):
-        if step := steps.get(node):
-            for _ in step.launches:
-                cl.enqueue_nd_range_kernel(loaded.queue, *next(launches))
-            error = local_error(_read(step.result, placed, loaded), expected)
-            if error > tolerance:
-                layers = ", ".join(map(repr, step.layers))
-                return f"the first layer that differs is {layers} ({step.algorithm}), by {error:.1e}"
-    return "every kernel agrees with the simplified graph, so merging layers changed the result: try --no-fuse"
-
-
-def _read(tensor: Tensor, placed: PlacedPlan[str], loaded: Plan) -> Array:
-    buffer = tensor.buffer
-    host = np.empty(buffer.type.size, buffer.type.dtype)
-    if buffer.space is Space.OUTPUT:
-        loaded.written[buffer.port].copy(host, 0, is_input=False).wait()
-    else:
-        arena, offset = placed.places[buffer]
-        cl.enqueue_copy(loaded.queue, host, loaded.arenas[arena], src_offset=offset)
-    strides = [stride * host.itemsize for stride in tensor.strides]
-    return np.lib.stride_tricks.as_strided(host[tensor.offset :], tensor.shape, strides)

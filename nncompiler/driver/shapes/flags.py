@@ -3,12 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...ir import Port, require
-from ...ir.sizes import Extent, dimension
-from ...ir.types import format_shape
+from ...ir.sizes import Dimension, Extent, dimension, symbols_of
+from ...ir.types import format_range, format_shape
 
 LARGEST_EXTENT = 2**31 - 1  # Kernels index with int.
 NO_NAMES = ("None", "?", "-1")  # Some exporters call every open axis by one of these.
@@ -22,10 +22,6 @@ class ShapeFlags(NamedTuple):
     batch: Sequence[int]
     shape: Mapping[str, Sequence[int | range]]
     dim: Mapping[str, Sequence[int]]
-
-
-def format_range(extents: range) -> str:
-    return f"{extents[0]}..{extents[-1]}" + (f":{extents.step}" if extents.step > 1 else "")
 
 
 def format_sizes(sizes: int | Sequence[int]) -> str:
@@ -74,6 +70,7 @@ class Given(NamedTuple):
 
 def apply_flags(inputs: Sequence[Port], flags: ShapeFlags) -> tuple[dict[str, Pattern], dict[Open, Given]]:
     """The shape of each input, and the sizes of those open dimensions that have a flag."""
+    inputs = [replace(port, shape=port.shape and tuple(_reopened(n, flags) for n in port.shape)) for port in inputs]
     names = [port.name for port in inputs]
     for name in flags.shape:
         require(name in names, f"--shape names {name!r}, but the model's inputs are {names}")
@@ -92,6 +89,14 @@ def apply_flags(inputs: Sequence[Port], flags: ShapeFlags) -> tuple[dict[str, Pa
             require(agrees, f"--shape makes dimension {name!r} {both}")
         given[name] = own
     return patterns, given
+
+
+def _reopened(extent: Extent | str | None, flags: ShapeFlags) -> Extent | str | None:
+    """Saved IR has its ranges with it, but `--dim` may narrow one."""
+    symbols = () if isinstance(extent, str | None) else symbols_of(extent)
+    return next(
+        (s.name for s in symbols if isinstance(s, Dimension) and s.extent == extent and s.name in flags.dim), extent
+    )
 
 
 def _placeholders(inputs: Sequence[Port], flags: ShapeFlags) -> list[str]:
