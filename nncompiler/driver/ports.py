@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..frontends.source import Source
 from ..ir import Node, Port
 from ..ir.live import dimensions_of
-from ..ir.sizes import Extent, is_live
+from ..ir.sizes import Extent, Size, is_live
 from ..passes.processing import Processing
 from .compilation import Variant
 
@@ -25,6 +25,7 @@ def declared_ports(
             kept = declared[name][:1] if name in (*first.batched_inputs, *first.batched_outputs) else ()
             declared[name] = (*kept, *nodes[name].shape[len(kept) :])
     named = {extent for port in source.inputs for extent in port.shape or ()}
+    named |= {symbol.name for extent in named if isinstance(extent, Size) for symbol in extent.symbols}  # Saved IR.
     names = {symbol.extent: symbol.name for symbol in dimensions_of(first.graph) if symbol.name in named}
     results = _ports([variant.graph.outputs for variant in variants], outputs, first.batched_outputs, names)
     given = _ports([variant.graph.inputs for variant in variants], inputs, first.batched_inputs, names)
@@ -46,7 +47,7 @@ def _ports(
             if is_live(node.shape[axis]):
                 shape[axis] = extent if isinstance(extent, str) else names.get(node.shape[axis])
             elif axis == 0 and name in batched:
-                shape[axis] = extent if is_declared else None
+                shape[axis] = extent if is_declared and not isinstance(extent, Size) else None
             elif not isinstance(extent, str | None):
                 shape[axis] = node.shape[axis] if len(actual) == 1 else None
         ports.append(Port(name, node.dtype, tuple(shape)))

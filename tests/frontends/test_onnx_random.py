@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from nncompiler import CompileError
+import nncompiler
+from nncompiler import CompileError, onnx_backend
 from nncompiler.frontends import open_model
 from nncompiler.ir.graph import KEY
 from nncompiler.ir.interpreter import interpret
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.verifier import verify
-from tests.onnx_models import make_model, node, save
+from tests.compiled import TARGETS, compile_model
+from tests.onnx_models import assert_outputs_close, make_model, node, save
 
 N = 1 << 16
 SIGMAS = 4.5  # Chance passes this once in 150,000 times.
@@ -216,3 +218,46 @@ def test_refusals(op_type, inputs, attributes, message, tmp_path):
     feeds, weights = {"x": np.zeros((2, 3), np.float32)}, {"one": np.float32(1), "yes": np.True_}
     with pytest.raises(CompileError, match=message):
         imported(make_model([node(op_type, inputs, "y", **attributes)], feeds, weights=weights), tmp_path)
+
+
+def every_operator():
+    given = {"RandomUniformLike": "x", "RandomNormalLike": "x", "Bernoulli": "x", "Dropout": "x ratio yes"}
+    nodes = [node(op_type, inputs, op_type) for op_type, inputs in given.items()]
+    nodes += [node("Multinomial", "x", "Multinomial", sample_size=5), node("RandomNormal", "", "fixed", shape=[3])]
+    weights = {"ratio": np.float32(0.4), "yes": np.True_}
+    model = make_model(nodes, {"x": np.zeros((1, 1), np.float32)}, [x.output[0] for x in nodes], weights, batch="n")
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "m"
+    return model
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_device_draws_what_the_interpreter_does(target, tmp_path):
+    seed, dim = 5 + (3 << 32), {"n": range(1, 9), "m": range(1, 71)}
+    with nncompiler.load(compile_model(every_operator(), tmp_path, dim=dim, target=target)) as model:
+        state = model.new_state(seed=seed)
+        for calls, shape in enumerate([(8, 70), (1, 1), (3, 17), (3, 17)]):
+            feeds = {"x": np.random.default_rng(0).random(shape, np.float32)}
+            graph = imported(every_operator(), tmp_path, {"x": shape})
+            for given, key in (state, (seed, calls)), (None, (0, 0)):
+                expected = draw(graph, feeds, *key)
+                del expected[KEY]
+                assert_outputs_close(model.run(feeds, state=given), expected)
+
+
+def test_the_check_draws_the_same_on_both_sides(tmp_path):
+    with nncompiler.load(compile_model(every_operator(), tmp_path, shape={"x": [4, 33]}, check=True)) as model:
+        assert [spec.name for spec in model.inputs] == ["x"]
+        assert KEY not in [spec.name for spec in model.outputs]
+
+
+def test_the_backend_draws_anew_in_each_run():
+    prepared = onnx_backend.prepare(two_draws())
+    assert_unrelated([y for _ in range(2) for y in prepared.run(X)[:2]])
+
+
+def test_the_backend_refuses_an_argument_that_is_drawn():
+    nodes = [node("Multinomial", "x", "drawn", dtype=TensorProto.INT64), node("Reshape", "drawn one", "axes")]
+    feeds = {"x": np.zeros((1, 2), np.float32)}
+    model = make_model([*nodes, node("Unsqueeze", "x axes", "y")], feeds, weights={"one": np.array([1])})
+    with pytest.raises(CompileError, match="random key"):
+        onnx_backend.run_model(model, feeds)

@@ -65,10 +65,18 @@ def families(inputs: Sequence[Port], flags: ShapeFlags, carried: Collection[str]
         reach = range(1, sum(map(high, sizes)) + _ROOM + 1)
         unflagged = {dimension(str(symbol), reach, ""): symbol for symbol in symbols if symbol not in values}
         values |= {symbol: stand_in.extent for stand_in, symbol in unflagged.items()}
-        shapes = {name: tuple(values[s] if isinstance(s, Open) else s for s in own) for name, own in patterns.items()}
+        shapes = {name: tuple(_extent(s, values) for s in pattern) for name, pattern in patterns.items()}
         return ShapeFamily(shapes, rows, batches, is_symbolic, unflagged)
 
     return list(map(family, product(*(given[symbol].extents(symbol) for symbol in flagged))))
+
+
+def _extent(entry: Extent | Open, values: Mapping[Open, Extent]) -> Extent:
+    """Saved IR may have an extent that follows from its dimensions."""
+    if isinstance(entry, Open):
+        return values[entry]
+    named = (symbol for symbol in symbols_of(entry) if isinstance(symbol, Dimension) and symbol.name in values)
+    return bind(entry, {symbol: values[symbol.name] // symbol.step for symbol in named})
 
 
 def _batch_symbols(

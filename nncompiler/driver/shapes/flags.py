@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...ir import Port, require
-from ...ir.sizes import Dimension, Extent, dimension, symbols_of
+from ...ir.sizes import Dimension, Extent, Size, dimension
 from ...ir.types import format_range, format_shape
 
 LARGEST_EXTENT = 2**31 - 1  # Kernels index with int.
@@ -70,7 +70,7 @@ class Given(NamedTuple):
 
 def apply_flags(inputs: Sequence[Port], flags: ShapeFlags) -> tuple[dict[str, Pattern], dict[Open, Given]]:
     """The shape of each input, and the sizes of those open dimensions that have a flag."""
-    inputs = [replace(port, shape=port.shape and tuple(_reopened(n, flags) for n in port.shape)) for port in inputs]
+    inputs, saved = _name_saved_ranges(inputs)
     names = [port.name for port in inputs]
     for name in flags.shape:
         require(name in names, f"--shape names {name!r}, but the model's inputs are {names}")
@@ -79,7 +79,7 @@ def apply_flags(inputs: Sequence[Port], flags: ShapeFlags) -> tuple[dict[str, Pa
         require(name in named, f"--dim names {name!r}, but the model's named dimensions are {named}")
 
     given: dict[Open, Given] = {}
-    placeholders = _placeholders(inputs, flags)
+    placeholders = [name for name in _placeholders(inputs, flags) if name not in saved]
     patterns = {port.name: _pattern(port, flags.shape.get(port.name), placeholders, given) for port in inputs}
     for name, values in flags.dim.items():
         own = Given.of(values, f"--dim {name}")
@@ -88,15 +88,15 @@ def apply_flags(inputs: Sequence[Port], flags: ShapeFlags) -> tuple[dict[str, Pa
             both = f"{format_sizes(shaped.sizes)}, and --dim makes it {format_sizes(values)}"
             require(agrees, f"--shape makes dimension {name!r} {both}")
         given[name] = own
-    return patterns, given
+    return patterns, {**saved, **given}
 
 
-def _reopened(extent: Extent | str | None, flags: ShapeFlags) -> Extent | str | None:
-    """Saved IR has its ranges with it, but `--dim` may narrow one."""
-    symbols = () if isinstance(extent, str | None) else symbols_of(extent)
-    return next(
-        (s.name for s in symbols if isinstance(s, Dimension) and s.extent == extent and s.name in flags.dim), extent
-    )
+def _name_saved_ranges(inputs: Sequence[Port]) -> tuple[list[Port], dict[Open, Given]]:
+    """Saved IR comes with live extents. Each of its dimensions is an open one, with its range for a default."""
+    symbols = (symbol for port in inputs for n in port.shape or () if isinstance(n, Size) for symbol in n.symbols)
+    found: dict[object, Dimension] = {symbol.extent: symbol for symbol in symbols if isinstance(symbol, Dimension)}
+    ports = [replace(x, shape=x.shape and tuple(found[n].name if n in found else n for n in x.shape)) for x in inputs]
+    return ports, {symbol.name: Given(symbol.extents, symbol.flag) for symbol in found.values()}
 
 
 def _placeholders(inputs: Sequence[Port], flags: ShapeFlags) -> list[str]:
