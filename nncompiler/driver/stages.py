@@ -39,6 +39,7 @@ from .dump import dumped
 from .micro_batches import micro_batch
 from .options import Options
 from .output import Output, describe_bundle, write_bundle, write_ir
+from .regimes import split_ranges
 from .specialise import specialise
 
 
@@ -96,6 +97,7 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     check_name(options.name)
     if options.fuse:
         yield stage(micro_batch, target=target)
+    yield stage(split_ranges, target=target)
     if options.check_inputs:
         yield stage(read_trials, path=options.check_inputs)
 

@@ -18,8 +18,19 @@ def served_shapes(manifest: Mapping[str, Any]) -> list[dict[str, Served]]:
     for plan in manifest["plans"]:
         own = {manifest["inputs"][n]["name"]: _served(plan, n) for n in callers_ports(manifest, "inputs")}
         if own not in found:
-            found.append(own)
+            found = [*(other for other in found if not _covers(own, other)), own]
     return found
+
+
+def _covers(wide: Mapping[str, Served], narrow: Mapping[str, Served]) -> bool:
+    """The plans for the lower part of a range come before the one for all of it."""
+
+    def holds(a: int | range | None, b: int | range | None) -> bool:
+        return a == b or (
+            isinstance(a, range) and all(n in a for n in ((b[0], b[-1]) if isinstance(b, range) else [b]))
+        )
+
+    return all(len(wide[name]) == len(shape) and all(map(holds, wide[name], shape)) for name, shape in narrow.items())
 
 
 def _served(plan: Mapping[str, Any], number: int) -> Served:

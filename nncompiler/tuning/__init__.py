@@ -91,7 +91,7 @@ def _race(problem: Problem, entrants: Entrants, queue: cl.CommandQueue, build: B
         except cl.Error:
             continue
         if distance <= tolerance:
-            multiply = getattr(candidate.at_samples()[0], "multiply", None)
+            multiply = getattr(candidate.at_samples(target)[0], "multiply", None)
             trial = {
                 "settings": stored_settings(candidate),
                 "gemm": multiply and asdict(multiply.gemm),

@@ -1,9 +1,13 @@
 """Random graphs through the whole compiler, against onnxruntime."""
 
+import os
+
 import numpy as np
 import pytest
 
-from tests.compiled import TARGETS, run_compiled
+from nncompiler.ir import sizes
+from tests.compiled import TARGETS, run_bundle, run_compiled
+from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 
@@ -12,15 +16,21 @@ class RandomGraph:
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
-        shape = (self.pick(1, 2, 3), self.pick(3, 4, 8, 16), self.pick(4, 6, 7), self.pick(4, 5, 8))
-        self.feeds = {"x": self.random.standard_normal(shape, np.float32)}
-        self.shapes, self.nodes, self.weights = {"x": shape}, [], {}
+        self.shapes, self.nodes, self.weights = {"x": self.first_shape()}, [], {}
         moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
         for _ in range(self.random.integers(5, 14)):
             x = self.pick(*self.shapes) if self.random.random() < 0.3 else list(self.shapes)[-1]
             self.pick(*moves)(x, *self.shapes[x])
         read = {name for made in self.nodes for name in made.input}
         outputs = [name for name in self.shapes if name not in read or self.random.random() < 0.08]
+        self.finish(outputs)
+
+    def first_shape(self):
+        shape = (self.pick(1, 2, 3), self.pick(3, 4, 8, 16), self.pick(4, 6, 7), self.pick(4, 5, 8))
+        self.feeds = {"x": self.random.standard_normal(shape, np.float32)}
+        return shape
+
+    def finish(self, outputs):
         self.model = make_model(self.nodes, self.feeds, outputs, self.weights)
 
     def pick(self, *choices):
@@ -112,7 +122,7 @@ class RandomGraph:
         axis = self.pick(1, 1, 3)
         rest = shape[:axis] + shape[axis + 1 :]
         fits = [name for name, own in self.shapes.items() if own[:axis] + own[axis + 1 :] == rest]
-        parts = [x, *(self.pick(*fits) for _ in range(self.pick(1, 1, 2, 10) if shape[axis] < 20 else 1))]
+        parts = [x, *(self.pick(*fits) for _ in range(self.pick(1, 1, 2, 10) if sizes.high(shape[axis]) < 20 else 1))]
         extent = sum(self.shapes[part][axis] for part in parts)
         self.add("Concat", parts, (*shape[:axis], extent, *shape[axis + 1 :]), axis=axis)
 
@@ -126,3 +136,54 @@ def test_random_graph(seed, tmp_path):
     graph = RandomGraph(seed)
     actual = run_compiled(graph.model, graph.feeds, tmp_path, target=TARGETS[seed % 4], fuse=seed % 7 != 0)
     assert_outputs_close(actual, run_onnxruntime(graph.model, graph.feeds))
+
+
+class RangedGraph(RandomGraph):
+    """Its batch, height and width are ranges. Moves that need a fixed extent pass where they meet a live one."""
+
+    def first_shape(self):
+        self.ranges = {"n": range(1, 4), "h": range(self.pick(1, 3), 20), "w": range(2, 19, self.pick(1, 2, 4))}
+        n, h, w = (sizes.dimension(name, extents, "").extent for name, extents in self.ranges.items())
+        return n, self.pick(3, 4, 8, 16), h, w
+
+    def finish(self, outputs):
+        self.ranged = Ranged(
+            self.nodes, {"x": ("n", self.shapes["x"][1], "h", "w")}, self.ranges, self.weights, outputs
+        )
+
+    def normal(self, *shape, scale=1.0):
+        return super().normal(*(1 if sizes.is_live(extent) else extent for extent in shape), scale=scale)
+
+    def move_conv(self, x, n, c, h, w):
+        sizes.is_live(c) or super().move_conv(x, n, c, h, w)
+
+    move_another_conv = move_conv
+
+    def move_batch_norm(self, x, n, c, h, w):
+        sizes.is_live(c) or super().move_batch_norm(x, n, c, h, w)
+
+    def move_matmul(self, x, n, c, h, w):
+        self.add("MatMul", [x, self.add("Transpose", [self.add("Tanh", [x])], perm=[0, 1, 3, 2])], (n, c, h, h))
+
+    def move_reshape(self, x, n, c, h, w):
+        order = self.constant(self.pick([0, 1, 3, 2], [0, 2, 3, 1], [3, 1, 2, 0]))
+        if self.random.random() < 0.5:
+            self.add("Reshape", [x, self.constant([0, -1, 1, 0])], (n, c * h, 1, w))
+        else:
+            shape = [(n, c, h, w)[axis] for axis in self.weights[order]]
+            self.add("Reshape", [x, self.add("Gather", [self.add("Shape", [x]), order])], shape)
+
+    def move_slice(self, x, *shape):
+        axis, step = self.pick(1, 2, 3), self.pick(2, -1, -3)
+        bounds = [self.constant([value]) for value in (0 if step > 0 else -1, 10**12 * step, axis, step)]
+        self.add("Slice", [x, *bounds], (*shape[:axis], -(-shape[axis] // abs(step)), *shape[axis + 1 :]))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NNCOMPILER_SEEDS", 24))))
+def test_a_ranged_bundle_equals_fixed_ones(seed, tmp_path):
+    graph, options = RangedGraph(seed), {"target": TARGETS[seed % 4], "fuse": seed % 7 != 0}
+    ranged = graph.ranged
+    bundle = ranged.check(tmp_path, graph.random, **options)
+    (tmp_path / "fixed").mkdir()
+    feeds = ranged.feeds(ranged.points(graph.random)[-1], graph.random)
+    assert_outputs_close(run_bundle(bundle, feeds), run_compiled(ranged.model, feeds, tmp_path / "fixed", **options))

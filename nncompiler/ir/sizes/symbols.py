@@ -28,6 +28,10 @@ class Dimension(Symbol):
     def extents(self) -> range:
         return range(self.low * self.step + self.offset, self.high * self.step + self.offset + 1, self.step)
 
+    def narrowed(self, low: int, high: int, typical: int) -> "Dimension":
+        """All three are counted in steps."""
+        return Dimension(self.name, low, high, min(max(typical, low), high), self.step, self.offset, self.flag)
+
     def __str__(self) -> str:
         return self.name if self.step == 1 else f"[{self.name}/{self.step}]"
 

@@ -52,7 +52,7 @@ def _ranked(found: Sequence[A], live: Mapping[Node, Node], target: Target) -> li
     ranked = sorted(found, key=lambda one: (not _is_safe_bet(one, target), one.seconds(target)))
     if all(fixed is node for fixed, node in live.items()):
         return ranked
-    finalists = islice(filter(None, (one.resized(live.__getitem__) for one in ranked)), _FINALISTS)
+    finalists = islice(filter(None, (one.resized(live.__getitem__, target) for one in ranked)), _FINALISTS)
     return sorted(finalists, key=lambda one: (not _is_safe_bet(one, target), one.expected_seconds(target)))
 
 
@@ -81,7 +81,7 @@ def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -
     Inside a chain there is little to save, and the pair's registers would slow every other link.
     """
     best = next(iter(pairs(first, node, target, precision)), None)
-    if best is None or best.at_samples()[0].multiply.joins_chain(target):
+    if best is None or best.at_samples(target)[0].multiply.joins_chain(target):
         return 0.0
     apart = (candidates(layer, target, precision=precision)[0] for layer in (first, node))
     return sum(found.expected_seconds(target) for found in apart) - best.expected_seconds(target)
@@ -90,7 +90,7 @@ def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -
 def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) -> bool:
     """Whether a fused op has a kernel that is expected to beat the launches of its decomposition."""
     legal = candidates(node, target, conv, precision)
-    verdicts = [found.at_samples()[0].beats_decomposition for found in legal]
+    verdicts = [found.at_samples(target)[0].beats_decomposition for found in legal]
     if None not in verdicts:  # Or there is no kernel at all.
         return any(verdicts)
     assert isinstance(node.op, Fused)

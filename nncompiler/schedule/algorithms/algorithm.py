@@ -31,18 +31,18 @@ class Algorithm(ABC):
         """The configurations that are legal for `node`, whose shapes are fixed, on `target`, within `precision`."""
         yield from ()
 
-    def resized(self, resize: Resize) -> Self | None:
+    def resized(self, resize: Resize, target: Target) -> Self | None:
         """The same configuration for nodes that differ only in their extents, if it is legal for those."""
         node = resize(self.node)
         return replace(self, node=node, **({"op": node.op} if hasattr(self, "op") else {}))
 
-    def at_samples(self) -> list[Self]:
+    def at_samples(self, target: Target) -> list[Self]:
         """For fixed shapes that stand for its own, the typical one first."""
-        return [found for resize in samples(self.node) if (found := self.resized(resize))] or [self]
+        return [found for resize in samples(self.node) if (found := self.resized(resize, target))] or [self]
 
     def expected_seconds(self, target: Target) -> float:
         """For live extents, the geometric mean over the samples."""
-        each = [found.seconds(target) for found in self.at_samples()]
+        each = [found.seconds(target) for found in self.at_samples(target)]
         return geometric_mean(each) if len(each) > 1 else each[0]
 
     @property

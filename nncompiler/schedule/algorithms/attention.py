@@ -60,8 +60,8 @@ class FusedAttention(Algorithm):
     def channels(self) -> int:
         return self.node.shape[-1]
 
-    def resized(self, resize: Resize) -> Self | None:
-        found = super().resized(resize)
+    def resized(self, resize: Resize, target: Target) -> Self | None:
+        found = super().resized(resize, target)
         return None if found is None or is_live(found.depth, found.channels) else found
 
     @property

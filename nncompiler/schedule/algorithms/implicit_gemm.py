@@ -26,9 +26,9 @@ class ImplicitGemm(Algorithm):
         if node.dtype in VECTOR_DTYPES:
             yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
 
-    def resized(self, resize: Resize) -> Self | None:
+    def resized(self, resize: Resize, target: Target) -> Self | None:
         node = resize(self.node)
-        multiply = self.multiply.resized(loader_for(node, self.multiply.gemm.precision).gemm)
+        multiply = self.multiply.resized(loader_for(node, self.multiply.gemm.precision).gemm, target)
         return type(self)(node, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:

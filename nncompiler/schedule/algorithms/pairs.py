@@ -31,9 +31,9 @@ class Pair(Algorithm):
         """The product that `multiply` starts with, for these nodes, if it can serve them."""
         return loader_for(first, self.multiply.precision).gemm
 
-    def resized(self, resize: Resize) -> Self | None:
+    def resized(self, resize: Resize, target: Target) -> Self | None:
         first, node = resize(self.first), resize(self.node)
-        multiply = self.multiply.resized(gemm) if (gemm := self.first_gemm(first, node)) else None
+        multiply = self.multiply.resized(gemm, target) if (gemm := self.first_gemm(first, node)) else None
         return type(self)(node, first, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:

@@ -83,7 +83,6 @@ class Winograd(Algorithm):
     op: Conv | ConvTranspose
     outputs: int
     multiply: Multiply
-    target: Target
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
@@ -100,14 +99,14 @@ class Winograd(Algorithm):
             if outputs % op.pool_size:
                 continue
             gemm, _ = _chunks(node, op, outputs, target)
-            yield from (cls(node, op, outputs, multiply, target) for multiply in multiplies(gemm, target))
+            yield from (cls(node, op, outputs, multiply) for multiply in multiplies(gemm, target))
 
-    def resized(self, resize: Resize) -> Self | None:
+    def resized(self, resize: Resize, target: Target) -> Self | None:
         node = resize(self.node)
         assert isinstance(node.op, Conv | ConvTranspose)
         if is_live(*(amount for pads in _padding(node.op) for amount in pads)):
             return None
-        multiply = self.multiply.resized(_chunks(node, node.op, self.outputs, self.target)[0])
+        multiply = self.multiply.resized(_chunks(node, node.op, self.outputs, target)[0], target)
         return replace(self, node=node, op=node.op, multiply=multiply) if multiply else None
 
     @property
@@ -232,7 +231,7 @@ class Winograd(Algorithm):
                 launch, grid=launch.grid.only_if(prod(self.grid) - first), scalars=dict.fromkeys(launch.scalars, first)
             )
             for first in (
-                number * gemm.m for number in range(_chunks(self.node, self.op, self.outputs, self.target)[1])
+                number * gemm.m for number in range(_chunks(self.node, self.op, self.outputs, builder.target)[1])
             )
             for launch in builder.launches
         ]

@@ -122,7 +122,7 @@ class Multiply(ABC):
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         """Every configuration that is legal on `target`, for a product of fixed size."""
 
-    def resized(self, gemm: Gemm) -> Self | None:
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
         """The same configuration for a product of another size, which may be live, if it is legal for that."""
         return replace(self, gemm=gemm)
 

@@ -58,10 +58,9 @@ class SimtMultiply(TiledMultiply):
             if fits and (splits == 1 or (has_idle_units and not found.has_empty_split and found.steps >= 2)):
                 yield found
 
-    def resized(self, gemm: Gemm) -> Self | None:
-        """More steps must not take more local memory than was found to fit."""
-        found = super().resized(gemm)
-        return found if found and found.local_floats <= self.local_floats else None
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
+        found = super().resized(gemm, target)
+        return found if found and found.local_bytes <= target.usable_local_memory else None
 
     @property
     def threads(self) -> int:

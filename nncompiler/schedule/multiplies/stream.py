@@ -31,7 +31,7 @@ class StreamMultiply(Multiply):
         elif gemm.m == 1 and unit and gemm.k % (slabs := TensorMultiply.slabs(gemm, unit)).depth == 0:
             yield cls(gemm, slabs)
 
-    def resized(self, gemm: Gemm) -> Self | None:
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
         if isinstance(self.layout, Panels):
             return type(self)(gemm, Panels.single(gemm.n, gemm.dtype)) if gemm.m == 1 else None
         return type(self)(gemm, self.layout) if gemm.m == 1 and gemm.k % self.layout.depth == 0 else None

@@ -67,10 +67,11 @@ class TensorMultiply(TiledMultiply):
                 if fits and found.threads <= target.max_work_group:
                     yield found
 
-    def resized(self, gemm: Gemm) -> Self | None:
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
         """A ring that held all of k may be too short to turn."""
-        found = super().resized(gemm)
-        return found if found and found.ahead > 0 else None
+        found = super().resized(gemm, target)
+        found = replace(found, stages=2) if found and found.ahead < 1 else found
+        return found if found and found.local_bytes <= target.usable_tensor_local_memory else None
 
     @property
     def steps(self) -> Extent:

@@ -40,9 +40,9 @@ class TiledMultiply(Multiply):
     @abstractmethod
     def local_bytes(self) -> int: ...
 
-    def resized(self, gemm: Gemm) -> Self | None:
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
         fits = self.splits == 1 or not is_live(gemm.c_size) or high(self.splits * gemm.c_size) <= _MOST_PARTIAL_SUMS
-        return super().resized(gemm) if fits else None
+        return super().resized(gemm, target) if fits else None
 
     @property
     def tiles(self) -> tuple[int, int, int, int]:
