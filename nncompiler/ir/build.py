@@ -167,12 +167,20 @@ def may_match(a: Sequence[Extent], b: Sequence[Extent]) -> bool:
     return len(a) == len(b) and all(low(m - n) <= 0 <= high(m - n) for m, n in zip(a, b, strict=True))
 
 
+def may_divide(extent: Extent, divisor: Extent) -> bool:
+    return high(divisor) > 0 and low(extent % divisor) <= 0
+
+
 def expect(x: Node, shape: Sequence[Extent], message: str) -> Node:
     """`x`, which must have this shape. What the ranges leave open, the runners check."""
     require(may_match(x.shape, shape), message)
     for axis, extent in enumerate(shape):
         x = x if extent == x.shape[axis] else ops.Reshape(replaced(x.shape, axis, extent))(x)
     return x
+
+
+def expect_extent(x: Node, axis: int, extent: Extent, message: str) -> Node:
+    return expect(x, replaced(x.shape, axis, extent), message)
 
 
 def squeeze(x: Node, axes: Iterable[int]) -> Node:
@@ -236,6 +244,12 @@ def broadcast(x: Node, shape: Iterable[int]) -> Node:
     target = (1,) * (x.rank - len(target)) + target
     target = tuple(map(common, x.shape, target)) if is_live(*x.shape, *target) else broadcast_shape([x.shape, target])
     return x if target == x.shape else apply(ops.Broadcast(target), x)
+
+
+def stretch(x: Node, shape: Sequence[Extent]) -> Node:
+    """`x`, ready to broadcast against `shape` without enlarging it. Fixed extents of 1 stay as they are."""
+    target = tuple(1 if own == 1 else full for own, full in zip(x.shape, shape, strict=True))
+    return x if target == x.shape else ops.Broadcast(target)(x)
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..build import broadcast, reshape, transpose, unsqueeze
+from ..build import broadcast, may_divide, reshape, transpose, unsqueeze
 from ..errors import require
 from ..graph import Node
 from ..sizes import high
@@ -34,8 +34,8 @@ def _image_shape(x: Node, block: int) -> Shape:
 def depth_to_space(x: Node, block: int, *, channel_major: bool) -> Node:
     """The depth is read as [channel, row, column] if `channel_major`, else as [row, column, channel]."""
     samples, depth, height, width = _image_shape(x, block)
-    channels, left_over = divmod(depth, block * block)
-    require(not left_over, f"{depth} channels do not divide into {block}x{block} blocks")
+    channels = depth // (block * block)
+    require(may_divide(depth, block * block), f"{depth} channels do not divide into {block}x{block} blocks")
     if channel_major:
         blocks = transpose(reshape(x, (samples, channels, block, block, height, width)), (0, 1, 4, 2, 5, 3))
     else:
@@ -46,7 +46,8 @@ def depth_to_space(x: Node, block: int, *, channel_major: bool) -> Node:
 def space_to_depth(x: Node, block: int, *, channel_major: bool) -> Node:
     """The inverse of `depth_to_space`."""
     samples, channels, height, width = _image_shape(x, block)
-    require(height % block == width % block == 0, f"{height}x{width} does not divide into {block}x{block} blocks")
+    fits = may_divide(height, block) and may_divide(width, block)
+    require(fits, f"{height}x{width} does not divide into {block}x{block} blocks")
     blocks = reshape(x, (samples, channels, height // block, block, width // block, block))
     blocks = transpose(blocks, (0, 1, 3, 5, 2, 4) if channel_major else (0, 3, 5, 1, 2, 4))
     return reshape(blocks, (samples, channels * block * block, height // block, width // block))

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import ops
-from ..build import apply, matmul, transpose
+from ..build import apply, expect_extent, matmul, transpose
+from ..errors import require
 from ..graph import Node
 from ..ops import Sliding
-from ..types import ceil_div
+from ..sizes import is_live, maximum
+from ..types import ceil_div, format_shape
 from .operands import per_channel
 
 
@@ -20,21 +22,27 @@ def split_padding(axis: Sliding, amount: int, *, odd_first: bool = False) -> Sli
 def same_padding(axis: Sliding, extent: int, *, odd_first: bool = False) -> Sliding:
     """`axis` padded so that it gives ceil(extent / stride) outputs."""
     reach = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span
-    return split_padding(axis, max(reach - extent, 0), odd_first=odd_first)
+    return split_padding(axis, maximum(reach - extent, 0), odd_first=odd_first)
 
 
-def _add_bias(y: Node, bias: Node | None) -> Node:
+def _convolve(op: ops.Conv | ops.ConvTranspose, x: Node, weights: Node, bias: Node | None) -> Node:
+    shape = format_shape(weights.shape)
+    require(not is_live(*weights.shape), f"its weights must have a fixed shape, not {shape}")
+    if x.rank == weights.rank > 1 and is_live(x.shape[1]):
+        channels = weights.shape[1] * op.groups if isinstance(op, ops.Conv) else weights.shape[0]
+        x = expect_extent(x, 1, channels, f"weights {shape} do not fit input {format_shape(x.shape)}")
+    y = apply(op, x, weights)
     return y if bias is None else y + per_channel(bias, y)
 
 
 def conv(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], groups: int = 1) -> Node:
     """Weights are [out channels, in channels per group, *kernel]."""
-    return _add_bias(apply(ops.Conv(tuple(window), groups), x, weights), bias)
+    return _convolve(ops.Conv(tuple(window), groups), x, weights, bias)
 
 
 def conv_transpose(x: Node, weights: Node, bias: Node | None, window: Sequence[Sliding], groups: int = 1) -> Node:
     """Weights are [in channels, out channels per group, *kernel]. Output padding is a smaller, or negative, `after`."""
-    return _add_bias(apply(ops.ConvTranspose(tuple(window), groups), x, weights), bias)
+    return _convolve(ops.ConvTranspose(tuple(window), groups), x, weights, bias)
 
 
 def linear(x: Node, weights: Node, bias: Node | None = None) -> Node:

@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from ..build import matmul, reduce, reshape, slice_axis, squeeze, transpose
+from ..build import expect, gather, matmul, narrow, positions, reduce, reshape, squeeze, stretch, transpose
 from ..errors import require
 from ..graph import Node
 from ..scalar import Monoid
+from ..sizes import common, is_live
 from ..types import format_shape
 
 Label: TypeAlias = str | int  # A letter, or an axis under the ellipsis, counted back from its end.
@@ -47,8 +48,9 @@ def _term(subscripts: str, x: Node) -> _Term:
         others = [axis for axis in range(x.rank) if axis not in pair]
         x, labels = transpose(x, others + pair), [labels[axis] for axis in (*others, pair[0])]
         *leading, rows, columns = x.shape
-        require(rows == columns, f"{repeated[0]!r} stands for both {rows} and {columns}")
-        x = slice_axis(reshape(x, (*leading, rows * columns)), -1, None, None, columns + 1)
+        x = expect(x, (*leading, rows, rows), f"{repeated[0]!r} stands for both {rows} and {columns}")
+        x = reshape(x, (*leading, rows * rows))
+        x = gather(x, positions(rows) * (rows + 1), -1) if is_live(rows) else narrow(x, -1, 0, rows, rows + 1)
     return _Term(x, labels)
 
 
@@ -58,9 +60,12 @@ def _without_stretched_axes(terms: Sequence[_Term]) -> list[_Term]:
         for label, extent in zip(term.labels, term.x.shape, strict=True):
             if extent != 1:
                 known = extents.setdefault(label, extent)
-                require(known == extent, f"an axis of {known} cannot be matched with one of {extent}")
+                fits = known == extent or is_live(known, extent)
+                require(fits, f"an axis of {known} cannot be matched with one of {extent}")
+                extents[label] = common(known, extent)
 
     def squeezed(x: Node, labels: list[Label]) -> _Term:
+        x = stretch(x, [extents.get(label, 1) for label in labels])
         axes = [axis for axis, label in enumerate(labels) if x.shape[axis] == 1 and label in extents]
         return _Term(squeeze(x, axes), [label for axis, label in enumerate(labels) if axis not in axes])
 

@@ -9,11 +9,14 @@ from math import prod
 
 import numpy as np
 
+from .. import build
 from ..build import (
+    apply,
     broadcast,
     cast,
     constant,
     elementwise,
+    expect,
     gather,
     narrow,
     normalize_axis,
@@ -30,9 +33,9 @@ from ..build import (
 from ..errors import require
 from ..graph import Node
 from ..interpreter import static_value
-from ..ops import Cast, Constant, Elementwise, Extents, Positions, Reshape
+from ..ops import Cast, Constant, Elementwise, Extents, Pad, Positions, Reshape
 from ..scalar import Monoid
-from ..sizes import Extent, at_least, is_live, low
+from ..sizes import Extent, at_least, high, is_live, low
 from ..types import INT32, INT64, Shape, format_shape
 from .activations import clip
 from .statistics import along, positions
@@ -62,13 +65,15 @@ def _components(tuples: Node, shape: Shape) -> list[tuple[Node, int]]:
     """Each component of the index tuples along the last axis, with the extent that it addresses."""
     fits = tuples.rank and tuples.shape[-1] <= len(shape)
     require(fits, f"indices {format_shape(tuples.shape)} do not fit {format_shape(shape)}")
-    require(prod(shape[: tuples.shape[-1]]) < 2**31, f"{format_shape(shape)} is too large for 32-bit indices")
+    require(high(prod(shape[: tuples.shape[-1]])) < 2**31, f"{format_shape(shape)} is too large for 32-bit indices")
     parts = (slice_axis(tuples, -1, at, at + 1) for at in range(tuples.shape[-1]))
     return [(reshape(part, tuples.shape[:-1]), extent) for part, extent in zip(parts, shape, strict=False)]
 
 
 def _check_elements(x: Node, indices: Node, axis: int) -> None:
-    fits = x.rank == indices.rank and all(indices.shape[own] <= x.shape[own] for own in range(x.rank) if own != axis)
+    fits = x.rank == indices.rank and all(
+        high(x.shape[own] - indices.shape[own]) >= 0 for own in range(x.rank) if own != axis
+    )
     require(fits, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
 
 
@@ -117,14 +122,15 @@ def gather_elements(x: Node, indices: Node, axis: int) -> Node:
     axis = normalize_axis(axis, x.rank)
     _check_elements(x, indices, axis)
     for own, extent in enumerate(indices.shape):
-        x = x if own == axis else slice_axis(x, own, 0, extent)
+        x = x if own == axis else narrow(x, own, 0, extent)
     return take_along(x, indices, axis)
 
 
 def gather_slices(x: Node, tuples: Node, shared: int = 0) -> Node:
     """The slice of `x` that each index tuple names. The first `shared` axes of the two pair up."""
-    fits = 0 <= shared < min(x.rank, tuples.rank) and x.shape[:shared] == tuples.shape[:shared] and tuples.shape[-1]
-    require(fits, f"indices {format_shape(tuples.shape)} do not fit {format_shape(x.shape)} with {shared} batch axes")
+    mismatch = f"indices {format_shape(tuples.shape)} do not fit {format_shape(x.shape)} with {shared} batch axes"
+    require(0 <= shared < min(x.rank, tuples.rank) and tuples.shape[-1], mismatch)
+    tuples = expect(tuples, x.shape[:shared] + tuples.shape[shared:], mismatch)
     (first, size), *others = _components(tuples, x.shape[shared:])
     flat = _nearest(first, size)
     for index, extent in others:
@@ -133,22 +139,29 @@ def gather_slices(x: Node, tuples: Node, shared: int = 0) -> Node:
     return gather(rows, flat, shared, shared) if shared else take(rows, flat, 0)
 
 
+def _updates(updates: Node, shape: Shape, indices: Node) -> Node:
+    mismatch = f"updates {format_shape(updates.shape)} do not fit indices {format_shape(indices.shape)}"
+    return expect(updates, shape, mismatch)
+
+
 def scatter_elements(x: Node, indices: Node, updates: Node, axis: int, monoid: Monoid | None = None) -> Node:
     """The counterpart of `gather_elements`."""
     axis = normalize_axis(axis, x.rank)
     _check_elements(x, indices, axis)
-    fits = indices.shape == updates.shape
-    require(fits, f"updates {format_shape(updates.shape)} do not fit indices {format_shape(indices.shape)}")
-    pads = [(0, 0 if own == axis else x.shape[own] - indices.shape[own]) for own in range(x.rank)]
-    return scatter(x, pad(_or_dropped(indices, x.shape[axis]), pads, fill=-1), pad(updates, pads), axis, monoid)
+    updates = _updates(updates, indices.shape, indices)
+    pads = tuple((0, 0 if own == axis else x.shape[own] - indices.shape[own]) for own in range(x.rank))
+
+    def filled(corner: Node, fill: int) -> Node:
+        return apply(Pad(pads), corner, constant(fill, corner.dtype)) if any(map(any, pads)) else corner
+
+    return scatter(x, filled(_or_dropped(indices, x.shape[axis]), -1), filled(updates, 0), axis, monoid)
 
 
 def scatter_slices(x: Node, tuples: Node, updates: Node, monoid: Monoid | None = None) -> Node:
     """The counterpart of `gather_slices`."""
     components = _components(tuples, x.shape)
     outer, inner = x.shape[: len(components)], x.shape[len(components) :]
-    fits = updates.shape == tuples.shape[:-1] + inner
-    require(fits, f"updates {format_shape(updates.shape)} do not fit indices {format_shape(tuples.shape)}")
+    updates = _updates(updates, tuples.shape[:-1] + inner, tuples)
     flat = broadcast(constant(0, INT32), tuples.shape[:-1])
     for index, extent in components:
         position = _or_dropped(index, extent)
@@ -160,13 +173,14 @@ def scatter_slices(x: Node, tuples: Node, updates: Node, monoid: Monoid | None =
 def one_hot(indices: Node, depth: int, axis: int) -> Node:
     """Whether each position along a new axis is the one that `indices` has there."""
     axis = normalize_axis(axis, indices.rank + 1)
-    return elementwise("eq", unsqueeze(indices, [axis]), along(np.arange(depth), axis, indices.rank + 1, indices.dtype))
+    classes = along(build.positions(depth), axis, indices.rank + 1, indices.dtype)
+    return elementwise("eq", unsqueeze(indices, [axis]), classes)
 
 
 def diagonals(shape: Sequence[int]) -> Node:
     """For each element of a matrix, how far above the main diagonal it lies."""
     rows, columns = shape
-    return along(np.arange(columns), 1, 2, INT64) - along(np.arange(rows), 0, 2, INT64)
+    return along(build.positions(columns), 1, 2, INT64) - along(build.positions(rows), 0, 2, INT64)
 
 
 def cumulative(monoid: Monoid, x: Node, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Node:
@@ -179,9 +193,8 @@ def cumulative(monoid: Monoid, x: Node, axis: int, *, exclusive: bool = False, r
 
 def per_sample(values: Node, x: Node, axis: int) -> Node:
     """A vector with one value for each position along `axis`, shaped to broadcast against `x`."""
-    fits = values.shape == (x.shape[axis],)
-    require(fits, f"shape {format_shape(values.shape)} does not have one value for each of {x.shape[axis]} samples")
-    return reshape(values, (extent if own == axis else 1 for own, extent in enumerate(x.shape)))
+    mismatch = f"shape {format_shape(values.shape)} does not have one value for each of {x.shape[axis]} samples"
+    return along(expect(values, [x.shape[axis]], mismatch), axis, x.rank, values.dtype)
 
 
 def reverse_prefixes(x: Node, lengths: Node, axis: int) -> Node:

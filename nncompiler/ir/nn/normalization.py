@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..build import cast, elementwise, reshape, where
+from ..build import cast, elementwise, may_divide, reshape, where
 from ..errors import require
 from ..graph import Node
 from ..ops import Constant, Sliding
@@ -58,7 +58,7 @@ def group_norm(x: Node, scale: Node, bias: Node, groups: int, epsilon: float) ->
     """`scale` and `bias` have one value per channel."""
     scale, bias = per_channel(scale, x), per_channel(bias, x)
     samples, channels, *spatial = x.shape
-    require(groups > 0 and channels % groups == 0, f"{channels} channels do not divide into {groups} groups")
+    require(may_divide(channels, groups), f"{channels} channels do not divide into {groups} groups")
     grouped = reshape(x, (samples, groups, channels // groups, *spatial))
     return affine(reshape(moments(grouped, spatial_axes(grouped)).standardized(epsilon), x.shape), scale, bias)
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
-from ..build import cast, expect, may_match, reshape
+from ..build import cast, expect, may_match, reshape, stretch
 from ..errors import require
 from ..graph import Node
-from ..ops import Broadcast
 from ..types import arithmetic_dtype, format_shape
 
 P = ParamSpec("P")
@@ -42,11 +41,11 @@ def per_channel(parameter: Node, x: Node) -> Node:
 
 def stretched(parameter: Node, x: Node) -> Node:
     """`parameter` in the type of `x`, once it is known to broadcast against `x` without enlarging it."""
-    pairs = list(zip(parameter.shape, x.shape[x.rank - parameter.rank :], strict=False))
+    shape = x.shape[x.rank - parameter.rank :]
+    pairs = zip(parameter.shape, shape, strict=False)
     fits = parameter.rank <= x.rank and all(may_match([n], [1]) or may_match([n], [full]) for n, full in pairs)
     require(fits, f"shape {format_shape(parameter.shape)} does not broadcast to {format_shape(x.shape)}")
-    shape = tuple(1 if extent == 1 else full for extent, full in pairs)
-    return cast(parameter if shape == parameter.shape else Broadcast(shape)(parameter), x.dtype)
+    return cast(stretch(parameter, shape), x.dtype)
 
 
 def affine(x: Node, scale: Node, bias: Node | None = None) -> Node:

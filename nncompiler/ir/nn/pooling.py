@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce as fold
 from math import prod
+from operator import mul
 
 import numpy as np
 
 from .. import ops
-from ..build import apply, constant, gather, pad, reduce, unsqueeze, where
+from ..build import apply, cast, constant, elementwise, gather, narrow, pad, positions, reduce, unsqueeze, where
 from ..errors import require
 from ..graph import Node
 from ..ops import Sliding
 from ..scalar import Monoid
-from ..types import INT32, INT64, Array, ceil_div
+from ..sizes import Extent, high, is_live, low, maximum, minimum
+from ..types import INT32, INT64, ceil_div
+from .activations import clip
+from .indexing import is_within
 from .operands import real_valued
-from .statistics import attains, p_norm
+from .statistics import along, attains, p_norm
 
 
 def _axes(x: Node, window: Sequence[Sliding]) -> range:
@@ -23,13 +27,16 @@ def _axes(x: Node, window: Sequence[Sliding]) -> range:
     return range(x.rank - len(window), x.rank)
 
 
-def _ceil_padding(axis: Sliding, extent: int) -> Sliding:
-    """`axis` padded to keep a last, partial window, unless that window would start beyond the input."""
-    last = ceil_div(extent + axis.before + axis.after - axis.span, axis.stride)
-    if last * axis.stride >= axis.before + extent:
-        last -= 1
-    require(last >= 0, f"a window of {axis.span} does not fit in {extent + axis.before + axis.after}")
-    return replace(axis, after=max(last * axis.stride + axis.span - axis.before - extent, 0))
+def _ceil_padding(axis: Sliding, extent: Extent) -> Sliding:
+    """`axis` padded to keep a last, partial window, unless that window would start beyond the input.
+
+    A live extent gets the most padding that any extent needs. What a shorter one does not need is never reached.
+    """
+    most = maximum(minimum(axis.after + axis.stride, axis.span), axis.after) - 1
+    last = (extent + axis.before + most - axis.span) // axis.stride
+    require(high(last) >= 0, f"a window of {axis.span} does not fit in {extent + axis.before + axis.after}")
+    needed = maximum(last * axis.stride + axis.span - axis.before - extent, 0)
+    return replace(axis, after=most if is_live(needed) else needed)
 
 
 def _rounded(x: Node, window: Sequence[Sliding], ceil_mode: bool) -> list[Sliding]:
@@ -37,9 +44,24 @@ def _rounded(x: Node, window: Sequence[Sliding], ceil_mode: bool) -> list[Slidin
     return [_ceil_padding(sliding, x.shape[axis]) if ceil_mode else sliding for sliding, axis in pairs]
 
 
-def _taps(axis: Sliding, extent: int) -> Array:
-    """The input position that each output meets at each tap, as [outputs, taps]."""
-    return np.add.outer(np.arange(axis.count(extent)) * axis.stride, np.arange(axis.size) * axis.dilation - axis.before)
+def _starts(axis: Sliding, extent: Extent) -> Node:
+    """The input position at which each window starts."""
+    return positions(axis.count(extent)) * axis.stride - axis.before
+
+
+def _count_within(axis: Sliding, extent: Extent, before: Extent, after: Extent) -> Node:
+    """How many taps of each window lie in the input with this much padding: one number, if it is the same for all."""
+    if low(before - axis.before) >= 0 and low(after - axis.after) >= 0:
+        return constant([axis.size], INT32)
+    starts = _starts(axis, extent)
+
+    def taps_below(end: Extent) -> Node:
+        reach = clip(end - starts, 0, axis.span)
+        return reach if axis.dilation == 1 else (reach + (axis.dilation - 1)) / axis.dilation
+
+    counts = taps_below(extent + after) - taps_below(-before)
+    is_even = isinstance(counts.op, ops.Constant) and np.ptp(counts.op.value) == 0
+    return narrow(counts, 0, 0, 1) if is_even else counts
 
 
 def _is_global(axis: Sliding, extent: int) -> bool:
@@ -68,11 +90,10 @@ def average_pool(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False,
     counts = []
     for axis, given, rounded in zip(_axes(x, window), window, _rounded(x, window, ceil_mode), strict=True):
         before, after = (given.before, given.after) if count_padding else (0, 0)
-        taps = _taps(rounded, x.shape[axis])
-        count = np.count_nonzero((-before <= taps) & (taps < x.shape[axis] + after), axis=1)
-        counts.append(count[:1] if np.all(count == count[0]) else count)
-    divisor = np.maximum(fold(np.multiply.outer, counts, np.ones((), np.int64)), 1)
-    return pool(Monoid.SUM, x, window, ceil_mode=ceil_mode) / constant(divisor, x.dtype)
+        count = _count_within(rounded, x.shape[axis], before, after)
+        counts.append(along(count, len(counts), len(window), INT32))
+    divisor = fold(mul, (cast(count, x.dtype) for count in counts), constant(1, x.dtype))
+    return pool(Monoid.SUM, x, window, ceil_mode=ceil_mode) / elementwise("max", divisor, 1)
 
 
 def with_empty_windows(pooled: Node, x: Node, window: Sequence[Sliding], fill: float) -> Node:
@@ -88,14 +109,14 @@ def max_pool_positions(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = 
     """Where the first maximum under each window lies, as an int64 row-major position within the pooled axes."""
     axes = _axes(x, window)
     nowhere = prod(x.shape[axes.start :])
-    patches, flat, inside = x, np.zeros((), np.int64), np.ones((), np.bool_)
+    patches, flat, inside = x, constant(0, INT64), constant(True)
     tap_axes = range(axes.start + 1, axes.start + 2 * len(axes), 2)  # Each pooled axis becomes [outputs, taps].
     for axis, tap_axis, sliding in zip(axes, tap_axes, _rounded(x, window, ceil_mode), strict=True):
         extent = x.shape[axis]
-        taps = _taps(sliding, extent)
-        patches = gather(patches, constant(taps.clip(0, extent - 1), INT32), tap_axis - 1)
-        flat = np.add.outer(flat * extent, taps)
-        inside = np.logical_and.outer(inside, (taps >= 0) & (taps < extent))
+        taps = unsqueeze(_starts(sliding, extent), [1]) + positions(sliding.size) * sliding.dilation
+        patches = gather(patches, clip(taps, 0, extent - 1), tap_axis - 1)
+        flat = unsqueeze(flat * extent, [-2, -1]) + cast(taps, INT64)
+        inside = elementwise("and", unsqueeze(inside, [-2, -1]), is_within(taps, extent))
     is_peak = attains(patches, unsqueeze(max_pool(x, window, ceil_mode=ceil_mode), tap_axes))
-    candidates = where(is_peak, constant(np.where(inside, flat, nowhere), INT64), nowhere)
+    candidates = where(is_peak, where(inside, flat, nowhere), nowhere)
     return reduce(Monoid.MIN, candidates, tap_axes, keepdims=False)

@@ -14,9 +14,12 @@ from ..build import (
     cast,
     constant,
     elementwise,
+    expect,
     gather,
     matmul,
+    may_divide,
     move_axis,
+    positions,
     reduce,
     reshape,
     scatter,
@@ -31,6 +34,7 @@ from ..graph import Node
 from ..ops import Sliding
 from ..ops.sliding import slide_shape
 from ..scalar import Monoid
+from ..sizes import maximum
 from ..types import INT32, format_shape
 from .activations import clip, relu, sign
 from .convolution import conv
@@ -97,7 +101,7 @@ def cubic_slopes(position: Node) -> tuple[Node, Node]:
 
 
 def _mirrored(pixels: Node, extent: int, repeats: int) -> Node:
-    period = max(2 * (extent - 1 + repeats), 1)
+    period = maximum(2 * (extent - 1 + repeats), 1)
     phase = elementwise("rem", elementwise("max", pixels, -repeats - pixels), period)
     return elementwise("min", phase, period - repeats - phase)
 
@@ -159,8 +163,9 @@ def _column(table: Node, at: int, axis: int = -1) -> Node:
 @real_valued
 def grid_sample(x: Node, grid: Node, kernel: Kernel, outside: Outside, *, align_corners: bool) -> Node:
     """`grid` is [batch, *points, coordinates]. Coordinates span [-1, 1], and that of the last axis comes first."""
-    fits = x.rank == grid.rank > 2 and grid.shape[0] == x.shape[0] and grid.shape[-1] == x.rank - 2
-    require(fits, f"grid {format_shape(grid.shape)} does not fit input {format_shape(x.shape)}")
+    mismatch = f"grid {format_shape(grid.shape)} does not fit input {format_shape(x.shape)}"
+    require(x.rank == grid.rank > 2, mismatch)
+    grid = expect(grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2), mismatch)
     axes = []
     for at, extent in enumerate(x.shape[2:]):
         shifted = cast(_column(grid, x.rank - 3 - at), x.dtype) + 1
@@ -207,7 +212,7 @@ def roi_align(x: Node, images: Node, bins: Sequence[Bins], samples: int, monoid:
 def _shares(axis: Bins, extent: int) -> Node:
     """[regions, bins, pixels]: each pixel's share in the mean of a bin that has a sample for each pixel it spans."""
     size = unsqueeze(axis.size / axis.count, [1, 2, 3])
-    samples, pixel = elementwise("ceil", size), along(np.arange(extent), 2, 4, size.dtype)
+    samples, pixel = elementwise("ceil", size), along(positions(extent), 2, 4, size.dtype)
     divisor = elementwise("max", samples, 1)
     first = elementwise("floor", (pixel - 1 - axis.position(constant(0, size.dtype), divisor, 4)) * divisor / size)
     nearby = clip(first, 0, divisor - 1) + constant(np.arange(_SAMPLES_PER_PIXEL), size.dtype)
@@ -242,18 +247,18 @@ def deformable_conv(
     """A convolution whose taps are moved by `offsets`, [batch, offset groups * taps * axes, *outputs]."""
     (batch, channels, *spatial), kernel = x.shape, tuple(axis.size for axis in window)
     outputs, count, rank = slide_shape(window, x.shape[2:]), prod(kernel), len(window)
-    require(offset_groups > 0 and channels % offset_groups == 0, f"{channels} channels do not divide into groups")
+    require(may_divide(channels, offset_groups), f"{channels} channels do not divide into groups")
     require(weights.shape[2:] == kernel, f"weights {format_shape(weights.shape)} do not fit the kernel's shape")
 
     def by_group(values: Node, each: int) -> Node:
-        fits = values.shape == (batch, offset_groups * count * each, *outputs)
-        require(fits, f"shape {format_shape(values.shape)} does not have {each} value(s) for each tap of each output")
+        mismatch = f"shape {format_shape(values.shape)} does not have {each} value(s) for each tap of each output"
+        values = expect(values, (batch, offset_groups * count * each, *outputs), mismatch)
         return reshape(cast(values, x.dtype), (batch * offset_groups, count, each, *outputs))
 
     axes = []
     for at, (axis, extent) in enumerate(zip(window, spatial, strict=True)):
         tap = along(np.indices(kernel)[at] * axis.dilation, 1, rank + 2, x.dtype)
-        start = along(np.arange(outputs[at]) * axis.stride - axis.before, at + 2, rank + 2, x.dtype)
+        start = along(positions(outputs[at]) * axis.stride - axis.before, at + 2, rank + 2, x.dtype)
         axes.append(taps(_column(by_group(offsets, rank), at, 2) + (start + tap), extent, linear, Outside.ZEROS))
     patches = sample(reshape(x, (batch * offset_groups, channels // offset_groups, *spatial)), axes)
     patches = patches if mask is None else patches * move_axis(by_group(mask, 1), 2, 1)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 
-from ..build import expect, narrow, normalize_axis, reshape
+from ..build import expect_extent, may_divide, narrow, normalize_axis, reshape
 from ..errors import require
 from ..graph import Node
-from ..sizes import Extent, high, low
-from ..types import format_shape, replaced
+from ..sizes import Extent, high
+from ..types import format_shape
 
 
 def with_rank(x: Node, rank: int) -> Node:
@@ -46,14 +46,14 @@ def cut(x: Node, axis: int, sizes: Sequence[Extent]) -> list[Node]:
     axis = normalize_axis(axis, x.rank)
     mismatch = f"an axis of {x.shape[axis]} does not split into {list(sizes)}"
     require(all(high(size) >= 0 for size in sizes), mismatch)
-    x = expect(x, replaced(x.shape, axis, sum(sizes)), mismatch)
+    x = expect_extent(x, axis, sum(sizes), mismatch)
     return [narrow(x, axis, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def split(x: Node, axis: int, ratios: Sequence[int]) -> list[Node]:
     """Consecutive parts whose extents are in the given proportion."""
     extent = x.shape[normalize_axis(axis, x.rank)]
-    fits = min(map(high, ratios), default=0) > 0 and low(extent % sum(ratios)) <= 0
+    fits = min(map(high, ratios), default=0) > 0 and may_divide(extent, sum(ratios))
     require(fits, f"an axis of {extent} does not divide in the proportion {':'.join(map(str, ratios))}")
     return cut(x, axis, [ratio * (extent // sum(ratios)) for ratio in ratios])
 

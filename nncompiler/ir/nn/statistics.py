@@ -8,21 +8,21 @@ from ..build import cast, constant, elementwise, normalize_axes, normalize_axis,
 from ..errors import require
 from ..graph import Node
 from ..scalar import Monoid
-from ..types import INT32, INT64, Array, DType, replaced
+from ..sizes import maximum
+from ..types import INT32, INT64, Array, DType
 from .activations import is_nan
 from .operands import real_valued, widen
 
 
-def along(values: Array, axis: int, rank: int, dtype: DType) -> Node:
-    """A constant of the given rank that varies along one axis only."""
-    return constant(values.reshape([-1 if position == axis else 1 for position in range(rank)]), dtype)
+def along(values: Node | Array, axis: int, rank: int, dtype: DType) -> Node:
+    """A tensor of the given rank that varies along one axis only."""
+    node = cast(values, dtype) if isinstance(values, Node) else constant(values, dtype)
+    return build.reshape(node, [node.size if position == axis else 1 for position in range(rank)])
 
 
 def positions(x: Node, axis: int) -> Node:
     """The index along `axis` of each element of `x`, shaped to broadcast against it."""
-    return build.reshape(
-        build.positions(x.shape[axis]), replaced((1,) * x.rank, normalize_axis(axis, x.rank), x.shape[axis])
-    )
+    return along(build.positions(x.shape[axis]), normalize_axis(axis, x.rank), x.rank, INT32)
 
 
 def total(x: Node, axes: Iterable[int]) -> Node:
@@ -83,7 +83,7 @@ def attains(x: Node, extreme: Node) -> Node:
 def arg_extreme(monoid: Monoid, x: Node, axis: int, *, last: bool = False) -> Node:
     """The int64 position of the first, or last, maximum or minimum along `axis`."""
     axis = normalize_axis(axis, x.rank)
-    require(x.shape[axis], "an empty axis has no maximum or minimum")
+    x = build.expect_extent(x, axis, maximum(x.shape[axis], 1), "an empty axis has no maximum or minimum")
     choice, loser = (Monoid.MAX, 0) if last else (Monoid.MIN, x.shape[axis])
     candidates = where(attains(x, reduce(monoid, x, [axis])), positions(x, axis), loser)
     return cast(reduce(choice, candidates, [axis]), INT64)

@@ -1,8 +1,6 @@
 """Sequences and optionals. They exist only while a model is imported, so positions must be known by then."""
 
-from itertools import accumulate, pairwise
-
-from ....ir import Node, build, require
+from ....ir import Node, build, nn, require
 from ....ir.types import INT64
 from ...common.limits import require_node_count
 from ..values import TensorSequence, Value
@@ -32,8 +30,7 @@ def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> 
         require(sizes[0] > 0, f"it cannot split into parts of {sizes[0]}")
         require_node_count(extent // sizes[0])
         sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
-    require(sum(sizes) == extent and min(sizes, default=0) >= 0, f"an axis of {extent} does not split into {sizes}")
-    parts = (build.slice_axis(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0)))
+    parts = nn.cut(x, axis, sizes)
     return TensorSequence(tuple(part if keepdims or lengths else build.squeeze(part, [axis]) for part in parts))
 
 

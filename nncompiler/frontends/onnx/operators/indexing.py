@@ -6,9 +6,10 @@ from functools import partial
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise, where
 from ....ir.nn import indexing
-from ....ir.types import BOOL, INT32, INT64, format_shape
+from ....ir.sizes import high, low, minimum
+from ....ir.types import BOOL, INT32, INT64, format_shape, replaced
 from ..tensors import element_type
-from .arguments import EXTENT_LIMIT, Table, choose, scalar
+from .arguments import EXTENT_LIMIT, Table, choose, integer, scalar
 
 _REDUCTIONS = {"none": None, "add": Monoid.SUM, "mul": Monoid.PRODUCT, "max": Monoid.MAX, "min": Monoid.MIN}
 _LOGICAL = {Monoid.SUM: Monoid.MAX, Monoid.PRODUCT: Monoid.MIN}
@@ -39,25 +40,27 @@ def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none"
 def tensor_scatter(cache: Node, update: Node, starts: Node | None = None, *, axis: int, mode: str) -> Node:
     """No two updates meet, so each position can work out which of them is its own."""
     axis = build.normalize_axis(axis, cache.rank)
-    extent, others = cache.shape[axis], [x.shape[:axis] + x.shape[axis + 1 :] for x in (cache, update)]
-    fits = axis > 0 and update.rank == cache.rank and others[0] == others[1] and update.shape[axis] <= extent
-    require(fits, f"update {format_shape(update.shape)} does not fit cache {format_shape(cache.shape)} on axis {axis}")
+    mismatch = f"update {format_shape(update.shape)} does not fit cache {format_shape(cache.shape)} on axis {axis}"
+    require(axis > 0 and update.rank == cache.rank, mismatch)
+    extent, count = cache.shape[axis], update.shape[axis]
+    update = build.expect(update, replaced(cache.shape, axis, minimum(count, extent)), mismatch)
     if not update.size:
         return cache
+    update = build.pad(update, replaced([(0, 0)] * cache.rank, axis, (0, int(low(count) <= 0))))  # Never empty.
     offset = cast(nn.positions(cache, axis), INT64)
     offset = offset if starts is None else offset - indexing.per_sample(starts, cache, 0)
     if choose("mode", mode, {"linear": False, "circular": True}):
         offset = indexing.from_front(elementwise("rem", offset, extent), extent)
-    is_new = indexing.is_within(offset, update.shape[axis])
+    is_new = indexing.is_within(offset, count)
     return where(is_new, build.take_along(update, cast(where(is_new, offset, 0), INT32), axis), cache)
 
 
 def one_hot(indices: Node, depth: Node, values: Node, *, axis: int, from_end: bool = True) -> Node:
     count = scalar(depth, "depth").item()
-    require(1 <= count < EXTENT_LIMIT, f"a depth of {count} is out of range")
-    require(values.shape == (2,), f"its 'values' must be a pair, not of shape {format_shape(values.shape)}")
-    classes = cast(indices, INT64)
-    is_hot = indexing.one_hot(indexing.from_front(classes, int(count)) if from_end else classes, int(count), axis)
+    require(1 <= high(count) < EXTENT_LIMIT, f"a depth of {count} is out of range")
+    values = build.expect(values, [2], f"its 'values' must be a pair, not of shape {format_shape(values.shape)}")
+    classes, count = cast(indices, INT64), integer(depth, "depth")
+    is_hot = indexing.one_hot(indexing.from_front(classes, count) if from_end else classes, count, axis)
     return where(is_hot, build.slice_axis(values, 0, 1, 2), build.slice_axis(values, 0, 0, 1))
 
 
@@ -82,7 +85,7 @@ def cumulative(monoid: Monoid, x: Node, axis: Node, *, exclusive: int, reverse: 
 
 
 def top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1) -> list[Node]:
-    positions = build.argsort(x, axis, k if isinstance(k, int) else int(scalar(k, "K")), descending=bool(largest))
+    positions = build.argsort(x, axis, integer(k, "K") if isinstance(k, Node) else k, descending=bool(largest))
     return [build.take_along(x, positions, axis), cast(positions, INT64)]
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from ....ir import Node, build, nn, require
+from ....ir.measuring import Measurer
 from ....ir.types import format_shape
 from ..tensors import DTYPES, type_name
 from . import elementwise, normalization, random, recurrent, resize, shapes, windows
@@ -98,9 +99,9 @@ def tile(x: Node, tiles: Node, axis: Node) -> Node:
     return nn.tile(x, [count if own == along else 1 for own in range(x.rank)])
 
 
-def upsample(x: Node, *, height_scale: float, width_scale: float, mode: str) -> Node:
+def upsample(x: Node, *, measure: Measurer, height_scale: float, width_scale: float, mode: str) -> Node:
     modern = choose("mode", mode, {"nearest": "nearest", "bilinear": "linear"})
-    return resize.upsample(x, [1, 1, height_scale, width_scale], mode=modern)
+    return resize.upsample(x, [1, 1, height_scale, width_scale], measure=measure, mode=modern)
 
 
 OPERATORS: dict[str, Superseded] = {

@@ -76,8 +76,9 @@ def group_norm(x: Node, scale: Node, bias: Node, *, epsilon: float, num_groups: 
 
 def group_norm_scaled_by_group(x: Node, scale: Node, bias: Node, *, epsilon: float, num_groups: int) -> Node:
     def for_each_channel(values: Node) -> Node:
-        fits = x.rank > 1 and num_groups > 0 and values.shape == (num_groups,)
-        require(fits, f"a parameter of shape {format_shape(values.shape)} does not fit {num_groups} groups")
+        mismatch = f"a parameter of shape {format_shape(values.shape)} does not fit {num_groups} groups"
+        require(x.rank > 1 and num_groups > 0, mismatch)
+        values = build.expect(values, [num_groups], mismatch)
         return build.reshape(nn.tile(build.unsqueeze(values, [1]), [1, x.shape[1] // num_groups]), [-1])
 
     return nn.group_norm(x, for_each_channel(scale), for_each_channel(bias), num_groups, epsilon)

@@ -9,6 +9,7 @@ import numpy as np
 from ....ir import DType, Node, build, nn, require
 from ....ir.build import cast, elementwise
 from ....ir.ops import Constant
+from ....ir.sizes import high, is_live
 from ....ir.types import FLOAT32, INT32, ceil_div, format_shape
 from ..tensors import element_type
 from .arguments import Table
@@ -25,11 +26,13 @@ def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
     axis = build.normalize_axis(axis, x.rank)
     extent, mismatch = x.shape[axis], f"a parameter of shape {format_shape(parameter.shape)} does not fit"
     if not block_size:
-        require(parameter.shape == (extent,), f"{mismatch} axis {axis} of {format_shape(x.shape)}")
-        return build.reshape(parameter, (extent, *(1 for _ in x.shape[axis + 1 :])))
+        fits = parameter.rank == 1 and (parameter.size == extent or is_live(parameter.size, extent))
+        require(fits, f"{mismatch} axis {axis} of {format_shape(x.shape)}")
+        return nn.with_rank(build.stretch(parameter, [extent]), x.rank - axis)
     blocks = (*x.shape[:axis], ceil_div(extent, block_size), *x.shape[axis + 1 :])
-    require(block_size > 0 and parameter.shape == blocks, f"{mismatch} {format_shape(x.shape)} in such blocks")
-    return build.gather(parameter, build.constant(np.arange(extent) // block_size, INT32), axis)
+    require(block_size > 0, f"{mismatch} blocks of {block_size}")
+    parameter = build.expect(parameter, blocks, f"{mismatch} {format_shape(x.shape)} in such blocks")
+    return build.gather(parameter, build.positions(extent) / min(block_size, max(high(extent), 1)), axis)
 
 
 def _centered(x: Node, zero: Node | None) -> Node:
@@ -76,7 +79,7 @@ def dequantize(
 
 def _by_row(parameter: Node) -> Node:
     """A vector that goes with the left matrix has one value for each row."""
-    return build.unsqueeze(parameter, [1]) if parameter.rank == 1 and parameter.size > 1 else parameter
+    return build.unsqueeze(parameter, [1]) if parameter.rank == 1 and high(parameter.size) > 1 else parameter
 
 
 def _magnitude(centered: Node) -> int:
@@ -88,9 +91,10 @@ def integer_matmul(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | 
     """Floats have the fast kernels, and are exact as long as no sum outgrows their significand."""
     left, right = _centered(a, a_zero and _by_row(a_zero)), _centered(b, b_zero)
     inner = max(b.rank - 2, 0)
-    fits = a.rank and b.rank and a.shape[-1] == b.shape[inner]
-    require(fits, f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}")
-    depth = max(a.shape[-1], 1)
+    mismatch = f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}"
+    require(a.rank and b.rank, mismatch)
+    left = build.expect_extent(left, a.rank - 1, right.shape[inner], mismatch)
+    depth = max(high(left.shape[-1]), 1)
     run = ceil_div(depth, ceil_div(depth, _EXACT_IN_FLOAT // (_magnitude(left) * _magnitude(right))))
     left, right = cast(left, FLOAT32), cast(right, FLOAT32)
     products = (

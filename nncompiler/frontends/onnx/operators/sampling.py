@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.nn import indexing, sampling
 from ....ir.nn.sampling import Outside
 from ....ir.ops.sliding import slide_shape
-from ....ir.types import INT32, format_shape
+from ....ir.sizes import high, is_live, maximum
+from ....ir.types import FLOAT64, INT32, format_shape
 from ...common.limits import LARGEST_EXTENT, require_extents
 from .arguments import EXTENT_LIMIT, Table, choose, counted, ints
 from .windows import stated_window
@@ -34,13 +33,17 @@ def affine_grid(theta: Node, size: Node, *, align_corners: int) -> Node:
     """
     shape = ints(size, "size")
     rank = len(shape) - 2
-    fits = rank in (2, 3) and theta.shape == (shape[0], rank, rank + 1) and min(shape[2:]) > 0
-    require(fits, f"matrices {format_shape(theta.shape)} do not fit size {format_shape(shape)}")
-    require_extents("its grid", shape[2:])
+    mismatch = f"matrices {format_shape(theta.shape)} do not fit size {format_shape(shape)}"
+    require(rank in (2, 3) and min(map(high, shape[2:])) > 0, mismatch)
+    require_extents("its grid", map(high, shape[2:]))
+    theta = build.expect(theta, (shape[0], rank, rank + 1), mismatch)
     *columns, grid = (build.reshape(x, (shape[0], *[1] * rank, rank)) for x in nn.split(theta, 2, [1] * (rank + 1)))
     for axis, (column, extent) in enumerate(zip(columns, shape[:1:-1], strict=True)):
-        centres = np.linspace(1, -1, extent)[::-1] * (1 if align_corners else 1 - 1 / extent)
-        grid = grid + column * nn.with_rank(build.constant(centres, theta.dtype), axis + 2)
+        dtype = theta.dtype if is_live(extent) else FLOAT64  # Not every device has float64.
+        steps_left = build.cast(extent - 1 - build.positions(extent), dtype)
+        centres = steps_left * (-2 / build.constant(maximum(extent - 1, 1), dtype)) + 1
+        centres = centres if align_corners else centres * (1 - 1 / build.constant(extent, dtype))
+        grid = grid + column * nn.with_rank(build.cast(centres, theta.dtype), axis + 2)
     return grid
 
 
@@ -57,8 +60,9 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Node:
-    fits = x.rank == 4 and x.size and images.rank == 1 and rois.shape == (images.size, 4)
-    require(fits, f"regions {format_shape(rois.shape)} do not fit input {format_shape(x.shape)} and their indices")
+    mismatch = f"regions {format_shape(rois.shape)} do not fit input {format_shape(x.shape)} and their indices"
+    require(x.rank == 4 and x.size and rois.rank == 2, mismatch)
+    rois, images = build.expect_extent(rois, 1, 4, mismatch), build.expect(images, rois.shape[:1], mismatch)
     counts = (output_height, output_width)
     require(min(counts) > 0 and 0 <= sampling_ratio * max(counts) <= LARGEST_EXTENT, "its sizes are out of range")
     monoid = choose("mode", mode, {"avg": Monoid.SUM, "max": Monoid.MAX})
@@ -95,7 +99,8 @@ def deform_conv(
 
 
 def _zeros(like: Node, shape: Sequence[int]) -> Node:
-    require(min(shape) >= 0 and prod(shape[2:]) < EXTENT_LIMIT, f"shape {format_shape(shape)} is out of range")
+    fits = min(map(high, shape)) >= 0 and high(prod(shape[2:])) < EXTENT_LIMIT
+    require(fits, f"shape {format_shape(shape)} is out of range")
     return build.broadcast(build.constant(0, like.dtype), shape)
 
 
@@ -109,19 +114,21 @@ def columns_to_image(
     pads: Sequence[int] = (),
 ) -> Node:
     extents, kernel = ints(image_shape, "image_shape"), ints(block_shape, "block_shape")
-    fits = columns.rank == 3 and min(kernel, default=0) > 0 and columns.shape[1] % prod(kernel) == 0
+    fits = columns.rank == 3 and min(kernel, default=0) > 0 and build.may_divide(columns.shape[1], prod(kernel))
     require(fits, f"columns {format_shape(columns.shape)} do not hold {format_shape(kernel)} blocks")
     leading = (columns.shape[0], columns.shape[1] // prod(kernel))
     image = _zeros(columns, (*leading, *extents))
     window = stated_window(image, kernel, strides, dilations, pads)
     counts = slide_shape(window, image.shape[2:])
-    require(prod(counts) == columns.shape[2], f"the image has {prod(counts)} blocks, not {columns.shape[2]}")
-    grid = np.indices((*kernel, *counts))
-    places = [grid[len(window) + at] * a.stride + grid[at] * a.dilation - a.before for at, a in enumerate(window)]
-    inside = np.all([(place >= 0) & (place < extent) for place, extent in zip(places, extents, strict=True)], axis=0)
-    targets = build.constant(
-        np.where(inside, np.ravel_multi_index(places, extents, "clip"), -1).reshape(1, 1, -1), INT32
+    columns = build.expect_extent(
+        columns, 2, prod(counts), f"the image has {prod(counts)} blocks, not {columns.shape[2]}"
     )
+    grid = [nn.along(build.positions(n), axis, 2 * len(window), INT32) for axis, n in enumerate((*kernel, *counts))]
+    flat, inside = build.constant(0, INT32), build.constant(True)
+    for axis, extent, tap, block in zip(window, extents, grid, grid[len(window) :], strict=False):
+        place = block * axis.stride + tap * axis.dilation - axis.before
+        flat, inside = flat * extent + place, build.elementwise("and", inside, indexing.is_within(place, extent))
+    targets = build.reshape(build.where(inside, flat, -1), (1, 1, flat.size))
     planes, updates = build.reshape(image, (*leading, prod(extents))), build.reshape(columns, (*leading, targets.size))
     return build.reshape(build.scatter(planes, targets, updates, 2, Monoid.SUM), image.shape)
 
@@ -142,7 +149,9 @@ def max_unpool(
         *((extent - 1) * axis.stride + axis.size - axis.before - axis.after for axis, extent in pairs),
     ]
     image = _zeros(x, counted(ints(output_shape, "output_shape") or usual, x.rank, "output_shape"))
-    require(indices.shape == x.shape, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}")
+    indices = build.expect(
+        indices, x.shape, f"indices {format_shape(indices.shape)} do not fit {format_shape(x.shape)}"
+    )
     flat_image, flat_indices, flat_x = (build.reshape(value, [value.size]) for value in (image, indices, x))
     return build.reshape(indexing.scatter_elements(flat_image, flat_indices, flat_x, 0), image.shape)
 

@@ -7,7 +7,8 @@ from operator import add
 import numpy as np
 
 from ....ir import Array, Node, build, nn, require
-from ....ir.types import INT32, format_shape, replaced
+from ....ir.sizes import high, maximum
+from ....ir.types import format_shape, replaced
 from ...common.limits import require_extents
 from ..tensors import element_type
 from .arguments import EXTENT_LIMIT, Table, scalar
@@ -71,7 +72,7 @@ def _transform(x: Node, length: int, *, inverse: bool, onesided: bool) -> Node:
     require_extents("its transform", [length])
     frequencies = length // 2 + 1 if onesided else length
     sign, taken, given = (1, frequencies, length) if inverse else (-1, length, frequencies)
-    signal, parts = nn.widen(build.slice_axis(x, -2, 0, taken)), 1 if inverse and onesided else 2
+    signal, parts = nn.widen(_fitted(x, min(taken, high(x.shape[-2])))), 1 if inverse and onesided else 2
     gains = np.full((signal.shape[-2], 1), 1 / length if inverse else 1.0)
     if parts == 1:  # The frequencies that are left out mirror those between the ends.
         gains[1 : (length + 1) // 2] *= 2
@@ -89,7 +90,7 @@ def dft(x: Node, length: Node | None = None, axis: Node | int | None = None, *, 
     require(along < x.rank - 1, "it cannot transform the last axis, which holds the parts of each number")
     require(x.shape[along], "the signal is empty")
     usual = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
-    count = usual if length is None else int(scalar(length, "dft_length"))
+    count = int(usual if length is None else scalar(length, "dft_length"))
     result = _transform(build.move_axis(x, along, -2), count, inverse=bool(inverse), onesided=bool(onesided))
     return build.move_axis(result, -2, along)
 
@@ -98,12 +99,15 @@ def stft(x: Node, step: Node, window: Node | None = None, length: Node | None = 
     x = build.unsqueeze(x, [2]) if x.rank == 2 else x  # PyTorch leaves out the axis of parts.
     require(x.rank == 3, f"the signal must have rank 3, not {x.rank}")
     hop, usual = int(scalar(step, "frame_step")), window.size if window else x.shape[1]
-    count = usual if length is None else int(scalar(length, "frame_length"))
-    require(hop > 0 and 0 < count <= x.shape[1], f"frames of {count}, {hop} apart, do not fit in {x.shape[1]} samples")
-    require(window is None or window.shape == (count,), f"its window must have {count} values")
-    require((x.shape[1] - count) // hop * count < EXTENT_LIMIT, f"frames of {count}, {hop} apart, are too many")
-    places = np.add.outer(np.arange(0, x.shape[1] - count + 1, hop), np.arange(count))
-    frames = nn.widen(build.gather(x, build.constant(places, INT32), 1))
+    count = int(usual if length is None else scalar(length, "frame_length"))
+    mismatch = f"frames of {count}, {hop} apart, do not fit in {x.shape[1]} samples"
+    require(hop > 0 and count > 0, mismatch)
+    window = window and build.expect(window, [count], f"its window must have {count} values")
+    last = (x.shape[1] - count) // hop
+    x = build.expect_extent(x, 1, maximum(x.shape[1], count), mismatch)
+    require(high(last) * count < EXTENT_LIMIT, f"frames of {count}, {hop} apart, are too many")
+    starts = build.positions(last + 1) * min(hop, high(x.shape[1]))
+    frames = nn.widen(build.gather(x, build.unsqueeze(starts, [1]) + build.positions(count), 1))
     frames = frames * build.unsqueeze(nn.widen(window), [1]) if window else frames
     return build.cast(_transform(frames, count, inverse=False, onesided=bool(onesided)), x.dtype)
 

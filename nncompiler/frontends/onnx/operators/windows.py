@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.ops import Sliding
+from ....ir.sizes import maximum
 from ....ir.types import INT64, format_shape
 from .arguments import EXTENT_LIMIT, Table, choose, counted
 
@@ -18,7 +17,7 @@ _IS_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAM
 def stated_window(
     x: Node, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
 ) -> list[Sliding]:
-    rank = len(kernel)
+    kernel, rank = list(map(int, kernel)), len(kernel)
     require(x.rank == rank + 2 > 2, f"a {format_shape(kernel)} kernel does not fit input {format_shape(x.shape)}")
     strides = counted(strides or [1] * rank, rank, "strides")
     dilations = counted(dilations or [1] * rank, rank, "dilations")
@@ -58,9 +57,8 @@ def conv(
 
 def _crop_to(axis: Sliding, excess: int, auto_pad: str) -> Sliding:
     """Cut `excess` positions from the two ends of a transposed convolution. A shortfall is made up at the end alone."""
-    if excess < 0:
-        return replace(axis, before=0, after=excess)
-    return nn.split_padding(axis, excess, odd_first=auto_pad != "SAME_UPPER")
+    cut = nn.split_padding(axis, maximum(excess, 0), odd_first=auto_pad != "SAME_UPPER")
+    return replace(cut, after=excess - cut.before)
 
 
 def conv_transpose(
@@ -98,8 +96,8 @@ def _flat_indices(x: Node, positions: Node, *, column_major: bool) -> Node:
     """Turn row-major positions within each channel into MaxPool's indices, which count through the whole tensor."""
     plane = prod(x.shape[2:])
     if column_major:
-        renumbered = np.arange(plane).reshape(x.shape[2:], order="F").ravel()
-        positions = build.gather(build.constant(renumbered, INT64), positions, 0)
+        renumbered = build.transpose(build.reshape(build.positions(plane), x.shape[:1:-1]), range(x.rank - 2)[::-1])
+        positions = build.gather(build.cast(build.reshape(renumbered, [plane]), INT64), positions, 0)
     sample, channel = (build.cast(nn.positions(x, axis), INT64) for axis in (0, 1))
     return positions + channel * plane + sample * (x.shape[1] * plane)
 

@@ -24,7 +24,7 @@ def _antialiasing(
             step = 1 / factor if factor else extent / count
             step = (extent - 1) / (count - 1 or np.inf) if align_corners else step
             distances = abs(np.subtract.outer((np.arange(count) + 0.5) * step, np.arange(extent) + 0.5))
-            weights = filter.stretch(max(step, 1)).weight(distances)
+            weights = filter.stretch(max(step, 1)).weight(build.constant(distances)).op.evaluate()
             targets, sources = weights.nonzero()
             yield axis, Mixing(targets, sources, weights[targets, sources] / weights.sum(1)[targets], count, extent)
 

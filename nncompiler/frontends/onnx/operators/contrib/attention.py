@@ -8,15 +8,16 @@ import numpy as np
 from .....ir import CompileError, Node, build, nn, require
 from .....ir.build import cast, elementwise, where
 from .....ir.nn.indexing import diagonals, is_within, per_sample, take
-from .....ir.types import FLOAT32, INT32, format_shape
-from ..arguments import Lowering, counted, scalar
+from .....ir.sizes import at_least, high, is_live, maximum, minimum
+from .....ir.types import BOOL, FLOAT32, INT32, format_shape
+from ..arguments import Lowering, counted, integer
 from .fused import biased
 
 _LOWEST = float(np.finfo(FLOAT32).min)
 
 
 def _heads(x: Node, count: int) -> Node:
-    fits = x.rank == 3 and count > 0 and x.shape[2] > 0 and x.shape[2] % count == 0
+    fits = x.rank == 3 and count > 0 and int(x.shape[2]) > 0 and x.shape[2] % count == 0
     require(fits, f"shape {format_shape(x.shape)} does not divide into {count} heads")
     return build.transpose(build.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
@@ -27,16 +28,16 @@ def _joined(x: Node) -> Node:
 
 def _for_each_head(x: Node, query: Node) -> Node:
     """A group of query heads may share one head of keys and values."""
-    fits = x.rank == 4 and x.shape[0] == query.shape[0] and x.shape[1] and query.shape[1] % x.shape[1] == 0
-    require(fits, f"keys or values {format_shape(x.shape)} do not fit queries {format_shape(query.shape)}")
-    group = query.shape[1] // x.shape[1]
+    mismatch = f"keys or values {format_shape(x.shape)} do not fit queries {format_shape(query.shape)}"
+    require(x.rank == 4 and int(x.shape[1]) and query.shape[1] % x.shape[1] == 0, mismatch)
+    x, group = build.expect_extent(x, 0, query.shape[0], mismatch), query.shape[1] // x.shape[1]
     return x if group == 1 else nn.flatten(build.broadcast(build.unsqueeze(x, [2]), (group, 1, 1)), 1, 2)
 
 
 def _scores(query: Node, key: Node, scale: float) -> Node:
     """A scale of zero stands for the usual one."""
     product = build.matmul(query, build.move_axis(_for_each_head(key, query), -1, -2))
-    return nn.scaled(nn.widen(product), scale or query.shape[-1] ** -0.5)
+    return nn.scaled(nn.widen(product), scale or int(query.shape[-1]) ** -0.5)
 
 
 def _weighted(scores: Node, value: Node, sinks: Node | None = None) -> Node:
@@ -51,11 +52,11 @@ def _weighted(scores: Node, value: Node, sinks: Node | None = None) -> Node:
 
 def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, interleaved: bool) -> Node:
     """Turn pairs of channels by the angles of their step. Channels beyond the tables' pairs stay as they are."""
-    fits = cosines.rank == positions.rank == 2 and cosines.shape == sines.shape and 2 * cosines.shape[1] <= x.shape[3]
-    require(fits, f"angles {format_shape(cosines.shape)} do not fit heads of {x.shape[3]} channels")
-    require(
-        positions.shape[1] == x.shape[2], f"positions {format_shape(positions.shape)} do not fit {x.shape[2]} steps"
-    )
+    mismatch = f"angles {format_shape(cosines.shape)} do not fit heads of {x.shape[3]} channels"
+    require(cosines.rank == positions.rank == 2 and 2 * cosines.shape[1] <= x.shape[3], mismatch)
+    sines = build.expect(sines, cosines.shape, mismatch)
+    mismatch = f"positions {format_shape(positions.shape)} do not fit {x.shape[2]} steps"
+    positions = build.expect_extent(positions, 1, x.shape[2], mismatch)
     pairs, member = cosines.shape[1], 4 if interleaved else 3
     cos, sin = (build.unsqueeze(nn.widen(take(table, positions, 0)), [1, member]) for table in (cosines, sines))
     turned = nn.widen(build.slice_axis(x, 3, 0, 2 * pairs))
@@ -79,7 +80,7 @@ def rotary_embedding(
     require(x.rank in (3, 4) and cosines.rank == 2 and cosines.size, "it needs an input of rank 3 or 4, and a table")
     heads = x if x.rank == 4 else _heads(x, num_heads or x.shape[2] // (2 * cosines.shape[1]))
     if positions.rank < 2:
-        positions = build.reshape(positions, ()) + nn.along(np.arange(heads.shape[2]), 1, 2, positions.dtype)
+        positions = build.reshape(positions, ()) + nn.along(build.positions(heads.shape[2]), 1, 2, positions.dtype)
     width = rotary_embedding_dim or heads.shape[3]
     # onnxruntime reads a wider table as if its rows had only that width, and so takes the angles of other steps.
     require(width == 2 * cosines.shape[1], f"its tables must have one angle for each pair of {width} channels")
@@ -112,7 +113,7 @@ def _attend(
     key, value = (build.concat(pair, 2) for pair in zip(past, new, strict=True)) if past else new
     scores = biased(_scores(query, key, scale), bias)
     penalty = mask and where(_is_seen(mask, scores), build.constant(0, scores.dtype), mask_filter_value)
-    if unidirectional and query.shape[2] > 1:
+    if unidirectional and high(query.shape[2]) > 1:
         # There onnxruntime shows the last query every key, and lines the others up with the first keys.
         require(new[0].shape[2] <= query.shape[2], "with 'unidirectional', it cannot have more new keys than queries")
         is_later = elementwise("lt", key.shape[2] - new[0].shape[2], diagonals(scores.shape[2:]))
@@ -186,7 +187,7 @@ def multi_head_attention(
 
 def _appended(past: Node | None, new: Node, start: Node, length: int) -> Node:
     """A cache of `length` steps: the past up to `start`, then the new steps, then zeros."""
-    steps = nn.along(np.arange(length), 2, 4, INT32) - start
+    steps = nn.along(build.positions(length), 2, 4, INT32) - start
     cache = where(is_within(steps, new.shape[2]), build.take_along(new, nn.clip(steps, 0, new.shape[2] - 1), 2), 0)
     if past is None or not past.size:
         return cache
@@ -223,23 +224,32 @@ def group_query_attention(
     counts = num_heads, kv_num_heads, kv_num_heads
     parts = (query, key, value) if key and value else nn.split(query, -1, counts)
     query, key, value = map(_heads, parts, counts)
-    count, total = query.shape[2], int(scalar(total_length, "total_sequence_length"))
-    require(0 < count == key.shape[2] == value.shape[2] <= total, f"its steps do not fit a total length of {total}")
+    count, total = query.shape[2], integer(total_length, "total_sequence_length")
+    mismatch = f"its steps do not fit a total length of {total}"
+    require(count, mismatch)
+    key, value = (build.expect_extent(x, 2, minimum(count, total), mismatch) for x in (key, value))
+    key, value = (build.expect_extent(x, 2, count, mismatch) for x in (key, value))
+    is_first = at_least(count, total)
+
+    def if_first(first: Node, later: Node) -> Node:
+        return (
+            where(build.constant(is_first, BOOL), first, later) if is_live(is_first) else first if is_first else later
+        )
+
     require(all(x.rank == 4 for x in (past_key, past_value) if x), "its cache must have rank 4")
     last = per_sample(cast(build.reshape(last_steps, [-1]), INT32), query, 0)
-    start = build.constant([[[[0]]]], INT32) if count == total else last + (1 - count)
+    start = if_first(build.constant([[[[0]]]], INT32), last + (1 - count))
     steps = start + nn.positions(query, 2)
 
     if do_rotary:
         if cosines is None or sines is None:
             raise CompileError("it has no angles to rotate by")
         places = build.squeeze(steps, [1, 3])
-        if positions and count == total:  # Every sample of a first prompt counts on from the very first position.
-            places = places + cast(nn.crop(positions, [1, 1], [0, 0]), INT32)
-        elif positions:
-            places = positions
+        if positions:  # Every sample of a first prompt counts on from the very first position.
+            counted_on = places + cast(nn.crop(positions, [1, 1], [0, 0]), INT32)
+            places = if_first(counted_on, cast(positions, INT32) if is_live(is_first) else positions)
         query, key = (_rotated(x, places, cosines, sines, interleaved=rotary_interleaved) for x in (query, key))
-    length = max(total, past_key.shape[2] if past_key else 0)
+    length = maximum(total, past_key.shape[2] if past_key else 0)
     key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
 
     scores = _scores(query, build.slice_axis(key, 2, 0, total), scale)
@@ -249,7 +259,9 @@ def group_query_attention(
     is_seen = elementwise("and", is_within(steps - keys, reach), elementwise("le", keys, last))
     sinks = nn.per_channel(sinks, scores) if sinks else build.constant(0) if smooth_softmax == 1 else None
     y = _weighted(where(is_seen, scores, -inf), build.slice_axis(value, 2, 0, total), sinks)
-    if reach < count == total:  # The padding of a short prompt may lie a whole window beyond its last key.
+    if (
+        is_first and local_window_size > 0 and high(count) > reach
+    ):  # The padding of a short prompt may lie a whole window beyond its last key.
         y = where(elementwise("lt", steps - last, reach), y, 0)
     return [_joined(y), key, value]
 

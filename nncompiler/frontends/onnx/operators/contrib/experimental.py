@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from .....ir import Node, build, nn, require
+from .....ir.sizes import high
 from .....ir.types import FLOAT32, format_shape
 from ...tensors import element_type
 from ..arguments import Lowering, counted, ints
@@ -42,7 +43,7 @@ def crop(x: Node, *, border: Sequence[int], scale: Sequence[int] = ()) -> Node:
     _require_images(x)
     left, top, right, bottom = counted(border, 4, "border")
     extents = counted(scale or [x.shape[2] - top - bottom, x.shape[3] - left - right], 2, "scale")
-    require(min(*border, *extents) >= 0, f"border {list(border)} does not fit {format_shape(x.shape)}")
+    require(min(map(high, (*border, *extents))) >= 0, f"border {list(border)} does not fit {format_shape(x.shape)}")
     return nn.crop(x, extents, [top, left])
 
 
