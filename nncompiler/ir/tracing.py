@@ -12,7 +12,7 @@ from .graph import Node, postorder
 from .ops import Cast, Constant, Elementwise, Extents, Input, Reduce, Reshape, View
 from .ranges import Range, expected_range
 from .scalar import Monoid
-from .sizes import Extent, Size, Symbol, high, is_live, low, symbols_of
+from .sizes import Extent, Size, Symbol, high, is_live, low, substitute, symbols_of
 from .types import BOOL, INT32, INT64, Array
 
 _MOST_FACTORS = 6  # Bounds take time that doubles with each. A longer formula counts as one unknown.
@@ -54,8 +54,7 @@ class Tracer:
             ranges[node] = expected_range(node, [ranges[operand] for operand in node.inputs])
             array = self._followed(node, [found.get(operand) for operand in node.inputs], ranges[node])
             if array is not None:
-                bare = list(map(without_offset, array.flat))
-                array = _array([a - b + known.get(b, b) for a, b in zip(array.flat, bare, strict=True)], node)
+                array = _array([_resolved(a, known) for a in array.flat], node)
                 if array.size:
                     ranges[node] = Range(min(map(low, array.flat)), max(map(high, array.flat)))
             found[node] = array
@@ -101,6 +100,12 @@ class Tracer:
 
 def _array(elements: list[Extent | None] | list[Extent], node: Node) -> Array:
     return np.array(elements, object).reshape(node.shape)
+
+
+def _resolved(a: Extent, known: Mapping[Extent, Extent]) -> Extent:
+    a = substitute(a, {unknown: known.get(unknown.size, unknown.size) for unknown in unknowns_of(a)})
+    bare = without_offset(a)
+    return a - bare + known.get(bare, bare)
 
 
 def _summed_mask(node: Node) -> Node | None:
