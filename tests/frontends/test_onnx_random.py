@@ -13,7 +13,7 @@ from nncompiler.ir.graph import KEY
 from nncompiler.ir.interpreter import interpret
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.verifier import verify
-from tests.compiled import TARGETS, compile_model
+from tests.compiled import TARGETS, compile_model, run_compiled
 from tests.onnx_models import assert_outputs_close, make_model, node, save
 
 N = 1 << 16
@@ -189,6 +189,15 @@ def test_each_trip_of_nested_loops_draws_anew(tmp_path):
     y = draw(imported(make_model([nest], {}, weights={"count": np.array(3)}), tmp_path), {})["y"]
     assert y.shape == (3, 3, 4096)
     assert_unrelated(y.reshape(9, -1))
+
+
+def test_a_long_loop_draws_on_the_device_what_a_short_one_does(tmp_path):
+    """Only the short one is unrolled."""
+    nest = looped(node("RandomUniform", "", "r", shape=[1024]), "count", "y")
+    short, long = (make_model([nest], {}, weights={"count": np.array(count)}) for count in (3, 40))
+    y = run_compiled(long, {}, tmp_path)["y"]
+    np.testing.assert_array_equal(y[:3], draw(imported(short, tmp_path), {})["y"])
+    assert_unrelated(y)
 
 
 def test_each_call_of_a_function_draws_anew(tmp_path):
