@@ -9,7 +9,7 @@ from .folding import MOST_EXTENTS, elements_of, is_small
 from .graph import Node
 from .ops import Cast
 from .scalar import Monoid
-from .sizes import Extent, high, low, maximum, minimum
+from .sizes import Extent, high, is_live, low, maximum, minimum
 from .tracing import Tracer, unknowns_of, without_offset
 from .types import FLOAT16, FLOAT32, INT32, INT64
 
@@ -63,42 +63,45 @@ class Measurer:
         return minimum(self(total, "count", 0, high(mask.size))[0], mask.size)
 
     def _traced(self, x: Node, at: int) -> Extent:
-        return self._tracer.elements(x, self._known).item(at)  # type: ignore[no-any-return]
+        number: Extent = self._tracer.elements(x, self._known).item(at)
+        return number
 
     def _element(self, x: Node, at: int, name: str, least: int, most: int | None, clamps: bool) -> Extent:
         number = self._traced(x, at)
-        unknowns = unknowns_of(number)
-        if len(unknowns) == 1 and max(-unknowns[0].low, unknowns[0].high) <= _LARGEST_USEFUL:
-            (only,) = unknowns  # All that follows from it then comes with this one read.
-            self._read(only.size, _scalar(only.node, only.at), name, only.low, only.high)
-            number = self._traced(x, at)
-        if not unknowns_of(number) and (clamps or high(number) <= max(_LARGEST_USEFUL, self.bound or 0)):
-            return number if clamps else maximum(number, least)
-        if unknowns and number == unknowns[0].size:
-            x, at = unknowns[0].node, unknowns[0].at
-        source, flag = _scalar(x, at), ""
+        match unknowns_of(number):
+            case [only] if max(-only.low, only.high) <= _LARGEST_USEFUL:  # One read gives all that follows from it.
+                self._read(only.size, _saturated(_scalar(only.node, only.at)), name, only.low, only.high)
+                number = self._traced(x, at)
+            case [only] if number == only.size:
+                x, at = only.node, only.at
         if clamps:
             assert most is not None
-            number = minimum(maximum(number, least), most)
-            if not unknowns_of(number):
-                return number
-            return self._read(number, source, name, low(number), high(number), clamps=True)
-        if most is None and high(number) > _LARGEST_USEFUL and self.bound is not None:
-            most, flag = self.bound, "--bound"
-        elif most is None and high(number) >= -ANY_SIGN:
-            error = UnboundedError(name)
-            error.source = x
-            raise error
-        most = high(number) if most is None else min(most, high(number))
-        return self._read(number, source, name, min(max(least, low(number)), most - 1), most, flag)
+            clamped = minimum(maximum(number, least), most) if unknowns_of(number) else number
+            if not unknowns_of(clamped):
+                return clamped
+            return self._read(clamped, _saturated(_scalar(x, at), least, most), name, low(clamped), high(clamped))
+        if not is_live(number):
+            return number
+        if not unknowns_of(number) and high(number) <= max(_LARGEST_USEFUL, self.bound or 0):
+            return maximum(number, least)
+        most, flag = (min(most, high(number)), "") if most is not None else self._bound_of(number, name, x)
+        least = min(max(least, low(number)), most - 1)  # A symbol with one value would be a constant, and never read.
+        return self._read(number, _saturated(_scalar(x, at)), name, least, most, flag)
 
-    def _read(
-        self, number: Extent, source: Node, name: str, least: int, most: int, flag: str = "", *, clamps: bool = False
-    ) -> Extent:
+    def _bound_of(self, number: Extent, name: str, source: Node) -> tuple[int, str]:
+        """With the flag that raises it, if any."""
+        if self.bound is not None and high(number) > _LARGEST_USEFUL:
+            return self.bound, "--bound"
+        if high(number) < -ANY_SIGN:
+            return high(number), ""
+        error = UnboundedError(name)
+        error.source = source
+        raise error
+
+    def _read(self, number: Extent, source: Node, name: str, least: int, most: int, flag: str = "") -> Extent:
         bare = without_offset(number)
         if bare not in self._known:
-            limits = (least, most) if clamps else (-_LARGEST_READ, _LARGEST_READ)
-            extent = build.measure(_saturated(source, *limits), name, least, most, flag)
+            extent = build.measure(source, name, least, most, flag)
             self.checked.append(extent)
             self._known[bare], self._known[-bare] = extent + bare - number, number - bare - extent
         return self._known[bare] + number - bare
@@ -111,12 +114,12 @@ def _scalar(x: Node, at: int) -> Node:
     return build.reshape(build.narrow(build.reshape(x, [x.size]), 0, at, 1), ())
 
 
-def _saturated(x: Node, least: int, most: int) -> Node:
+def _saturated(x: Node, least: int = -_LARGEST_READ, most: int = _LARGEST_READ) -> Node:
     """As an int32 between these ends. NaN lies beyond every bound."""
     x = build.cast(x, FLOAT32 if x.dtype == FLOAT16 else INT32 if x.dtype.itemsize < 4 else x.dtype)
     if x.dtype == INT32 and most == _LARGEST_READ:
         return x
-    within = elementwise("min", x if x.dtype.kind == "u" else elementwise("max", x, least), max(most, 0))
+    within = elementwise("min", x if x.dtype.kind == "u" else elementwise("max", x, least), most)
     if x.dtype.kind == "f":
         within = where(elementwise("eq", x, x), within, _LARGEST_READ)
     return build.cast(within, INT32)

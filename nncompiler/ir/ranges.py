@@ -189,6 +189,7 @@ def expected_range(node: Node, given: Sequence[Range]) -> Range:
         return found if whole.holds(found) else whole
     if node.dtype.kind == "u":
         return found if whole.holds(found) and found != whole else Range(0, _FAR)
-    least = found.low if max(whole.low, -_FAR) < found.low < _FAR else -inf if node.dtype.kind == "f" else -_FAR
-    most = found.high if -_FAR < found.high < min(whole.high, _FAR) else inf if node.dtype.kind == "f" else _FAR
+    far = inf if node.dtype.kind == "f" else _FAR
+    least = min(found.low, whole.high, _FAR) if found.low > max(whole.low, -_FAR) else -far
+    most = max(found.high, whole.low, -_FAR) if found.high < min(whole.high, _FAR) else far
     return Range(least, most)

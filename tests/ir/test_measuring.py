@@ -1,5 +1,8 @@
 """Numbers that depend on data become extents: with which bound, in how few reads, and never cut."""
 
+from functools import partial
+from itertools import chain
+
 import numpy as np
 import pytest
 
@@ -103,3 +106,43 @@ def test_a_use_that_clamps_needs_no_bound_and_hides_nothing_from_one_that_does_n
     assert measure(x, "end", -9, 8, clamps=True) == clamped
     assert [run(builder, measure, clamped, value) for value in (-(2**40), -3, 2**40)] == [[-9], [-3], [8]]
     assert run(builder, measure, [*clamped, *measure(x, "length", ANY_SIGN)], 50) == [8, 50]
+
+
+def random_numbers(random, x):
+    """Vectors of three that are computed from `x` and from each other."""
+
+    def halved(a, _):
+        return build.cast(build.elementwise("ceil", build.cast(a, "f4") * 0.5), "i8")
+
+    steps = [
+        *(partial(build.elementwise, function) for function in ("add", "sub", "mul", "min", "max")),
+        *(lambda a, _, function=function: build.elementwise(function, a, 3) for function in ("div", "rem", "sub")),
+        lambda a, b: build.where(build.elementwise("lt", a, b), a, 2),
+        lambda a, b: build.concat([build.slice_axis(a, 0, 1, 3), build.reduce(Monoid.MAX, b, [0])], 0),
+        lambda a, b: build.reduce(Monoid.SUM, build.cast(build.elementwise("le", a, b), "i8"), [0]) + a,
+        lambda a, _: build.cast(build.cast(a * 30, "i1"), "i8"),
+        lambda a, _: build.cast(build.cast(a, "i4") + 1, "i8"),
+        lambda a, _: nn.clip(a, -2, 5),
+        halved,
+    ]
+    numbers = [x, build.constant([2, -1, 0])]
+    for _ in range(6):
+        numbers.append(steps[random.integers(len(steps))](*(numbers[at] for at in random.integers(-2, 2, 2))))
+    return [numbers[at] for at in random.permutation(len(numbers))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_extents_equal_the_numbers_in_any_order_of_use(seed):
+    random = np.random.default_rng(seed)
+    builder, x, measure = start("i8", (3,), bound=10**6)
+    numbers, clamps = random_numbers(random, x), random.random(8) < 0.3
+    extents = [
+        measure(number, "end", -4, 6, clamps=True) if clamped else measure(number, "length", ANY_SIGN)
+        for number, clamped in zip(numbers, clamps, strict=True)
+    ]
+    plain = builder.finish({"y": build.concat(numbers, 0)})
+    for values in random.integers(-6, 7, (4, 3)):
+        actual = np.reshape(run(builder, measure, list(chain(*extents)), values), (8, 3))
+        expected = interpret(plain, {"x": values})["y"].reshape(8, 3)
+        np.testing.assert_array_equal(actual[~clamps], expected[~clamps])
+        np.testing.assert_array_equal(actual[clamps].clip(-4, 6), expected[clamps].clip(-4, 6))
