@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from . import build
 from .build import elementwise, where
 from .errors import CompileError, require
-from .folding import MOST_EXTENTS, elements_of, is_small
+from .folding import MOST_EXTENTS, elements_of, holds, is_small
 from .graph import Node
 from .ops import Cast
 from .scalar import Monoid
@@ -74,14 +74,15 @@ class Measurer:
                 number = self._traced(x, at)
             case [only] if number == only.size:
                 x, at = only.node, only.at
-        if clamps:
-            assert most is not None
-            clamped = minimum(maximum(number, least), most) if unknowns_of(number) else number
-            if not unknowns_of(clamped):
-                return clamped
-            return self._read(clamped, _saturated(_scalar(x, at), least, most), name, low(clamped), high(clamped))
         if not is_live(number):
             return number
+        if clamps:
+            assert most is not None
+            if not unknowns_of(number) and holds(INT32, number):
+                return number
+            if not is_live(clamped := minimum(maximum(number, least), most)):
+                return clamped
+            return self._read(clamped, _saturated(_scalar(x, at), least, most), name, low(clamped), high(clamped))
         if not unknowns_of(number) and high(number) <= max(_LARGEST_USEFUL, self.bound or 0):
             return maximum(number, least)
         most, flag = (min(most, high(number)), "") if most is not None else self._bound_of(number, name, x)

@@ -118,7 +118,7 @@ def _summed_mask(node: Node) -> Node | None:
 
 
 def _exact(node: Node, operands: list[Array | None]) -> list[Extent | None]:
-    """Each element that is a short formula of the operands' elements, and that its type holds."""
+    """Each element that is a short formula of the operands' elements, and that its type holds or is wide enough for."""
     arrays = [array for array in operands if array is not None]
     is_long = isinstance(node.op, Reduce) and not 0 < node.inputs[0].size <= _MOST_TERMS * node.size if arrays else True
     found = None if is_long or len(arrays) < len(operands) else evaluate_extents(node, arrays)
@@ -131,7 +131,8 @@ def _exact(node: Node, operands: list[Array | None]) -> list[Extent | None]:
         if isinstance(a, Size) and (_weight(a) > _MOST_FACTORS or max(len(term) for term, _ in a.terms) > 2):
             return False
         narrows = isinstance(node.op, Cast) and not np.can_cast(node.inputs[0].dtype, node.dtype)
-        return holds(node.dtype, a) or (bool(unknowns_of(a)) and node.dtype in (INT32, INT64) and not narrows)
+        is_wide = node.dtype == INT64 or (node.dtype == INT32 and bool(unknowns_of(a)))
+        return holds(node.dtype, a) or (is_wide and is_live(a) and not narrows)
 
     return [a if a is not None and is_kept(a) else None for a in np.ravel(found)]
 
