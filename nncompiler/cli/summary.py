@@ -39,13 +39,13 @@ def print_summary(compiled: Compilation, directory: Path, seconds: float) -> Non
 def _served(compiled: Compilation) -> str:
     """Such as "any batch size, seq=1..512"."""
     is_flexible = all(variant.batched_inputs for variant in compiled.variants)
-    ranges = (
-        f"{symbol.name}={format_range(symbol.extents)}"
+    ranges = {  # The last plan has the whole of each.
+        symbol.name: f"{symbol.name}={format_range(symbol.extents)}"
         for variant in compiled.variants
         for symbol, (name, axis) in dimensions_of(variant.graph).items()
         if axis or name not in variant.batched_inputs
-    )
-    return ", ".join(["any batch size"] * is_flexible + list(dict.fromkeys(ranges))) or "these shapes"
+    }
+    return ", ".join(["any batch size"] * is_flexible + list(ranges.values())) or "these shapes"
 
 
 def _inputs(graph: Graph) -> str:

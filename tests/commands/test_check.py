@@ -5,7 +5,9 @@ import pytest
 
 import nncompiler
 from nncompiler.bundle.kernels import KernelFiles
+from nncompiler.runtime.executable import Executable
 from nncompiler.schedule.algorithms import winograd
+from tests.commands.open_models import I64, decoder, ints, open_model, segmenter, tagger, tagger_feeds
 from tests.kernels.contractions import normal
 from tests.onnx_models import make_model, node, save
 
@@ -72,3 +74,52 @@ def test_unusable_inputs_are_refused_by_name(arrays, complaint, tmp_path, out):
     with pytest.raises(nncompiler.CompileError, match=f"own.npz.*{complaint}"):
         nncompiler.compile(save(rows_model(), tmp_path), out, check_inputs=path)
     assert not out.exists()
+
+
+def test_ranges_are_checked_at_both_ends_and_between(nncompile, tmp_path, out, monkeypatch):
+    shapes, honest = [], Executable.run
+    monkeypatch.setattr(Executable, "run", lambda *call: shapes.append(call[1]["x"].shape) or honest(*call))
+    command = save(segmenter(), tmp_path), "-o", out, "--shape", "x=1..3x3x1..21x2..9", "--check"
+    assert "Check passed" in nncompile(*command).succeeded()
+    sides = {shape[2:] for shape in shapes}
+    assert {(2, 2), (20, 8)} < sides and len(sides) > 4 and {1, 3} <= {shape[0] for shape in shapes}
+
+
+def test_a_fault_at_a_live_size_is_traced_to_its_layer(nncompile, tmp_path, out, monkeypatch):
+    feeds = tagger_feeds(19, 7)
+    np.savez(tmp_path / "own.npz", **feeds)
+    command = save(tagger(), tmp_path), "-o", out, "--dim", "seq=0..30", "--no-fuse"
+    assert "Check passed" in nncompile(*command, "--check-inputs", tmp_path / "own.npz").succeeded()
+    np.savez(tmp_path / "long.npz", **tagger_feeds(1, 31))
+    assert "seq=0..30" in nncompile(*command, "--check-inputs", tmp_path / "long.npz").refused()
+    sabotage(monkeypatch, "atan(", "sinh(")
+    assert "the first layer that differs is 'arc'" in nncompile(*command, "--check").refused()
+
+
+def test_state_is_checked_through_later_calls(nncompile, tmp_path, out, monkeypatch):
+    flags = "--state", "present.*=past.*", "--dim", "seq=1..4", "--dim", "past=0..6", "--batch", "1"
+    np.savez(tmp_path / "own.npz", ids=ints(3, 9)[None], mask=ints(1, 1)[None])
+    command = save(decoder(1), tmp_path), "-o", out, *flags, "--check-inputs", tmp_path / "own.npz"
+    assert "Check passed" in nncompile(*command).succeeded()
+    nodes = [node("Add", "x held", "y"), node("Atan", "x", "kept")]
+    command = save(open_model(nodes, {"x": [1, 9], "held": [1, 9]}, ["y", "kept"]), tmp_path), "-o", out
+    sabotage(monkeypatch, "atan(", "sinh(")
+    assert "in call 2, output 'y' is off" in nncompile(*command, "--state", "kept=held", "--check").refused()
+
+
+def test_inputs_that_pass_the_bound_are_left_out(nncompile, tmp_path, out, monkeypatch):
+    """The count is 100 times an input, which is 0 or 1, plus `least`."""
+
+    def counting(least):
+        nodes = [node("Mul", "n many", "m"), node("Add", "m least", "count"), node("Range", "zero count one", "steps")]
+        nodes += [node("Cast", "steps", "x", to=1), node("Atan", "x", "y", name="arc")]
+        weights = {"many": np.int64(100), "least": np.int64(least), "zero": np.int64(0), "one": np.int64(1)}
+        return save(open_model(nodes, {"n": (I64, [])}, weights=weights), tmp_path), "-o", out, "--bound", "64"
+
+    assert "give it some with --check-inputs" in nncompile(*counting(65), "--check").refused()
+    np.savez(tmp_path / "own.npz", n=np.int64(0))
+    own = "--check-inputs", tmp_path / "own.npz"
+    assert "larger --bound" in nncompile(*counting(65), *own).refused()
+    assert "Check passed" in nncompile(*counting(20), *own).succeeded()
+    sabotage(monkeypatch, "atan(", "sinh(")
+    assert "'arc'" in nncompile(*counting(20), *own).refused()

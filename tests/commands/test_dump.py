@@ -3,8 +3,9 @@
 import re
 
 import nncompiler
+from tests.commands.open_models import decoder
 from tests.commands.samples import DIGITS
-from tests.compiled import manifest
+from tests.compiled import compile_model, manifest
 
 
 def test_every_stage_prints_down_to_the_kernels(tmp_path, monkeypatch, capsys):
@@ -31,3 +32,12 @@ def test_every_stage_prints_down_to_the_kernels(tmp_path, monkeypatch, capsys):
     }
     assert [name for name in dumps if name in shown] == list(shown)
     assert [name for name, text in shown.items() if text not in dumps[name]] == []
+
+
+def test_ranges_and_state_are_printed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("NNCOMPILER_DEBUG", "1")
+    dim = {"seq": range(1, 5), "past": range(9)}
+    compile_model(decoder(1), tmp_path, target="cpu-avx2", dim=dim, state={"present.*": "past.*"})
+    dump = capsys.readouterr().err
+    shown = "past in 0..8", "int64[batch, seq + past] = Input('mask')", "'present.0.key' feeds 'past.0.key'"
+    assert [text for text in (*shown, "# after write_bundle") if text not in dump] == []

@@ -34,7 +34,7 @@ from tests.frontends.formats import (
     save_dlprim,
     write,
 )
-from tests.onnx_models import assert_close, run_onnxruntime, save
+from tests.onnx_models import assert_close, assert_outputs_close, run_onnxruntime, save
 
 FEEDS = {"x": X}
 COMMENTS = {"nnef": "#", "nnir": "#", "dlprim": "//", "caffe": "#"}
@@ -67,6 +67,33 @@ def edit(model, old, new):
     text = model.read_text()
     assert old in text
     return write(model, text.replace(old, new, 1))
+
+
+def test_ranges(model, tmp_path):
+    shape = {"x": [1, X.shape[1], range(4, 13), range(4, 13)]}
+    nncompiler.compile(model, tmp_path / "bundle", shape=shape)
+    for rows, height, width in (1, 4, 11), (3, 12, 5):
+        feeds = {"x": rand(rows, X.shape[1], height, width)}
+        reference = block_onnx()
+        reference.graph.input[0].type.tensor_type.ClearField("shape")
+        assert_outputs_close(run_bundle(tmp_path / "bundle", feeds), run_onnxruntime(reference, feeds))
+    nncompiler.compile(model, tmp_path / "bundle", shape=shape, random_weights=True)
+    assert 0.1 < run_bundle(tmp_path / "bundle", feeds)["y"].std() < 10
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        (operator("Squeeze", all=True), "its rank depends on which extents"),
+        (operator("InnerProduct", outputs=2), "must not depend on a range"),
+        (operator("Interpolation", scale_y=2, scale_x=2, method="nearest"), "it needs a fixed extent"),
+    ],
+    ids=lambda value: value["type"] if isinstance(value, dict) else "",
+)
+def test_layers_that_cannot_take_a_range(last, cause, tmp_path):
+    path = save_dlprim(tmp_path, [last], FEEDS)
+    with pytest.raises(nncompiler.CompileError, match=cause):
+        nncompiler.compile(path, tmp_path / "bundle", shape={"x": [1, 3, range(1, 9), 4]}, random_weights=True)
 
 
 def test_one_network_compiles_to_the_same_launches(model, tmp_path):

@@ -94,6 +94,17 @@ def test_a_saved_program_through_the_command(dynamic_shapes, tmp_path):
     assert_serves(tmp_path / "bundle", model, torch.randn(5, 3, 8, 8))
 
 
+class Gain(nn.Module):
+    def forward(self, x, gain):
+        return x * gain
+
+
+def test_a_range_of_batch_sizes_and_an_input_that_is_set(tmp_path):
+    examples, x = (torch.randn(2, 3), torch.randn(3)), torch.randn(11, 3)
+    nncompiler.compile(Gain(), tmp_path, example_inputs=examples, batch=range(1, 9), constants={"gain": [1, 2, -3]})
+    torch.testing.assert_close(torch.from_numpy(nncompiler.load(tmp_path)(x.numpy())), x * torch.tensor([1, 2, -3]))
+
+
 class Picky(nn.Module):
     def forward(self, x):
         return -x if x.shape[0] == 7 or x.shape[1] % 3 == 0 else x * 2
@@ -125,5 +136,9 @@ def test_refusals_name_their_cause(tmp_path):
     refused(torch.export.export(Share(), (x,)), "exported as 2x3x8x8", shape={"x": (3, 3, 8, 8)})
     bounded = torch.export.export(Share(), (x,), dynamic_shapes=({0: torch.export.Dim("batch", max=4)},))
     refused(bounded, "was exported for sizes in .*, not for 5", batch=5)
+    refused(bounded, "cannot have a range", batch=range(1, 5))
+    refused(classifier(), "cannot have a range", example_inputs=x, shape={"x": (2, 3, range(8, 17), 8)})
+    sized = torch.export.export(nn.ReLU(), (x,), dynamic_shapes=({2: torch.export.Dim("height")},))
+    refused(sized, r"such as: --dim \w+=256\nIt cannot have ranges")
     (tmp_path / "model.pt2").write_bytes(b"PK\x03\x04 cut short")
     refused(tmp_path / "model.pt2", "damaged")

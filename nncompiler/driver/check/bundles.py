@@ -1,20 +1,21 @@
 """Run a new bundle against the IR interpreter."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ...bundle.manifest import unchained
-from ...ir import Array, CompileError, Graph, Precision, blame, require
+from ...ir import Array, CompileError, Graph, Precision, Shape, blame, require
 from ...ir.interpreter import interpret
 from ...ir.printer import format_shapes
 from ...ir.types import FLOAT16
 from ...runtime.bundle import read_manifest
 from ...runtime.errors import InputError
 from ...runtime.executable import Executable, open_queue
+from ...runtime.plans import Plan
 from ...runtime.state import State
 from ..compilation import Compilation, Trial, Variant
 from .culprits import first_difference, poison
@@ -40,22 +41,32 @@ def check_bundle(unit: Compilation, *, directory: Path, precision: Precision, de
             own = Precision.FP16 if any(node.dtype == FLOAT16 for node in variant.imported.nodes) else precision
             checker = _Checker(unit, directory, executable, variant.imported, own.bound)
             executable.prepare(plan)
-            for calls in _sequences(variant, _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT):
+            loudest = _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT
+            for calls in _sequences(variant, loudest, partial(_serves, executable, plan)):
                 errors += checker.errors(calls)
     require(errors, "--check found no inputs that the model takes: give it some with --check-inputs")
     return replace(unit, checked=(queue.device.name.strip(), max(errors)))
 
 
-def _sequences(variant: Variant, loudest: float) -> Iterator[list[_Call]]:
+def _serves(executable: Executable, plan: Plan, shapes: Mapping[str, Shape]) -> bool:
+    try:
+        return plan in executable.runs(shapes)
+    except InputError:  # Running them will tell of it.
+        return True
+
+
+def _sequences(
+    variant: Variant, loudest: float, serves: Callable[[Mapping[str, Shape]], bool]
+) -> Iterator[list[_Call]]:
     """Each starts with a new state. Seeded inputs that the model refuses, as by passing a bound, are left out."""
     reference = variant.imported
     assert reference
-    for trial in variant.trials:
+    for trial in (trial for trial in variant.trials if serves({name: x.shape for name, x in trial.feeds.items()})):
         with blame(trial.name):
             calls = [_Call(trial, interpret(reference, trial.feeds))]
         yield calls
     following: Trial | None
-    for first in seeded_trials(variant, loudest):
+    for first in seeded_trials(variant.graph, loudest, serves):
         calls, following = [], first
         with suppress(CompileError):
             while following and len(calls) < _CALLS:

@@ -3,13 +3,13 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 from typing import TypeAlias
 
 from ...ir import Graph
 from ...ir.live import conditions_of, dimensions_of
-from ...ir.sizes import Extent, Symbol, high, substitute, typical
+from ...ir.sizes import Symbol, high, substitute, typical
 
 Point: TypeAlias = dict[Symbol, int]
 
@@ -18,17 +18,18 @@ _BETWEEN, _DRAWS, _NEAR = 3, 200, 512
 
 
 class Points:
-    """Those that the graph takes, and where `when` is not negative."""
+    """Those that the graph takes, and that are its own plan's and not another's."""
 
-    def __init__(self, graph: Graph, when: Extent = 0) -> None:
-        self._slacks = {when, *(condition.slack for node in graph.nodes for condition in conditions_of(node))}
+    def __init__(self, graph: Graph, is_own: Callable[[Point], bool]) -> None:
+        self._is_own = is_own
+        self._slacks = {condition.slack for node in graph.nodes for condition in conditions_of(node)}
         self._sizes = Counter(node.size for node in graph.nodes if node.inputs)
         self._symbols = list(found := dimensions_of(graph))
         self._free = [symbol for symbol, (name, _) in found.items() if name not in graph.state.values()]
 
-    def holds(self, point: Mapping[Symbol, int]) -> bool:
+    def _holds(self, point: Point) -> bool:
         """As far as can be told without the data."""
-        return all(high(substitute(slack, point)) >= 0 for slack in self._slacks)
+        return all(high(substitute(slack, point)) >= 0 for slack in self._slacks) and self._is_own(point)
 
     def chosen(self) -> list[Point]:
         """For a first call: the low end, each high end, and then a few between. Only the first may be costly."""
@@ -37,7 +38,7 @@ class Points:
         def between(symbol: Symbol) -> int:
             return symbol.low + round(math.pow(symbol.high - symbol.low + 1, draw())) - 1
 
-        drawn = [point for _ in range(_DRAWS) if self.holds(point := self._with({s: between(s) for s in self._free}))]
+        drawn = [point for _ in range(_DRAWS) if self._holds(point := self._with({s: between(s) for s in self._free}))]
         least = self._end([]) or sorted(drawn, key=self._cost)[:1]
         ends = [point for raised in (*([s] for s in self._free), self._free) for point in self._end(raised)]
         cheap = _distinct(point for point in (*ends, *drawn) if self._cost(point) <= _AFFORDABLE)
@@ -55,7 +56,7 @@ class Points:
             return symbol.high - steps if symbol in raised else symbol.low + steps
 
         tried = (self._with({s: inward(s, steps) for s in self._free}) for steps in range(_NEAR))
-        return list(islice(filter(self.holds, tried), 1))
+        return list(islice(filter(self._holds, tried), 1))
 
     def _cost(self, point: Point) -> int:
         return sum(count * typical(substitute(size, point)) for size, count in self._sizes.items())

@@ -1,6 +1,6 @@
 """The inputs that a bundle is checked on: seeded ones of three kinds, and the user's own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ...ir import Array, Graph, Shape, TensorType, blame, require
 from ...ir.archives import read_archive
 from ...ir.live import bind, dimensions_of
 from ...ir.printer import format_shapes
-from ...ir.sizes import high, substitute
+from ...ir.sizes import high
 from ...ir.types import format_range
 from ...passes.processing import channel_axis
 from ..compilation import Compilation, Trial, Variant
@@ -54,10 +54,10 @@ def _new_state(graph: Graph, point: Point) -> dict[str, Array]:
     }
 
 
-def seeded_trials(variant: Variant, loudest: float) -> Iterator[Trial]:
+def seeded_trials(graph: Graph, loudest: float, serves: Callable[[Mapping[str, Shape]], bool]) -> Iterator[Trial]:
     """Floats are normal. At the last size they are then half zeros, with gaps, and then loud but for those gaps."""
-    graph, random = variant.graph, np.random.default_rng(0)
-    points = Points(graph, variant.when).chosen()
+    random = np.random.default_rng(0)
+    points = Points(graph, lambda point: serves({name: x.shape for name, x in _given(graph, point).items()})).chosen()
     for point in points:
         for kind in ("normal", "sparse", "wide-ranged") if point is points[-1] else ("normal",):
             feeds = {name: _draw(type, random, kind, loudest) for name, type in _given(graph, point).items()}
@@ -116,6 +116,5 @@ def _cut(arrays: Mapping[str, Array], variant: Variant) -> Iterator[dict[str, Ar
             part = {name: array[taken] if name in batched else array for name, array in arrays.items()}
             point = _point_of(graph, part)
             if point is not None and all(part[name].shape == type.shape for name, type in _given(graph, point).items()):
-                if high(substitute(variant.when, point)) >= 0:
-                    yield part | _new_state(graph, point)
+                yield part | _new_state(graph, point)
                 break

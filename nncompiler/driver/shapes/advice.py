@@ -15,30 +15,42 @@ _LENGTH, _CACHE, _IMAGE, _VOLUME = range(1, 513), range(512), range(32, 1025, 32
 _AUDIO = range(1, 160001)
 _BY_NAME = {"past|cache": _CACHE, "height|width": _IMAGE, "samples|audio|wave": _AUDIO}
 _BY_RANK = {4: _IMAGE, 5: _VOLUME}
-_MOST_TRIED = 2048
+_MOST_TRIED, _PLAIN_SIZE = 2048, 256
+
+Sizes = Mapping[Dimension, Sequence[int]]
 
 
-def suggest(family: ShapeFamily, inputs: Sequence[Port], carried: Collection[str], relations: Relations) -> list[str]:
-    """`--dim` for a dimension with a name, and `--shape` for an input that has any other."""
-    sizes = {
+def suggest_ranges(
+    family: ShapeFamily, inputs: Sequence[Port], carried: Collection[str], relations: Relations
+) -> Sizes:
+    return {
         symbol: _fitted(_usual(symbol, family, inputs, carried), symbol, family, relations)
         for symbol in family.unflagged
     }
+
+
+def suggest_sizes(ranges: Sizes) -> Sizes:
+    """For a model that takes no range."""
+    return {symbol: [min(own, key=lambda n: abs(n - _PLAIN_SIZE))] for symbol, own in ranges.items()}
+
+
+def as_flags(family: ShapeFamily, sizes: Sizes) -> str:
+    """`--dim` for a dimension with a name, and `--shape` for an input that has any other."""
     origins = family.unflagged.items()
     shaped = dict.fromkeys(origin.input for _, origin in origins if isinstance(origin, Unnamed))
     covered = symbols_of(*(extent for name in shaped for extent in family.shapes[name]))
     dims = {str(origin): sizes[symbol] for symbol, origin in origins if symbol not in covered}
-    return [
-        *(_flag("--shape", name, "x".join(_spelled(n, family, sizes) for n in family.shapes[name])) for name in shaped),
-        *(_flag("--dim", name, format_sizes(own)) for name, own in dims.items()),
+    flags = [
+        _flag("--shape", name, "x".join(_spelled(n, family, sizes) for n in family.shapes[name])) for name in shaped
     ]
+    return " ".join([*flags, *(_flag("--dim", name, format_sizes(own)) for name, own in dims.items())])
 
 
 def _flag(flag: str, name: str, value: str) -> str:
     return f"{flag}{'=' if name.startswith('-') else ' '}{shlex.quote(f'{name}={value}')}"
 
 
-def _spelled(extent: Extent, family: ShapeFamily, sizes: Mapping[Dimension, Sequence[int]]) -> str:
+def _spelled(extent: Extent, family: ShapeFamily, sizes: Sizes) -> str:
     """An extent that follows from others has to be spelled too, as the range that it can take."""
     if extent == family.rows.extent:
         extent = next(iter(family.batches), 1)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ...ir import CompileError, Graph, Port, Shape
 from ...ir.sizes import Dimension, Extent, Size, is_live, symbols_of
-from .advice import suggest
+from .advice import Sizes, as_flags, suggest_ranges, suggest_sizes
 from .family import ShapeFamily
+from .flags import Given
 from .relations import Relations
 
 Build = Callable[[Mapping[str, Shape]], Graph]
@@ -18,25 +19,43 @@ def complete(
     """The model is imported with those dimensions free, to see what it needs of them."""
     if not family.unflagged:
         return family
-    relations, failure = _relations(family, build)
+    probe = _imported(family, build)
+    relations = Relations((), ()) if isinstance(probe, CompileError) else Relations.of(probe)
     while found := _next_solution(family, relations, has_flags):
         family, relations = family.deriving(*found), relations.given(*found)
     if not family.unflagged:
         return family
-    flags = suggest(family, inputs, carried, relations) + [f"--bound {_USUAL_BOUND}"] * ("--bound" in failure)
     names = ", ".join(repr(symbol.name) for symbol in family.unflagged)
-    raise CompileError(f"the model has open dimensions ({names}). Say which sizes to serve, such as: {' '.join(flags)}")
+    ranges = suggest_ranges(family, inputs, carried, relations)
+    advice = _tried(family, ranges, build) if isinstance(probe, CompileError) else as_flags(family, ranges)
+    raise CompileError(f"the model has open dimensions ({names}). Say which sizes to serve, such as: {advice}")
 
 
-def _relations(family: ShapeFamily, build: Build) -> tuple[Relations, str]:
-    """Or none, and the reason."""
-    failure = ""
+def _imported(family: ShapeFamily, build: Build) -> Graph | CompileError:
     for batch in (family.rows.extent, 1) if family.batched else (1,):
         try:
-            return Relations.of(build(family.at(batch))), ""
-        except (CompileError, MemoryError) as error:
-            failure = str(error)
-    return Relations((), ()), failure
+            return build(family.at(batch))
+        except CompileError as error:
+            failure = error
+    return failure
+
+
+def _tried(family: ShapeFamily, ranges: Sizes, build: Build) -> str:
+    """For a model that does not take every size: flags that it does take, or else what stands in the way."""
+
+    def imported(sizes: Sizes) -> Graph | CompileError:
+        bound = family
+        for symbol, own in sizes.items():
+            bound = bound.deriving(symbol, Given.of(own, "").extents(symbol.name)[0])
+        return _imported(bound, build)
+
+    if not isinstance(failure := imported(ranges), CompileError):
+        return as_flags(family, ranges)
+    if "--bound" in str(failure):
+        return f"{as_flags(family, ranges)} --bound {_USUAL_BOUND}"
+    if not isinstance(imported(fixed := suggest_sizes(ranges)), CompileError):
+        return f"{as_flags(family, fixed)}\nIt cannot have ranges: {failure}"
+    return f"{as_flags(family, ranges)}\nWith just those it is refused too: {failure}"
 
 
 def _next_solution(family: ShapeFamily, relations: Relations, has_flags: bool) -> tuple[Dimension, Extent] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ...ir import require
+from ...ir.sizes import high
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -34,7 +35,7 @@ def require_nesting(depth: int) -> None:
 
 
 def require_extents(what: str, extents: Iterable[int]) -> None:
-    largest = max(map(abs, extents), default=0)
+    largest = max((high(abs(extent)) for extent in extents), default=0)
     require(
         largest <= LARGEST_EXTENT, f"{what} reaches {largest:,} along one axis, and the limit is {LARGEST_EXTENT:,}"
     )

@@ -16,6 +16,7 @@ from ...ir import Array, Graph, Node, Shape, TensorType, build
 from ...ir.interpreter import evaluate
 from ...ir.live import symbols_in
 from ...ir.ops import Constant, Contraction, Input
+from ...ir.sizes import high
 from .limits import LARGEST_CALIBRATION_TENSOR, require_size
 
 _CALIBRATION_EXTENTS = (256, 64, sys.maxsize)
@@ -33,8 +34,11 @@ def draw(name: str, type: TensorType) -> Array:
 
 def smaller_shapes(shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
     """Input shapes that would make calibration quicker, best first: one sample, of a small image."""
+    bounds = {name: tuple(map(high, shape)) for name, shape in shapes.items()}
     for cap in _CALIBRATION_EXTENTS:
-        yield {name: (1, *s[1:2], *(min(n, cap) for n in s[2:])) if s else s for name, s in shapes.items()}
+        yield {name: (1, *s[1:2], *(min(n, cap) for n in s[2:])) if s else s for name, s in bounds.items()}
+    if bounds != shapes:
+        yield bounds
 
 
 def _filters(graph: Graph) -> dict[Node, int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...ir import Array, CompileError, Node, Shape, TensorType, blame, build, require
+from ...ir.sizes import is_live
 from ...ir.types import format_shape
 from .files import find_file, reading, require_content, sidecar
 from .limits import LARGEST_WEIGHTS, require_size
@@ -27,6 +28,7 @@ class WeightStore:
     def get(self, name: str, type: TensorType, read: Callable[[], Array]) -> Node:
         if (name, type) not in self._arrays:
             with blame(f"weight {name!r}"), reading(), np.errstate(all="ignore"):
+                require(not is_live(*type.shape), f"its shape, {format_shape(type.shape)}, must not depend on a range")
                 check_shape(type.shape)
                 self._bytes += type.nbytes
                 require_size("with it the weights take", self._bytes, LARGEST_WEIGHTS)

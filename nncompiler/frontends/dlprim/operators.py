@@ -151,7 +151,7 @@ def reshape(x: Node, *, dims: Sequence[int]) -> Node:
 
 
 def squeeze(x: Node, *, dims: Sequence[int] = ()) -> Node:
-    return _never_scalar(build.squeeze(x, dims or [axis for axis, extent in enumerate(x.shape) if extent == 1]))
+    return _never_scalar(build.squeeze(x, dims) if dims else nn.without_ones(x))
 
 
 def reduction(
@@ -186,7 +186,7 @@ def interpolation(
     require(is_clear, "it needs either out_h and out_w, or scale_y and scale_x")
     require(method == "bilinear" or not align_corners, "align_corners applies only to the bilinear method")
     for axis, size, scale in ((2, out_h, scale_y), (3, out_w, scale_x)):
-        extent = x.shape[axis]
+        extent = int(x.shape[axis])  # The positions are worked out now, so it cannot be live.
         size = size if size > 0 else int(extent * min(scale, 2 * LARGEST_EXTENT))
         require(size > 0, f"a scale of {scale} leaves nothing of an axis of {extent}")
         require_extents("its result", [size])

@@ -199,7 +199,7 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 
 
 def squeeze(x: Node, *, axes: Sequence[int] = ()) -> Node:
-    return build.squeeze(x, axes or [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    return build.squeeze(x, axes) if axes else nn.without_ones(x)
 
 
 def unsqueeze(x: Node, *, axes: Sequence[int]) -> Node:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...ir import Array, Graph, Port, Shape, TensorType, blame, nn, require
+from ...ir import Array, Graph, Port, Shape, TensorType, blame, build, nn, require
 from ...ir.types import format_shape
 from ..common.files import graph_file
 from ..common.lowering import Layer, attributes_of
@@ -49,8 +49,11 @@ class NnirSource:
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         graph = self.network.build(shapes)
         outputs = {name: nn.with_rank(y, self.declared.get(name, y).rank) for name, y in graph.outputs.items()}
+        for name, y in outputs.items():
+            is_settled = y.rank == self.declared.get(name, y).rank or not build.may_match(y.shape[-1:], [1])
+            require(is_settled, f"the rank of output {name!r} depends on whether {format_shape(y.shape)} ends in 1")
         layers = {outputs[name]: graph.layers[y] for name, y in graph.outputs.items()}
-        return Graph(graph.inputs, outputs, {**graph.layers, **layers})
+        return replace(graph, outputs=outputs, layers={**graph.layers, **layers})
 
 
 def _read_raw(graph: Path, name: str, type: TensorType) -> Array:

@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ...ir import CompileError, Graph, Port, Shape, TensorType, blame, build, require
 from .decompositions import decompositions, spelling_out_lstm
 from .graphs import lower_graph, placeholders, results
-from .guards import require_any_batch, require_traced_sizes, restore_guards
+from .guards import require_any_batch, require_fixed, require_traced_sizes, restore_guards
 from .operators import Session
 from .tensors import constant, dtype_of
 
@@ -31,6 +31,7 @@ class Exported:
         return {name: _declared(node.meta["val"]) for name, node in self.outputs.items()}
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
+        require_fixed(shapes)
         builder, module = build.GraphBuilder(), self.program.graph_module
         given = {port.name: builder.input(port.name, TensorType(port.dtype, shapes[port.name])) for port in self.inputs}
         require_traced_sizes(self.program, shapes)

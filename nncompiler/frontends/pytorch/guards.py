@@ -11,6 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_unflatten
 
 from ...ir import Shape, require
+from ...ir.sizes import is_live
 from ...ir.types import format_shape
 from .graphs import placeholders
 
@@ -27,6 +28,13 @@ def restore_guards(program: Any) -> None:
         program = copy.copy(program)
         program.example_inputs = tree_unflatten(inputs, program.call_spec.in_spec)  # They may not have been saved.
         program.module()._guards_fn(*inputs)
+
+
+def require_fixed(shapes: Mapping[str, Shape]) -> None:
+    """The guards can be held only to one size at a time."""
+    for name, shape in shapes.items():
+        advice = "give it a list of sizes, or export the model to ONNX"
+        require(not is_live(*shape), f"input {name!r} of a PyTorch program cannot have a range: {advice}")
 
 
 def require_traced_sizes(program: Any, shapes: Mapping[str, Shape]) -> None:

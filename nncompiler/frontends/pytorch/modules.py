@@ -12,6 +12,7 @@ from ...ir import Graph, Op, Port, Shape, require
 from ...ir.ops import Constant, View
 from ..source import Source
 from .exported import Exported, open_program, refusing
+from .guards import require_fixed
 
 
 class ModuleSource:
@@ -35,6 +36,7 @@ class ModuleSource:
         return replace(port, shape=("batch", *shape[1:])) if shape else port
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
+        require_fixed(shapes)
         batch = next((shapes[name][0] for name in self.example_shapes), self._batch)
         if batch not in self._exports:
             self._exports[batch] = self._export(batch)

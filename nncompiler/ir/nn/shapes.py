@@ -7,8 +7,15 @@ from math import prod
 from ..build import expect_extent, may_divide, narrow, normalize_axis, reshape
 from ..errors import require
 from ..graph import Node
-from ..sizes import Extent, high
+from ..sizes import Extent, high, is_live, low
 from ..types import format_shape
+
+
+def without_ones(x: Node) -> Node:
+    """`x` without its axes of extent 1."""
+    is_settled = not any(is_live(extent) and low(extent) <= 1 <= high(extent) for extent in x.shape)
+    require(is_settled, f"with no axes, its rank depends on which extents of {format_shape(x.shape)} turn out to be 1")
+    return reshape(x, (extent for extent in x.shape if extent != 1))
 
 
 def with_rank(x: Node, rank: int) -> Node:

@@ -95,11 +95,7 @@ def flatten(x: Node, *, axis: int) -> Node:
 
 
 def squeeze(x: Node, axes: Ints = None) -> Node:
-    if given := ints(axes, "axes"):
-        return build.squeeze(x, given)
-    is_settled = not any(is_live(extent) and build.may_match([extent], [1]) for extent in x.shape)
-    require(is_settled, f"with no axes, its rank depends on which extents of {format_shape(x.shape)} turn out to be 1")
-    return build.squeeze(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    return build.squeeze(x, given) if (given := ints(axes, "axes")) else nn.without_ones(x)
 
 
 def slice_(x: Node, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = None) -> Node:
