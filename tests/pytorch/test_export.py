@@ -137,7 +137,7 @@ def test_refusals_name_their_cause(tmp_path):
     bounded = torch.export.export(Share(), (x,), dynamic_shapes=({0: torch.export.Dim("batch", max=4)},))
     refused(bounded, "was exported for sizes in .*, not for 5", batch=5)
     refused(bounded, "cannot have a range", batch=range(1, 5))
-    refused(classifier(), "cannot have a range", example_inputs=x, shape={"x": (2, 3, range(8, 17), 8)})
+    refused(classifier(), "cannot have a range", example_inputs=x, shape={"input": (2, 3, range(8, 17), 8)})
     sized = torch.export.export(nn.ReLU(), (x,), dynamic_shapes=({2: torch.export.Dim("height")},))
     refused(sized, r"such as: --dim \w+=256\nIt cannot have ranges")
     (tmp_path / "model.pt2").write_bytes(b"PK\x03\x04 cut short")

@@ -27,8 +27,12 @@ def complete(
         return family
     names = ", ".join(repr(symbol.name) for symbol in family.unflagged)
     ranges = suggest_ranges(family, inputs, carried, relations)
-    advice = _tried(family, ranges, build) if isinstance(probe, CompileError) else as_flags(family, ranges)
+    advice = _tried(family, ranges, build, probe) if isinstance(probe, CompileError) else as_flags(family, ranges)
     raise CompileError(f"the model has open dimensions ({names}). Say which sizes to serve, such as: {advice}")
+
+
+def _needs_bound(error: CompileError) -> bool:
+    return "--bound" in str(error)
 
 
 def _imported(family: ShapeFamily, build: Build) -> Graph | CompileError:
@@ -36,11 +40,12 @@ def _imported(family: ShapeFamily, build: Build) -> Graph | CompileError:
         try:
             return build(family.at(batch))
         except CompileError as error:
-            failure = error
+            if _needs_bound(failure := error):
+                break
     return failure
 
 
-def _tried(family: ShapeFamily, ranges: Sizes, build: Build) -> str:
+def _tried(family: ShapeFamily, ranges: Sizes, build: Build, reason: CompileError) -> str:
     """For a model that does not take every size: flags that it does take, or else what stands in the way."""
 
     def imported(sizes: Sizes) -> Graph | CompileError:
@@ -49,9 +54,10 @@ def _tried(family: ShapeFamily, ranges: Sizes, build: Build) -> str:
             bound = bound.deriving(symbol, Given.of(own, "").extents(symbol.name)[0])
         return _imported(bound, build)
 
-    if not isinstance(failure := imported(ranges), CompileError):
+    failure = reason if _needs_bound(reason) else imported(ranges)
+    if not isinstance(failure, CompileError):
         return as_flags(family, ranges)
-    if "--bound" in str(failure):
+    if _needs_bound(failure):
         return f"{as_flags(family, ranges)} --bound {_USUAL_BOUND}"
     if not isinstance(imported(fixed := suggest_sizes(ranges)), CompileError):
         return f"{as_flags(family, fixed)}\nIt cannot have ranges: {failure}"
