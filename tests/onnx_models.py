@@ -40,14 +40,19 @@ def save(model, folder):
     return path
 
 
-def run_onnxruntime(model, feeds):
-    """The outputs by name. Graph rewrites are off, so that the model runs as written."""
+def onnxruntime_for(model):
+    """A function from feeds to the outputs by name. Graph rewrites are off, so that the model runs as written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return {output.name: value for output, value in zip(session.get_outputs(), session.run(None, feeds), strict=True)}
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def run_onnxruntime(model, feeds):
+    return onnxruntime_for(model)(feeds)
 
 
 def run_onnx_reference(model, feeds):

@@ -101,6 +101,39 @@ def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
 
 
+# Requirements on extents. What the ranges leave open, the runners check.
+
+
+def fixed(extent: Extent, what: str) -> int:
+    require(not is_live(extent), f"{what} must be fixed, but is {extent}")
+    return extent
+
+
+def may_match(a: Sequence[Extent], b: Sequence[Extent]) -> bool:
+    """Whether two shapes are the same for some input."""
+    return len(a) == len(b) and all(low(m - n) <= 0 <= high(m - n) for m, n in zip(a, b, strict=True))
+
+
+def may_divide(extent: Extent, divisor: Extent) -> bool:
+    return high(divisor) > 0 and low(extent % divisor) <= 0
+
+
+def provided(x: Node, slack: Extent, message: str) -> Node:
+    """`x`, provided that `slack` is not negative."""
+    require(high(slack) >= 0, message)
+    return x if low(slack) >= 0 else ops.Expect(x.shape, slack, message)(x)
+
+
+def expect(x: Node, shape: Sequence[Extent], message: str) -> Node:
+    """`x`, which must have this shape."""
+    require(may_match(x.shape, shape), message)
+    return x if x.shape == tuple(shape) else ops.Expect(tuple(shape), 0, message)(x)
+
+
+def expect_extent(x: Node, axis: int, extent: Extent, message: str) -> Node:
+    return expect(x, replaced(x.shape, axis, extent), message)
+
+
 # Pointwise
 
 
@@ -162,31 +195,10 @@ def reshape(x: Node, shape: Iterable[int]) -> Node:
     return x if target == x.shape else apply(ops.Reshape(target), x)
 
 
-def may_match(a: Sequence[Extent], b: Sequence[Extent]) -> bool:
-    """Whether two shapes are the same for some input."""
-    return len(a) == len(b) and all(low(m - n) <= 0 <= high(m - n) for m, n in zip(a, b, strict=True))
-
-
-def may_divide(extent: Extent, divisor: Extent) -> bool:
-    return high(divisor) > 0 and low(extent % divisor) <= 0
-
-
-def expect(x: Node, shape: Sequence[Extent], message: str) -> Node:
-    """`x`, which must have this shape. What the ranges leave open, the runners check."""
-    require(may_match(x.shape, shape), message)
-    for axis, extent in enumerate(shape):
-        x = x if extent == x.shape[axis] else ops.Reshape(replaced(x.shape, axis, extent))(x)
-    return x
-
-
-def expect_extent(x: Node, axis: int, extent: Extent, message: str) -> Node:
-    return expect(x, replaced(x.shape, axis, extent), message)
-
-
 def squeeze(x: Node, axes: Iterable[int]) -> Node:
     dropped = normalize_axes(axes, x.rank)
-    fits = all(low(x.shape[axis]) <= 1 <= high(x.shape[axis]) for axis in dropped)
-    require(fits, f"cannot squeeze axes {dropped} of {format_shape(x.shape)}")
+    message = f"cannot squeeze axes {dropped} of {format_shape(x.shape)}"
+    x = expect(x, [1 if axis in dropped else extent for axis, extent in enumerate(x.shape)], message)
     return reshape(x, (extent for axis, extent in enumerate(x.shape) if axis not in dropped))
 
 
@@ -257,18 +269,17 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return parts[0] if len(parts) == 1 else apply(ops.Concat(normalize_axis(axis, parts[0].rank)), *parts)
 
 
-def require_indices(indices: Node, extent: int) -> None:
-    """Refuse a constant index that is out of range."""
-    if isinstance(indices.op, ops.Constant) and indices.size:
-        values = indices.op.value
-        fits = -high(extent) <= int(values.min()) and int(values.max()) < high(extent)
-        require(fits, f"an index is outside an axis of {extent}")
+def covering(x: Node, axis: int, indices: Node) -> Node:
+    """`x`, along whose axis every constant index must be in range."""
+    if not (isinstance(indices.op, ops.Constant) and indices.size):
+        return x
+    needed = max(-int(indices.op.value.min()), int(indices.op.value.max()) + 1)
+    return provided(x, x.shape[axis] - needed, f"an index is outside an axis of {x.shape[axis]}")
 
 
 def gather(x: Node, indices: Node, axis: int, shared: int = 0) -> Node:
     axis = normalize_axis(axis, x.rank)
-    require_indices(indices, x.shape[axis])
-    return apply(ops.Gather(axis, shared), x, indices)
+    return apply(ops.Gather(axis, shared), covering(x, axis, indices), indices)
 
 
 def take_along(x: Node, indices: Node, axis: int) -> Node:

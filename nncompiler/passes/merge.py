@@ -14,6 +14,7 @@ from ..ir.ops import (
     Conv,
     ConvTranspose,
     Elementwise,
+    Expect,
     Gather,
     MatMul,
     Pad,
@@ -139,7 +140,7 @@ def drop_identity(node: Node, uses: Uses) -> Node | None:
 def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
     """Two reshapes are one, and so are two transposes."""
     match node:
-        case Node(Reshape(shape), (Node(Reshape(), (x,)),)):
+        case Node(Reshape(shape), (Node(Reshape() as inner, (x,)),)) if Expect not in (type(node.op), type(inner)):
             return build.reshape(x, shape)
         case Node(Transpose(second), (Node(Transpose(first), (x,)),)):
             return build.transpose(x, (first[axis] for axis in second))

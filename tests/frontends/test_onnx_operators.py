@@ -11,6 +11,7 @@ from nncompiler.frontends.onnx.operators import OPERATORS, random
 from nncompiler.ir import ops
 from tests.frontends.onnx_cases import CASES, i64
 from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
+from tests.frontends.onnx_live_cases import LIVE_CASES
 from tests.onnx_models import (
     assert_close,
     assert_outputs_close,
@@ -21,7 +22,7 @@ from tests.onnx_models import (
     save,
 )
 
-ALL_CASES = CASES | COMPOSITE_CASES
+ALL_CASES = CASES | COMPOSITE_CASES | LIVE_CASES
 
 
 def lower(name, folder, batch=None):

@@ -15,13 +15,14 @@ from ..build import (
     broadcast,
     cast,
     constant,
+    covering,
     elementwise,
     expect,
+    fixed,
     gather,
     narrow,
     normalize_axis,
     pad,
-    require_indices,
     reshape,
     scan,
     scatter,
@@ -50,24 +51,28 @@ def from_front(index: Node, extent: int) -> Node:
 
 
 def _nearest(index: Node, extent: int) -> Node:
-    require_indices(index, extent)
     return cast(clip(from_front(index, extent), 0, extent - 1), INT32)
 
 
 def _or_dropped(index: Node, extent: int) -> Node:
     """The int32 position, or else -1."""
-    require_indices(index, extent)
     position = from_front(index, extent)
     return cast(where(is_within(position, extent), position, -1), INT32)
 
 
 def _components(tuples: Node, shape: Shape) -> list[tuple[Node, int]]:
     """Each component of the index tuples along the last axis, with the extent that it addresses."""
-    fits = tuples.rank and tuples.shape[-1] <= len(shape)
+    fits = tuples.rank and fixed(tuples.shape[-1], "the last axis of its indices") <= len(shape)
     require(fits, f"indices {format_shape(tuples.shape)} do not fit {format_shape(shape)}")
     require(high(prod(shape[: tuples.shape[-1]])) < 2**31, f"{format_shape(shape)} is too large for 32-bit indices")
     parts = (slice_axis(tuples, -1, at, at + 1) for at in range(tuples.shape[-1]))
     return [(reshape(part, tuples.shape[:-1]), extent) for part, extent in zip(parts, shape, strict=False)]
+
+
+def _covering_all(x: Node, components: Sequence[tuple[Node, Extent]], first: int = 0) -> Node:
+    for axis, (index, _) in enumerate(components, first):
+        x = covering(x, axis, index)
+    return x
 
 
 def _check_elements(x: Node, indices: Node, axis: int) -> None:
@@ -104,8 +109,7 @@ def take(x: Node, indices: Node, axis: int) -> Node:
     axis = normalize_axis(axis, x.rank)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if (start := _run_start(indices)) is not None and (indices.size == 1 or low(start) >= 0):
-        require_indices(indices, x.shape[axis])
-        run = narrow(x, axis, start + x.shape[axis] * at_least(-1, start), indices.size)
+        run = narrow(covering(x, axis, indices), axis, start + x.shape[axis] * at_least(-1, start), indices.size)
         return reshape(run, before + indices.shape + after)
     may_count = not is_live(indices.size, x.shape[axis]) and indices.size >= max(x.shape[axis], 2)
     value = static_value(indices) if may_count and not isinstance(x.op, Constant) else None
@@ -131,7 +135,8 @@ def gather_slices(x: Node, tuples: Node, shared: int = 0) -> Node:
     mismatch = f"indices {format_shape(tuples.shape)} do not fit {format_shape(x.shape)} with {shared} batch axes"
     require(0 <= shared < min(x.rank, tuples.rank) and tuples.shape[-1], mismatch)
     tuples = expect(tuples, x.shape[:shared] + tuples.shape[shared:], mismatch)
-    (first, size), *others = _components(tuples, x.shape[shared:])
+    (first, size), *others = components = _components(tuples, x.shape[shared:])
+    x = _covering_all(x, components, shared)
     flat = _nearest(first, size)
     for index, extent in others:
         flat, size = flat * extent + _nearest(index, extent), size * extent
@@ -154,12 +159,15 @@ def scatter_elements(x: Node, indices: Node, updates: Node, axis: int, monoid: M
     def filled(corner: Node, fill: int) -> Node:
         return apply(Pad(pads), corner, constant(fill, corner.dtype)) if any(map(any, pads)) else corner
 
-    return scatter(x, filled(_or_dropped(indices, x.shape[axis]), -1), filled(updates, 0), axis, monoid)
+    return scatter(
+        covering(x, axis, indices), filled(_or_dropped(indices, x.shape[axis]), -1), filled(updates, 0), axis, monoid
+    )
 
 
 def scatter_slices(x: Node, tuples: Node, updates: Node, monoid: Monoid | None = None) -> Node:
     """The counterpart of `gather_slices`."""
     components = _components(tuples, x.shape)
+    x = _covering_all(x, components)
     outer, inner = x.shape[: len(components)], x.shape[len(components) :]
     updates = _updates(updates, tuples.shape[:-1] + inner, tuples)
     flat = broadcast(constant(0, INT32), tuples.shape[:-1])

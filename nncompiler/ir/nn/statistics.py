@@ -8,7 +8,6 @@ from ..build import cast, constant, elementwise, normalize_axes, normalize_axis,
 from ..errors import require
 from ..graph import Node
 from ..scalar import Monoid
-from ..sizes import maximum
 from ..types import INT32, INT64, Array, DType
 from .activations import is_nan
 from .operands import real_valued, widen
@@ -29,12 +28,11 @@ def total(x: Node, axes: Iterable[int]) -> Node:
     return reduce(Monoid.SUM, x, axes)
 
 
-def mean(x: Node, axes: Iterable[int], count: Node | None = None) -> Node:
-    """The mean of integers is rounded towards zero. `count` is the number of elements, if some are only padding."""
+def mean(x: Node, axes: Iterable[int]) -> Node:
+    """The mean of integers is rounded towards zero."""
     reduced = normalize_axes(axes, x.rank)
     wide = widen(x) if x.dtype.kind == "f" else cast(x, x.dtype.kind + "8")
-    divisor = cast(count, wide.dtype) if count else prod(x.shape[axis] for axis in reduced)
-    return cast(total(wide, reduced) / divisor, x.dtype)
+    return cast(total(wide, reduced) / prod(x.shape[axis] for axis in reduced), x.dtype)
 
 
 def p_norm(x: Node, p: float, add_up: Callable[[Node], Node]) -> Node:
@@ -83,7 +81,7 @@ def attains(x: Node, extreme: Node) -> Node:
 def arg_extreme(monoid: Monoid, x: Node, axis: int, *, last: bool = False) -> Node:
     """The int64 position of the first, or last, maximum or minimum along `axis`."""
     axis = normalize_axis(axis, x.rank)
-    x = build.expect_extent(x, axis, maximum(x.shape[axis], 1), "an empty axis has no maximum or minimum")
+    x = build.provided(x, x.shape[axis] - 1, "an empty axis has no maximum or minimum")
     choice, loser = (Monoid.MAX, 0) if last else (Monoid.MIN, x.shape[axis])
     candidates = where(attains(x, reduce(monoid, x, [axis])), positions(x, axis), loser)
     return cast(reduce(choice, candidates, [axis]), INT64)

@@ -7,10 +7,10 @@ from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
 from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
-from .views import Broadcast, Concat, Gather, InPlaceConcat, Pad, Rearrangement, Reshape, Slice, Transpose, View
+from .views import Broadcast, Concat, Expect, Gather, InPlaceConcat, Pad, Rearrangement, Reshape, Slice, Transpose, View
 
 PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passes make the others.
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
-    *(Extents, Positions),
+    *(Extents, Positions, Expect),
 )

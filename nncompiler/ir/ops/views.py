@@ -61,6 +61,20 @@ class Reshape(Rearrangement):
 
 
 @dataclass(frozen=True)
+class Expect(Reshape):
+    """Its input, which must turn out to have this shape, with a `slack` that is not negative."""
+
+    slack: Extent
+    message: str
+
+    def infer(self, x: TensorType) -> TensorType:
+        message = self.message, ": it got ", *spell_shape(x.shape)
+        assume_same(x.shape, self.shape, *message)
+        assume(self.slack, *message)
+        return x.with_shape(self.shape)
+
+
+@dataclass(frozen=True)
 class Transpose(Rearrangement):
     """Result axis i is input axis `order[i]`."""
 

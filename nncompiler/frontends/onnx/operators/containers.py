@@ -28,7 +28,7 @@ def split(x: Node, lengths: Node | None = None, *, axis: int, keepdims: int) -> 
     sizes = [1] if lengths is None else ints(lengths, "split")
     if lengths is None or lengths.rank == 0:
         require(sizes[0] > 0, f"it cannot split into parts of {sizes[0]}")
-        require_node_count(extent // sizes[0])
+        require_node_count(build.fixed(extent, "the axis that it splits into equal parts") // sizes[0])
         sizes = [min(sizes[0], extent - start) for start in range(0, extent, sizes[0])]
     parts = nn.cut(x, axis, sizes)
     return TensorSequence(tuple(part if keepdims or lengths else build.squeeze(part, [axis]) for part in parts))

@@ -6,7 +6,7 @@ from functools import partial
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise, where
 from ....ir.nn import indexing
-from ....ir.sizes import high, low, minimum
+from ....ir.sizes import high, low
 from ....ir.types import BOOL, INT32, INT64, format_shape, replaced
 from ..tensors import element_type
 from .arguments import EXTENT_LIMIT, Table, choose, integer, scalar
@@ -43,7 +43,8 @@ def tensor_scatter(cache: Node, update: Node, starts: Node | None = None, *, axi
     mismatch = f"update {format_shape(update.shape)} does not fit cache {format_shape(cache.shape)} on axis {axis}"
     require(axis > 0 and update.rank == cache.rank, mismatch)
     extent, count = cache.shape[axis], update.shape[axis]
-    update = build.expect(update, replaced(cache.shape, axis, minimum(count, extent)), mismatch)
+    update = build.expect(update, replaced(cache.shape, axis, count), mismatch)
+    cache = build.provided(cache, extent - count, mismatch)
     if not update.size:
         return cache
     update = build.pad(update, replaced([(0, 0)] * cache.rank, axis, (0, int(low(count) <= 0))))  # Never empty.

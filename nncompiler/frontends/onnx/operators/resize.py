@@ -142,8 +142,9 @@ def _by_scales(extents: Sequence[Extent], scales: Sequence[float], measure: Meas
 def _ratio(size: Extent, extent: Extent) -> Node | float:
     if extent == 0 or not is_live(size, extent):
         return size / extent if extent else 1
-    is_fixed = size * content(extent) == extent * content(size)
-    return content(size) / content(extent) if is_fixed else _float(size) / maximum(extent, 1)
+    if size * content(extent) == extent * content(size):
+        return content(size) / content(extent)
+    return _float(1 + (size - 1) * at_least(extent, 1)) / maximum(extent, 1)
 
 
 def _by_sizes(extents: Sequence[Extent], sizes: Sequence[Extent], policy: str, measure: Measurer) -> list[Stretch]:

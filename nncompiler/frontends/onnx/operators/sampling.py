@@ -61,7 +61,8 @@ def roi_align(
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Node:
     mismatch = f"regions {format_shape(rois.shape)} do not fit input {format_shape(x.shape)} and their indices"
-    require(x.rank == 4 and x.size and rois.rank == 2, mismatch)
+    require(x.rank == 4 and rois.rank == 2, mismatch)
+    x = build.provided(x, x.size - 1, mismatch)
     rois, images = build.expect_extent(rois, 1, 4, mismatch), build.expect(images, rois.shape[:1], mismatch)
     counts = (output_height, output_width)
     require(min(counts) > 0 and 0 <= sampling_ratio * max(counts) <= LARGEST_EXTENT, "its sizes are out of range")

@@ -7,11 +7,11 @@ from operator import add
 import numpy as np
 
 from ....ir import Array, Node, build, nn, require
-from ....ir.sizes import high, maximum
+from ....ir.sizes import high
 from ....ir.types import format_shape, replaced
 from ...common.limits import require_extents
 from ..tensors import element_type
-from .arguments import EXTENT_LIMIT, Table, scalar
+from .arguments import EXTENT_LIMIT, Table, integer, scalar
 
 _LONGEST = 4096  # Of one product, whose matrix grows with the square of the length.
 
@@ -88,9 +88,9 @@ def dft(x: Node, length: Node | None = None, axis: Node | int | None = None, *, 
     along = -2 if axis is None else axis if isinstance(axis, int) else int(scalar(axis, "axis"))
     along = build.normalize_axis(along, x.rank)
     require(along < x.rank - 1, "it cannot transform the last axis, which holds the parts of each number")
-    require(x.shape[along], "the signal is empty")
+    x = build.provided(x, x.shape[along] - 1, "the signal is empty")
     usual = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
-    count = int(usual if length is None else scalar(length, "dft_length"))
+    count = build.fixed(usual if length is None else integer(length, "dft_length"), "its length")
     result = _transform(build.move_axis(x, along, -2), count, inverse=bool(inverse), onesided=bool(onesided))
     return build.move_axis(result, -2, along)
 
@@ -99,12 +99,12 @@ def stft(x: Node, step: Node, window: Node | None = None, length: Node | None = 
     x = build.unsqueeze(x, [2]) if x.rank == 2 else x  # PyTorch leaves out the axis of parts.
     require(x.rank == 3, f"the signal must have rank 3, not {x.rank}")
     hop, usual = int(scalar(step, "frame_step")), window.size if window else x.shape[1]
-    count = int(usual if length is None else scalar(length, "frame_length"))
+    count = build.fixed(usual if length is None else integer(length, "frame_length"), "the length of its frames")
     mismatch = f"frames of {count}, {hop} apart, do not fit in {x.shape[1]} samples"
     require(hop > 0 and count > 0, mismatch)
     window = window and build.expect(window, [count], f"its window must have {count} values")
     last = (x.shape[1] - count) // hop
-    x = build.expect_extent(x, 1, maximum(x.shape[1], count), mismatch)
+    x = build.provided(x, x.shape[1] - count, mismatch)
     require(high(last) * count < EXTENT_LIMIT, f"frames of {count}, {hop} apart, are too many")
     starts = build.positions(last + 1) * min(hop, high(x.shape[1]))
     frames = nn.widen(build.gather(x, build.unsqueeze(starts, [1]) + build.positions(count), 1))

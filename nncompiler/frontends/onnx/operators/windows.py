@@ -6,7 +6,7 @@ from math import prod
 
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.ops import Sliding
-from ....ir.sizes import maximum
+from ....ir.sizes import is_live, maximum
 from ....ir.types import INT64, format_shape
 from .arguments import EXTENT_LIMIT, Table, choose, counted
 
@@ -17,7 +17,8 @@ _IS_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAM
 def stated_window(
     x: Node, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
 ) -> list[Sliding]:
-    kernel, rank = list(map(int, kernel)), len(kernel)
+    rank = len(kernel)
+    require(not is_live(*kernel), f"its kernel must be fixed, but is {format_shape(kernel)}")
     require(x.rank == rank + 2 > 2, f"a {format_shape(kernel)} kernel does not fit input {format_shape(x.shape)}")
     strides = counted(strides or [1] * rank, rank, "strides")
     dilations = counted(dilations or [1] * rank, rank, "dilations")
@@ -137,8 +138,9 @@ def average_pool(
     if ceil_mode and count_include_pad:
         for axis, extent in zip(window, x.shape[2:], strict=True):
             # ONNX's own cases count the overhang of a dilated window in its divisor, and onnxruntime does not.
-            is_agreed = axis.dilation == 1 or (extent + axis.before + axis.after - axis.span) % axis.stride == 0
-            require(is_agreed, "with ceil_mode and count_include_pad, a dilated window may not overhang the padding")
+            overhang = (axis.span - extent - axis.before - axis.after) % axis.stride if axis.dilation > 1 else 0
+            message = "with ceil_mode and count_include_pad, a dilated window may not overhang the padding"
+            x = build.provided(x, -overhang, message)
     return nn.average_pool(x, window, ceil_mode=bool(ceil_mode), count_padding=bool(count_include_pad))
 
 

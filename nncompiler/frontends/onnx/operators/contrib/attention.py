@@ -8,7 +8,7 @@ import numpy as np
 from .....ir import CompileError, Node, build, nn, require
 from .....ir.build import cast, elementwise, where
 from .....ir.nn.indexing import diagonals, is_within, per_sample, take
-from .....ir.sizes import at_least, high, is_live, maximum, minimum
+from .....ir.sizes import Extent, at_least, high, is_live, maximum, minimum
 from .....ir.types import BOOL, FLOAT32, INT32, format_shape
 from ..arguments import Lowering, counted, integer
 from .fused import biased
@@ -17,7 +17,7 @@ _LOWEST = float(np.finfo(FLOAT32).min)
 
 
 def _heads(x: Node, count: int) -> Node:
-    fits = x.rank == 3 and count > 0 and int(x.shape[2]) > 0 and x.shape[2] % count == 0
+    fits = x.rank == 3 and count > 0 and build.fixed(x.shape[2], "its width") > 0 and x.shape[2] % count == 0
     require(fits, f"shape {format_shape(x.shape)} does not divide into {count} heads")
     return build.transpose(build.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
@@ -29,7 +29,9 @@ def _joined(x: Node) -> Node:
 def _for_each_head(x: Node, query: Node) -> Node:
     """A group of query heads may share one head of keys and values."""
     mismatch = f"keys or values {format_shape(x.shape)} do not fit queries {format_shape(query.shape)}"
-    require(x.rank == 4 and int(x.shape[1]) and query.shape[1] % x.shape[1] == 0, mismatch)
+    require(
+        x.rank == 4 and build.fixed(x.shape[1], "its number of heads") and query.shape[1] % x.shape[1] == 0, mismatch
+    )
     x, group = build.expect_extent(x, 0, query.shape[0], mismatch), query.shape[1] // x.shape[1]
     return x if group == 1 else nn.flatten(build.broadcast(build.unsqueeze(x, [2]), (group, 1, 1)), 1, 2)
 
@@ -37,7 +39,7 @@ def _for_each_head(x: Node, query: Node) -> Node:
 def _scores(query: Node, key: Node, scale: float) -> Node:
     """A scale of zero stands for the usual one."""
     product = build.matmul(query, build.move_axis(_for_each_head(key, query), -1, -2))
-    return nn.scaled(nn.widen(product), scale or int(query.shape[-1]) ** -0.5)
+    return nn.scaled(nn.widen(product), scale or build.fixed(query.shape[-1], "the width of a head") ** -0.5)
 
 
 def _weighted(scores: Node, value: Node, sinks: Node | None = None) -> Node:
@@ -53,7 +55,8 @@ def _weighted(scores: Node, value: Node, sinks: Node | None = None) -> Node:
 def _rotated(x: Node, positions: Node, cosines: Node, sines: Node, *, interleaved: bool) -> Node:
     """Turn pairs of channels by the angles of their step. Channels beyond the tables' pairs stay as they are."""
     mismatch = f"angles {format_shape(cosines.shape)} do not fit heads of {x.shape[3]} channels"
-    require(cosines.rank == positions.rank == 2 and 2 * cosines.shape[1] <= x.shape[3], mismatch)
+    require(cosines.rank == positions.rank == 2, mismatch)
+    require(2 * cosines.shape[1] <= build.fixed(x.shape[3], "the width of a head"), mismatch)
     sines = build.expect(sines, cosines.shape, mismatch)
     mismatch = f"positions {format_shape(positions.shape)} do not fit {x.shape[2]} steps"
     positions = build.expect_extent(positions, 1, x.shape[2], mismatch)
@@ -115,8 +118,10 @@ def _attend(
     penalty = mask and where(_is_seen(mask, scores), build.constant(0, scores.dtype), mask_filter_value)
     if unidirectional and high(query.shape[2]) > 1:
         # There onnxruntime shows the last query every key, and lines the others up with the first keys.
-        require(new[0].shape[2] <= query.shape[2], "with 'unidirectional', it cannot have more new keys than queries")
-        is_later = elementwise("lt", key.shape[2] - new[0].shape[2], diagonals(scores.shape[2:]))
+        hidden = new[0].shape[2] * (1 if query.shape[2] == new[0].shape[2] else at_least(query.shape[2], 2))
+        message = "with 'unidirectional', it cannot have more new keys than queries"
+        scores = build.provided(scores, query.shape[2] - hidden, message)
+        is_later = elementwise("lt", key.shape[2] - hidden, diagonals(scores.shape[2:]))
         penalty = where(is_later, _LOWEST, penalty or build.constant(0, scores.dtype))
     return [_joined(_weighted(biased(scores, penalty), value)), key, value]
 
@@ -195,6 +200,12 @@ def _appended(past: Node | None, new: Node, start: Node, length: int) -> Node:
     return where(elementwise("lt", steps, 0), nn.stretched(kept, cache), cache)
 
 
+def _either(flag: Extent, chosen: Node, otherwise: Node) -> Node:
+    if not is_live(flag):
+        return chosen if flag else otherwise
+    return where(build.constant(flag, BOOL), chosen, cast(otherwise, chosen.dtype))
+
+
 def group_query_attention(
     query: Node,
     key: Node | None,
@@ -226,19 +237,13 @@ def group_query_attention(
     query, key, value = map(_heads, parts, counts)
     count, total = query.shape[2], integer(total_length, "total_sequence_length")
     mismatch = f"its steps do not fit a total length of {total}"
-    require(count, mismatch)
-    key, value = (build.expect_extent(x, 2, minimum(count, total), mismatch) for x in (key, value))
+    query = build.provided(query, minimum(count - 1, total - count), mismatch)
     key, value = (build.expect_extent(x, 2, count, mismatch) for x in (key, value))
     is_first = at_least(count, total)
 
-    def if_first(first: Node, later: Node) -> Node:
-        return (
-            where(build.constant(is_first, BOOL), first, later) if is_live(is_first) else first if is_first else later
-        )
-
     require(all(x.rank == 4 for x in (past_key, past_value) if x), "its cache must have rank 4")
     last = per_sample(cast(build.reshape(last_steps, [-1]), INT32), query, 0)
-    start = if_first(build.constant([[[[0]]]], INT32), last + (1 - count))
+    start = _either(is_first, build.constant([[[[0]]]], INT32), last + (1 - count))
     steps = start + nn.positions(query, 2)
 
     if do_rotary:
@@ -247,7 +252,7 @@ def group_query_attention(
         places = build.squeeze(steps, [1, 3])
         if positions:  # Every sample of a first prompt counts on from the very first position.
             counted_on = places + cast(nn.crop(positions, [1, 1], [0, 0]), INT32)
-            places = if_first(counted_on, cast(positions, INT32) if is_live(is_first) else positions)
+            places = _either(is_first, counted_on, positions)
         query, key = (_rotated(x, places, cosines, sines, interleaved=rotary_interleaved) for x in (query, key))
     length = maximum(total, past_key.shape[2] if past_key else 0)
     key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
