@@ -119,10 +119,10 @@ def _rounded(node: Node) -> Array | None:
         formula += step.inputs if isinstance(step.op, Pointwise) else ()
         if len(formula) > _LONGEST_FORMULA or not isinstance(step.op, Pointwise | Constant | Extents):
             return None
-    leaves = {step.op: step for step in formula if isinstance(step.op, Extents)}
+    leaves = {step.op for step in formula if isinstance(step.op, Extents)}
     if len(leaves) != 1:
         return None
-    (leaf,) = leaves.values()
+    (leaf,) = leaves
 
     def element(at: tuple[int, ...]) -> Extent | None:
         def own(array: Array) -> Any:
@@ -130,11 +130,11 @@ def _rounded(node: Node) -> Array | None:
 
         def value(step: Node, extents: Array) -> Array:
             if not step.inputs:
-                return np.asarray(extents if step.op == leaf.op else own(step.op.evaluate()), step.dtype)
+                return np.asarray(extents if step.op == leaf else own(step.op.evaluate()), step.dtype)
             with np.errstate(all="ignore"):
                 return np.asarray(step.op.evaluate(*(value(x, extents) for x in step.inputs)), step.dtype)
 
-        return _tabulated(partial(value, node), own(elements_of(leaf)))
+        return _tabulated(partial(value, node), own(leaf.array))
 
     return np.array(list(map(element, np.ndindex(node.shape))), object).reshape(node.shape)
 

@@ -87,7 +87,7 @@ def lp_pool(x: Node, window: Sequence[Sliding], p: float, *, ceil_mode: bool = F
 @real_valued
 def average_pool(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False, count_padding: bool = False) -> Node:
     """`count_padding` counts the window's own padding in the divisor. What `ceil_mode` adds is never counted."""
-    counts = []
+    counts: list[Node] = []
     for axis, given, rounded in zip(_axes(x, window), window, _rounded(x, window, ceil_mode), strict=True):
         before, after = (given.before, given.after) if count_padding else (0, 0)
         count = _count_within(rounded, x.shape[axis], before, after)

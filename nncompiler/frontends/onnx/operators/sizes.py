@@ -32,7 +32,6 @@ def _position(noun: str) -> _Size:
 _SLICE = {1: _position("start"), 2: _position("end")}
 _SIZES: dict[str, Mapping[int, _Size]] = {  # By operator and input.
     "AffineGrid": {1: _Size("size")},
-    "ConstantFill": {0: _Size("shape")},
     "ConstantOfShape": {0: _Size("shape")},
     "DynamicSlice": _SLICE,
     "Expand": {1: _Size("shape")},
