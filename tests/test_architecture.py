@@ -24,7 +24,16 @@ MAY_IMPORT = {
     package: set(re.findall(r"`(\w+)`", imports))
     for package, imports in re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|([^|]*)\|$", MANUAL)
 }
-MAY_USE_OPENCL = ("cli", "driver.check.bundles", "profiling", "runtime", "targets.discovery", "torch_backend", "tuning")
+MAY_USE_OPENCL = (
+    "cli",
+    "driver.check.bundles",
+    "driver.check.culprits",
+    "profiling",
+    "runtime",
+    "targets.discovery",
+    "torch_backend",
+    "tuning",
+)
 
 
 def imports(module):

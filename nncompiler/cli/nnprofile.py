@@ -69,7 +69,7 @@ def _check_usage(parser: Parser, arguments: argparse.Namespace) -> None:
     else:
         return
     if idle:
-        parser.error(f"--{min(idle).replace('_', '-')} {reason}")
+        parser.error(f"--{min(idle).replace('_', '-').replace('constants', 'set')} {reason}")
 
 
 def _open_subject(path: Path, options: Options, files: ExitStack) -> Subject:
