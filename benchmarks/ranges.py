@@ -145,9 +145,9 @@ def measure(name: str, path: Path, folder: Path, arguments: Namespace) -> None:
     subject, schedule = SUBJECTS[name], Schedule(arguments.rounds, arguments.seconds)
     options = {"device": arguments.device, "precision": arguments.precision, **subject.options}
     inputs = [subject.feeds(*point) for point in subject.points]
-    shapes = [{"shape": {name: array.shape for name, array in feeds.items()}} for feeds in inputs]
+    shapes: list[dict[str, Any]] = [{"shape": {name: array.shape for name, array in feeds.items()}} for feeds in inputs]
     bundles = [folder / f"{name}{number}" for number in range(len(inputs) + 1)]
-    settings = [options | own for own in ({"dim": subject.dims}, *shapes)]
+    settings = [options | own for own in [{"dim": subject.dims}, *shapes]]
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         whole, *exact = pool.map(partial(_build, path), bundles, [inputs[0], *inputs], settings)
     print(f"{name}: {whole:.1f} s to compile and build, {whole / median(exact):.2f}x that of one shape")
@@ -164,7 +164,7 @@ def measure(name: str, path: Path, folder: Path, arguments: Namespace) -> None:
             (expected,) = session.run(None, feeds)
             for model in (ranged, fixed):
                 _check(model, feeds, expected, arguments.precision)
-            peers = [_call(fixed, feeds), *([partial(session.run, None, feeds)] if is_on_cpu else [])]
+            peers: list[Callable[[], Any]] = [_call(fixed, feeds), *([partial(session.run, None, feeds)] if is_on_cpu else [])]
             ours, *others = (timing.ms for timing in schedule.alternate([_call(ranged, feeds), *peers]))
         rows.append([ours / others[0], *(other / ours for other in others[1:])])
         print(f"  {'x'.join(map(str, point)):>12}: {ours:8.3f} ms, {_ratios(rows[-1])}", flush=True)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from ..ir import require
+from ..ir import require, sizes
 from .compilation import Compilation
 from .options import Options
 from .output import Output
@@ -14,6 +14,7 @@ from .stages import run
 def compile_model(model: object, directory: Path, options: Options, after: str = "") -> Compilation:
     """`model` is a path, or else what the stage called `after` gives."""
     with Output(directory) as output:
+        output.callback(sizes.forget)
         compiled: Compilation = run(model, options, output, after=after)
     return compiled
 

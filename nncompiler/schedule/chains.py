@@ -13,7 +13,7 @@ import numpy as np
 
 from ..ir.expr import literal
 from ..ir.index import variable
-from ..ir.sizes import Extent, high, is_live, minimum
+from ..ir.sizes import Extent, high, is_live, minimum, opaque
 from ..ir.types import INT32, TensorType
 from ..targets import Target
 from . import cost
@@ -121,7 +121,7 @@ def _chain(
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     prefetched = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
     cases: dict[tuple[Body, tuple[int, ...]], int] = {}
-    table, tickets = [], sum(launch.grid.groups for launch in launches)
+    table, tickets = [], sum(opaque(launch.grid.groups) for launch in launches)
     numbers = list(dict.fromkeys([tickets, *(number for launch in launches for number in _numbers(launch))]))
     names = {size: f"size{at}" for at, size in enumerate(filter(is_live, numbers))}
     for link, end in zip(links, accumulate(launch.grid.groups for launch in launches), strict=True):

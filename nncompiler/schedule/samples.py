@@ -1,7 +1,7 @@
 """Fixed shapes that stand for a node's live ones, so that cost models and heuristics only ever see ints."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from ..ir import Node
@@ -30,7 +30,7 @@ def samples(*nodes: Node) -> Sequence[Resize]:
         each = scale ** (1 / len(symbols))
         return {symbol: min(max(round(symbol.typical * each), symbol.low), symbol.high) for symbol in symbols}
 
-    return [partial(_fixed, values=point(scale)) for scale in _SPREAD] if symbols else []
+    return [cache(partial(_fixed, values=point(scale))) for scale in _SPREAD] if symbols else []
 
 
 def typical_node(node: Node) -> Node:

@@ -16,6 +16,7 @@ from .arithmetic import (
     common,
     content,
     factored,
+    forget,
     gcd,
     high,
     is_live,

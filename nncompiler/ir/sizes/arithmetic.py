@@ -5,7 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -16,6 +16,7 @@ from ..interning import Interning
 
 Extent: TypeAlias = int  # Or a Size, which type checkers take for an int.
 _MOST_RELAXED = 8  # Each derived factor that a bound looks into doubles its work.
+_remembered = lru_cache(1 << 17)  # This also keeps sizes alive, and with them the bounds that have been proved.
 
 
 class UndecidedError(CompileError):
@@ -44,11 +45,14 @@ class Factor(metaclass=Interning):
         return symbols_of(*self.operands)
 
     @cached_property
-    def rank(self) -> tuple[Any, ...]:
+    def rank(self) -> str:
         """Orders factors the same way in every process, each after those that it is made of."""
-        inner = [_spelled(operand) for operand in self.operands]
-        depth = max(factor.rank[0] for operand in self.operands for term in _terms(operand) for factor in term)
-        return depth + 1, type(self).__name__, inner
+        inner = max(factor.rank for operand in self.operands for term in _terms(operand) for factor in term)
+        return f"{int(inner[:3]) + 1:03}{type(self).__name__}({','.join(map(_spelled, self.operands))})"
+
+    @cached_property
+    def digest(self) -> int:
+        return crc32(str(self).encode())
 
     @property
     def size(self) -> Extent:
@@ -69,8 +73,8 @@ class Symbol(Factor):
         return frozenset([self])
 
     @cached_property
-    def rank(self) -> tuple[Any, ...]:
-        return 0, "", self.name
+    def rank(self) -> str:
+        return f"000 {self.name}"
 
     def __str__(self) -> str:
         return self.name
@@ -218,27 +222,16 @@ class Size(_Integer, metaclass=Interning):
 
     @cached_property
     def _hash(self) -> int:
-        return crc32(str(self).encode())
+        return hash(tuple((n, *(factor.digest for factor in monomial)) for monomial, n in self.terms))
 
     def __hash__(self) -> int:
         return self._hash
 
     def __add__(self, other: Any) -> Extent:
-        if not isinstance(other, Size | Integral):
-            return NotImplemented
-        total = _terms(self)
-        for monomial, coefficient in _terms(other).items():
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return _polynomial(total)
+        return _sum(self, other) if isinstance(other, _INTEGERS) else NotImplemented
 
     def __mul__(self, other: Any) -> Extent:
-        if not isinstance(other, Size | Integral):
-            return NotImplemented
-        total: dict[Monomial, int] = {}
-        for (a, m), (b, n) in product(self.terms, _terms(other).items()):
-            monomial = _monomial((*a, *b)) if a and b else a or b
-            total[monomial] = total.get(monomial, 0) + m * n
-        return _polynomial(total)
+        return _product(self, other) if isinstance(other, _INTEGERS) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -249,7 +242,7 @@ class Size(_Integer, metaclass=Interning):
         return maximum(self, -self)
 
     def __sub__(self, other: Any) -> Extent:
-        return self + -other if isinstance(other, Size | Integral) else NotImplemented
+        return self + -other if isinstance(other, _INTEGERS) else NotImplemented
 
     def __rsub__(self, other: Any) -> Extent:
         return -self + int(other) if isinstance(other, Integral) else NotImplemented
@@ -294,6 +287,32 @@ class Size(_Integer, metaclass=Interning):
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
+_INTEGERS = int, Size, Integral
+
+
+@_remembered
+def _sum(a: Extent, b: Extent) -> Extent:
+    total = _terms(a)
+    for monomial, coefficient in _terms(b).items():
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return _polynomial(total)
+
+
+@_remembered
+def _product(a: Extent, b: Extent) -> Extent:
+    total: dict[Monomial, int] = {}
+    for (left, m), (right, n) in product(_terms(a).items(), _terms(b).items()):
+        monomial = _monomial((*left, *right)) if left and right else left or right
+        total[monomial] = total.get(monomial, 0) + m * n
+    return _polynomial(total)
+
+
+def forget() -> None:
+    """A measured extent holds on to the graph that computes it, weights and all."""
+    for function in (_sum, _product, _floor):
+        function.cache_clear()
+
+
 def _terms(a: Extent | Integral) -> dict[Monomial, int]:
     return dict(a.terms) if isinstance(a, Size) else {(): int(a)}
 
@@ -306,8 +325,8 @@ def _order(monomial: Monomial) -> tuple[Any, ...]:
     return len(monomial), [factor.rank for factor in monomial]
 
 
-def _spelled(a: Extent) -> list[Any]:
-    return [(_order(monomial), coefficient) for monomial, coefficient in _terms(a).items()]
+def _spelled(a: Extent) -> str:
+    return "+".join("*".join([*(factor.rank for factor in monomial), str(n)]) for monomial, n in _terms(a).items())
 
 
 def _polynomial(terms: Mapping[Monomial, int]) -> Extent:
@@ -325,6 +344,9 @@ def _only_factor(a: Extent) -> Factor | None:
 
 def _interval_low(size: Size) -> int:
     """Each factor is counted from its low end, which makes the bound exact for a product of rising sizes."""
+    signs = {n > 0 for monomial, n in size.terms if monomial}
+    if len(signs) == 1 and all(factor.low >= 0 for factor in size.factors):
+        return sum(n * math.prod(f.low if n > 0 else f.high for f in monomial) for monomial, n in size.terms)
     shifted: dict[Monomial, int] = {}
     for monomial, coefficient in size.terms:
         for keeps in product((False, True), repeat=len(monomial)):
@@ -354,6 +376,7 @@ def _exact_quotient(numerator: Extent, divisor: Extent) -> Extent | None:
     return quotient if rest == 0 else None
 
 
+@_remembered
 def _floor(numerator: Extent, divisor: Extent) -> Extent:
     """A live divisor is taken to be positive: where it is an extent of 0, there are no elements to divide among."""
     if isinstance(divisor, Size):
@@ -375,7 +398,7 @@ def _floor(numerator: Extent, divisor: Extent) -> Extent:
 
 
 def is_live(*extents: Extent) -> bool:
-    return any(isinstance(a, Size) for a in extents)
+    return Size in map(type, extents)
 
 
 def low(a: Extent) -> int:

@@ -60,9 +60,9 @@ class Measured(Symbol):
         vars(self).update(number=next(_made))
 
     @cached_property
-    def rank(self) -> tuple[Any, ...]:
+    def rank(self) -> str:
         """In the order in which they were made, and so each after those that it depends on."""
-        return 0, "measured", vars(self)["number"]
+        return f"000measured{vars(self)['number']:012}"
 
     def conditions(self, value: Extent) -> list[Condition]:
         """On the `value` that was read, which nothing is yet known about."""

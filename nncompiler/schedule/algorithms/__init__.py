@@ -13,7 +13,7 @@ from ...ir.types import FLOAT32
 from ...targets import Target
 from .. import cost
 from ..multiplies.tensor import unit_for
-from ..samples import typical_node
+from ..samples import samples, typical_node
 from .algorithm import Algorithm
 from .attention import TensorAttention, VectorAttention
 from .direct import Direct
@@ -28,7 +28,7 @@ ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, Winograd, Depthwise, Direct, Shallow),
     *(TensorAttention, VectorAttention),
 )
-_FINALISTS = 16
+_FINALISTS = 12
 
 A = TypeVar("A", bound=Algorithm)
 
@@ -53,7 +53,8 @@ def _ranked(found: Sequence[A], live: Mapping[Node, Node], target: Target) -> li
     if all(fixed is node for fixed, node in live.items()):
         return ranked
     finalists = islice(filter(None, (one.resized(live.__getitem__, target) for one in ranked)), _FINALISTS)
-    return sorted(finalists, key=lambda one: (not _is_safe_bet(one, target), one.expected_seconds(target)))
+    points = samples(*live.values())
+    return sorted(finalists, key=lambda one: (not _is_safe_bet(one, target), one.expected_seconds(target, points)))
 
 
 def _is_safe_bet(found: Algorithm, target: Target) -> bool:

@@ -1,7 +1,7 @@
 """What an algorithm for a heavy op must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 from typing import ClassVar, Self
@@ -36,13 +36,13 @@ class Algorithm(ABC):
         node = resize(self.node)
         return replace(self, node=node, **({"op": node.op} if hasattr(self, "op") else {}))
 
-    def at_samples(self, target: Target) -> list[Self]:
+    def at_samples(self, target: Target, points: Sequence[Resize] = ()) -> list[Self]:
         """For fixed shapes that stand for its own, the typical one first."""
-        return [found for resize in samples(self.node) if (found := self.resized(resize, target))] or [self]
+        return [found for resize in points or samples(self.node) if (found := self.resized(resize, target))] or [self]
 
-    def expected_seconds(self, target: Target) -> float:
+    def expected_seconds(self, target: Target, points: Sequence[Resize] = ()) -> float:
         """For live extents, the geometric mean over the samples."""
-        each = [found.seconds(target) for found in self.at_samples(target)]
+        each = [found.seconds(target) for found in self.at_samples(target, points)]
         return geometric_mean(each) if len(each) > 1 else each[0]
 
     @property
