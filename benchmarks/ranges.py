@@ -164,7 +164,10 @@ def measure(name: str, path: Path, folder: Path, arguments: Namespace) -> None:
             (expected,) = session.run(None, feeds)
             for model in (ranged, fixed):
                 _check(model, feeds, expected, arguments.precision)
-            peers: list[Callable[[], Any]] = [_call(fixed, feeds), *([partial(session.run, None, feeds)] if is_on_cpu else [])]
+            peers: list[Callable[[], Any]] = [
+                _call(fixed, feeds),
+                *([partial(session.run, None, feeds)] if is_on_cpu else []),
+            ]
             ours, *others = (timing.ms for timing in schedule.alternate([_call(ranged, feeds), *peers]))
         rows.append([ours / others[0], *(other / ours for other in others[1:])])
         print(f"  {'x'.join(map(str, point)):>12}: {ours:8.3f} ms, {_ratios(rows[-1])}", flush=True)

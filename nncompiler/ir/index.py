@@ -200,9 +200,10 @@ class Affine(Expr):
         return (self >= 0) & (self < extent)
 
     def _split(self, divisor: int) -> "tuple[Affine, Affine]":
-        """(whole, rest) with self == whole * divisor + rest, and 0 <= rest.low < divisor."""
+        """(whole, rest) with self == whole * divisor + rest, and 0 <= rest.low, which is below a fixed divisor."""
         rest = Affine(tuple(term for term in self.terms if term[1] % divisor != 0), self.offset)
-        carry = rest.low // divisor
+        is_settled = is_live(divisor) and not is_live(rest.low) and rest.low >= 0  # A carry would only cost a division.
+        carry = 0 if is_settled else rest.low // divisor
         whole = _linear([(atom, scale // divisor) for atom, scale in self.terms if scale % divisor == 0], carry)
         return whole, rest - carry * divisor
 

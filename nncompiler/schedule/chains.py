@@ -59,6 +59,7 @@ def form_chains(
     """
     rows = [_ROW_HEAD + len(call.arguments) + len(call.launch.scalars) for call in placed.calls if _joins(call, target)]
     stores_tables = len(rows) * max(rows, default=0) * INT32.itemsize > _MOST_CONSTANT_BYTES
+    stores_tables |= _is_often_broken(placed.calls, target)
     calls: list[Call[Body | Chain | Template]] = []
     arena, counters = len(placed.arenas), 0
     for joins, run in groupby(placed.calls, lambda call: _joins(call, target)):
@@ -75,6 +76,12 @@ def form_chains(
     reset = loop_launch("chain_reset", index, tensor.store(index, literal(0, INT32)), target)
     calls.insert(0, Call(reset, (Argument(Space.ARENA, arena),)))
     return PlacedPlan(placed.plan, calls, [*placed.arenas, tensor.buffer.type.nbytes], placed.places, placed.peak_bytes)
+
+
+def _is_often_broken(calls: Sequence[Call[Body]], target: Target) -> bool:
+    """Whether a plan for a range has many chains. Each would build its bodies anew, and a range has several plans."""
+    chains = sum(joins for joins, _ in groupby(calls, lambda call: _joins(call, target)))
+    return chains > 3 and any(is_live(call.launch.grid.items) for call in calls)
 
 
 def is_chainable(launch: Launch[Body], target: Target) -> bool:
@@ -121,7 +128,7 @@ def _chain(
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     prefetched = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
     cases: dict[tuple[Body, tuple[int, ...]], int] = {}
-    table, tickets = [], sum(opaque(launch.grid.groups) for launch in launches)
+    table, tickets = [], opaque(sum(opaque(launch.grid.groups, "groups") for launch in launches), "tickets")
     numbers = list(dict.fromkeys([tickets, *(number for launch in launches for number in _numbers(launch))]))
     names = {size: f"size{at}" for at, size in enumerate(filter(is_live, numbers))}
     for link, end in zip(links, accumulate(launch.grid.groups for launch in launches), strict=True):

@@ -10,7 +10,7 @@ from ..ir.sizes import Symbol
 
 Resize: TypeAlias = Callable[[Node], Node]
 
-_SPREAD = (1.0, 0.55, 1.7)  # Of the work at each sample, beside the typical.
+_SPREAD = (1.0, 0.4, 2.3)  # Of the work at each sample, beside the typical.
 
 
 def _fixed(node: Node, values: dict[Symbol, int]) -> Node:

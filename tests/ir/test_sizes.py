@@ -45,6 +45,7 @@ def test_the_usual_identities_are_seen():
     assert (n * m * 12) // (n * 4) == 3 * m
     assert ((n + 1) // 2 + 1) // 2 == (n + 3) // 4
     assert ceil_div(n, 4) * 4 >= n
+    assert ceil_div(n, 4) == (n + 3) // 4
     assert sizes.minimum(n, m) <= m
     assert sizes.high(sizes.minimum(n * m, 20)) == 20
     assert m % 2 == 1

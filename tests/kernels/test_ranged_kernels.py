@@ -59,7 +59,7 @@ def test_winograd_takes_as_many_chunks_as_its_tiles_need(tmp_path):
         [node("Conv", "x k", "y", pads=[1] * 4)], {"x": (2, 8, "h", "w")}, ranges, {"k": normal(random, 8, 8, 3, 3)}
     )
     bundle = model.check(tmp_path, random, conv="winograd", target="cpu-avx2,shared_cache=100000")
-    assert sum("winograd_input" in launch.get("kernel", "") for launch in launches(bundle)) > 3
+    assert sum("winograd_input" in launch.get("kernel", "") for launch in launches(bundle, -1)) > 3
 
 
 @pytest.mark.parametrize("form", range(len(FORMS_OF_PRODUCTS)))

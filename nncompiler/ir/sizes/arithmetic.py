@@ -163,6 +163,7 @@ class Opaque(Factor):
     """An extent of which only the range is to be seen, as its formula would slow every proof and help none."""
 
     of: Extent
+    name: str
 
     def __post_init__(self) -> None:
         vars(self).update(low=low(self.of), high=high(self.of))
@@ -172,10 +173,10 @@ class Opaque(Factor):
         return (self.of,)
 
     def rebuild(self, *operands: Extent) -> Extent:
-        return opaque(*operands)
+        return opaque(operands[0], self.name)
 
     def __str__(self) -> str:
-        return f"({self.of})"
+        return self.name
 
 
 Monomial: TypeAlias = tuple[Factor, ...]  # By rank, the highest first.
@@ -389,6 +390,8 @@ def _floor(numerator: Extent, divisor: Extent) -> Extent:
         return _floor(-numerator, -divisor)
     carry, offset = divmod(_terms(numerator).get((), 0), divisor)
     quotient, rest = _long_division(numerator - carry * divisor - offset, divisor)
+    if isinstance(rest, Size) and rest.terms[0][1] < 0:  # So that rounding up has one form, however it is written.
+        return quotient + carry - (divisor - 1 - offset - rest) // divisor
     unit = math.gcd(divisor, content(rest))
     if unit > 1:
         rest, offset, divisor = _long_division(rest, unit)[0], offset // unit, divisor // unit
@@ -451,8 +454,8 @@ def minimum(a: Extent, b: Extent) -> Extent:
     return a + b - maximum(a, b)
 
 
-def opaque(a: Extent) -> Extent:
-    return Opaque(a).size if is_live(a) else a
+def opaque(a: Extent, name: str) -> Extent:
+    return Opaque(a, name).size if is_live(a) else a
 
 
 def at_least(a: Extent, b: Extent) -> Extent:

@@ -253,7 +253,11 @@ def _chunks(node: Node, op: Conv | ConvTranspose, outputs: int, target: Target) 
     if is_live(tiles):
         wanted = min(ceil_div(high(tiles), most), 2 * ceil_div(typical(tiles), most), _MOST_LIVE_CHUNKS)
         count = max(wanted, ceil_div(high(tiles), max(target.max_allocation // tile_bytes, most)))
-        chunk = tiles if count == 1 else opaque(maximum(minimum(opaque(chunk), most), ceil_div(tiles, count)))
+        chunk = (
+            tiles
+            if count == 1
+            else opaque(maximum(minimum(opaque(chunk, "even"), most), ceil_div(tiles, count)), "some")
+        )
     else:
         count = ceil_div(tiles, chunk)
     return Gemm(points, chunk, filters, 1, channels, points * chunk * channels), count
