@@ -66,7 +66,7 @@ def _stretched(a: Extent) -> tuple[Extent, ...]:
 
 
 def _depth(a: Extent) -> int:
-    return a.factors[-1].rank[0] if isinstance(a, Size) else 0
+    return a.factors[-1].depth if isinstance(a, Size) else 0
 
 
 def _roots(a: Extent, symbol: Symbol) -> Iterator[Extent]:

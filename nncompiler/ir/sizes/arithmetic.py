@@ -47,8 +47,11 @@ class Factor(metaclass=Interning):
     @cached_property
     def rank(self) -> str:
         """Orders factors the same way in every process, each after those that it is made of."""
-        inner = max(factor.rank for operand in self.operands for term in _terms(operand) for factor in term)
-        return f"{int(inner[:3]) + 1:03}{type(self).__name__}({','.join(map(_spelled, self.operands))})"
+        return f"{self.depth:03}{type(self).__name__}({','.join(map(_spelled, self.operands))})"
+
+    @cached_property
+    def depth(self) -> int:
+        return max((f.depth + 1 for operand in self.operands for term in _terms(operand) for f in term), default=0)
 
     @cached_property
     def digest(self) -> int:
@@ -229,10 +232,10 @@ class Size(_Integer, metaclass=Interning):
         return self._hash
 
     def __add__(self, other: Any) -> Extent:
-        return _sum(self, other) if isinstance(other, _INTEGERS) else NotImplemented
+        return _sum(self, other) if _is_integer(other) else NotImplemented
 
     def __mul__(self, other: Any) -> Extent:
-        return _product(self, other) if isinstance(other, _INTEGERS) else NotImplemented
+        return _product(self, other) if _is_integer(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -243,7 +246,7 @@ class Size(_Integer, metaclass=Interning):
         return maximum(self, -self)
 
     def __sub__(self, other: Any) -> Extent:
-        return self + -other if isinstance(other, _INTEGERS) else NotImplemented
+        return self + -other if _is_integer(other) else NotImplemented
 
     def __rsub__(self, other: Any) -> Extent:
         return -self + int(other) if isinstance(other, Integral) else NotImplemented
@@ -288,7 +291,8 @@ class Size(_Integer, metaclass=Interning):
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
-_INTEGERS = int, Size, Integral
+def _is_integer(a: object) -> bool:
+    return isinstance(a, (int, Size, Integral))
 
 
 @_remembered
