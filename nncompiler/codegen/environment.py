@@ -27,9 +27,10 @@ def render(template: str, printer: Printer | None = None, /, **context: Any) -> 
 
 def _finalize(value: Any) -> Any:
     """An index, a condition or a live extent that a template prints becomes C text."""
+    printer = _printer.get()
     if isinstance(value, expr.Expr):
-        return Printer(sizes=_printer.get().sizes).inline(value)
-    return _printer.get().size(value) if sizes.is_live(value) else value
+        return Printer(sizes=printer.sizes, helpers=printer.helpers).inline(value)
+    return printer.size(value) if sizes.is_live(value) else value
 
 
 def _symbol(name: str, width: int = 1) -> Symbol:

@@ -25,6 +25,7 @@ from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_LARGEST_INT = 2**31 - 1
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
 
@@ -316,13 +317,13 @@ class _Block:
 
     def _divide(self, numerator: str, divisor: Extent, wants_quotient: bool) -> str:
         """The numerator is never negative, which lets the driver use its cheapest instructions."""
-        if is_live(divisor):  # If it is 0 the result goes unused, but a CPU would trap.
-            unsigned = f"(uint){self.printer.size(maximum(divisor, 1))}"
-        elif divisor & (divisor - 1) == 0:
+        if is_live(divisor):
+            size, inverse = map(self.printer.size, (divisor, _LARGEST_INT // divisor))
+            quotient = f"{self.printer.helper('quotient', 'int')}({numerator}, {size}, {inverse})"
+            return quotient if wants_quotient else f"(int)((uint){numerator} - (uint){quotient} * {size})"
+        if divisor & (divisor - 1) == 0:
             return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
-        else:
-            unsigned = f"{divisor}u"
-        return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {unsigned})"
+        return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {divisor}u)"
 
 
 def _each_lane(expr: Any, lane: Variable) -> list[Any]:

@@ -97,7 +97,10 @@ def test_every_form_has_a_case():
         (old("Dropout", X), "must set 'is_test'"),
         (old("Cast", X, to="REAL", opset=5), "type 'REAL'"),
         (old("Reshape", X, opset=4), "attribute 'shape' is missing"),
-        (old("Tile", X, np.float32(2), np.float32(1), fed=2, opset=5), "repeat count of 'Tile y' depends on the values"),
+        (
+            old("Tile", X, np.float32(2), np.float32(1), fed=2, opset=5),
+            "repeat count of 'Tile y' depends on the values",
+        ),
     ],
 )
 def test_refusal(case, message, tmp_path):

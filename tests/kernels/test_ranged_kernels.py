@@ -118,7 +118,7 @@ def test_a_chain_on_a_gpu(tmp_path):
     nodes = [
         node("MatMul", "x u", "a"),
         node("MatMul", "a v", "b"),
-        node("Softmax", "b", "c"),
+        node("LpNormalization", "b", "c"),
         node("MatMul", "c w", "y"),
     ]
     model = Ranged(nodes, {"x": (1, "m", 32)}, {"m": range(200)}, weights)
@@ -135,6 +135,14 @@ def test_long_reductions_scans_and_sorts(target, tmp_path):
     Ranged(nodes, {"x": (2, "n")}, {"n": range(5, 20_000)}, weights, outputs).check(
         tmp_path, np.random.default_rng(0), target=target
     )
+
+
+def test_a_window_over_a_view_that_divides_by_a_live_extent(tmp_path):
+    """The quotient is the same along a row, and is needed only where the window is inside the image."""
+    nodes = [node("Div", "x scales", "a"), node("Reshape", "a rows", "b")]
+    nodes.append(node("MaxPool", "b", "y", kernel_shape=[1, 3], pads=[0, 1, 0, 1]))
+    shapes, ranges = {"x": (1, 16, "h", "w"), "scales": (1, 16, 1, "w")}, {"h": range(3, 20), "w": range(2, 40)}
+    Ranged(nodes, shapes, ranges, {"rows": np.array([0, -1, 1, 0])}).check(tmp_path, np.random.default_rng(0))
 
 
 def test_launches_that_are_sliced_for_a_watchdog(tmp_path):
