@@ -20,7 +20,7 @@ from .interpreter import evaluate
 from .live import find_measures, symbols_in
 from .ops.pointwise import broadcast_shape
 from .scalar import Monoid
-from .sizes import Extent, Measured, Size, at_least, common, high, is_live, low, maximum, minimum
+from .sizes import Extent, Measured, Size, abridged, at_least, common, high, is_live, low, maximum, minimum
 from .sizes.symbols import middle
 from .types import INT32, INT64, Shape, TensorType, ceil_div, format_shape, replaced
 
@@ -245,7 +245,8 @@ def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: in
 
     first, end = map(place, (start, stop), (before, last) if step > 0 else (last, before))
     stride = min(abs(int(step)), max(high(extent), 1))
-    count = ceil_div(maximum(end - first if step > 0 else first - end, 0), stride)
+    span = abridged(maximum(end - first if step > 0 else first - end, 0))
+    count = ceil_div(minimum(span, extent) if high(span) > high(extent) else span, stride)  # Bounds may be loose.
     return narrow(x, axis, first, count, stride if step > 0 else -stride)
 
 

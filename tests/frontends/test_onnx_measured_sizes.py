@@ -114,6 +114,19 @@ def test_passing_the_bound_is_an_error_and_never_a_cut_result(body, numbers, tmp
             run_bundle(bundle, feeds_with(number))
 
 
+def test_a_crop_by_a_box_feeds_later_layers(tmp_path):
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        test (float[1, 5, 9, 8] x, int64[3] corner, int64[3] opposite) => (y) {
+            axes = Constant<value_ints = [1, 2, 3]>()  box = Slice(x, corner, opposite, axes)
+            y = MaxPool<kernel_shape = [2, 2]>(box)
+        }""")
+    bundle, x = compile_model(model, tmp_path), np.random.default_rng(0).standard_normal((1, 5, 9, 8), np.float32)
+    assert manifest(bundle)["plans"][0]["outputs"][0]["bound"] == [1, 5, 8, 7]
+    for corner, opposite in (([0, 0, 0], [99, 99, 99]), ([1, -5, 2], [-1, 7, 2**40])):
+        feeds = {"x": x, "corner": np.array(corner), "opposite": np.array(opposite)}
+        assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 def test_repeats_by_durations_of_a_ranged_sequence(tmp_path):
     model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
         test (float[steps, 3] x, float[steps] seconds) => (y) {

@@ -12,6 +12,7 @@ from .arithmetic import (
     Size,
     Symbol,
     UndecidedError,
+    abridged,
     at_least,
     common,
     content,

@@ -16,6 +16,7 @@ from ..interning import Interning
 
 Extent: TypeAlias = int  # Or a Size, which type checkers take for an int.
 _MOST_RELAXED = 8  # Each derived factor that a bound looks into doubles its work.
+_MOST_TERMS = 3
 _remembered = lru_cache(1 << 17)  # This also keeps sizes alive, and with them the bounds that have been proved.
 
 
@@ -460,6 +461,11 @@ def minimum(a: Extent, b: Extent) -> Extent:
 
 def opaque(a: Extent, name: str) -> Extent:
     return Opaque(a, name).size if is_live(a) else a
+
+
+def abridged(a: Extent) -> Extent:
+    """An extent that is never negative, as a single factor if it is long. Products of long sums would explode."""
+    return Excess(a).size if isinstance(a, Size) and len(a.terms) > _MOST_TERMS else a
 
 
 def at_least(a: Extent, b: Extent) -> Extent:

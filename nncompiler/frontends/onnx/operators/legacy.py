@@ -9,7 +9,7 @@ from ....ir.measuring import Measurer
 from ....ir.types import format_shape
 from ..tensors import DTYPES, type_name
 from . import elementwise, normalization, random, recurrent, resize, shapes, windows
-from .arguments import Lowering, choose, scalar
+from .arguments import Lowering, choose, integer, scalar
 from .signatures import forwards_to
 
 _TYPES = {type_name(code).upper(): dtype for code, dtype in DTYPES.items()}
@@ -95,7 +95,7 @@ def split(
 
 
 def tile(x: Node, tiles: Node, axis: Node) -> Node:
-    along, count = build.normalize_axis(int(scalar(axis, "axis")), x.rank), int(scalar(tiles, "tiles"))
+    along, count = build.normalize_axis(int(scalar(axis, "axis")), x.rank), integer(tiles, "tiles")
     return nn.tile(x, [count if own == along else 1 for own in range(x.rank)])
 
 
