@@ -5,11 +5,13 @@ little memory. A third plan would gain a few percent, and cost as much to compil
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
+from ..ir import CompileError
 from ..ir.live import bind, dimensions_of
-from ..ir.sizes import Dimension
+from ..ir.sizes import Dimension, Extent
 from .compilation import Compilation, Variant
 
 _NARROW = 8  # A range whose largest work is less than this many times its least gets one plan.
@@ -30,12 +32,14 @@ def _regimes(variant: Variant) -> Iterator[Variant]:
     least, most = prod(max(dim.low, 1) for dim in places), prod(dim.high for dim in places)
     shares = _SHARES if most >= _NARROW * least else ()
 
-    def changed(new: Mapping[Dimension, Dimension]) -> Variant:
-        return replace(variant, graph=bind(graph, {old: dim.size for old, dim in new.items()}))
+    def changed(new: Mapping[Dimension, Dimension], when: Extent = 0) -> Iterator[Variant]:
+        """Nothing, if the model takes no shape in that part of the ranges."""
+        with suppress(CompileError):
+            yield replace(variant, graph=bind(graph, {old: dim.size for old, dim in new.items()}), when=when)
 
     if len(places) < len(dimensions_of(graph)) and (steps := [dim for dim in places if 1 in dim.extents]):
         tokens = max(steps, key=lambda dim: dim.high)  # A cache grows, and most calls add one row to it.
-        yield changed({tokens: tokens.narrowed(*[1 // tokens.step] * 3)})
+        yield from changed({tokens: tokens.narrowed(*[1 // tokens.step] * 3)})
         shares = ()
     for end, usual in shares:
         limit, new = int(least * (most / least) ** end), {}
@@ -43,6 +47,6 @@ def _regimes(variant: Variant) -> Iterator[Variant]:
             low = max(dim.low, 1)
             high = dim.high if end == 1 or dim in batches else min(dim.high, limit * low // least)
             new[dim] = dim.narrowed(dim.low, high, round(low * (dim.high / low) ** usual))
-        yield replace(changed(new), when=limit - prod(dim.size for dim in new.values()) if end < 1 else 0)
+        yield from changed(new, limit - prod(dim.size for dim in new.values()) if end < 1 else 0)
     if not shares:
         yield variant

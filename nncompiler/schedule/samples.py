@@ -1,10 +1,11 @@
 """Fixed shapes that stand for a node's live ones, so that cost models and heuristics only ever see ints."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from functools import cache, partial
 from typing import TypeAlias
 
-from ..ir import Node
+from ..ir import Graph, Node
 from ..ir.live import bind, symbols_in
 from ..ir.sizes import Symbol
 
@@ -14,12 +15,17 @@ _SPREAD = (1.0, 0.4, 2.3)  # Of the work at each sample, beside the typical.
 
 
 def _fixed(node: Node, values: dict[Symbol, int]) -> Node:
-    """It has what a cost model looks at, and no more: the ops and the types of the node and its inputs."""
+    """It has what a cost model looks at, and no more: the ops and the types of the node and its inputs.
+
+    A graph inside the op stays live, as the sample need not meet its conditions.
+    """
 
     def leaf(x: Node) -> Node:
         return Node(x.op, (), x.type.with_shape(max(bind(extent, values), 1) for extent in x.shape))
 
-    return Node(bind(node.op, values), tuple(map(leaf, node.inputs)), leaf(node).type)
+    parts = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
+    op = replace(node.op, **{name: bind(part, values) for name, part in parts.items() if not isinstance(part, Graph)})
+    return Node(op, tuple(map(leaf, node.inputs)), leaf(node).type)
 
 
 def samples(*nodes: Node) -> Sequence[Resize]:
