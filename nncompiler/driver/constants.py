@@ -32,7 +32,9 @@ def set_inputs(source: Source, *, constants: Mapping[str, object]) -> Source:
                     require(earlier == extent, f"it makes dimension {symbol!r} both {earlier} and {extent}")
     left = (replace(port, shape=port.shape and tuple(sizes.get(n, n) for n in port.shape)) for port in ports.values())
     if isinstance(source, ReadsValues):
-        return _Fixed(source.with_values(values), tuple(left), {})
+        source = source.with_values(values)
+        kept = {port.name for port in source.inputs}
+        return _Fixed(source, tuple(port for port in left if port.name in kept), {})
     return _Fixed(source, tuple(left), values)
 
 

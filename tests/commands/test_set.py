@@ -1,6 +1,7 @@
 """`--set`: inputs that are fixed at compile time."""
 
 import numpy as np
+import onnx
 import pytest
 
 import nncompiler
@@ -30,6 +31,20 @@ def test_an_if_on_a_setting_is_decided(rate, length, tmp_path):
     feeds = {"input": normal(2, length), "state": normal(2, 2, 8), "sr": np.array(rate)}
     assert [spec.name for spec in nncompiler.load(bundle).inputs] == ["input", "state"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(voice_detector(), feeds))
+
+
+@pytest.mark.parametrize(("choice", "read"), [(True, "a"), (False, "b")])
+def test_a_cut_leaves_out_what_only_the_other_branch_reads(choice, read, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        g (bool c, float[3] a, float[3] b, float[n] other) => (float[3] y, float[n] z) {
+            y, z = If(c) <
+                then_branch = t () => (float[3] p, float[n] q) { p = Neg(a)  q = Neg(other) },
+                else_branch = e () => (float[3] r, float[n] s) { r = Abs(b)  s = Abs(other) }>
+        }""")
+    bundle = compile_model(model, tmp_path, constants={"c": choice}, outputs=["y"])
+    feeds = {"a": normal(3), "b": normal(3), "other": normal(2), "c": np.array(choice)}
+    assert [spec.name for spec in nncompiler.load(bundle).inputs] == [read]
+    assert_outputs_close(run_bundle(bundle, feeds), {"y": run_onnxruntime(model, feeds)["y"]})
 
 
 @pytest.mark.parametrize("is_saved", [False, True])

@@ -17,6 +17,7 @@ from .batching import BatchTracker
 from .body import Body, Importer
 from .functions import detached
 from .layer import Context, Layer, domain, opsets, read_layers
+from .pruning import pruned
 from .tensors import port, text, weights_and_nodes
 from .toposort import reads, toposort
 from .values import tensor
@@ -30,6 +31,7 @@ class OnnxSource:
     declared: Mapping[str, Port]  # Those outputs whose type the model gives.
     body: Body
     bound: int | None
+    is_cut: bool  # Whether it has only the inputs that its outputs need.
     nested: dict[tuple[Layer, Hashable], Body] = field(default_factory=dict)
     values: Mapping[str, Array] = field(default_factory=dict)  # Of those inputs of the body that are fixed.
 
@@ -38,7 +40,9 @@ class OnnxSource:
         return {name: output.shape for name, output in self.declared.items() if output.shape is not None}
 
     def with_values(self, values: Mapping[str, Array]) -> "OnnxSource":
-        return replace(self, inputs=tuple(x for x in self.inputs if x.name not in values), values=values)
+        body = pruned(self.body, values) if self.is_cut else self.body
+        inputs = tuple(x for x in self.inputs if x.name in body.inputs and x.name not in values)
+        return replace(self, inputs=inputs, body=body, values=values)
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         return self._build(shapes, None)
@@ -109,4 +113,4 @@ def open_model(path: Path, request: Request) -> OnnxSource:
     declared = _ports("output", (typed[name] for name in wanted if name in typed))
     weights = {name: weight for name, weight in weights.items() if name in needed}
     body = Body(tuple(x.name for x in inputs), wanted, layers, weights)
-    return OnnxSource(inputs, {output.name: output for output in declared}, body, request.bound)
+    return OnnxSource(inputs, {output.name: output for output in declared}, body, request.bound, outputs is not None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...ir import Node, Precision
-from ...ir.ops import Convolution
+from ...ir.ops import Constant, Convolution, MatMul
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
@@ -23,8 +23,11 @@ class ImplicitGemm(Algorithm):
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
-        if node.dtype in VECTOR_DTYPES:
-            yield from (cls(node, multiply) for multiply in multiplies(loader_for(node, precision).gemm, target))
+        """One row reads each element of the right matrix once, so packing that at run time could only add to it."""
+        gemm = loader_for(node, precision).gemm
+        would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
+        if node.dtype in VECTOR_DTYPES and not would_copy:
+            yield from (cls(node, multiply) for multiply in multiplies(gemm, target))
 
     def resized(self, resize: Resize, target: Target) -> Self | None:
         node = resize(self.node)
