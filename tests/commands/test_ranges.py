@@ -66,7 +66,7 @@ def test_lists_keep_a_plan_for_each_size(tmp_path):
 def test_a_fixed_model_takes_ranges(nncompile, tmp_path, out):
     model = segmenter((1, 3, 8, 8))
     nncompile(save(model, tmp_path), "-o", out, "--shape", "x=1x3x2..16:2x2..16", "--batch", "1..4").succeeded()
-    assert ranges_of(out) == {"the batch": (1, 4, 1), "x[2]": (2, 16, 2), "x[3]": (2, 16, 1)}
+    assert ranges_of(out) == {"batch": (1, 4, 1), "x[2]": (2, 16, 2), "x[3]": (2, 16, 1)}
     assert_serves(out, segmenter(), {"x": normal(1, 3, 2, 16)}, {"x": normal(6, 3, 10, 4)})
     with pytest.raises(InputError, match="cannot join"):
         run_bundle(out, {"x": normal(1, 3, 2, 5)})

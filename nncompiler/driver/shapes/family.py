@@ -51,7 +51,8 @@ def families(inputs: Sequence[Port], flags: ShapeFlags, carried: Collection[str]
     symbols = list(dict.fromkeys(s for pattern in patterns.values() for s in pattern if isinstance(s, Open)))
     batch = _batch_symbols(patterns, given, carried, bool(flags.batch))
     flagged = [symbol for symbol in symbols if symbol in given and symbol not in batch]
-    rows = dimension(next((s for s in batch if isinstance(s, str)), "the batch"), _DEFAULT_ROWS, "--batch")
+    name = next((symbol for symbol in batch if isinstance(symbol, str)), "(batch)" if "batch" in symbols else "batch")
+    rows = dimension(name, _DEFAULT_ROWS, "--batch")
 
     asked = Given.of(flags.batch, "--batch") if flags.batch else next((given[s] for s in batch if s in given), None)
     is_list = asked and not asked.is_range and (flags.batch or len(asked.sizes) > 1)
