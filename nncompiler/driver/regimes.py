@@ -38,7 +38,8 @@ def _regimes(variant: Variant) -> Iterator[Variant]:
             yield replace(variant, graph=bind(graph, {old: dim.size for old, dim in new.items()}), when=when)
 
     if len(places) < len(dimensions_of(graph)) and (steps := [dim for dim in places if 1 in dim.extents]):
-        tokens = max(steps, key=lambda dim: dim.high)  # A cache grows, and most calls add one row to it.
+        # A cache grows, and most calls add one token to it. Those come after the batch, and before any mask.
+        tokens = min(steps, key=lambda dim: places[dim][1] == 0)
         yield from changed({tokens: tokens.narrowed(*[1 // tokens.step] * 3)})
         shares = ()
     for end, usual in shares:
