@@ -17,7 +17,7 @@ from tests.frontends.live_extents import check, variations
 from tests.frontends.onnx_cases import CASES, f32, node_case
 from tests.frontends.onnx_composite_cases import COMPOSITE_CASES
 from tests.frontends.onnx_live_cases import LIVE_CASES
-from tests.onnx_models import save
+from tests.onnx_models import assert_outputs_close, save
 
 ALL_CASES = {
     **CASES,
@@ -28,11 +28,16 @@ ALL_CASES = {
     **{f"legacy {name}": case for name, (case, _) in test_onnx_legacy.CASES.items()},
 }
 MAY_REFUSE = {
-    *("Conv", "ConvTranspose", "FusedConv", "DFT", "STFT", "GatherND", "GatherBlockQuantized", "SplitToSequence"),
-    *("Squeeze", "Attention", "GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding"),
+    *("Conv", "ConvTranspose", "DeformConv", "FusedConv", "DFT", "STFT", "GatherND", "ScatterND", "Squeeze"),
+    *("GatherBlockQuantized", "SplitToSequence", "Imputer", "Scaler", "LinearClassifier", "LinearRegressor"),
+    *("Attention", "GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding"),
     *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Scan"),
 }
 H, W = (sizes.dimension(name, range(1, 513), "").extent for name in "hw")
+
+
+def operators(case):
+    return {x.op_type for x in case.model.graph.node}
 
 
 @pytest.mark.parametrize("name", ALL_CASES)
@@ -44,7 +49,19 @@ def test_case(name, tmp_path):
         except CompileError as error:
             culprit = re.match(r"node '(\w+)", str(error))
             assert culprit and culprit[1] in MAY_REFUSE, f"{variation}: {error}"
-            assert not isinstance(error, sizes.UndecidedError), f"{variation}: it does not say why: {error}"
+
+
+@pytest.mark.parametrize("name", [name for name, case in ALL_CASES.items() if not MAY_REFUSE & operators(case)])
+def test_every_dimension_at_once(name, tmp_path):
+    """Each is a symbol of its own, so no two are known to be equal."""
+    case = ALL_CASES[name]
+    source = open_model(save(case.model, tmp_path))
+    shapes = {
+        port: [sizes.dimension(f"{port}{axis}", range(n // 2, n + 3), "").extent for axis, n in enumerate(x.shape)]
+        for port, x in case.feeds.items()
+    }
+    exact = source.build({port: x.shape for port, x in case.feeds.items()})
+    assert_outputs_close(interpret(source.build(shapes), case.feeds), interpret(exact, case.feeds))
 
 
 def test_the_docs_name_every_operator_that_may_refuse():

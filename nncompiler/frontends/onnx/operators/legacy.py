@@ -29,7 +29,7 @@ def _broadcasting(op_type: str) -> Lowering:
         """Only `b` is stretched. Its axes line up with those of `a` from `axis` on, or else with the last ones."""
         require(a.dtype == b.dtype, f"its operands have different types: {a.dtype} and {b.dtype}")
         mismatch = f"shapes {format_shape(a.shape)} and {format_shape(b.shape)} differ, and 'broadcast' is not set"
-        require(broadcast or a.shape == b.shape, mismatch)
+        a = a if broadcast else build.expect(a, b.shape, mismatch)
         if broadcast and axis is not None and b.size != 1:
             rank = a.rank - build.normalize_axis(axis, a.rank)
             require(

@@ -38,9 +38,13 @@ def _rows(x: Node) -> Node:
     return x if x.rank == 2 else build.unsqueeze(x, [0])
 
 
+def _count_features(x: Node) -> int:
+    return build.fixed(_rows(x).shape[1], "its number of features")
+
+
 def _per_feature(values: Sequence[float], x: Node, name: str) -> Node:
     """One value for each feature, or one for all."""
-    return cast(build.constant(values[0] if len(values) == 1 else counted(values, _rows(x).shape[1], name)), x.dtype)
+    return cast(build.constant(values[0] if len(values) == 1 else counted(values, _count_features(x), name)), x.dtype)
 
 
 # Features
@@ -147,7 +151,7 @@ def label_encoder(
 def _scores(x: Node, coefficients: Sequence[float], intercepts: Sequence[float], count: int) -> Node:
     rows = cast(_rows(x), FLOAT32)
     require(count > 0, "it has nothing to score")
-    weights = np.reshape(counted(coefficients, count * rows.shape[1], "coefficients"), (count, rows.shape[1]))
+    weights = np.reshape(counted(coefficients, count * _count_features(x), "coefficients"), (count, rows.shape[1]))
     scores = build.matmul(rows, build.constant(weights.T, FLOAT32))
     return scores + build.constant(counted(intercepts, count, "intercepts"), FLOAT32) if intercepts else scores
 
@@ -189,8 +193,7 @@ def linear_classifier(
 def zip_map(x: Node, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()) -> Node:
     """In place of a dictionary for each sample, a row that has the scores in the order of their labels."""
     rows, classes = _rows(x), len(classlabels_strings or classlabels_int64s)
-    require(rows.shape[1] == classes, f"it has {classes} label(s) for {rows.shape[1]} score(s)")
-    return rows
+    return build.expect_extent(rows, 1, classes, f"it has {classes} label(s) for {rows.shape[1]} score(s)")
 
 
 OPERATORS: Table = {
