@@ -12,6 +12,8 @@ from math import prod
 from ..ir import CompileError
 from ..ir.live import bind, dimensions_of
 from ..ir.sizes import Dimension, Extent
+from ..passes.canonical import remove_empty
+from ..passes.rewrite import rewrite
 from .compilation import Compilation, Variant
 
 _NARROW = 8  # A range whose largest work is less than this many times its least gets one plan.
@@ -33,9 +35,10 @@ def _regimes(variant: Variant) -> Iterator[Variant]:
     shares = _SHARES if most >= _NARROW * least else ()
 
     def changed(new: Mapping[Dimension, Dimension], when: Extent = 0) -> Iterator[Variant]:
-        """Nothing, if the model takes no shape in that part of the ranges."""
+        """Nothing, if the model takes no shape in that part of the ranges. Some tensors may be empty all through it."""
         with suppress(CompileError):
-            yield replace(variant, graph=bind(graph, {old: dim.size for old, dim in new.items()}), when=when)
+            narrowed = bind(graph, {old: dim.size for old, dim in new.items()})
+            yield replace(variant, graph=rewrite(narrowed, [remove_empty]), when=when)
 
     if len(places) < len(dimensions_of(graph)) and (steps := [dim for dim in places if 1 in dim.extents]):
         # A cache grows, and most calls add one token to it. Those come after the batch, and before any mask.

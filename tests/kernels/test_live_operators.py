@@ -44,3 +44,8 @@ def test_operator(name, tmp_path):
 @pytest.mark.parametrize("name", ["attention_with_a_past", "grouped_attention_window", "heads_with_a_past"])
 def test_attention_with_a_live_past(name, tmp_path):
     check(Variation(ALL_CASES[name], (("past_k", 2), ("past_v", 2))), tmp_path, compiled)
+
+
+def test_a_slice_that_is_empty_in_the_lower_part_of_a_range(tmp_path):
+    variation = Variation(ALL_CASES["integer_matmul"], (("x0", 2), ("x1", 0)))
+    check(variation, tmp_path, partial(compiled, target="generic"), least=2)
