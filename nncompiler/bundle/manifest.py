@@ -9,7 +9,7 @@ from ..ir import Graph, Port, Precision
 from ..ir.graph import KEY
 from ..ir.sizes import Extent
 from ..runtime.bundle import FORMAT_VERSION, text_checksum
-from ..schedule.plan import PlacedPlan
+from ..schedule.plan import PlacedPlan, each_call
 from ..schedule.storage import Buffer, Space
 from ..schedule.weights import WeightFile
 from ..targets import Target
@@ -39,7 +39,7 @@ def describe(
     files = KernelFiles()
     described = [describe_plan(plan, *use, files) for plan, use in zip(plans, interface.uses, strict=True)]
     state = _state([placed.plan.graph for placed in plans])
-    kernels, launches = dict(files.sources()), [call.launch for plan in plans for call in plan.calls]
+    kernels, launches = dict(files.sources()), [call.launch for plan in plans for call in each_call(plan.calls)]
     requires = {  # So that a runner can refuse a device before building anything.
         "work_group": max((launch.grid.work_group or 1 for launch in launches), default=1),
         "allocation": max([*weights.segments, *(size for plan in plans for size in plan.arenas)], default=0),

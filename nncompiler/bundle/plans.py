@@ -1,16 +1,18 @@
 """One plan as the manifest has it: its ports, and its launches with the steps that follow its live extents."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from ..ir import Graph, Node
-from ..ir.live import conditions_of, dimensions_of
-from ..ir.ops import BoundedCast
-from ..ir.sizes import Condition, Extent, is_live
+from ..ir.live import conditions_of, dimensions_of, symbols_in
+from ..ir.ops import BoundedCast, Loop
+from ..ir.scopes import Scope, Scopes
+from ..ir.sizes import Condition, Extent, is_live, minimum
 from ..schedule.launch import Launch
-from ..schedule.plan import Argument, Call, PlacedPlan
+from ..schedule.plan import Argument, Call, PlacedPlan, Repeat, each_call
 from .kernels import KernelFiles
-from .registers import Registers, Step
+from .registers import Instruction, Registers, Step, Value
 
 
 def describe_plan(
@@ -20,7 +22,7 @@ def describe_plan(
     when: Extent,
     files: KernelFiles,
 ) -> dict[str, Any]:
-    graph, writer = placed.plan.graph, _Writer(files)
+    graph, writer = placed.plan.graph, _Writer(placed.plan.graph, files)
     registers, ports = writer.registers, list(graph.inputs)
     dims = [
         {"name": symbol.name, "low": symbol.extents[0], "high": symbol.extents[-1], "step": symbol.step}
@@ -28,7 +30,7 @@ def describe_plan(
         | {"input": ports.index(name), "axis": axis}
         for symbol, (name, axis) in dimensions_of(graph).items()
     ]
-    steps = writer.steps(placed.calls, graph)
+    steps = writer.steps(placed.calls, Scopes(graph).top)
     plan = {
         "inputs": [writer.port(graph, node, name in batched_inputs) for name, node in graph.inputs.items()],
         "outputs": [writer.port(graph, node, name in batched_outputs) for name, node in graph.outputs.items()],
@@ -39,12 +41,13 @@ def describe_plan(
         plan |= {"dims": dims, "entry": registers.entry} | ({"when": registers.value(when)} if when else {})
     if count := writer.add_costs():
         plan["sizes"] = count
-    return plan | {"launches": [step for step in steps if step.get("compute", True)]}
+    return plan | {"launches": _tidied(steps)}
 
 
 class _Writer:
-    def __init__(self, files: KernelFiles) -> None:
-        self.registers, self._files = Registers(), files
+    def __init__(self, graph: Graph, files: KernelFiles) -> None:
+        self.registers, self._graph, self._files = Registers(), graph, files
+        self._counts = {node: symbol for symbol, node in graph.measures.items() if isinstance(node.op, Loop)}
         self._launches: list[tuple[Step, Launch[str]]] = []
 
     def port(self, graph: Graph, node: Node, is_batched: bool) -> dict[str, Any]:
@@ -53,9 +56,9 @@ class _Writer:
         shape = tuple(map(self.registers.value, node.shape))
         return {"shape": shape, "batched": is_batched} | {key: value for key, value in optional.items() if value}
 
-    def steps(self, calls: Sequence[Call[str]], graph: Graph) -> list[Step]:
-        """Each of the graph's conditions is checked as soon as it can be, and so before any launch relies on it."""
-        waiting = _conditions(graph)
+    def steps(self, calls: Sequence[Call[str] | Repeat[str]], scope: Scope) -> list[Step]:
+        """Each of the scope's conditions is checked as soon as it can be, and so before any launch relies on it."""
+        waiting = self._conditions(scope)
 
         def checks() -> Iterator[Step]:
             for slack, condition in list(waiting.items()):
@@ -66,14 +69,60 @@ class _Writer:
 
         steps = list(checks())
         for call in calls:
-            steps.append(self._launch(call))
-            if call.read:
-                steps += self.registers.read(call.read.symbol, _tensor(call.read.source))
-                steps += checks()
+            if isinstance(call, Repeat):
+                steps += [*self._loop(call), *checks()]
+            elif isinstance(loop := next(iter(call.links), None), Repeat):
+                steps += [*self._chained_loop(call, loop), *checks()]
+            else:
+                steps.append(self._launch(call, [self._launch(link, []) for link in each_call(call.links)]))
+                if call.read:
+                    steps += [*self.registers.read(call.read.symbol, _tensor(call.read.source)), *checks()]
         assert not waiting
         return steps
 
-    def _launch(self, call: Call[str]) -> Step:
+    def _conditions(self, scope: Scope) -> dict[Extent, Condition]:
+        found: dict[Extent, Condition] = {}
+        for node in (item for item in scope.items if isinstance(item, Node)):
+            for slack, message in conditions_of(node):
+                found.setdefault(slack, Condition(slack, (f"{self._graph.describe(node)}: ", *message)))
+        return found
+
+    def _while(self, scope: Scope, body: Callable[[], list[Step]]) -> tuple[list[Step], Value]:
+        """Steps that run the body for each trip, and the number of trips that they make."""
+        registers, counter, start = self.registers, scope.counter, list[Instruction]()
+        trips = minimum(scope.trips, counter.most if counter else 1)
+        left, made = registers.fresh(), registers.define(counter, start) if counter else registers.fresh()
+        before = [[left, "add", registers.value(trips), 0], [made, "add", 0, 0]]
+        steps = body()
+        end = scope.loop.op if scope.repeats and scope.loop else None
+        later = (trips - end.counter.size - 1) * end.goes_on if isinstance(end, Loop) else 0
+        after = [[left, "add", registers.value(later), 0], [made, "add", {"size": made}, 1]]
+        loop = {"while": {"size": left}, "launches": [{"compute": start}, *steps, {"compute": after}]}
+        return [{"compute": before}, loop], {"size": made}
+
+    def _counted(self, scope: Scope, made: Value) -> list[Step]:
+        """If the number of a loop's trips is an extent, it needs no read."""
+        if scope.loop not in self._counts:
+            return []
+        following: list[Instruction] = []
+        following.append([self.registers.define(self._counts[scope.loop], following), "add", made, 0])
+        return [{"compute": following}]
+
+    def _loop(self, loop: Repeat[str]) -> list[Step]:
+        steps, made = self._while(loop.scope, lambda: self.steps(loop.calls, loop.scope))
+        return steps + self._counted(loop.scope, made)
+
+    def _chained_loop(self, call: Call[str], loop: Repeat[str]) -> list[Step]:
+        """No kernel can refuse its inputs, so the checks of all the trips come first."""
+        scope, checks = loop.scope, partial(self.steps, [], loop.scope)
+        assert scope.counter
+        varies = scope.counter in symbols_in(tuple(self._conditions(scope).values()))
+        steps = self._while(scope, checks)[0] if varies else checks()
+        links, _ = self._while(scope, lambda: [self._launch(link, []) for link in each_call(loop.calls)])
+        made = self.registers.value(minimum(scope.trips, scope.counter.most))
+        return [*steps, self._launch(call, links), *self._counted(scope, made)]
+
+    def _launch(self, call: Call[str], links: list[Step]) -> Step:
         """A chain lists its links as launches too, so that tools can run them one by one."""
         launch, value = call.launch, self.registers.value
         step: Step = {
@@ -86,7 +135,7 @@ class _Writer:
             "layers": call.layers,
             "flops": 0,
             "bytes": 0,
-        } | ({"links": list(map(self._launch, call.links))} if call.links else {})
+        } | ({"links": links} if links else {})
         self._launches.append((step, launch))
         return step
 
@@ -101,12 +150,10 @@ class _Writer:
         return count
 
 
-def _conditions(graph: Graph) -> dict[Extent, Condition]:
-    found: dict[Extent, Condition] = {}
-    for node in graph.nodes:
-        for slack, message in conditions_of(node):
-            found.setdefault(slack, Condition(slack, (f"{graph.describe(node)}: ", *message)))
-    return found
+def _tidied(steps: list[Step]) -> list[Step]:
+    """Without the lists of instructions that stayed empty."""
+    inner = ({key: _tidied(step[key]) for key in ("launches", "links") if key in step} for step in steps)
+    return [step | own for step, own in zip(steps, inner, strict=True) if step.get("compute", True)]
 
 
 def _tensor(argument: Argument) -> dict[str, Any]:

@@ -21,6 +21,8 @@ class Registers:
 
     def define(self, symbol: Symbol, home: list[Instruction]) -> int:
         """The register that a runner sets before it runs the instructions in `home`."""
+        if self._homes.pop(symbol, None) is not None:
+            self._forget(symbol)
         register, self._homes[symbol] = self.fresh(), home
         if isinstance(symbol, Dimension) and symbol.step > 1:
             self._registers[symbol.extent] = register
@@ -36,8 +38,11 @@ class Registers:
         self._registers[unchecked.size], self._homes[unchecked] = register, early
         checks = list(map(self.check, symbol.conditions(unchecked.size)))
         del self._registers[unchecked.size], self._homes[unchecked]
-        self._registers = {size: at for size, at in self._registers.items() if unchecked not in symbols_of(size)}
+        self._forget(unchecked)
         return [{"read": register, "tensor": tensor}, {"compute": early}, *checks, {"compute": late}]
+
+    def _forget(self, symbol: Symbol) -> None:
+        self._registers = {size: at for size, at in self._registers.items() if symbol not in symbols_of(size)}
 
     def knows(self, *extents: Extent) -> bool:
         return symbols_of(*extents) <= self._homes.keys()

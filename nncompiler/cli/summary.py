@@ -12,7 +12,7 @@ from ..ir.ops import Convolution
 from ..ir.printer import format_shapes
 from ..ir.sizes import Extent, high, is_live, low
 from ..ir.types import format_range, format_shape
-from ..schedule.plan import PlacedPlan
+from ..schedule.plan import PlacedPlan, each_call
 from .common import print_table, say
 
 
@@ -66,7 +66,7 @@ def _row(variant: Variant, placed: PlacedPlan[str]) -> tuple[object, ...]:
         _inputs(plan.graph),
         variant.layers,
         len(plan.steps),
-        len(placed.calls),
+        len(list(each_call(placed.calls))),
         decimal(sum(placed.arenas)),
         ", ".join(f"{count} {name}" for name, count in chosen.most_common()) or "none",
     )

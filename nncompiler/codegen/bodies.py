@@ -34,7 +34,7 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
     require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
     buffers = {buffer: bases.get(buffer, 0) for buffer in printer.parameters}
     scalars = {name: size for size, name in printer.sizes.items()} | dict(launch.scalars)
-    traffic = launch.bytes or sum(buffer.type.nbytes for buffer in buffers)
+    traffic = launch.bytes or sum(printer.moved.get(buffer, buffer.type.nbytes) for buffer in buffers)
     return launch.with_code(body, buffers=buffers, scalars=scalars, bytes=traffic)
 
 

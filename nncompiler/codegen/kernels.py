@@ -4,10 +4,11 @@ from functools import cache
 
 from ..schedule.chains import Chain
 from ..schedule.launch import Body, Template
-from ..schedule.plan import Call, PlacedPlan
+from ..schedule.plan import Call, PlacedPlan, Repeat
 from ..targets import Target
 from .bodies import print_body
 from .environment import render
+from .opencl import Printer
 
 KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have been merged and numbered.
 
@@ -15,7 +16,9 @@ KERNEL_NAME = "KERNEL_NAME"  # Stands in the source until equal kernels have bee
 def print_kernels(placed: PlacedPlan[Body | Chain | Template], *, target: Target) -> PlacedPlan[str]:
     frame = cache(print_kernel)
 
-    def printed(call: Call[Body | Chain | Template]) -> Call[str]:
+    def printed(call: Call[Body | Chain | Template] | Repeat[Body | Chain | Template]) -> Call[str] | Repeat[str]:
+        if isinstance(call, Repeat):
+            return Repeat(call.scope, [*map(printed, call.calls)])
         launch, code = call.launch, call.launch.code
         if isinstance(code, Template):
             launch = body = print_body(launch.with_code(code), target)
@@ -42,9 +45,10 @@ def _print_chain(chain: Chain, target: Target) -> str:
         cases=chain.cases,
         links=chain.table,
         is_stored=chain.is_stored,
-        sizes=chain.sizes,
+        sizes=list(map(Printer().inline, chain.sizes)),
+        trips=chain.trips and Printer().inline(chain.trips),
         scalars=chain.scalars,
-        tickets="sizes[0]" if chain.sizes else chain.table[-1][1],
+        tickets=Printer().inline(chain.sizes[0]) if chain.sizes else chain.table[-1][1],
         memories=list(names.values()),
         weights=chain.prefetched and names[chain.prefetched],
         pool_bytes=max(16, *(body.local_bytes for body in chain.bodies)),

@@ -20,7 +20,7 @@ from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, V
 from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
 from ..schedule.launch import Parameter
-from ..schedule.storage import Buffer, Load, Space, Store, Symbol
+from ..schedule.storage import Buffer, Load, Space, Store, Symbol, traffic
 from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
@@ -78,6 +78,7 @@ class Printer:
     temporaries: "count[int]" = field(default_factory=count)
     bases: Mapping[Buffer, int] = field(default_factory=dict)  # The element at which a parameter points, if not 0.
     reaches: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # The least address, and the widest access.
+    moved: dict[Buffer, Extent] = field(default_factory=dict)  # Bytes.
     sizes: dict[Extent, str] = field(default_factory=dict)  # The live extents that the kernel takes as scalars.
 
     def size(self, extent: Extent) -> str:
@@ -93,6 +94,7 @@ class Printer:
         """`offset` as the kernel spells it."""
         least, widest = self.reaches.get(buffer, (low(offset.low), width))
         self.reaches[buffer] = min(least, low(offset.low)), max(widest, width)
+        self.moved[buffer] = traffic(buffer, offset, 1 if lane_of(offset) else width)
         return offset - self.bases.get(buffer, 0)
 
     def tight_bases(self) -> dict[Buffer, int]:

@@ -12,7 +12,7 @@ from ..ir.types import format_range, format_shape
 from ..ir.verifier import verify
 from ..schedule.launch import Body, Launch, Template
 from ..schedule.lowering import Schedule
-from ..schedule.plan import Call, PlacedPlan, Plan
+from ..schedule.plan import Call, PlacedPlan, Plan, Repeat
 from .compilation import Compilation
 
 T = TypeVar("T")
@@ -76,7 +76,11 @@ def _launch(launch: Launch[object]) -> Iterator[str]:
         yield code
 
 
-def _call(call: Call[object]) -> Iterator[str]:
+def _call(call: Call[object] | Repeat[object]) -> Iterator[str]:
+    if isinstance(call, Repeat):
+        yield f"up to {call.scope.trips} times"
+        yield from (f"    {line}" for inner in call.calls for line in _call(inner))
+        return
     yield from _launch(call.launch)
     yield f"  at {', '.join(f'{a.space}{a.index}+{a.offset}' for a in call.arguments)}"
     yield from (f"    {line}" for link in call.links for line in _call(link))

@@ -45,6 +45,11 @@ class GraphBuilder:
         for node in postorder(results, known=self._layers):
             self._layers[node] = (name,) if node.inputs else ()
 
+    def renumber(self, numbering: Mapping[str, int] | None) -> Mapping[str, int]:
+        """Go back to a numbering of repeated names that this returned earlier, if one is given."""
+        self._names = dict(self._names if numbering is None else numbering)
+        return dict(self._names)
+
     @property
     def node_count(self) -> int:
         """How many nodes have been attributed so far."""

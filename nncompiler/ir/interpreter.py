@@ -7,8 +7,10 @@ import numpy as np
 
 from .errors import blame, require
 from .graph import Graph, Node, postorder
-from .live import bind, dimensions_of, symbols_in
-from .ops import Constant, Contraction, Input
+from .live import bind, conditions_of, dimensions_of, symbols_in
+from .ops import Carried, Constant, Contraction, Control, Exit, Input, Loop, Stacked
+from .ops.control import carried_pairs
+from .scopes import Scope, Scopes
 from .sizes import Symbol
 from .types import Array, TensorType
 
@@ -24,7 +26,7 @@ def evaluate(node: Node, arrays: Sequence[Array]) -> Array:
         return np.asarray(node.op.evaluate(*arrays)).astype(node.dtype, copy=False)
 
 
-def dimensions_in(graph: Graph, feeds: Mapping[str, Array]) -> dict[Symbol, int]:
+def _dimensions(graph: Graph, feeds: Mapping[str, Array]) -> dict[Symbol, int]:
     found: dict[Symbol, int] = {}
     for symbol, (name, axis) in dimensions_of(graph).items():
         require(feeds[name].ndim > axis, f"input {name!r} is {graph.inputs[name].type}, and has too few axes")
@@ -38,32 +40,84 @@ def _fixed(node: Node, arrays: Sequence[Array], known: Mapping[Symbol, int]) -> 
     return bind(node.op, known)(*(Input("", TensorType(array.dtype, array.shape))() for array in arrays))
 
 
-def trace(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> Iterator[tuple[Node, Array]]:
-    """Each node with its value. Values are dropped as soon as nothing later needs them."""
-    values: dict[Node, Array] = {}
-    known = dimensions_in(graph, feeds)
-    for node in graph.nodes:
-        if isinstance(node.op, Input):
-            value = feeds[node.op.name]
-            given = TensorType(value.dtype, value.shape)
-            require(given == bind(node.type, known), f"input {node.op.name!r} is {node.type}, not {given}")
-        else:
-            arrays = [values[operand] for operand in node.inputs]
-            with blame(graph.describe(node)) if known else nullcontext():
-                value = evaluate(_fixed(node, arrays, known) if known else node, arrays)
+class Trace:
+    """Each node with its value, once for each trip. Values are dropped as soon as nothing later needs them.
+
+    `known` has the value of each symbol so far.
+    """
+
+    def __init__(self, graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> None:
+        self._graph, self._feeds, self._perturb = graph, feeds, perturb
+        self._scopes, self.known = Scopes(graph), _dimensions(graph, feeds)
+        self._values: dict[Node, Array] = {}
+        self._rows: dict[Node, list[Array]] = {}  # Of each Yield that is stacked.
+
+    def __iter__(self) -> Iterator[tuple[Node, Array]]:
+        return self._through(self._scopes.top)
+
+    def _through(self, scope: Scope) -> Iterator[tuple[Node, Array]]:
+        for item in scope.items:
+            if isinstance(item, Scope):
+                yield from self._repeat(item)
+            elif not isinstance(item.op, Loop):
+                with blame(self._graph.describe(item)) if self.known and item.inputs else nullcontext():
+                    value = self._value(item)
+                yield item, self._keep(item, value)
+
+    def _repeat(self, scope: Scope) -> Iterator[tuple[Node, Array]]:
+        values, known, loop, made = self._values, self.known, scope.loop, 0
+        if loop is None:  # It only guards the loop that it ends with.
+            *_, last = scope.items
+            assert isinstance(last, Scope)
+            yield from self._through(scope) if bind(scope.trips, known) > 0 else self._repeat(last)
+            return
+        assert isinstance(loop.op, Loop)
+        stacked = [x for x in loop.inputs if any(isinstance(user.op, Stacked) for user in self._graph.users[x])]
+        self._rows |= {x: [] for x in stacked}
+        values |= {x: values[x.inputs[0]] for x, _ in carried_pairs(loop)}
+        while made < bind(scope.trips, known) and (not made or bind(loop.op.goes_on, known) > 0):
+            known[loop.op.counter] = made
+            yield from self._through(scope)
+            for condition in conditions_of(loop):
+                require(bind(condition.slack, known) >= 0, f"{self._graph.describe(loop)}: {condition}")
+            for x in stacked:
+                self._rows[x].append(values[x])
+            values |= {x: values[handed] for x, handed in carried_pairs(loop)}
+            made += 1
+        self._keep(loop, np.array(made, loop.dtype))
+
+    def _value(self, node: Node) -> Array:
+        values, known = self._values, self.known
+        match node:
+            case Node(Input(name)):
+                given = TensorType(self._feeds[name].dtype, self._feeds[name].shape)
+                require(given == bind(node.type, known), f"input {name!r} is {node.type}, not {given}")
+                return self._feeds[name]
+            case Node(Carried()):
+                return values[node]
+            case Node(Stacked(), (_, row)):
+                return np.array(self._rows[row], node.dtype).reshape(bind(node.shape, known))
+            case Node(Exit(), (loop, handed, *_, otherwise)):
+                return values[handed if values[loop] else otherwise]
+        arrays = [values[operand] for operand in node.inputs]
+        return evaluate(_fixed(node, arrays, known) if known else node, arrays)
+
+    def _keep(self, node: Node, value: Array) -> Array:
+        graph, homes = self._graph, self._scopes.of
         for symbol in (symbol for symbol, source in graph.measures.items() if source is node):
-            known[symbol] = int(value)
+            self.known[symbol] = int(value)
             for condition in symbol.conditions(int(value)):
                 require(condition.slack >= 0, str(condition))
-        for operand in dict.fromkeys(node.inputs):
-            if graph.users[operand][-1] is node:
-                del values[operand]
-        values[node] = value = perturb(node, value) if perturb else value
-        yield node, value
+        for operand in () if isinstance(node.op, Control) else dict.fromkeys(node.inputs):
+            users = graph.users[operand]
+            if users[-1] is node and all(homes.get(user) is homes[operand] for user in users):
+                del self._values[operand]
+        self._values[node] = self._perturb(node, value) if self._perturb else value
+        return self._values[node]
 
 
 def interpret(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> dict[str, Array]:
-    results = {node: value for node, value in trace(graph, feeds, perturb) if node in graph.results}
+    results = {node: value for node, value in Trace(graph, feeds, perturb) if node in graph.results}
     return {name: results[node] for name, node in graph.outputs.items()}
 
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar, cast
 from . import sizes
 from .errors import blame
 from .graph import Graph, Node, postorder
-from .sizes import Condition, Dimension, Extent, Measured, Size, Symbol
+from .ops import Control
+from .sizes import Condition, Counter, Dimension, Extent, Measured, Size, Symbol
 
 T = TypeVar("T")
 
@@ -23,13 +24,16 @@ def _parts(value: object) -> Iterable[Any]:
 
 
 def symbols_in(value: object) -> set[Symbol]:
-    """Of a size, a type, an op, a node or a graph. Those that a graph measures by itself are left out."""
+    """Of a size, a type, an op, a node or a graph. Those that a graph measures or counts by itself are left out."""
 
     def visit(item: object) -> Iterator[Symbol]:
         if isinstance(item, Size):
             yield from item.symbols
         elif isinstance(item, Graph):
-            yield from {symbol for node in item.nodes for symbol in visit(node)}.difference(item.measures)
+            found = {symbol for node in item.nodes for symbol in visit(node) if not isinstance(symbol, Counter)}
+            yield from found.difference(item.measures)
+        elif isinstance(item, Counter):
+            yield from (item, *visit(item.trips))
         elif not isinstance(item, int | str | Symbol):
             for part in _parts(item):
                 yield from visit(part)
@@ -43,6 +47,8 @@ def bind(value: T, values: Mapping[Symbol, Extent]) -> T:
         return cast(T, sizes.substitute(value, values))
     if isinstance(value, Graph):
         return cast(T, _bind_graph(value, values))
+    if isinstance(value, Counter):
+        return cast(T, value.bound(values))
     if isinstance(value, int | str | Symbol | Node):
         return value
     old = list(_parts(value))
@@ -56,6 +62,9 @@ def bind(value: T, values: Mapping[Symbol, Extent]) -> T:
 
 def _bind_graph(graph: Graph, values: Mapping[Symbol, Extent]) -> Graph:
     new: dict[Node, Node] = {}
+    values = dict(values)
+    for loop in sorted(counters_of(graph), key=lambda loop: loop.number):
+        values[loop] = loop.bound(values).size
     for node in graph.nodes:
         with blame(graph.describe(node)):
             op, inputs = bind(node.op, values), tuple(new[x] for x in node.inputs)
@@ -63,6 +72,11 @@ def _bind_graph(graph: Graph, values: Mapping[Symbol, Extent]) -> Graph:
     if all(old is node for old, node in new.items()):
         return graph
     return graph.rebuilt(new, {new[node]: layers for node, layers in graph.layers.items() if node in new})
+
+
+def counters_of(graph: Graph) -> list[Counter]:
+    """That of each loop, in the order of the nodes."""
+    return list(dict.fromkeys(node.op.counter for node in graph.nodes if isinstance(node.op, Control)))
 
 
 def conditions_of(node: Node) -> list[Condition]:

@@ -42,6 +42,11 @@ class Measurer:
         """For a body that may run many times or not at all: what it measures is not known outside it."""
         return replace(self, checked=[], _known=dict(self._known))
 
+    def adopt(self, nested: "Measurer") -> None:
+        """What that has measured turns out to be needed here."""
+        self.checked.extend(nested.checked)
+        self._known.update(nested._known)
+
     def __call__(
         self, x: Node, what: str, least: int = 0, most: int | None = None, *, clamps: bool = False
     ) -> list[Extent]:

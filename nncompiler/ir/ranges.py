@@ -8,12 +8,15 @@ import numpy as np
 
 from . import ops
 from .graph import Graph, Node
+from .ops.control import carried_pairs
 from .scalar import Monoid
+from .scopes import Scope, Scopes
 from .sizes import high, low
 from .types import DType
 
 _FAR = 1 << 100
 _ULPS = 4
+_MOST_TRIPS = 4096  # That are followed one by one, in all of a graph's loops.
 
 
 class Range(NamedTuple):
@@ -122,6 +125,8 @@ def _exact_range(node: Node, given: Sequence[Range]) -> Range:
     match node.op:
         case ops.Constant(value) if value.size and np.isfinite(value).all():
             return Range(value.min().item() + 0, value.max().item() + 0)
+        case ops.Constant(value) if not value.size:
+            return Range(0, 0)
         case ops.Extents(elements):
             return Range(min(map(low, elements)), max(map(high, elements)))
         case ops.Positions(count):
@@ -130,6 +135,8 @@ def _exact_range(node: Node, given: Sequence[Range]) -> Range:
             return _ORDERINGS[function](*given)
         case ops.View() | ops.Select() if own:
             return Range.around(*own)
+        case ops.Exit():
+            return Range.around(*given[1], *given[-1])
         case _ if node.dtype.kind not in "iu":
             return Range.of(node.dtype)
         case ops.Cast():
@@ -155,11 +162,30 @@ def _exact_range(node: Node, given: Sequence[Range]) -> Range:
 
 def value_ranges(graph: Graph, inputs: Mapping[Node, Range]) -> dict[Node, Range]:
     """The range of each node, provided that these inputs stay in theirs. A result that may wrap spans its type."""
-    ranges: dict[Node, Range] = {}
-    for node in graph.nodes:
-        found = inputs.get(node) or _exact_range(node, [ranges[x] for x in node.inputs])
-        ranges[node] = found if Range.of(node.dtype).holds(found) else Range.of(node.dtype)
-    return ranges
+    ranges, given, trips_left = dict[Node, Range](), dict(inputs), iter(range(_MOST_TRIPS))
+
+    def follow(scope: Scope) -> None:
+        for item in scope.items:
+            if isinstance(item, Scope):
+                repeat(item)
+            else:
+                found = given.get(item) or _exact_range(item, [ranges[x] for x in item.inputs])
+                ranges[item] = found if Range.of(item.dtype).holds(found) else Range.of(item.dtype)
+
+    def repeat(scope: Scope) -> None:
+        """What a loop carries widens with each trip, until it stops or there are no trips left."""
+        pairs = [pair for pair in carried_pairs(scope.loop) if pair[0].dtype.kind != "f"] if scope.loop else []
+        given.update({x: ranges[x.inputs[0]] for x, _ in pairs})
+        follow(scope)
+        for _ in range(scope.counter.high if scope.counter else 0):
+            wider = {x: Range.around(*given[x], *ranges[y]) for x, y in pairs if not given[x].holds(ranges[y])}
+            if not wider:
+                break
+            given.update(wider if next(trips_left, None) is not None else {x: Range.of(x.dtype) for x in wider})
+            follow(scope)
+
+    follow(Scopes(graph).top)
+    return {node: ranges.get(node, Range(0, 0)) for node in graph.nodes}
 
 
 def _real_range(node: Node, given: Sequence[Range]) -> Range | None:

@@ -2,9 +2,10 @@
 
 from .errors import CompileError, blame, require
 from .graph import KEY, Graph, Node, postorder
-from .live import dimensions_of, symbols_in
+from .live import counters_of, dimensions_of, symbols_in
 from .nn.random import KEY_TYPE
 from .ops import Input
+from .scopes import Scopes
 from .sizes import Symbol, high, low
 from .types import INT32, TensorType
 
@@ -23,12 +24,13 @@ def verify(graph: Graph) -> Graph:
                 require(graph.inputs.get(node.op.name) is node, f"input {node.op.name!r} is not declared")
     _verify_symbols(graph)
     _verify_state(graph)
+    Scopes(graph)
     return graph
 
 
 def _verify_symbols(graph: Graph) -> None:
     """The runners take the dimensions from the inputs, and then read the measures one by one."""
-    known: set[Symbol] = set(dimensions_of(graph))
+    known: set[Symbol] = {*dimensions_of(graph), *counters_of(graph)}
     seen: set[Node] = set()
 
     def reach(*roots: Node) -> None:

@@ -6,7 +6,8 @@ from math import prod
 
 from ..ir import CompileError, Graph, Node, Shape, blame, build, require
 from ..ir.live import symbols_in
-from ..ir.ops import Broadcast, Concat, Input, Reshape
+from ..ir.ops import Broadcast, Concat, Either, Handover, Input, Loop, Reshape
+from ..ir.ops.control import carried_pairs
 from ..ir.sizes import Extent, symbols_of
 from .rewrite import transform, with_inputs
 
@@ -30,15 +31,14 @@ class Rows:
     @classmethod
     def follow(cls, graph: Graph, batched: Collection[str]) -> "Rows":
         """Follow the first axis of the `batched` inputs. Raises CompileError, saying why, where rows may mix."""
-        require(not graph.measures, "one of its shapes depends on run-time data")
+        shapes = symbols_in(tuple(node.type for node in graph.outputs.values()))
+        require(shapes.isdisjoint(graph.measures), "one of its shapes depends on run-time data")
         require(not graph.state, "it keeps state between calls")
         sizes = {graph.inputs[name].shape[:1] for name in batched}
         require(len(sizes) == 1 and sizes.isdisjoint([(), (0,)]), "its inputs do not share a first dimension")
         rows = cls(graph, sizes.pop()[0], {graph.inputs[name]: Place(0) for name in batched})
-        for node in graph.nodes:
-            with blame(graph.describe(node)):
-                if node.inputs and (place := rows._place(node)):
-                    rows.places[node] = place
+        rows._spread()
+        require(rows.places.keys().isdisjoint(graph.measures.values()), "one of its shapes depends on run-time data")
         for name, node in graph.outputs.items():
             is_leading = rows.places.get(node, Place(0)) == Place(0)
             is_whole = node not in rows.places or node.shape[0] == rows.batch
@@ -50,6 +50,23 @@ class Rows:
     @property
     def batched_outputs(self) -> tuple[str, ...]:
         return tuple(name for name, node in self.graph.outputs.items() if node in self.places)
+
+    def _spread(self) -> None:
+        """A loop may start with one row for all, which its first trip stretches. That row then counts as theirs."""
+        pairs = [pair for node in self.graph.nodes if isinstance(node.op, Loop) for pair in carried_pairs(node)]
+        while True:
+            for node in self.graph.nodes:
+                with blame(self.graph.describe(node)):
+                    if node.inputs and not isinstance(node.op, Loop) and (place := self._place(node)):
+                        self.places[node] = place
+            unequal = [(x.inputs[0], y) for x, y in pairs if self.places.get(x) != self.places.get(y)]
+            if not unequal:
+                return
+            for ends in unequal:
+                bare, placed = sorted(ends, key=self.places.__contains__)
+                is_one_row = bare not in self.places and bare.shape[self.places[placed].axis] == 1
+                require(is_one_row, f"{self.graph.describe(bare)}: it moves the rows of the batch from trip to trip")
+                self.places[bare] = self.places[placed]
 
     def _place(self, node: Node) -> Place | None:
         sources = {position: self.places[x] for position, x in enumerate(node.inputs) if x in self.places}
@@ -93,9 +110,11 @@ class Rows:
                     return Input(name, type.with_shape(shape))()
                 case Reshape() | Broadcast():
                     return replace(node.op, shape=shape)(*inputs)
-                case Concat():
+                case Concat() | Handover():
                     stretch = [extent if own == axis else 1 for own, extent in enumerate(shape)]
                     inputs = [build.broadcast(part, stretch) for part in inputs]
+                case Either():
+                    require(all(x in self.places for x in node.inputs[1::2]), "only one of its branches has the batch")
             return node.op(*inputs)
 
         return self.graph if batch == self.batch else transform(self.graph, resize)
@@ -104,7 +123,9 @@ class Rows:
 def same_graph(first: Graph, second: Graph) -> bool:
     def numbered(graph: Graph) -> list[object]:
         number = {node: position for position, node in enumerate(graph.nodes)}
-        nodes = [(node.op, [number[x] for x in node.inputs]) for node in graph.nodes]
-        return [*nodes, {name: number[node] for name, node in graph.outputs.items()}]
+        ops = (repr(node.op) if symbols_in(node.op) else node.op for node in graph.nodes)  # Each import has its own.
+        nodes = [(op, [number[x] for x in node.inputs]) for op, node in zip(ops, graph.nodes, strict=True)]
+        measures = [(repr(symbol), number[node]) for symbol, node in graph.measures.items()]
+        return [*nodes, measures, {name: number[node] for name, node in graph.outputs.items()}]
 
     return numbered(first) == numbered(second)

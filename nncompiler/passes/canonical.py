@@ -5,7 +5,7 @@ import numpy as np
 from ..ir import Graph, Monoid, Node, build
 from ..ir.interpreter import static_value
 from ..ir.live import symbols_in
-from ..ir.ops import Broadcast, Concat, Constant, Elementwise, Input, Pad, Reduce, Scatter, Window
+from ..ir.ops import Broadcast, Concat, Constant, Control, Elementwise, Input, Pad, Reduce, Scatter, Window
 from ..ir.sizes import is_live
 from ..ir.types import INT32
 from .rewrite import Rule, Uses, rewrite, transform, with_inputs
@@ -17,7 +17,7 @@ def is_constant(node: Node) -> bool:
 
 def remove_empty(node: Node, uses: Uses) -> Node | None:
     """OpenCL has no empty buffers or launches, and nothing needs them: an empty tensor carries no data."""
-    if isinstance(node.op, Input | Constant) or (is_live(*node.shape) and _is_filled(node)):
+    if isinstance(node.op, Input | Constant | Control) or (is_live(*node.shape) and _is_filled(node)):
         return None
     if node.size == 0:
         return _filled(node, 0)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from math import isqrt, prod
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.ops import Concat, InPlaceConcat, Pointwise, Reduce, Reshape, Scan, Slice, View
+from ..ir.ops import Concat, Control, Either, InPlaceConcat, Loop, Pointwise, Reduce, Reshape, Scan, Slice, View
+from ..ir.scopes import Scopes
 from ..ir.sizes import high
 from ..ir.types import arithmetic_dtype, ceil_div, replaced
 from .rewrite import transform, with_inputs
@@ -76,9 +77,13 @@ def copy(x: Node) -> Node:
 def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
     """Turn a join into an InPlaceConcat where that saves a copy, or where it has too many parts for one kernel."""
 
+    homes = Scopes(graph).of
+
     def can_move(part: Node, join: Node) -> bool:
         """Whether `part` has a kernel of its own, and nothing else relies on where it lies."""
         is_computed = bool(part.inputs) and (isinstance(part.op, Concat) or not isinstance(part.op, View))
+        if isinstance(part.op, Control) or homes.get(part) is not homes.get(join):
+            return False
         if isinstance(part.op, Pointwise) and all(isinstance(x.op, Slice) for x in part.inputs):
             return False  # As in a rotary embedding: whatever reads the join computes it for nothing.
         is_claimed = any(isinstance(user.op, Concat | Reshape) for user in graph.users[part] if user is not join)
@@ -107,9 +112,16 @@ def separate_outputs(graph: Graph) -> Graph:
     taken = set(kept.values())
 
     def own(node: Node) -> Node:
-        is_shared = node in taken or not node.inputs
+        is_in_a_slot = isinstance(node.op, Control) and not isinstance(node.op, Either)
+        is_shared = node in taken or not node.inputs or is_in_a_slot
         taken.add(node)
         return copy(node) if is_shared else node
 
     outputs = {name: kept.get(name) or own(node) for name, node in graph.outputs.items()}
-    return replace(graph, outputs=outputs, measures={symbol: own(node) for symbol, node in graph.measures.items()})
+    homes = Scopes(graph).of
+    measures = {
+        symbol: node if isinstance(node.op, Loop) else copy(node) if isinstance(node.op, Control) else own(node)
+        for symbol, node in graph.measures.items()
+        if node in homes
+    }
+    return replace(graph, outputs=outputs, measures=measures)

@@ -11,7 +11,9 @@ import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node, ops
 from ..ir.fused import Attention
+from ..ir.ops.control import carried_pairs
 from ..ir.ranges import count_terms
+from ..ir.scopes import Scope, Scopes
 from ..ir.sizes import high, typical
 
 LARGEST_HALF = 65504.0
@@ -22,6 +24,7 @@ _SAMPLES = 256
 _PEAK = 3  # Of that many normal samples.
 _FLOAT_INPUTS = np.array([[1.0], [1024.0]])  # Their peak in each case.
 _INTEGER_INPUTS = np.array([[1.0], [2.0**20]])  # Such as positions.
+_LOOP_WORK = 2048  # Nodes that are sampled again for the later trips of a loop.
 _SLACK = 4  # The factor by which the estimate for one layer may be out.
 
 
@@ -63,6 +66,8 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
             return _settled(operands[0] * _root_mean_square(operands[1]))
         case ops.Pointwise():
             return np.asarray(node.op.evaluate(*operands))
+        case ops.Loop(counter):
+            return np.asarray(counter.most)
         case ops.Reshape() | ops.Broadcast():
             return operands[0]
         case Attention():
@@ -87,10 +92,25 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
 
 def estimate_peaks(graph: Graph) -> dict[Node, tuple[float, float]]:
     """The largest magnitude to expect in each tensor, for small inputs and for large ones."""
-    random = np.random.default_rng(0)
+    random, shape = np.random.default_rng(0), (len(_FLOAT_INPUTS), _SAMPLES)
     samples: dict[Node, Array] = {}
+    peaks = {node: np.zeros(len(_FLOAT_INPUTS)) for node in graph.nodes}
+
+    def follow(scope: Scope) -> None:
+        """A loop is followed for as many trips as is quick."""
+        trips = min(scope.counter.most, 2 + _LOOP_WORK // len(list(scope.nodes))) if scope.counter else 1
+        trips = 1 if any(outer.repeats for outer in scope.path[:-1]) else trips
+        handed: dict[Node, Array] = {}
+        for _ in range(max(trips, 1)):
+            for item in scope.items:
+                if isinstance(item, Scope):
+                    follow(item)
+                    continue
+                found = handed[item] if item in handed else _sample(item, [samples[x] for x in item.inputs], random)
+                samples[item] = np.broadcast_to(np.nan_to_num(np.asarray(found).astype(item.dtype)), shape)
+                peaks[item] = np.maximum(peaks[item], abs(samples[item].astype(float)).max(1))
+            handed = {x: samples[y] for x, y in carried_pairs(scope.loop)} if scope.loop else {}
+
     with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            found = np.asarray(_sample(node, [samples[x] for x in node.inputs], random)).astype(node.dtype)
-            samples[node] = np.broadcast_to(np.nan_to_num(found), (len(_FLOAT_INPUTS), _SAMPLES))
-    return {node: tuple(abs(found.astype(float)).max(1).tolist()) for node, found in samples.items()}
+        follow(Scopes(graph).top)
+    return {node: (float(small), float(large)) for node, (small, large) in peaks.items()}

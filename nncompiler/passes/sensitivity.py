@@ -12,7 +12,8 @@ from functools import cache
 import numpy as np
 
 from ..ir import Array, Graph, Monoid, Node
-from ..ir.ops import Cast, Constant, Contraction, Elementwise, Pointwise, Reduce, Select, View
+from ..ir.ops import Cast, Constant, Contraction, Control, Elementwise, Loop, Pointwise, Reduce, Select, View
+from ..ir.ops.control import carried_pairs
 from ..ir.ranges import count_terms
 from ..ir.sizes import typical
 from .magnitudes import estimate_peaks
@@ -83,6 +84,8 @@ def _passed_on(node: Node, demand: Demand) -> Demand:
         case Node(Contraction(), factors):
             is_sum = any(_constant(x, lambda weights: weights >= 0) for x in factors)  # Nothing cancels in it.
             return demand if is_sum else Demand.OPERAND
+        case Node(Control()):
+            return demand
         case Node(View()) | Node(Elementwise("add" | "sub" | "mul" | "div")) if len(varying) == 1:
             return demand
         case _ if demand is Demand.OPERAND:
@@ -101,7 +104,7 @@ def find_demands(graph: Graph) -> dict[Node, Demand]:
     def place(demand: Demand, *nodes: Node) -> None:
         demands.update((x, demand) for x in nodes if x.dtype.kind == "f" and demand > demands.get(x, Demand.NONE))
 
-    for node in reversed(graph.nodes):
+    def visit(node: Node) -> None:
         if node in demands and node.inputs:
             place(_passed_on(node, demands[node]), *node.inputs)
         match node.op:
@@ -115,7 +118,15 @@ def find_demands(graph: Graph) -> dict[Node, Demand]:
                 place(Demand.OPERAND, node)
             case Elementwise() if operand := _pole(node):
                 place(Demand.RELATIVE, operand)
-    return demands
+
+    pairs = [pair for node in graph.nodes if isinstance(node.op, Loop) for pair in carried_pairs(node)]
+    while True:  # A demand on what a loop carries is one on the trip before.
+        for node in reversed(graph.nodes):
+            visit(node)
+        behind = {y: demands[x] for x, y in pairs if demands.get(x, Demand.NONE) > demands.get(y, Demand.NONE)}
+        if not behind:
+            return demands
+        demands.update(behind)
 
 
 def round_correctly(graph: Graph) -> Graph:

@@ -4,13 +4,18 @@ from collections.abc import Hashable
 
 from ..ir import Graph, Node
 from ..ir.ops import Constant, Input, View
+from ..ir.scopes import Scopes
 from .rewrite import transform, with_inputs
 
 _LARGEST_COMPARED = 64  # Elements of a constant. Larger ones are equal only if they are the same node.
 
 
 def share_equal_nodes(graph: Graph) -> Graph:
-    """Equal views stay apart: they cost nothing, and one with many readers would be stored."""
+    """Equal views stay apart: they cost nothing, and one with many readers would be stored.
+
+    So do nodes of different scopes, as one node for two branches would have to run even if neither is taken.
+    """
+    homes = Scopes(graph).of
     first: dict[Hashable, Node] = {}
     original: dict[Node, Node] = {}
 
@@ -26,7 +31,7 @@ def share_equal_nodes(graph: Graph) -> Graph:
                 if isinstance(node.op, Input | Constant)
                 else node.op
             )
-        original[node] = first.setdefault(key, node)
+        original[node] = first.setdefault((key, homes.get(old) if inputs else None), node)
         return node if isinstance(node.op, View) or not inputs else original[node]
 
     return transform(graph, share)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..ir import Graph, Node, build
 from ..ir.ops import Constant, Elementwise, MatMul, Rearrangement, Reshape
+from ..ir.scopes import Scopes
 from .magnitudes import weights_fit_half
 from .rewrite import transform, with_inputs
 
@@ -39,12 +40,14 @@ def _as_dense(node: Node, graph: Graph) -> _Dense | None:
 
 def merge_siblings(graph: Graph) -> Graph:
     families: dict[object, list[_Dense]] = defaultdict(list)
+    homes = Scopes(graph).of
     for node in graph.nodes:
         if dense := _as_dense(node, graph):
             x, weights = node.inputs
             assert isinstance(weights.op, Constant)
             source = x.inputs[0] if isinstance(x.op, Reshape) else x
-            families[source, x.shape, weights_fit_half(weights.op.value)].append(dense)  # They will share a precision.
+            is_half = weights_fit_half(weights.op.value)  # They will share a precision.
+            families[source, x.shape, is_half, homes.get(node)].append(dense)
     family_of = {dense.result: family for family in families.values() if len(family) > 1 for dense in family}
     new: dict[Node, Node] = {}
     parts: dict[Node, Node] = {}

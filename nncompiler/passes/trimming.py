@@ -1,8 +1,9 @@
 """Compute only the slice of a dense layer that the model goes on to read, such as a classifier's one token."""
 
 from ..ir import Graph, Node
+from ..ir.live import symbols_in
 from ..ir.ops import MatMul, Pointwise, Reduce, Slice, Transpose
-from ..ir.sizes import typical
+from ..ir.sizes import Counter, typical
 from .canonical import canonicalise, is_constant
 from .rewrite import transform, with_inputs
 
@@ -31,7 +32,8 @@ def _wanted_slices(graph: Graph) -> dict[Node, Slice]:
                 (user, position) for user in graph.users[node] for position, x in enumerate(user.inputs) if x is node
             )
             cut, *others = {_slice_read(user, position, wanted) for user, position in readers}
-            if cut and not others and 0 < typical(cut.count) < typical(node.shape[cut.axis]):
+            is_for_one_trip = any(isinstance(symbol, Counter) for symbol in symbols_in(cut))
+            if cut and not (others or is_for_one_trip) and 0 < typical(cut.count) < typical(node.shape[cut.axis]):
                 wanted[node] = cut
     return wanted
 

@@ -2,25 +2,30 @@
 
 An enqueue costs the host about as long as a small layer takes on a large GPU, so at small batch sizes the host would
 set the pace. A CPU's driver puts its threads to sleep between launches, and waking them takes as long.
-Within a chain, counters in memory order the layers instead.
+Within a chain, counters in memory order the layers instead. A chain can also go round its launches once for each trip
+of a loop.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
+from typing import TypeAlias
 
 import numpy as np
 
-from ..ir.expr import literal
+from ..ir.expr import Expr, literal
 from ..ir.index import variable
-from ..ir.sizes import Extent, high, is_live, minimum, opaque
+from ..ir.ops import Loop
+from ..ir.sizes import Counter, Extent, Symbol, high, is_live, minimum, opaque, substitute, symbols_of
 from ..ir.types import INT32, TensorType
 from ..targets import Target
 from . import cost
+from .formulas import NoFormulaError, formula
 from .launch import Body, Grid, Launch, Template
 from .limits import BYTES_PER_TENSOR
 from .loops import loop_launch
-from .plan import Argument, Call, PlacedPlan
+from .plan import Argument, Call, PlacedPlan, Repeat, each_call
 from .storage import Buffer, PackedConstant, Space, Tensor
 from .weights import WeightFile
 
@@ -31,6 +36,7 @@ _COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
 _LINE = 128
 _ROW_HEAD = 5  # Ints before the arguments in a row of a table of links.
 _MOST_CONSTANT_BYTES = 16 << 10  # For all of a plan's tables, which may share a program. NVIDIA allows that 64 KiB.
+_MOST_TICKETS = 1 << 30
 _PTX_FOR_COUNTERS = 70  # Loads that acquire, and sums that release.
 
 
@@ -44,9 +50,13 @@ class Chain:
     prefetched: tuple[Space, int] | None
     table: Sequence[Sequence[int]]
     is_stored: bool  # Whether the table lies with the weights.
-    sizes: Sequence[str] = ()  # If any of its extents is live: every count and scalar, which the table then numbers.
+    sizes: Sequence[Expr] = ()  # If any of its extents is live: every count and scalar, which the table then numbers.
     scalars: Sequence[str] = ()
+    trips: Expr | None = None  # If it runs a loop: how often it goes through its table.
     counter_gap: int = _COUNTER_GAP
+
+
+_Chained: TypeAlias = Call[Body | Chain | Template] | Repeat[Body | Chain | Template]
 
 
 def form_chains(
@@ -57,25 +67,65 @@ def form_chains(
     Tables of links are read fastest as constants in the kernels' text. Where they would take too much constant memory,
     as in a long unrolled loop, they are stored with the weights, and chains that differ in nothing else share a kernel.
     """
-    rows = [_ROW_HEAD + len(call.arguments) + len(call.launch.scalars) for call in placed.calls if _joins(call, target)]
+    joining = (call for call in each_call(placed.calls) if _joins(call, target))
+    rows = [_ROW_HEAD + len(call.arguments) + len(call.launch.scalars) for call in joining]
     stores_tables = len(rows) * max(rows, default=0) * INT32.itemsize > _MOST_CONSTANT_BYTES
-    stores_tables |= _is_often_broken(placed.calls, target)
-    calls: list[Call[Body | Chain | Template]] = []
-    arena, counters = len(placed.arenas), 0
-    for joins, run in groupby(placed.calls, lambda call: _joins(call, target)):
-        for links in _cut(run, target, extra_arguments=1 + stores_tables):
-            if joins and len(links) >= _FEWEST_LINKS:
-                own_counters = Argument(Space.ARENA, arena, counters)
-                calls.append(_chain(links, own_counters, target, weights if stores_tables else None))
-                counters += (1 + (target.compute_units if target.is_cpu else 1)) * _COUNTER_GAP
-            else:
-                calls += links
-    if not counters:
+    stores_tables |= _is_often_broken(list(each_call(placed.calls)), target)
+    chainer = _Chainer(target, len(placed.arenas), weights if stores_tables else None)
+    calls = chainer.chained(placed.calls, resets=True)
+    if not chainer.counters:
         return placed
-    tensor, index = Tensor.over(Buffer(Space.ARENA, TensorType(INT32, (counters,)))), (variable("i", counters),)
-    reset = loop_launch("chain_reset", index, tensor.store(index, literal(0, INT32)), target)
-    calls.insert(0, Call(reset, (Argument(Space.ARENA, arena),)))
-    return PlacedPlan(placed.plan, calls, [*placed.arenas, tensor.buffer.type.nbytes], placed.places, placed.peak_bytes)
+    arenas = *placed.arenas, chainer.counters * INT32.itemsize
+    return PlacedPlan(placed.plan, calls, arenas, placed.places, placed.peak_bytes)
+
+
+@dataclass
+class _Chainer:
+    target: Target
+    arena: int
+    weights: WeightFile | None  # For the tables.
+    counters: int = 0
+
+    def chained(self, given: Sequence[Call[Body] | Repeat[Body]], *, resets: bool) -> list[_Chained]:
+        """A chain's counters serve once, so the calls that are repeated clear their own."""
+        calls, start = list[_Chained](), self.counters
+        for joins, run in groupby(given, lambda call: isinstance(call, Call) and _joins(call, self.target)):
+            if joins:
+                for links in self._cut(each_call(run)):
+                    calls += [self._chain(links)] if len(links) >= _FEWEST_LINKS else links
+            else:
+                calls += (self._loop(call) if isinstance(call, Repeat) else call for call in run)
+        if resets and (count := self.counters - start):
+            tensor, index = Tensor.over(Buffer(Space.ARENA, TensorType(INT32, (count,)))), (variable("i", count),)
+            reset = loop_launch("chain_reset", index, tensor.store(index, literal(0, INT32)), self.target)
+            calls.insert(0, Call(reset, (Argument(Space.ARENA, self.arena, start),)))
+        return calls
+
+    def _loop(self, loop: Repeat[Body]) -> _Chained:
+        links = list(each_call(loop.calls))
+        if _runs_as_chain(loop, self.target) and len(list(self._cut(links))) == 1:
+            with suppress(NoFormulaError):
+                return replace(self._chain(links, loop.scope.counter), links=[loop])
+        return Repeat(loop.scope, self.chained(loop.calls, resets=loop.scope.repeats))
+
+    def _cut(self, calls: Iterable[Call[Body]]) -> Iterator[list[Call[Body]]]:
+        return _cut(calls, self.target, extra_arguments=1 + bool(self.weights))
+
+    def _chain(self, links: Sequence[Call[Body]], loop: Counter | None = None) -> Call[Body | Chain]:
+        call = _chain(links, Argument(Space.ARENA, self.arena, self.counters), self.target, self.weights, loop)
+        self.counters += (1 + (self.target.compute_units if self.target.is_cpu else 1)) * _COUNTER_GAP
+        return call
+
+
+def _runs_as_chain(loop: Repeat[Body], target: Target) -> bool:
+    """Whether its trips are counted beforehand, and are all the same few small launches."""
+    end, calls = loop.scope.loop, loop.calls
+    if not (loop.scope.repeats and end and isinstance(end.op, Loop) and end.op.goes_on == 1) or target.max_launch_ms:
+        return False
+    if not calls or not all(isinstance(call, Call) and _joins(call, target) and not call.read for call in calls):
+        return False
+    tickets = [call.launch.grid.groups for call in each_call(calls)]
+    return end.op.counter not in symbols_of(*tickets) and high(sum(tickets)) * end.op.counter.most < _MOST_TICKETS
 
 
 def _is_often_broken(calls: Sequence[Call[Body]], target: Target) -> bool:
@@ -122,7 +172,7 @@ def _numbers(launch: Launch[Body]) -> list[Extent]:
 
 
 def _chain(
-    links: Sequence[Call[Body]], counters: Argument, target: Target, weights: WeightFile | None
+    links: Sequence[Call[Body]], counters: Argument, target: Target, weights: WeightFile | None, loop: Counter | None
 ) -> Call[Body | Chain]:
     launches = [link.launch for link in links]
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
@@ -130,28 +180,38 @@ def _chain(
     cases: dict[tuple[Body, tuple[int, ...]], int] = {}
     table, tickets = [], opaque(sum(opaque(launch.grid.groups, "groups") for launch in launches), "tickets")
     numbers = list(dict.fromkeys([tickets, *(number for launch in launches for number in _numbers(launch))]))
-    names = {size: f"size{at}" for at, size in enumerate(filter(is_live, numbers))}
+    names: dict[Extent, str] = {}
+    trips = minimum(loop.trips, loop.most) if loop else 1
+
+    def spelled(number: Extent) -> Expr:
+        return formula(number, loop, lambda size: names.setdefault(size, f"size{len(names)}"))
+
+    sizes = list(map(spelled, numbers)) if loop or is_live(*numbers) else []
+    laps = spelled(trips) if loop else None
+    if loop and (len(memories) + 2) * BYTES_PER_TENSOR + len(names) * INT32.itemsize > target.max_argument_bytes:
+        raise NoFormulaError
     for link, end in zip(links, accumulate(launch.grid.groups for launch in launches), strict=True):
         sources = tuple(memories.index(a.memory) for a in link.arguments)
         case = cases.setdefault((link.launch.code, sources), len(cases))
         span = max((a.span for a in link.arguments if a.memory == prefetched), key=len, default=range(0))
-        count, *scalars = map(numbers.index, _numbers(link.launch)) if names else _numbers(link.launch)
-        head = *((0, count) if names else (end - count, end)), case, span.start // _LINE, span.stop // _LINE
+        count, *scalars = map(numbers.index, _numbers(link.launch)) if sizes else _numbers(link.launch)
+        head = *((0, count) if sizes else (end - count, end)), case, span.start // _LINE, span.stop // _LINE
         table.append([*head, *(argument.offset for argument in link.arguments), *scalars])
     stored = [_store(table, weights)] if weights else []
 
-    groups = minimum(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, tickets)
+    groups = minimum(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, tickets * trips)
     has_ptx = target.matrix_unit and target.matrix_unit.ptx
     bodies = {launch.code: launch for launch in launches}
-    sizes = [names.get(number, str(number)) for number in numbers] if names else []
+    workers = f"{'up to ' * is_live(groups)}{high(groups)}"
+    usual: dict[Symbol, Extent] = {loop: trips // 2} if loop else {}
     chain = Launch(
-        Chain(bodies, list(cases), memories, prefetched, table, bool(stored), sizes, list(names.values())),
+        Chain(bodies, list(cases), memories, prefetched, table, bool(stored), sizes, list(names.values()), laps),
         Grid(groups * target.work_group, target.work_group),
         "chain",
-        f"{len(links)} launches in turn, by {'up to ' * is_live(groups)}{high(groups)} work-groups",
+        f"{len(links)} launches in {'a loop' if loop else 'turn'}, by {workers} work-groups",
         {name: size for size, name in names.items()},
-        flops=sum(launch.flops for launch in launches),
-        bytes=sum(launch.bytes for launch in launches),
+        flops=substitute(sum(launch.flops for launch in launches), usual) * trips,
+        bytes=substitute(sum(launch.bytes for launch in launches), usual) * trips,
         ptx=max(_PTX_FOR_COUNTERS if has_ptx and not target.is_cpu else 0, *(launch.ptx for launch in launches)),
     )
     layers = tuple(dict.fromkeys(layer for link in links for layer in link.layers))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..ir import Graph, Node, ops
 from ..ir.fused import Fused
+from ..ir.scopes import Scopes
 from .layout import Layout, is_row_major
 
 _MOST_NODES = 48
@@ -67,6 +68,11 @@ def _has_own_kernel(node: Node | None) -> bool:
     return node is not None and isinstance(node.op, Fused) and not isinstance(node.op, ops.Convolution)
 
 
+def _has_no_kernel(node: Node) -> bool:
+    """It is a leaf, or a name for what other kernels have stored."""
+    return not node.inputs or isinstance(node.op, ops.InPlaceConcat | ops.Carried | ops.Loop | ops.Exit)
+
+
 def _is_reread(node: Node, position: int) -> bool:
     """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
     reread = {0: ops.Contraction | ops.Sort, 1: ops.Scatter}
@@ -77,6 +83,7 @@ class _Partition:
     def __init__(self, graph: Graph, layout: Layout, fuse: bool, most_tensors: int) -> None:
         self.graph, self.layout, self.fuse, self.most_tensors = graph, layout, fuse, most_tensors
         self.position = {node: number for number, node in enumerate(graph.nodes)}
+        self.homes = Scopes(graph).of
         self.claimed: dict[Node, Group] = {}
         self.uses: dict[Node, dict[_Use, None]] = {node: {} for node in graph.nodes}
 
@@ -88,14 +95,15 @@ class _Partition:
         for node in reversed(self.graph.nodes):
             if node in self.claimed:
                 group = self.claimed[node]
-            elif not node.inputs or isinstance(node.op, ops.InPlaceConcat) or self._inline(node):
+            elif _has_no_kernel(node) or self._inline(node):
                 continue
             else:
                 group = Group(node)
                 self._join(node, _Use(group))
             if node is group.root and node.size:
                 groups.append(group)
-        return groups[::-1]
+        turn = {node: number for number, node in enumerate(self.homes)}
+        return sorted(groups, key=lambda group: turn[group.root])
 
     def _has_room(self, group: Group, node: Node) -> bool:
         fits = len(group.members) < _MOST_NODES and group.tensors + _new_tensors(node) <= self.most_tensors
@@ -112,7 +120,8 @@ class _Partition:
             node = min(readers, key=self.position.__getitem__)
             is_pointwise = isinstance(node.op, ops.Pointwise) and node.shape == last.shape
             is_view = isinstance(node.op, ops.Rearrangement) and len(waiting) == len(readers) == 1
-            if node in self.claimed or not (is_pointwise or is_view) or not self._has_room(trial, node):
+            is_free = node not in self.claimed and self.homes[node] is self.homes[anchor]
+            if not (is_free and (is_pointwise or is_view) and self._has_room(trial, node)):
                 break
             trial.add(node)
             waiting = {x: rest for x, users in waiting.items() if (rest := [u for u in users if u is not node])}
@@ -132,7 +141,7 @@ class _Partition:
     def _inline(self, node: Node) -> bool:
         uses = self.uses[node]
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
-        must_store = is_part or node in self.graph.results
+        must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
         most = _MOST_COPIES if isinstance(node.op, ops.View) else 1
         if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
             return False
@@ -141,7 +150,8 @@ class _Partition:
         return True
 
     def _accepts(self, use: _Use, node: Node) -> bool:
-        if not self._has_room(use.group, node):
+        is_repeated = self.homes[node] is not self.homes[use.group.root] and not isinstance(node.op, ops.View)
+        if is_repeated or not self._has_room(use.group, node):
             return False
         if _has_own_kernel(use.group.anchor) and use.needs_strides:
             return isinstance(node.op, ops.Rearrangement | ops.Slice | ops.Broadcast)

@@ -7,7 +7,8 @@ expressions, so a change of layout is folded into whichever load or store crosse
 from typing import TypeAlias
 
 from ..ir import Graph, Node
-from ..ir.ops import Concat, Contraction, Convolution, Reshape, Transpose
+from ..ir.ops import Concat, Contraction, Convolution, Last, Loop, Reshape, Stacked, Transpose
+from ..ir.ops.control import carried_pairs
 from ..ir.sizes import high
 
 Order: TypeAlias = tuple[int, ...]  # Axes from the outermost in memory to the innermost.
@@ -22,9 +23,13 @@ def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
+def is_same_order(node: Node, first: Order, second: Order) -> bool:
+    own = {axis for axis, extent in enumerate(node.shape) if high(extent) > 1}
+    return [axis for axis in first if axis in own] == [axis for axis in second if axis in own]
+
+
 def is_row_major(node: Node, order: Order) -> bool:
-    axes = [axis for axis in order if high(node.shape[axis]) > 1]
-    return axes == sorted(axes)
+    return is_same_order(node, order, row_major(node.rank))
 
 
 def _keeps_channels_last(reshape: Node, layout: Layout) -> bool:
@@ -46,9 +51,15 @@ def _growing_state(graph: Graph) -> Layout:
 def choose_layout(graph: Graph) -> Layout:
     """Channels last around convolutions, passed on by every op that keeps its axes."""
     layout = _growing_state(graph)
+    carried = {y: x for node in graph.nodes if isinstance(node.op, Loop) for x, y in carried_pairs(node)}
     for node in (node for node in graph.nodes if node not in layout):
         feeds_conv = any(isinstance(user.op, Convolution) and user.inputs[0] is node for user in graph.users[node])
-        if node.inputs and (feeds_conv or isinstance(node.op, Convolution)):
+        if node in carried:
+            layout[node] = layout[carried[node]]
+        elif isinstance(node.op, Last | Stacked):
+            order = layout[node.inputs[1]]
+            layout[node] = order if isinstance(node.op, Last) else (0, *(axis + 1 for axis in order))
+        elif node.inputs and (feeds_conv or isinstance(node.op, Convolution)):
             layout[node] = channels_last(node.rank)
         elif isinstance(node.op, Transpose):
             layout[node] = tuple(node.op.order.index(axis) for axis in layout[node.inputs[0]])

@@ -17,7 +17,7 @@ from ..ir.types import FLOAT16, FLOAT32, ceil_div
 from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
-from .storage import Load, Store, Symbol
+from .storage import Load, Store, Symbol, traffic
 from .vectors import VECTOR_DTYPES, lane_of, lanes
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
@@ -162,8 +162,8 @@ class Nest:
     @cached_property
     def largest_group(self) -> int:
         fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
-        buffers = {expr.buffer for expr in walk(self.store) if isinstance(expr, Load | Store)}
-        may_chain = cost.joins_chain(self.target.work_group, 1, 0, sum(b.type.nbytes for b in buffers), 0, self.target)
+        moved = {x.buffer: traffic(x.buffer, x.offset) for x in walk(self.store) if isinstance(x, Load | Store)}
+        may_chain = cost.joins_chain(self.target.work_group, 1, 0, sum(moved.values()), 0, self.target)
         wanted = self.target.work_group if may_chain else _LARGEST_GROUP
         return _power_of_two_below(min(wanted, self.target.max_work_group, fits))
 

@@ -10,6 +10,7 @@ from ..targets import Target
 from . import algorithms, serial
 from .algorithms import Algorithm
 from .builder import KernelBuilder
+from .carrying import store_loops
 from .groups import Group, partition
 from .launch import Template
 from .layout import Layout, choose_layout
@@ -33,7 +34,10 @@ class Schedule:
 def form_groups(graph: Graph, *, target: Target, precision: Precision, fuse: bool) -> Schedule:
     rounding, layout = choose_rounding(graph, precision), choose_layout(graph)
     groups = partition(graph, layout, fuse=fuse, most_tensors=most_tensors(target))
-    return Schedule(graph, layout, _assign_storage(graph, layout, groups, rounding.halves), rounding.products, groups)
+    stored = _store_ports(graph, layout)
+    groups = store_loops(graph, layout, groups, stored)
+    _store_others(graph, layout, groups, rounding.halves, stored)
+    return Schedule(graph, layout, stored, rounding.products, groups)
 
 
 def form_pairs(schedule: Schedule, *, target: Target) -> Schedule:
@@ -79,13 +83,8 @@ def _lower_group(builder: KernelBuilder, schedule: Schedule) -> str:
     return name
 
 
-def _assign_storage(
-    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node]
-) -> dict[Node, Tensor]:
-    """Inputs and outputs are row-major, as callers have them.
-
-    The parts of an InPlaceConcat lie inside it, and so does the state that one appends to.
-    """
+def _store_ports(graph: Graph, layout: Layout) -> dict[Node, Tensor]:
+    """Inputs and outputs are row-major, as callers have them."""
     stored: dict[Node, Tensor] = {}
     for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
         for port, (name, node) in enumerate(ports.items()):
@@ -94,6 +93,13 @@ def _assign_storage(
     for name in graph.in_place:
         node, port = graph.outputs[name], list(graph.inputs).index(graph.state[name])
         stored[node] = Tensor.over(Buffer(Space.INPUT, node.type, port), layout[node])
+    return stored
+
+
+def _store_others(
+    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node], stored: dict[Node, Tensor]
+) -> None:
+    """The parts of an InPlaceConcat lie inside it, and so does the state that one appends to."""
     roots = {part.root for group in groups for part in group.parts}
     for node in reversed(graph.nodes):
         if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):
@@ -105,4 +111,3 @@ def _assign_storage(
             for part in node.inputs:
                 stored[part] = stored[node].part(node.op.axis, start, part.shape)
                 start += part.shape[node.op.axis]
-    return stored

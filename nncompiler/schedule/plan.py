@@ -1,10 +1,11 @@
 """The launches of one graph: first by the groups that they compute, and then with their tensors in place."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from ..ir import Graph, blame
+from ..ir.scopes import Scope
 from ..ir.sizes import Measured
 from .groups import Group
 from .launch import Code, Launch, Other
@@ -68,17 +69,30 @@ class Call(Generic[Code]):
     arguments: tuple[Argument, ...]
     algorithm: str = "chain"
     layers: tuple[str, ...] = ()
-    links: "Sequence[Call[Code]]" = ()  # What a chain stands for.
+    links: "Sequence[Call[Code] | Repeat[Code]]" = ()  # What a chain stands for.
     read: Read | None = None  # A number that it computes, and that the runner waits for.
 
-    def with_launch(self, launch: Launch[Other], links: "Sequence[Call[Other]]") -> "Call[Other]":
+    def with_launch(self, launch: Launch[Other], links: "Sequence[Call[Other] | Repeat[Other]]") -> "Call[Other]":
         return Call(launch, self.arguments, self.algorithm, self.layers, links, self.read)
+
+
+@dataclass(frozen=True)
+class Repeat(Generic[Code]):
+    """The calls of a scope, which a runner makes as often as that says."""
+
+    scope: Scope
+    calls: "Sequence[Call[Code] | Repeat[Code]]"
+
+
+def each_call(calls: Iterable[Call[Code] | Repeat[Code]]) -> Iterator[Call[Code]]:
+    for call in calls:
+        yield from each_call(call.calls) if isinstance(call, Repeat) else [call]
 
 
 @dataclass(frozen=True)
 class PlacedPlan(Generic[Code]):
     plan: Plan[object]
-    calls: Sequence[Call[Code]]
+    calls: Sequence[Call[Code] | Repeat[Code]]
     arenas: Sequence[int]
     places: Mapping[Buffer, tuple[int, int]]  # The arena and the byte offset of each intermediate buffer.
     peak_bytes: int

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from math import prod
 
 from ..ir import Array, DType, Node, Shape, TensorType, require
 from ..ir.expr import FALSE, TRUE, Expr, literal
@@ -11,7 +12,7 @@ from ..ir.graph import Graph
 from ..ir.index import ZERO, Affine, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
-from ..ir.sizes import Extent, high, is_live
+from ..ir.sizes import Counter, Extent, high, is_live, symbols_of
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
@@ -73,6 +74,13 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.length * self.type.dtype.itemsize
+
+
+def traffic(buffer: Buffer, address: Affine, width: int = 1) -> Extent:
+    """The bytes that a launch moves at such an address: the whole buffer, or in a loop the part for one trip."""
+    if any(isinstance(symbol, Counter) for symbol in symbols_of(address.offset)):
+        return prod(atom.extent for atom, _ in address.terms) * width * buffer.type.dtype.itemsize
+    return buffer.type.nbytes
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import nncompiler
 from nncompiler.frontends import open_model
 from nncompiler.frontends.common import limits
 from nncompiler.frontends.common.text import decode
-from nncompiler.ir.interpreter import trace
+from nncompiler.ir.interpreter import Trace
 from tests.compiled import launches, run_bundle
 from tests.frontends.formats import (
     BIAS,
@@ -252,7 +252,7 @@ def test_random_weights_keep_a_deep_network_in_range(is_residual, tmp_path):
         operators.append(operator("Convolution2D", "y", "t" if is_residual else "y", f"conv{depth}", **conv))
         operators += [operator("Elementwise", "t y", "y", f"add{depth}")] * is_residual
     graph = build(save_dlprim(tmp_path, operators, FEEDS), random_weights=True)
-    sizes = [np.abs(value[value != 0]) for node, value in trace(graph, FEEDS) if node.inputs]
+    sizes = [np.abs(value[value != 0]) for node, value in Trace(graph, FEEDS) if node.inputs]
     assert min(size.max() for size in sizes) > 0.1 and max(size.max() for size in sizes) < np.finfo(np.float16).max
     assert min(size.min() for size in sizes) > np.finfo(np.float32).tiny
 

@@ -12,7 +12,7 @@ from tests.onnx_models import assert_close, make_model, node, run_interpreter, s
 
 X = np.float32([[1, -2, 3]])
 FEEDS = {"x": X, "c": np.array(True), "n": np.array(2)}
-STEPS = np.zeros((1000, 1, 1), np.float32)
+STEPS = np.zeros((30, 1, 1), np.float32)
 CONSTANTS = {"yes": np.array(True), "zero": np.int64(0), "many": np.int64(2**62), "axes": i64(0)}
 NEGATE = loop_body([node("Neg", "v", "w"), node("Abs", "v", "seen")], "v", "go w seen")
 
@@ -23,7 +23,7 @@ def model_of(nodes, *functions, outputs=("y",), opset=17):
 
 def refusal(model, folder):
     with pytest.raises(CompileError) as caught:
-        run_interpreter(save(model, folder), FEEDS | {"steps": STEPS[:40]})
+        run_interpreter(save(model, folder), FEEDS | {"steps": STEPS})
     return str(caught.value)
 
 
@@ -76,7 +76,7 @@ def test_builds_share_the_weights_of_a_subgraph(tmp_path):
         (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Size", "x", "a"))), "int64[]"),
         (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Det", "x", "a"))), "Det: 'Det a'"),
         (node("If", "c", "y", **branches(node("Neg", "x", "a"), node("Neg", "ghost", "a"))), "tensor 'ghost'"),
-        (node("Loop", "n yes x", "y", body=NEGATE), "'trip count' must be known at compile time"),
+        (node("Loop", "n yes x", "y", body=NEGATE), "trip count depends on the values of input 'n', and no bound"),
         (node("Loop", "many c x", "y", body=NEGATE), "depends on the values of input 'c'"),
         (node("Loop", ["", "", "x"], "y", body=NEGATE), "never ends"),
         (node("Loop", "many yes x x", "y", body=NEGATE), "its body must take 4 input(s), not 3"),
@@ -120,10 +120,9 @@ RECURRENCES = [node("RNN", "steps w w", ["", state]) for state in STATES]
         model_of([call("F0")], *DOUBLING, function("F40", [node("Neg", "x", "y")], "x", "y")),
         model_of([node("Loop", "many yes x", "y", body=NEGATE)]),
         model_of([node("Loop", "many yes x", "y", body=loop_body([], "v", "go v"))]),
-        make_model([node("RNN", "steps w w", "y")], FEEDS, weights={"steps": STEPS, "w": STEPS[:1]}),
-        make_model([*RECURRENCES, node("Sum", STATES, "y")], {"steps": STEPS[:40]}, weights={"w": STEPS[:1]}),
+        make_model([*RECURRENCES, node("Sum", STATES, "y")], {"steps": STEPS}, weights={"w": STEPS[:1]}),
     ],
-    ids=["functions", "loop", "empty loop", "recurrence", "many recurrences"],
+    ids=["functions", "loop", "empty loop", "many recurrences"],
 )
 def test_what_unrolls_too_far(model, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_NODES", 500)

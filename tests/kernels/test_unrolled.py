@@ -11,6 +11,12 @@ from tests.runner.harness import run_python
 BATCH, FEATURES, HIDDEN = 3, 5, 6
 
 
+@pytest.fixture(autouse=True)
+def unroll_everything(monkeypatch):
+    """As a loop that carries a sequence is, however long."""
+    monkeypatch.setattr("nncompiler.ir.control._MOST_UNROLLED", 1000)
+
+
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32) / 2
 

@@ -110,8 +110,8 @@ class _Checker:
                 _run(apart, trial, state)
             shapes = tuple(feeds[port.name].shape for port in self.unit.inputs)
             fits = [(number, fit) for number, plan in enumerate(apart.plans) if (fit := plan.fit(shapes)) is not None]
-            number, _ = max(fits, key=lambda pair: apart.plans[pair[0]].is_preferred(pair[1]))
-            return first_difference(self.unit.plans[number], apart.plans[number], feeds, self.tolerance)
+            number, registers = max(fits, key=lambda pair: apart.plans[pair[0]].is_preferred(pair[1]))
+            return first_difference(self.unit.plans[number], apart.plans[number], registers, feeds, self.tolerance)
 
 
 def _run(executable: Executable, trial: Trial, state: State) -> dict[str, Array]:

@@ -1,15 +1,17 @@
 """Name the first layer of a plan that differs from the interpreter."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 import pyopencl as cl
 
 from ...ir import Array
-from ...ir.interpreter import dimensions_in, trace
+from ...ir.interpreter import Trace
 from ...ir.live import bind
 from ...ir.sizes import Symbol
 from ...runtime.plans import Plan
+from ...runtime.walking import Stepper
 from ...schedule.plan import PlacedPlan
 from ...schedule.storage import Space, Tensor
 from .measures import local_error
@@ -21,24 +23,22 @@ def poison(plan: Plan) -> None:
         cl.enqueue_fill_buffer(plan.queue, arena, np.full(4, 0xFF, np.uint8), 0, arena.size)
 
 
-def first_difference(placed: PlacedPlan[str], loaded: Plan, feeds: Mapping[str, Array], tolerance: float) -> str:
-    """Run the plan again a step at a time, on the inputs and the sizes that it still holds."""
-    if any("while" in step for step in loaded.listed):
-        return "a plan with a loop cannot be run a layer at a time, but --outputs can cut it short"
+def first_difference(
+    placed: PlacedPlan[str], loaded: Plan, registers: list[int], feeds: Mapping[str, Array], tolerance: float
+) -> str:
+    """Run the plan again a step at a time, from its `registers` after entry, on the inputs that it still holds."""
     graph, steps = placed.plan.graph, {step.group.root: step for step in placed.plan.steps}
-    launches, known = iter(loaded.launches or ()), dimensions_in(graph, feeds)
+    stepper, trace = Stepper(loaded), Trace(graph, feeds)
+    launches = stepper.walk(registers)
     poison(loaded)
-    for node, expected in trace(graph, feeds):
+    for node, expected in trace:
         if step := steps.get(node):
-            for _ in step.launches:
-                kernel, size, group = next(launches)
-                if size[0]:
-                    cl.enqueue_nd_range_kernel(loaded.queue, kernel, size, group)
-            actual = _read(step.result, known, placed, loaded)
+            for due in islice(launches, sum(bind(launch.grid.size, trace.known) > 0 for launch in step.launches)):
+                stepper.enqueue(due)
+            actual = _read(step.result, trace.known, placed, loaded)
             if actual is not None and (error := local_error(actual, expected)) > tolerance:
                 layers = ", ".join(map(repr, step.layers))
                 return f"the first layer that differs is {layers} ({step.algorithm}), by {error:.1e}"
-        known |= {symbol: int(expected) for symbol, source in graph.measures.items() if source is node}
     if graph.state:
         return "the layers that can be read back agree, so either the state is wrong or --no-fuse will help"
     return "every kernel agrees with the simplified graph, so merging layers changed the result: try --no-fuse"

@@ -15,6 +15,7 @@ from ...ir import Array, Node, require
 from ...ir.interpreter import static_value
 from ...ir.live import symbols_in
 from ...ir.ops import Broadcast, Reshape
+from ...ir.sizes import Counter, is_live
 from .layer import Lowered
 from .operators.arguments import EXTENT_LIMIT, ints
 from .values import Value, nodes_in
@@ -65,7 +66,8 @@ class BatchTracker:
 
     def __call__(self, layer: Lowered, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         name, results = layer.operator.schema.name, list(nodes_in(outputs))
-        require(not any(map(symbols_in, results)), "the shape of its result depends on run-time data")
+        symbols = symbols_in(tuple(y.type for y in results))
+        require(all(isinstance(x, Counter) for x in symbols), "the shape of its result depends on run-time data")
         if name not in _READERS:
             self._check_extents(layer, inputs, results)
             data = list(nodes_in(x for at, x in enumerate(inputs) if at != _SHAPE_INPUTS.get(name)))
@@ -85,8 +87,11 @@ class BatchTracker:
     def _at(self, batch: int, numbers: Array) -> Array:
         return np.where(self._varies(numbers), numbers / self._batch * batch, numbers)
 
+    def _is_batched(self, extent: int) -> bool:
+        return not is_live(extent) and bool(self._varies(np.array(extent)))
+
     def _has_rows(self, x: Node) -> bool:
-        return bool(self._varies(np.array(x.shape)).any())
+        return any(map(self._is_batched, x.shape))
 
     def _check_extents(self, layer: Lowered, inputs: Sequence[Value], results: Sequence[Node]) -> None:
         """No layer may take some of the rows, or add a fixed number to them."""
@@ -105,10 +110,10 @@ class BatchTracker:
         follows = isinstance(ends, Node) and ends in self._sizes
         sliced = ints(axes, "axes") or range(x.rank)
         for axis, start, end in zip(sliced, ints(starts, "starts"), ints(ends, "ends"), strict=False):
-            is_batch_end = follows and self._varies(np.array(end))
-            if is_batch_end or self._varies(np.array(x.shape[axis])):
+            is_batch_end = follows and self._is_batched(end)
+            if is_batch_end or self._is_batched(x.shape[axis]):
                 is_whole = end >= x.shape[axis] and (is_batch_end or end >= EXTENT_LIMIT - 1)
-                require(start == 0 and is_whole and self._varies(np.array(x.shape[axis])), _DEPENDS)
+                require(start == 0 and is_whole and self._is_batched(x.shape[axis]), _DEPENDS)
 
     def _follow_iotas(self, name: str, inputs: Sequence[Value], data: Sequence[Node], results: Sequence[Node]) -> None:
         require(self._opaque.isdisjoint(data), _DEPENDS)

@@ -1,17 +1,15 @@
 """Lower the layers of a graph, and through them those of its subgraphs and of the functions that it calls."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import count
 
 from onnx import FunctionProto, GraphProto
 
 from ...ir import blame, build, require
 from ...ir.measuring import Measurer
 from ...ir.nn import random
-from ...ir.sizes import Extent
+from ...ir.sizes import Extent, is_live
 from ..common.limits import require_nesting, require_node_count
 from . import functions
 from .batching import BatchTracker
@@ -92,14 +90,14 @@ class Importer:
                 results = self._lower_layer(layer, scope, (*callers, layer))
             if has_labels:
                 self._builder.label("/".join(each.label for each in (*callers, layer)), nodes_in(results.values()))
-            require_node_count(self._builder.node_count // _NODES_PER_LAYER)  # Recurrences unroll by themselves.
+            require_node_count(self._builder.node_count // _NODES_PER_LAYER)  # Short recurrences unroll by themselves.
             scope.update(results)
         return [scope[name] for name in body.outputs]
 
     def _lower_layer(self, layer: Layer, scope: Mapping[str, Value], path: tuple[Layer, ...]) -> dict[str, Value]:
         arguments = [scope[name] if name else None for name in layer.inputs]
         if isinstance(layer, Lowered):
-            subgraphs = {x: partial(self._lower_subgraph, layer, x, scope, path, count()) for x in layer.subgraphs}
+            subgraphs = {name: _Subgraph(self, layer, name, scope, path) for name in layer.subgraphs}
             layer = self._with_noise(layer, path)
             is_narrow = any(isinstance(x, Narrow) for x in arguments)
             results = (lower_narrow if is_narrow else Lowered.lower)(layer, arguments, subgraphs, self._measurer)
@@ -119,18 +117,35 @@ class Importer:
         noise = Noise(self._key, tuple(each.outputs for each in path), trips)
         return replace(layer, attributes={**layer.attributes, NOISE: noise})
 
-    def _lower_subgraph(
-        self,
-        layer: Lowered,
-        name: str,
-        scope: Mapping[str, Value],
-        path: tuple[Layer, ...],
-        lowerings: Iterator[int],
-        arguments: Sequence[Value],
-        trip: Extent | None = None,
+    def lower_subgraph(
+        self, subgraph: "_Subgraph", arguments: Sequence[Value], trip: Extent, measurer: Measurer | None
     ) -> list[Value]:
-        """Random operators draw anew in each `trip`. A loop that is not unrolled must give its counter for that."""
-        self._trips[layer] = next(lowerings) if trip is None else trip
-        if (layer, name) not in self._bodies:
-            self._bodies[layer, name] = _read_subgraph(layer.subgraphs[name], layer.context)
-        return self.lower(self._bodies[layer, name], arguments, scope, path)
+        """Random operators draw anew in each `trip`. A first trip, or one that stands for all, starts afresh."""
+        layer, name = key = subgraph.layer, subgraph.name
+        if key not in self._bodies:
+            self._bodies[key] = _read_subgraph(layer.subgraphs[name], layer.context)
+        if trip == 0 or is_live(trip):
+            subgraph.numbering = self._builder.renumber(subgraph.numbering)
+        outer, self._trips[layer] = self._measurer, trip
+        self._measurer = measurer or outer
+        try:
+            return self.lower(self._bodies[key], arguments, subgraph.scope, subgraph.path)
+        finally:
+            self._measurer = outer
+
+
+@dataclass
+class _Subgraph:
+    importer: Importer
+    layer: Lowered
+    name: str
+    scope: Mapping[str, Value]
+    path: tuple[Layer, ...]
+    numbering: Mapping[str, int] | None = None  # Of repeated labels, when it was first lowered.
+
+    def __call__(self, arguments: Sequence[Value], trip: Extent = 0, measure: Measurer | None = None) -> list[Value]:
+        return self.importer.lower_subgraph(self, arguments, trip, measure)
+
+    @property
+    def captured(self) -> list[Value]:
+        return [self.scope[name] for name in captured(self.layer.subgraphs[self.name]) if name in self.scope]

@@ -1,14 +1,13 @@
-"""Recurrent layers, unrolled. A cell gets its input already projected, so that all steps share that one product."""
+"""Recurrent layers. A cell gets its input already projected, so that all steps share that one product."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
-from ..build import concat, elementwise, matmul, slice_axis, squeeze, unsqueeze, where
+from ..build import cast, concat, elementwise, matmul, positions, slice_axis, unsqueeze, where
+from ..control import Trip, is_short, repeat, row
 from ..graph import Node
-from .statistics import along
+from ..sizes import Extent
 
 Activation: TypeAlias = Callable[[Node], Node]
 State: TypeAlias = Sequence[Node]  # Each part is [batch, hidden]. The first is the output.
@@ -73,25 +72,30 @@ class LstmCell:
         return [gate(1, memory) * self.output(memory), memory]
 
 
-def _step_of(x: Node, step: int) -> Node:
-    """Steps that differ only in where they slice share their kernels."""
-    return squeeze(slice_axis(x, 0, step, step + 1), [0])
-
-
-def unroll(cell: Cell, x: Node, state: State, lengths: Node | None, *, reverse: bool) -> tuple[Node, State]:
+def recur(cell: Cell, x: Node, state: State, lengths: Node | None, *, reverse: bool) -> tuple[Node, State]:
     """The outputs for `x`, [steps, batch, features], and the last state.
 
     Beyond its length a sample keeps its state, and its outputs are zero.
     """
-    outputs, direction = [], -1 if reverse else 1
-    activity = lengths and elementwise("lt", along(np.arange(x.shape[0]), 0, 3, lengths.dtype), unsqueeze(lengths, [1]))
-    for step in range(x.shape[0])[::direction]:
-        after = cell(_step_of(x, step), state)
-        output = after[0]
-        if activity:
-            is_active = _step_of(activity, step)
-            after = [where(is_active, new, old) for new, old in zip(after, state, strict=True)]
-            output = where(is_active, after[0], 0)
-        state = after
-        outputs.append(unsqueeze(output, [0]))
-    return concat(outputs[::direction], 0), state
+    steps, is_active = x.shape[0], None
+    if lengths:
+        is_active = elementwise("lt", unsqueeze(cast(positions(steps), lengths.dtype), [1, 2]), unsqueeze(lengths, [1]))
+
+    def advance(trip: Extent, state: State) -> Trip:
+        step = steps - 1 - trip if reverse else trip
+        after = cell(row(x, step), state)
+        if is_active:
+            mask = row(is_active, step)
+            after = [where(mask, new, old) for new, old in zip(after, state, strict=True)]
+            return Trip(after, [where(mask, after[0], 0) if is_short(steps) else after[0]])
+        return Trip(after, after[:1])
+
+    if is_short(steps):
+        rows = []
+        for trip in range(steps):
+            state, (output,), *_ = advance(trip, state)
+            rows.append(unsqueeze(output, [0]))
+        return concat(rows[:: -1 if reverse else 1], 0), state
+    state, (outputs,) = repeat(steps, state, advance)  # The outputs are then the states, and are stored only once.
+    outputs = slice_axis(outputs, 0, None, None, -1 if reverse else 1)
+    return where(is_active, outputs, 0) if is_active else outputs, state

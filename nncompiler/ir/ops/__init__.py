@@ -2,6 +2,7 @@
 
 from ..graph import Op
 from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
+from .control import Carried, Control, Either, Entry, Exit, Handover, Last, Loop, Stacked, Yield
 from .leaves import Constant, Extents, Input, Positions
 from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .reductions import Reduce, Window
@@ -13,4 +14,5 @@ PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passe
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
     *(Extents, Positions, Expect),
+    *(Entry, Carried, Yield, Loop, Last, Stacked, Either),
 )

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from ..errors import CompileError, blame, require
 from ..graph import Node
-from ..sizes import Dimension, Extent, Factor, Measured, Size, common, is_live, maximum
+from ..sizes import Counter, Dimension, Extent, Factor, Measured, Size, common, counter, is_live, maximum
 from ..sizes.arithmetic import Common, Excess, Floor
 
 _INT32_LIMIT, _INT64_LIMIT = 2**31, 2**63
@@ -56,7 +56,9 @@ class SizeWriter:
         self._numbers: dict[str, int] = {}
         self._written: dict[Factor, object] = {}
 
-    def write(self, a: Extent) -> object:
+    def write(self, a: Extent | Counter) -> object:
+        if isinstance(a, Counter):
+            return self._factor(a)
         if not isinstance(a, Size):
             return int(a)
         require_simple([a])
@@ -88,6 +90,10 @@ class SizeWriter:
             case Measured(name, least, most, typical, _, flag):
                 limits = {"node": self._measures[factor], "low": int(least), "high": int(most)}
                 return self._entry({"op": "measure", "name": name, **limits, "typical": int(typical), "flag": flag})
+            case Counter(trips=trips, most=most, parent=parent):
+                loop = {"trips": self.write(trips), "most": int(most), "parent": parent and self._factor(parent)}
+                self._entries.append({"op": "counter", **loop})  # Equal loops are still two.
+                return {"size": len(self._entries) - 1}
             case Floor():
                 return self._operation("div", operands)
             case Excess():
@@ -115,11 +121,16 @@ class SizeReader:
         self._values: list[Extent] = []
         self._names: set[str] = set()
         self._measures: dict[Measured, Node] = {}
+        self._counters: dict[int, Counter] = {}
 
     def read(self, reference: Mapping[str, Any]) -> Extent:
         number = _integer(reference, "size", 0, len(self._entries))
         self._read_up_to(number + 1)
         return self._values[number]
+
+    def read_counter(self, reference: Mapping[str, Any]) -> Counter:
+        self.read(reference)
+        return self._counters[reference["size"]]
 
     def finish(self) -> dict[Measured, Node]:
         self._read_up_to(len(self._entries))
@@ -129,8 +140,8 @@ class SizeReader:
         for number in range(len(self._values), count):
             entry = self._entries[number]
             with blame(f"size {number}"):
-                define = {"dim": self._dimension, "measure": self._measure}.get(entry["op"], self._operation)
-                self._values.append(define(entry))
+                symbols = {"dim": self._dimension, "measure": self._measure, "counter": self._counter}
+                self._values.append(symbols.get(entry["op"], self._operation)(entry))
 
     def _dimension(self, entry: Mapping[str, Any]) -> Extent:
         name, least, most, typical, flag = _symbol(entry, 0)
@@ -146,6 +157,12 @@ class SizeReader:
         symbol = Measured(name, least, most, typical, self._nodes[entry["node"]], flag)
         self._measures[symbol] = symbol.source
         return symbol.size
+
+    def _counter(self, entry: Mapping[str, Any]) -> Extent:
+        parent = entry["parent"] and self._counters[entry["parent"]["size"]]
+        made = counter(self._operand(entry["trips"]), _integer(entry, "most", 0, _INT32_LIMIT), parent or None)
+        self._counters[len(self._values)] = made
+        return made.size
 
     def _operation(self, entry: Mapping[str, Any]) -> Extent:
         name = entry["op"]

@@ -8,12 +8,12 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ..errors import require
-from ..sizes import Size
+from ..sizes import Counter, Size
 from .sizes import SizeReader, require_simple
 
 
-def encode(value: Any, live: Callable[[Size], object]) -> Any:
-    if isinstance(value, Size):
+def encode(value: Any, live: Callable[[Size | Counter], object]) -> Any:
+    if isinstance(value, Size | Counter):
         return live(value)
     if is_dataclass(value):
         return {field.name: encode(getattr(value, field.name), live) for field in fields(value)}
@@ -24,6 +24,8 @@ def encode(value: Any, live: Callable[[Size], object]) -> Any:
 
 def decode(kind: Any, value: Any, sizes: SizeReader | None = None) -> Any:
     """The inverse of `encode`, guided by annotations. With `sizes`, any int may be live."""
+    if kind is Counter and sizes:
+        return sizes.read_counter(value)
     if isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         attributes = {name: decode(hints[name], item, sizes) for name, item in dict(value).items()}

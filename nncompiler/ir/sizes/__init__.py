@@ -30,4 +30,4 @@ from .arithmetic import (
     typical,
 )
 from .conditions import Condition, assume, assume_equal, assume_same, collecting
-from .symbols import Dimension, Measured, dimension
+from .symbols import Counter, Dimension, Measured, counter, dimension

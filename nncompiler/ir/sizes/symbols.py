@@ -1,12 +1,13 @@
 """Where live extents come from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from math import isqrt
 from typing import Any
 
-from .arithmetic import Extent, Symbol
+from .arithmetic import Extent, Symbol, high, is_live, low, substitute, typical
 from .conditions import Condition
 
 _made = count()
@@ -71,3 +72,43 @@ class Measured(Symbol):
             Condition(self.high - value, (*start, f", and the bundle allows up to {self.high}{advice}")),
             Condition(value - self.low, (*start, f", and must be at least {self.low}")),
         ]
+
+
+@dataclass(frozen=True, eq=False)
+class Counter(Symbol):
+    """How many trips a loop has made before this one. It exists only in the loop, so it is always below `trips`."""
+
+    trips: Extent
+    most: int  # The trips that there is room for.
+    parent: "Counter | None" = field(repr=False)  # That of the loop around it.
+    number: int = field(repr=False)  # In the order in which symbols were made.
+
+    @property
+    def operands(self) -> tuple[Extent, ...]:
+        return (self.trips,) if is_live(self.trips) else ()
+
+    @cached_property
+    def rank(self) -> str:
+        return f"{self.depth:03}Counter {self.name}"
+
+    def below(self, scale: Extent, rest: Extent) -> int | None:
+        first, last = low(rest), low(scale * (self.trips - 1) + rest)
+        return first if low(scale) >= 0 else last if high(scale) <= 0 else min(first, last)
+
+    def owns(self, symbol: Symbol) -> bool:
+        """Whether that was measured since this loop was begun."""
+        return isinstance(symbol, Measured) and vars(symbol)["number"] > self.number
+
+    def bound(self, values: Mapping[Symbol, Extent]) -> "Counter":
+        """That of the same loop, once these symbols are replaced."""
+        return counter(
+            substitute(self.trips, values), self.most, self.parent and self.parent.bound(values), self.number
+        )
+
+
+def counter(trips: Extent, most: int, parent: Counter | None = None, number: int | None = None) -> Counter:
+    """With no `number`, that of a new loop."""
+    most = min(most, high(trips))
+    name, last = f"{parent.name}'" if parent else "trip", max(most - 1, 0)
+    usual = min(max(typical(trips), 0) // 2, last)
+    return Counter(name, 0, last, usual, trips, most, parent, next(_made) if number is None else number)

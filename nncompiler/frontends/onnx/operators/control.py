@@ -1,67 +1,157 @@
-"""Branches and loops. A plan is a flat list of launches, so loops are unrolled and branches chosen or merged."""
+"""Branches and loops. What is known and short is resolved here, and the rest is left to run time."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ....ir import Node, build, require
-from ....ir.interpreter import static_value
+from ....ir import CompileError, Node, build, control, require
+from ....ir.control import ENDLESS, Branch, Trip, is_short, row
+from ....ir.folding import elements_of
+from ....ir.graph import postorder
+from ....ir.live import conditions_of, find_measures
 from ....ir.measuring import Measurer
-from ...common.limits import require_node_count
-from ..values import TensorSequence, Value, tensor
-from .arguments import Table, counted, needs_values, scalar
+from ....ir.ops import Carried, Contraction, Control, Input, Serial, Window
+from ....ir.ranges import count_terms
+from ....ir.sizes import Extent, high, is_live, maximum, minimum
+from ....ir.types import INT32, INT64
+from ..values import TensorSequence, Value, nodes_in, tensor
+from .arguments import Table, counted
 
-Subgraph: TypeAlias = Callable[[Sequence[Value]], list[Value]]  # Each call lowers it anew.
+T = TypeVar("T")
+
+_CHEAP_WORK = 1 << 22  # Multiply-adds that take about as long as waiting for a condition.
 
 
-def if_(choice: Node, *, then_branch: Subgraph, else_branch: Subgraph, measure: Measurer) -> list[Value]:
-    """A condition from run-time data computes both branches, which is safe because no op can trap."""
-    condition = build.reshape(tensor(choice), ())
-    if (is_true := static_value(condition)) is not None:
+class Subgraph(Protocol):
+    """Each call lowers it anew, for that `trip`. Where it may not run exactly once, it needs a `measure` of its own."""
+
+    def __call__(
+        self, arguments: Sequence[Value], trip: Extent = 0, measure: Measurer | None = None, /
+    ) -> list[Value]: ...
+
+
+class Captor(Subgraph, Protocol):
+    @property
+    def captured(self) -> Iterable[Value]:
+        """What it reads from the graphs around it."""
+
+
+def _truth(condition: Value, measure: Measurer) -> Extent:
+    """1 or 0."""
+    x = tensor(condition)
+    require(x.size == 1, f"its condition must be a single value, not {x.size}")
+    return measure(build.cast(x, INT32), "condition", 0, 1, clamps=True)[0]
+
+
+def _is_cheap(branch: Branch, outer: Iterable[Value]) -> bool:
+    """Whether it is safe to run though it is not taken, and costs less than finding that out."""
+    nodes = postorder(branch.results, known=set(nodes_in(outer)))
+    heavy = (node for node in nodes if isinstance(node.op, Contraction | Window | Serial))
+    may_fail = branch.checked or any(isinstance(node.op, Control) or conditions_of(node) for node in nodes)
+    return not may_fail and sum(high(node.size) * high(count_terms(node)) for node in heavy) <= _CHEAP_WORK
+
+
+def if_(condition: Node, *, then_branch: Captor, else_branch: Captor, measure: Measurer) -> list[Value]:
+    trial = measure.nested()
+    if not is_live(is_true := _truth(condition, trial)):
+        measure.adopt(trial)
         return then_branch([]) if is_true else else_branch([])
-    chosen, otherwise = (list(map(tensor, branch([]))) for branch in (then_branch, else_branch))
-    first, second = (", ".join(str(x.type) for x in results) for results in (chosen, otherwise))
-    if [(x.dtype, x.rank) for x in chosen] != [(x.dtype, x.rank) for x in otherwise]:
-        raise needs_values(condition, f"its branches give {first} and {second}, so its condition")
 
-    def either(a: Node, b: Node) -> Node:
-        (which,) = [0] if a.shape == b.shape else measure(condition, "condition")
-        shape = [n + which * (m - n) for m, n in zip(a.shape, b.shape, strict=True)]
-        a, b = (build.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)]) for x in (a, b))
-        return build.where(condition, a, b)
+    def lowered(body: Subgraph) -> Trip:
+        own = measure.nested()
+        return Trip((), list(map(tensor, body([], 0, own))), checked=own.checked)
 
-    return list(map(either, chosen, otherwise))
+    first, second = Branch(is_true, partial(lowered, then_branch)), Branch(1 - is_true, partial(lowered, else_branch))
+    is_alike = [x.type for x in first.results] == [x.type for x in second.results]
+    if is_alike and _is_cheap(first, then_branch.captured) and _is_cheap(second, else_branch.captured):
+        choice = build.reshape(condition, ())
+        return [build.where(choice, a, b) for a, b in zip(first.results, second.results, strict=True)]
+    measure.adopt(trial)
+    return list(control.either(first, second))
 
 
 def _stack(parts: Sequence[Value], axis: int = 0) -> Node:
     return build.concat([build.unsqueeze(tensor(part), [axis]) for part in parts], axis)
 
 
-def _step(body: Subgraph, arguments: Sequence[Value], carried: int) -> tuple[list[Value], list[Value]]:
-    """What one iteration hands to the next, and what it adds to the stacked outputs."""
-    results = body(arguments)
+def _split(results: list[Value], carried: int) -> tuple[list[Value], list[Value]]:
     require(len(results) >= carried, f"its body must give at least {carried} output(s), not {len(results)}")
     return results[:carried], results[carried:]
 
 
-def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subgraph) -> list[Value]:
+def _rolled_or_not(rolled: Callable[[], list[Value]], unrolled: Callable[[], list[Value] | None]) -> list[Value]:
+    """Only unrolling carries a sequence or a changing rank, gives constants, or knows any shape without reading it.
+
+    Where data decides the trips, it gives None.
+    """
+    try:
+        results = rolled()
+    except CompileError:
+        if flat := unrolled():
+            return flat
+        raise
+    reads_shapes = any(isinstance(node.op, Carried) for node in find_measures(list(nodes_in(results))).values())
+    if reads_shapes or not any(isinstance(node.op, Input) for node in postorder(nodes_in(results))):
+        with suppress(CompileError):
+            return unrolled() or results
+    return results
+
+
+def _known(x: Value) -> Extent | None:
+    elements = elements_of(tensor(x))
+    return None if elements is None or elements.size != 1 or is_live(elements.item()) else int(elements.item())
+
+
+def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subgraph, measure: Measurer) -> list[Value]:
     require(limit or condition, "it has neither a trip count nor a condition, so it never ends")
-    most = None if limit is None else int(scalar(tensor(limit), "trip count"))
-    state: list[Value] = [condition or build.constant(True), *initial]
-    history: list[list[Value]] = []
-    while (most is None or len(history) < most) and (condition is None or scalar(tensor(state[0]), "condition")):
-        state, outputs = _step(body, [build.constant(len(history), np.int64), *state], len(state))
-        history.append(outputs)
-    if history:
-        return [*state[1:], *map(_stack, zip(*history, strict=True))]
-    _, outputs = _step(body, [build.constant(0, np.int64), *state], len(state))  # Only to learn their types.
-    return [*initial, *(build.slice_axis(_stack([output]), 0, 0, 0) for output in outputs)]
+    if limit:
+        require(limit.size == 1, f"its trip count must be a single value, not {limit.size}")
+    trips = maximum(minimum(measure(limit, "trip count", 0, ENDLESS, clamps=True)[0], ENDLESS), 0) if limit else ENDLESS
+    start: list[Value] = [condition or build.constant(True), *initial]
+
+    def unrolled(*, if_short: bool = False) -> list[Value] | None:
+        state, history, trial = start, list[list[Value]](), measure.nested()
+        for trip in count():
+            goes_on = _known(state[0]) if condition else True
+            if is_live(trips) or goes_on is None:
+                return None
+            if trip == trips or not goes_on:
+                break
+            if if_short and not is_short(trip + 1):
+                return None
+            state, rows = _split(body([build.constant(trip, INT64), *state], trip, trial), len(state))
+            history.append(rows)
+        measure.adopt(trial)
+        if history:
+            return [*state[1:], *map(_stack, zip(*history, strict=True))]
+        rows = _split(body([build.constant(0, INT64), *state], 0, measure.nested()), len(state))[1]  # For their types.
+        return [*initial, *(build.narrow(_stack([x]), 0, 0, 0) for x in rows)]
+
+    def step(trip: Extent, state: Sequence[Node]) -> Trip:
+        own, going = measure.nested(), build.constant(np.ones(state[0].shape, bool)) if condition else state[0]
+        (goes_on, *carried), rows = _split(
+            body([build.constant(trip, INT64), going, *state[1:]], trip, own), len(state)
+        )
+        after = [state[0] if condition else tensor(goes_on), *map(tensor, carried)]
+        return Trip(after, list(map(tensor, rows)), _truth(goes_on, own) if condition else 1, own.checked)
+
+    def rolled() -> list[Value]:
+        runs = _truth(condition, measure) if condition else 1
+        finals, stacks = control.repeat(trips * runs, list(map(tensor, start)), step, measure.bound)
+        return [*finals[1:], *stacks]
+
+    may_be_short = is_short(trips) or (condition and trips == ENDLESS)
+    return (may_be_short and unrolled(if_short=True)) or _rolled_or_not(rolled, unrolled)
 
 
 def scan(
     *inputs: Node,
     body: Subgraph,
+    measure: Measurer,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -71,67 +161,83 @@ def scan(
     def settings(given: Sequence[int], count: int, name: str) -> Sequence[int]:
         return counted(given or [0] * count, count, name)
 
+    def directed(x: Node, is_reversed: int) -> Node:
+        return build.slice_axis(x, 0, None, None, -1 if is_reversed else 1)
+
     require(0 < num_scan_inputs <= len(inputs), f"it does not have {num_scan_inputs} input(s) to scan")
-    state: list[Value] = list(inputs[:-num_scan_inputs])
+    initial, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    axes = settings(scan_input_axes, num_scan_inputs, "scan_input_axes")
+    moved = [build.move_axis(x, axis, 0) for x, axis in zip(scanned, axes, strict=True)]
+    steps = moved[0].shape[0]
     sequences = [
-        build.slice_axis(build.move_axis(tensor(x), axis, 0), 0, None, None, -1 if is_reversed else 1)
-        for x, axis, is_reversed in zip(
-            inputs[-num_scan_inputs:],
-            settings(scan_input_axes, num_scan_inputs, "scan_input_axes"),
-            settings(scan_input_directions, num_scan_inputs, "scan_input_directions"),
-            strict=True,
+        directed(build.expect(x, (steps, *x.shape[1:]), "the inputs that it scans differ in length"), is_reversed)
+        for x, is_reversed in zip(
+            moved, settings(scan_input_directions, len(moved), "scan_input_directions"), strict=True
         )
     ]
-    steps = sequences[0].shape[0]
-    require(all(x.shape[0] == steps for x in sequences), "the inputs that it scans differ in length")
-    require_node_count(steps)
-    history = []
-    for step in range(steps):
-        state, outputs = _step(body, [*state, *(_row(x, step) for x in sequences)], len(state))
-        history.append(outputs)
-    if not history:  # One step on made-up rows shows the types of the outputs.
-        rows = (build.broadcast(build.constant(0, x.dtype), x.shape[1:]) for x in sequences)
-        history.append(_step(body, [*state, *rows], len(state))[1])
-    count = len(history[0])
-    stacked = (
-        build.slice_axis(_stack(parts[::-1] if is_reversed else parts, axis), axis, 0, steps)
-        for parts, axis, is_reversed in zip(
-            zip(*history, strict=True),
-            settings(scan_output_axes, count, "scan_output_axes"),
-            settings(scan_output_directions, count, "scan_output_directions"),
-            strict=True,
-        )
-    )
-    return [*state, *stacked]
 
+    def step(trip: Extent, state: Sequence[Value], own: Measurer) -> tuple[list[Value], list[Value]]:
+        """With no steps, made-up rows show the types of the outputs."""
+        rows = (row(x, trip) if steps else build.broadcast(build.constant(0, x.dtype), x.shape[1:]) for x in sequences)
+        return _split(body([*state, *rows], trip, own), len(state))
 
-def _row(x: Node, at: int) -> Node:
-    return build.squeeze(build.slice_axis(x, 0, at, at + 1), [0])
+    def placings(outputs: Sequence[T]) -> Iterable[tuple[T, int, int]]:
+        axes = settings(scan_output_axes, len(outputs), "scan_output_axes")
+        return zip(outputs, axes, settings(scan_output_directions, len(axes), "scan_output_directions"), strict=True)
+
+    def unrolled() -> list[Value] | None:
+        if is_live(steps):
+            return None
+        state: list[Value] = list(initial)
+        history = [] if steps else [step(0, state, measure.nested())[1]]
+        for trip in range(steps):
+            state, rows = step(trip, state, measure)
+            history.append(rows)
+        return state + [
+            build.slice_axis(_stack(parts[::-1] if is_reversed else parts, axis), axis, 0, steps)
+            for parts, axis, is_reversed in placings(list(zip(*history, strict=True)))
+        ]
+
+    def advance(trip: Extent, state: Sequence[Node]) -> Trip:
+        carried, rows = step(trip, state, own := measure.nested())
+        return Trip(list(map(tensor, carried)), list(map(tensor, rows)), checked=own.checked)
+
+    def rolled() -> list[Value]:
+        finals, stacks = control.repeat(steps, initial, advance, measure.bound)
+        return [*finals, *(build.move_axis(directed(x, flips), 0, axis) for x, axis, flips in placings(stacks))]
+
+    return (is_short(steps) and unrolled()) or _rolled_or_not(rolled, unrolled)
 
 
 def scan_each_sample(
-    lengths: Node | None, *given: Node, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
+    lengths: Node | None,
+    *inputs: Node,
+    body: Subgraph,
+    measure: Measurer,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
 ) -> list[Value]:
     """Opset 8 has a batch axis in front of every tensor, which the body does not see."""
     require(lengths is None, "'sequence_lens' is not supported")
-    inputs = list(map(tensor, given))
     batches = {x.shape[:1] for x in inputs}
     require(len(batches) == 1 and batches.isdisjoint([(), (0,)]), "its inputs do not share a batch axis")
-    samples = [
-        scan(
-            *(_row(x, at) for x in inputs), body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
-        )
-        for at in range(inputs[0].shape[0])
-    ]
-    return list(map(_stack, zip(*samples, strict=True)))
+
+    def sample(arguments: Sequence[Value], at: Extent = 0, own: Measurer | None = None) -> list[Value]:
+        def numbered(values: Sequence[Value], trip: Extent = 0, inner: Measurer | None = None) -> list[Value]:
+            return body(values, at * inputs[-1].shape[1] + trip, inner)
+
+        each = partial(scan, body=numbered, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        return each(*map(tensor, arguments), measure=own or measure)
+
+    return scan(*inputs, body=sample, measure=measure, num_scan_inputs=len(inputs))
 
 
 def sequence_map(sequence: TensorSequence, *others: TensorSequence | Node, body: Subgraph, outputs: int) -> list[Value]:
     """The body gets one item of each sequence, and the whole of each tensor."""
-    count = len(sequence.items)
-    columns = [x.items if isinstance(x, TensorSequence) else [x] * count for x in (sequence, *others)]
-    require(all(len(column) == count for column in columns), "its sequences differ in length")
-    results = [_step(body, arguments, outputs)[0] for arguments in zip(*columns, strict=True)]
+    length = len(sequence.items)
+    columns = [x.items if isinstance(x, TensorSequence) else [x] * length for x in (sequence, *others)]
+    require(all(len(column) == length for column in columns), "its sequences differ in length")
+    results = [_split(body(arguments, at), outputs)[0] for at, arguments in enumerate(zip(*columns, strict=True))]
     return [TensorSequence(tuple(tensor(result[at]) for result in results)) for at in range(outputs)]
 
 

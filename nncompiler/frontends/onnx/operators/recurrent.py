@@ -11,11 +11,9 @@ from ....ir import Node, build, nn, require
 from ....ir.nn import recurrent
 from ....ir.nn.recurrent import Activation, Cell
 from ....ir.types import format_shape
-from ...common.limits import require_node_count
 from .arguments import Table, choose, counted
 from .signatures import forwards_to
 
-_LAYERS_PER_STEP = 10  # Roughly, for the limit on a model's size.
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -62,9 +60,10 @@ class Direction(NamedTuple):
         return activation if bound is None else lambda x: activation(nn.clip(x, -bound, bound))
 
 
-def _check(name: str, x: Node | None, *shape: int) -> None:
-    if x is not None:
-        require(x.shape == shape, f"its {name!r} must have shape {format_shape(shape)}, not {format_shape(x.shape)}")
+def _check(name: str, x: Node | None, *shape: int) -> Node | None:
+    return x and build.expect(
+        x, shape, f"its {name!r} must have shape {format_shape(shape)}, not {format_shape(x.shape)}"
+    )
 
 
 def _part(x: Node, number: int, axis: int = 0) -> Node:
@@ -102,13 +101,14 @@ class Recurrence:
         x = build.move_axis(nn.widen(self.x), self.layout, 0)
         (steps, batch, features), count, size = x.shape, len(reversals), self.hidden_size or self.r.shape[2]
         require(steps, "the sequence is empty")
-        require_node_count(steps * count * _LAYERS_PER_STEP)
         _check("W", self.w, count, gates * size, features)
         _check("R", self.r, count, gates * size, size)
         _check("B", self.bias, count, 2 * gates * size)
-        _check("sequence_lens", self.lengths, batch)
-        for state in initial:
-            _check("initial state", state, *((batch, count) if self.layout else (count, batch)), size)
+        lengths, leading = (
+            _check("sequence_lens", self.lengths, batch),
+            (batch, count) if self.layout else (count, batch),
+        )
+        initial = [_check("initial state", state, *leading, size) for state in initial]
 
         zero = build.constant(0, x.dtype)
         results = []
@@ -116,7 +116,7 @@ class Recurrence:
             (cell, bias), number = make_cell(direction), direction.number
             projected = build.matmul(x, build.transpose(_part(self.w, number), (1, 0))) + bias
             start = [_part(s, number, self.layout) if s else build.broadcast(zero, (batch, size)) for s in initial]
-            outputs, last = recurrent.unroll(cell, projected, start, self.lengths, reverse=reverse)
+            outputs, last = recurrent.recur(cell, projected, start, lengths, reverse=reverse)
             results.append([build.unsqueeze(outputs, [1]), *(build.unsqueeze(part, [0]) for part in last)])
         joined = (build.cast(build.concat(parts, -3), self.x.dtype) for parts in zip(*results, strict=True))
         return [build.move_axis(result, -2, 0) if self.layout else result for result in joined]
