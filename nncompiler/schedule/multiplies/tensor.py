@@ -164,12 +164,6 @@ class TensorMultiply(TiledMultiply):
         unit = gcd(self.rows, self.gemm.m)  # Keeps what is known of the alignment.
         return clamp(tile * (self.rows // unit), (self.gemm.m - self.rows) // unit + 1) * unit
 
-    @property
-    def repeats_last_row(self) -> bool:
-        """A live number of rows may be too few to step back. The last one then stands in for those past the end."""
-        is_short = is_live(self.gemm.m) and low(self.gemm.m) < self.rows
-        return is_short and self.gemm.pooled_rows == 1 and type(self) is TensorMultiply
-
     def can_copy(self, edges: Edges) -> bool:
         run = edges.channel_run(self.chunk)
         return run is not None and run.dtype == self.gemm.dtype
