@@ -32,3 +32,18 @@ def test_long_frames_on_the_device(tmp_path):
     )
     expected = in_parts(np.fft.rfft([[x[0, :8192, 0] * window, x[0, 800:8992, 0] * window]]))
     assert_close(run_compiled(model, {"x": x}, tmp_path)["y"], expected, tolerance=2e-6)
+
+
+def test_the_phase_of_a_frequency_that_cancels_is_a_number(tmp_path):
+    x = np.repeat(np.arange(1, 11, dtype=np.float32) ** 2, 2).reshape(1, 20, 1)
+    nodes = [
+        node("STFT", ["x", "step", "", "length"], "spectrum"),
+        node("Split", "spectrum", "real imaginary", axis=-1),
+        node("Div", "imaginary real", "ratio"),
+        node("Atan", "ratio", "y"),
+    ]
+    model = make_model(nodes, {"x": x}, weights={"step": np.int64(2), "length": np.int64(6)})
+    spectrum = np.fft.rfft([x[0, start : start + 6, 0] for start in range(0, 15, 2)])[:, :-1]
+    phases = run_compiled(model, {"x": x}, tmp_path)["y"][0, :, :, 0]
+    assert np.isfinite(phases).all()
+    assert_close(phases[:, :-1], np.arctan(spectrum.imag / spectrum.real).astype(np.float32))

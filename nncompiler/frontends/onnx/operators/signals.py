@@ -77,7 +77,12 @@ def _transform(x: Node, length: int, *, inverse: bool, onesided: bool) -> Node:
     if parts == 1:  # The frequencies that are left out mirror those between the ends.
         gains[1 : (length + 1) // 2] *= 2
     if length <= _LONGEST:
-        result = _product(signal, gains * _turns(sign * np.outer(range(len(gains)), range(given)), length), parts)
+        turns = _turns(sign * np.outer(range(len(gains)), range(given)), length)
+        if not inverse and length % 2 == 0:
+            # Exporters write a phase as atan(imaginary / real). The real part of the highest frequency often cancels
+            # exactly, so the other keeps a rounding error, as it does in an FFT. Otherwise that would be 0 / 0.
+            turns[1::2, length // 2] = np.exp(-1j * np.pi)
+        result = _product(signal, gains * turns, parts)
     else:
         signal = signal * build.constant(gains, signal.dtype) if inverse else signal
         result = build.slice_axis(_fitted(_fft(_fitted(signal, length), sign), given), -1, 0, parts)
