@@ -108,7 +108,7 @@ class Scopes:
             with blame(self._graph.describe(node)):
                 _check_edges(node)
                 operands = [] if isinstance(node.op, Exit) else [found[x] for x in node.inputs]
-                symbols = symbols_in(node.type if isinstance(node.op, Entry | Exit) else node.op)
+                symbols = symbols_in(_seen_outside(node) if isinstance(node.op, Entry | Exit) else node.op)
                 needed = _innermost([self.top, *operands, *map(home, symbols)])
                 found[node] = self._pinned(node) or needed
                 require(needed in found[node].path, "it reads from inside a loop that it is not in")
@@ -143,6 +143,11 @@ class Scopes:
             if isinstance(node.op, Loop):
                 use(node.op.counter, self._outside(node.op.counter))
         return found
+
+
+def _seen_outside(node: Node) -> tuple[object, ...]:
+    """All of an Entry or an Exit but for the counter, which only names its loop."""
+    return node.type, *(value for value in vars(node.op).values() if not isinstance(value, Counter))
 
 
 def _check_edges(node: Node) -> None:

@@ -6,12 +6,13 @@ from functools import reduce
 from math import prod
 
 from ..ir.expr import Expr, call, literal
-from ..ir.sizes import Counter, Extent, Factor, Size, is_live, symbols_of
+from ..ir.index import variable
+from ..ir.sizes import Counter, Extent, Factor, Size, factored, is_live, symbols_of
 from ..ir.sizes.arithmetic import Excess, Floor, Opaque
 from ..ir.types import INT32
 from .storage import Symbol
 
-TRIP = Symbol("trip", INT32)
+_TRIP = Symbol("trip", INT32)
 
 
 class NoFormulaError(Exception):
@@ -19,16 +20,17 @@ class NoFormulaError(Exception):
 
 
 def formula(extent: Extent, counter: Counter | None, name: Callable[[Extent], str]) -> Expr:
-    """In terms of TRIP and of live extents that stay the same, each of which is given a `name`."""
+    """In terms of `trip` and of live extents that stay the same, each of which is given a `name`."""
     if not isinstance(extent, Size) or counter not in symbols_of(extent):
         return Symbol(name(extent), INT32) if is_live(extent) else literal(extent, INT32)
 
     def factor(x: Factor) -> Expr:
         match x:
             case Counter():
-                return TRIP
-            case Floor(numerator, int(divisor)) if divisor.bit_count() == 1:
-                return call("shr", formula(numerator, counter, name), literal(divisor.bit_length() - 1, INT32))
+                return _TRIP
+            case Floor(numerator, int(divisor)) if counter and factored(numerator)[1] == counter.size:
+                scale, _, offset = factored(numerator)
+                return (variable(_TRIP.name, counter.most) * scale + offset) // divisor
             case Excess(of):
                 return call("max", formula(of, counter, name), literal(0, INT32))
             case Opaque(of):

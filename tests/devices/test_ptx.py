@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from tests.compiled import compile_model, manifest
+from tests.frontends.onnx_loop_cases import recurrent
 from tests.kernels.contractions import normal
 from tests.kernels.test_attention import attention
 from tests.kernels.test_pairs import block
@@ -101,6 +102,12 @@ def test_kernels_assemble(model, target, precision, architecture, stem, instruct
     has_own_ptx = "__asm__ volatile" in "".join(path.read_text() for path in (bundle / "kernels").iterdir())
     assert manifest(bundle)["requires"]["ptx"] == (80 if has_own_ptx else None)
     assert any(name.endswith(stem) and instruction in ptx for name, ptx in built.items()), list(built)
+
+
+def test_the_chain_of_a_loop_assembles(tmp_path):
+    bundle = compile_model(recurrent("LSTM", 100, 2, "forward"), tmp_path, target="nvidia-hopper,compute_units=132")
+    (path,) = (path for path in bundle.glob("kernels/*.cl") if "in a loop" in path.read_text())
+    assert "red.release.gpu" in assemble(path, "sm_90", tmp_path)
 
 
 def test_a_misspelt_instruction_is_caught(tmp_path):

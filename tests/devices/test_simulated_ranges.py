@@ -11,7 +11,9 @@ import sys
 import numpy as np
 import pytest
 
+from tests.compiled import compile_model
 from tests.devices.test_simulated import apart  # noqa: F401
+from tests.frontends.onnx_loop_cases import LOOP_CASES
 from tests.kernels.contractions import normal
 from tests.kernels.ranged import Ranged
 from tests.kernels.test_random_graphs import RangedGraph
@@ -34,15 +36,20 @@ path.write_bytes(pickle.dumps([{name: y.get() for name, y in model.run(feeds).it
 TARGETS = ["cpu-avx2", "nvidia", "mali", "nvidia-hopper,tensor_cores=emulated"]
 
 
-def assert_clean_and_right(ranged, folder, target, reference=run_onnxruntime, **options):
-    random, is_rough = np.random.default_rng(0), "hopper" in target
-    calls = [ranged.feeds(point, random) for point in ranged.points(random, 2)]
-    ranged.compile(folder, target=f"{target},chain_groups=0", precision="tf32" if is_rough else "fp32", **options)
+def simulate(folder, calls):
+    """The outputs of each call."""
     (folder / "calls").write_bytes(pickle.dumps(calls))
     flags = "--data-races", "--uniform-writes", "--local-mem-size", 1 << 18
     result = execute("oclgrind", *flags, sys.executable, "-c", RUN, cwd=folder, NNCOMPILER_CACHE=folder / "cache")
     assert (result.returncode, result.stderr) == (0, "")
-    for feeds, actual in zip(calls, pickle.loads((folder / "calls").read_bytes()), strict=True):
+    return pickle.loads((folder / "calls").read_bytes())
+
+
+def assert_clean_and_right(ranged, folder, target, reference=run_onnxruntime, **options):
+    random, is_rough = np.random.default_rng(0), "hopper" in target
+    calls = [ranged.feeds(point, random) for point in ranged.points(random, 2)]
+    ranged.compile(folder, target=f"{target},chain_groups=0", precision="tf32" if is_rough else "fp32", **options)
+    for feeds, actual in zip(calls, simulate(folder, calls), strict=True):
         assert_outputs_close(actual, reference(ranged.model, feeds), tolerance=5e-3 if is_rough else 1e-4)
 
 
@@ -75,3 +82,20 @@ def test_random_graphs(seed, tmp_path):
     ranged = RangedGraph(100 + seed).ranged
     ranged.ranges = {name: extents[:5] for name, extents in ranged.ranges.items()}
     assert_clean_and_right(ranged, tmp_path, TARGETS[seed % 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *zip(
+            ["scan", "decoder_that_appends", "grows_by_data", "branch_on_a_length"],
+            ["cpu-avx2", "nvidia"] * 2,
+            strict=True,
+        )
+    ],
+)
+def test_loops_and_branches(name, target, tmp_path):
+    case = LOOP_CASES[name]
+    compile_model(case.model, tmp_path, target=f"{target},chain_groups=0", **case.options)
+    for feeds, actual in zip(case.feeds, simulate(tmp_path, case.feeds), strict=True):
+        assert_outputs_close(actual, run_onnxruntime(case.model, feeds))

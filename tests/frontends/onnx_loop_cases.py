@@ -90,6 +90,18 @@ add(
     **_LENGTHS,
 )
 add(
+    "positions_that_do_not_count_evenly",
+    """(float[n, 8] x) => (float[2, 8] last) {
+        shape = Shape(x)  count = Gather(shape, zero)
+        last = Loop(count, yes, start) <body = b (int64 i, bool go, h) => (on, next) {
+            third = Div(i, three)  left = Sub(count, i)  rest = Sub(left, one)  early = Min(rest, three)
+            a = Gather(x, third)  c = Gather(x, early)  product = Mul(a, c)  sum = Add(h, product)  next = Sin(sum)
+            on = Identity(go) }>
+    }""",
+    [{"x": normal(n, 8)} for n in (1, 2, 11, 40)],
+    **_LENGTHS,
+)
+add(
     "fed_trip_count",
     f"""(float[9, 2, 4] x, int64 count) => (float[2, 8] last, float[?, 2, 8] y) {{
         last, y = Loop(count, yes, start) <body = b (int64 i, bool go, h) => (on, next, float[2, 8] out) {{

@@ -1,5 +1,7 @@
 """Which loops and branches are resolved while a model is read, and which are refused."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from nncompiler.frontends import open_model
 from nncompiler.ir import CompileError, ops
 from nncompiler.ir.graph import KEY
 from nncompiler.ir.interpreter import interpret
+from nncompiler.ir.saving import load_graph, save_graph
 from nncompiler.ir.scopes import Scopes
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.verifier import verify
@@ -132,3 +135,20 @@ def loop(body, results="y"):
 def test_a_refusal_says_why(model, message, tmp_path):
     with pytest.raises(CompileError, match=message):
         graph_of(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        ("Stacked", lambda entry: entry["attributes"].update(trips=41), "cannot make 41 trips"),
+        ("Last", lambda entry: entry["attributes"].update(trips=entry["attributes"]["counter"]), "inside a loop"),
+        ("Loop", lambda entry: entry["inputs"].reverse(), "does not fit the loop"),
+    ],
+)
+def test_damaged_saved_ir_is_refused(kind, change, message, tmp_path):
+    save_graph(graph_of(recurrent("RNN", 40, 1, "forward"), tmp_path), tmp_path)
+    saved = json.loads((tmp_path / "graph.json").read_text())
+    change(next(entry for entry in saved["nodes"] if entry["op"] == kind))
+    (tmp_path / "graph.json").write_text(json.dumps(saved))
+    with pytest.raises(CompileError, match=message):
+        load_graph(tmp_path / "graph.json")

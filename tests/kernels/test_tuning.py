@@ -9,6 +9,7 @@ from nncompiler import tuning
 from nncompiler.schedule.algorithms.winograd import Winograd
 from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, launches, run_bundle
+from tests.frontends.onnx_loop_cases import LOOP_CASES
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
@@ -62,3 +63,11 @@ def test_no_time_leaves_the_choice_to_the_cost_model(cache, case, tmp_path, monk
     assert launches(compile_model(case[0], tmp_path, tune=True)) == launches(compile_model(case[0], tmp_path))
     assert "1 of 1 layers untuned" in capsys.readouterr().err
     assert not cache.exists()
+
+
+def test_the_layers_of_a_loop_are_tuned(cache, tmp_path):
+    case = LOOP_CASES["ragged_rnn"]
+    bundle = compile_model(case.model, tmp_path, tune=True, **case.options)
+    entries = [json.loads(path.read_text()) for path in cache.glob("*/*.json")]
+    assert len(entries) > 1 and all(len(entry["trials"]) > 1 for entry in entries)
+    assert_outputs_close(run_bundle(bundle, case.feeds[1]), run_onnxruntime(case.model, case.feeds[1]))

@@ -119,6 +119,10 @@ def carried_pairs(loop: Node) -> list[tuple[Node, Node]]:
 class Exit(Control):
     """A result of a loop. Its inputs are that Loop, one of its Yields, and whatever else it may turn out to be."""
 
+    def _require_room(self, trips: Extent) -> None:
+        for slack in (trips, self.counter.most - trips):
+            assume(slack, "its loop cannot make ", trips, " trips")
+
 
 @dataclass(frozen=True)
 class Last(Exit):
@@ -128,6 +132,7 @@ class Last(Exit):
     changes: Changes
 
     def infer(self, loop: TensorType, handed: TensorType, entry: TensorType) -> TensorType:
+        self._require_room(self.trips)
         return _changed(self.changes, entry, handed)
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
@@ -141,6 +146,7 @@ class Stacked(Exit):
     trips: Extent
 
     def infer(self, loop: TensorType, row: TensorType) -> TensorType:
+        self._require_room(self.trips)
         return row.with_shape((self.trips, *row.shape))
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
