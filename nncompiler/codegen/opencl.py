@@ -240,8 +240,8 @@ class _Block:
             case Variable(name) | Symbol(name):
                 return name, True
             case Affine():
-                is_simple = not expr.terms or (expr.atom is not None and expr.offset == 0)
-                return self._sum(expr), is_simple and not _is_minus(expr.offset)
+                is_simple = not (expr.terms or is_live(expr.offset)) or (expr.atom is not None and expr.offset == 0)
+                return self._sum(expr), is_simple and expr.offset >= 0
             case Below(index, bound):
                 if index.terms and _is_minus(index.terms[0][1]):
                     return f"({self._sum(index * -1)} > {self.printer.size(-bound)})", True
@@ -250,7 +250,11 @@ class _Block:
                 return self._divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
             case Clamped(value, extent):
                 first, last = (self.value(number(end, value.dtype)) for end in (0, maximum(extent - 1, 0)))
-                return f"{'' if value.dtype == INT32 else '(int)'}clamp({self.value(value)}, {first}, {last})", False
+                x = self.value(value)
+                text = f"clamp({x}, {first}, {last})"
+                if is_live(extent) and self.printer.inlines_math:  # It is often in an inner loop, and would be a call.
+                    text = f"({x} < {first} ? {first} : {x} > {last} ? {last} : {x})"
+                return f"{'' if value.dtype == INT32 else '(int)'}{text}", False
             case Load():
                 return self._read(expr, None), False
             case Call():
@@ -313,7 +317,9 @@ class _Block:
             return self.value(atom) + ("" if scale in (1, -1) else f" * {magnitude(scale)}")
 
         parts = [(scale, term(atom, scale)) for atom, scale in index.terms]
-        parts += [(index.offset, magnitude(index.offset))] if index.offset or not parts else []
+        fixed = factored(index.offset)[2] if is_live(index.offset) else index.offset
+        parts += [(offset, magnitude(offset)) for offset in (index.offset - fixed, fixed) if offset]
+        parts = parts or [(0, "0")]
         text = "".join(f" {'-' if _is_minus(sign) else '+'} {part}" for sign, part in parts)
         return f"-{text[3:]}" if _is_minus(parts[0][0]) else text[3:]
 

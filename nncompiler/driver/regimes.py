@@ -14,25 +14,25 @@ from ..ir.live import bind, dimensions_of
 from ..ir.sizes import Dimension, Extent
 from ..passes.canonical import remove_empty
 from ..passes.rewrite import rewrite
+from ..targets import Target
 from .compilation import Compilation, Variant
 
 _NARROW = 8  # A range whose largest work is less than this many times its least gets one plan.
-_SHARES = (
-    (0.68, 0.52),
-    (1.0, 0.86),
-)  # Where each plan ends and what is typical of it, as shares of the way up in ratio.
+# Where each plan ends and what is typical of it, as shares of the way up in ratio. A CPU is soon as busy as it can be.
+_ON_A_GPU = (0.66, 0.48), (1.0, 0.86)
+_ON_A_CPU = (0.54, 0.34), (1.0, 0.72)
 
 
-def split_ranges(unit: Compilation) -> Compilation:
-    return unit.with_variants([part for variant in unit.variants for part in _regimes(variant)])
+def split_ranges(unit: Compilation, *, target: Target) -> Compilation:
+    return unit.with_variants([part for variant in unit.variants for part in _regimes(variant, target)])
 
 
-def _regimes(variant: Variant) -> Iterator[Variant]:
+def _regimes(variant: Variant, target: Target) -> Iterator[Variant]:
     graph = variant.graph
     places = {dim: place for dim, place in dimensions_of(graph).items() if place[0] not in graph.state.values()}
     batches = {dim for dim, (name, axis) in places.items() if axis == 0 and name in variant.batched_inputs}
     least, most = prod(max(dim.low, 1) for dim in places), prod(dim.high for dim in places)
-    shares = _SHARES if most >= _NARROW * least else ()
+    shares = (_ON_A_CPU if target.is_cpu else _ON_A_GPU) if most >= _NARROW * least else ()
 
     def changed(new: Mapping[Dimension, Dimension], when: Extent = 0) -> Iterator[Variant]:
         """Nothing, if the model takes no shape in that part of the ranges. Some tensors may be empty all through it."""

@@ -97,7 +97,7 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     check_name(options.name)
     if options.fuse:
         yield stage(micro_batch, target=target)
-    yield stage(split_ranges)
+    yield stage(split_ranges, target=target)
     if options.check_inputs:
         yield stage(read_trials, path=options.check_inputs)
 
