@@ -1,10 +1,10 @@
 """Build loops and branches from functions that build their bodies."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,20 @@ from .graph import Node, postorder
 from .live import find_measures, symbols_in
 from .measuring import UnboundedError
 from .ops import Carried, Either, Entry, Last, Loop, Stacked, Yield
-from .sizes import Counter, Extent, Measured, counter, high, is_live, low, maximum, minimum, substitute, symbols_of
+from .sizes import (
+    Counter,
+    Extent,
+    Measured,
+    collecting,
+    counter,
+    high,
+    is_live,
+    low,
+    maximum,
+    minimum,
+    substitute,
+    symbols_of,
+)
 from .types import INT32
 
 _MOST_UNROLLED = 32  # Up to this many trips, each gets launches of its own and is folded and fused with the others.
@@ -45,13 +58,16 @@ def row(x: Node, at: Extent) -> Node:
     return build.squeeze(build.narrow(x, 0, at, 1), [0])
 
 
-@contextmanager
-def _inside(loop: Counter) -> Iterator[None]:
+def _inside(loop: Counter, body: Callable[[], Trip]) -> tuple[Trip, tuple[Extent, ...]]:
+    """What it builds, and where a loop around it might tempt a node out of it, what that assumes of outer extents."""
     token = _current.set(loop)
     try:
-        yield
+        with collecting() as conditions:
+            trip = body()
     finally:
         _current.reset(token)
+    slacks = dict.fromkeys(condition.slack for condition in conditions if loop.parent)
+    return trip, tuple(slack for slack in slacks if not any(map(loop.owns, symbols_of(slack))))
 
 
 def _varies(extent: Extent, loop: Counter) -> bool:
@@ -154,8 +170,7 @@ class _Draft:
         self._carried: list[Node] = []
         self._lengths: dict[tuple[int, int], Node] = {}  # The free extents, by tensor and axis.
         self._given = [self._handed(number, guess) for number, guess in enumerate(guesses)]
-        with _inside(loop):
-            self.trip = body(loop.size, self._given)
+        self.trip, self._assumed = _inside(loop, lambda: body(loop.size, self._given))
 
     def _carry(self, initial: Node, changes: Sequence[Extent | None] = ()) -> Node:
         entry = Entry(self.counter, len(self._carried))(initial)
@@ -163,14 +178,12 @@ class _Draft:
         return self._carried[-1]
 
     def _changes(self, number: int, trip: Extent, length: Callable[[Node], Node]) -> tuple[Extent | None, ...]:
-        return tuple(
-            law.measured(length(self._lengths[number, axis]))
-            if isinstance(law, _Free)
-            else law.at(trip)
-            if law.step
-            else None
-            for axis, law in enumerate(self._guesses[number].shape)
-        )
+        def extent(axis: int, law: _Linear | _Free) -> Extent | None:
+            if isinstance(law, _Free):
+                return law.measured(length(self._lengths[number, axis]))
+            return law.at(trip) if law.step else None
+
+        return tuple(starmap(extent, enumerate(self._guesses[number].shape)))
 
     def _handed(self, number: int, guess: _Guess) -> Node:
         if not guess.is_stored:
@@ -192,11 +205,11 @@ class _Draft:
         for y in trip.rows:
             if y not in rows:
                 yields.append(rows.setdefault(y, Yield(loop, len(yields))(y)))
-        end = Loop(loop, len(handed), trip.goes_on, tuple(trip.checked))(*handed, *yields)
+        end = Loop(loop, len(handed), trip.goes_on, tuple(trip.checked), self._assumed)(*handed, *yields)
 
         trips = minimum(loop.trips, loop.most)
         if trip.goes_on != 1 or trips != loop.trips:
-            trips = build.measure(end, "the number of trips", min(low(trips), 1), loop.most)
+            trips = build.measure(end, "the number of trips", int(low(trips) > 0 and loop.most > 1), loop.most)
 
         def last(x: Node, changes: tuple[Extent | None, ...] = ()) -> Node:
             return Last(loop, trips, changes)(end, handed[x], *x.inputs)
@@ -232,7 +245,8 @@ def repeat(
         end = None if is_counted else _sure_end(draft.trip.goes_on, loop)
         if revised != guesses:
             guesses = revised
-        elif end and (end[1] or end[0] < loop.most):
+            continue
+        if end and (end[1] or end[0] < loop.most):
             (most, is_counted), is_open = end, False
             loop = counter(minimum(trips, most), most, loop.parent)
         elif is_open:
@@ -241,6 +255,8 @@ def repeat(
         else:
             draft.trip = draft.trip._replace(goes_on=1) if is_counted else draft.trip
             return draft.finish()
+        if any(isinstance(law, _Free) for guess in guesses for law in guess.shape):  # Their bounds may now be less.
+            guesses = list(map(_Guess.of, initial))
 
 
 class Branch:
@@ -248,8 +264,7 @@ class Branch:
 
     def __init__(self, runs: Extent, body: Callable[[], Trip]) -> None:
         self.counter = counter(runs, 1, _current.get())
-        with _inside(self.counter):
-            _, self.results, _, self.checked = body()
+        (_, self.results, _, self.checked), self._assumed = _inside(self.counter, body)
 
     def owns(self, extent: Extent) -> bool:
         """Whether only running it can tell."""
@@ -257,7 +272,7 @@ class Branch:
 
     def end(self, results: Iterable[Node]) -> Node:
         yields = (Yield(self.counter, number)(x) for number, x in enumerate(results))
-        return Loop(self.counter, 0, 1, tuple(self.checked))(*yields)
+        return Loop(self.counter, 0, 1, tuple(self.checked), self._assumed)(*yields)
 
 
 def either(first: Branch, second: Branch) -> list[Node]:

@@ -1,17 +1,19 @@
 """Work out in which loop each node runs.
 
 A node runs inside the loops on which it depends, and inside the branches that alone need it. What is the same in every
-trip runs once, before the loop, and not at all if that makes no trips. So nothing is computed, and no check fails, on
-behalf of code that is not reached.
+trip runs once, before the loop, and not at all if that makes no trips. Only a node that may fail is never moved out of
+the branch in which it was built, so no check fails on behalf of code that is not reached.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, reduce
+from itertools import takewhile
 
 from .errors import blame, require
 from .graph import Graph, Node
-from .live import symbols_in
+from .live import conditions_of, symbols_in
 from .ops import Carried, Constant, Control, Entry, Exit, InPlaceConcat, Input, Loop, Yield
 from .sizes import Counter, Extent, Measured, Symbol, low, minimum
 
@@ -66,7 +68,7 @@ class Scopes:
         self._graph, self.top = graph, Scope()
         self._inside = cache(self._new_scope)
         has_loops = any(isinstance(node.op, Control) for node in graph.nodes)
-        homes = self._latest(self._earliest()) if has_loops else dict.fromkeys(graph.nodes, self.top)
+        homes = self._homes() if has_loops else dict.fromkeys(graph.nodes, self.top)
         for node in filter(homes.__contains__, graph.nodes):
             scope = homes[node]
             scope.items.append(node)
@@ -92,8 +94,31 @@ class Scopes:
                 return self._inside(counter)
         return self.top if isinstance(node.op, Input | Constant) else None
 
-    def _earliest(self) -> dict[Node, Scope]:
-        """The outermost scope that has all that each node depends on."""
+    def _homes(self) -> dict[Node, Scope]:
+        graph = self._graph
+        loops = [node.op for node in graph.nodes if isinstance(node.op, Loop)]
+        require(len({loop.counter for loop in loops}) == len(loops), "a loop has two ends")
+        risks: dict[Scope, set[object]] = defaultdict(set)
+        for loop in loops:
+            risks[self._entrance(loop.counter)] |= {*loop.assumed, *symbols_in(loop.checked)}
+        measured = {node: symbol for symbol, node in graph.measures.items()}
+        latest = self._latest(self._follow(lambda node, needed: needed), symbols_in(tuple(x.checked for x in loops)))
+
+        def choose(node: Node, needed: Scope) -> Scope:
+            path = latest.get(node, needed).path
+            own = {measured.get(node), *(condition.slack for condition in conditions_of(node))}
+            floor = _innermost([needed, *(scope for scope in path if own & risks[scope])])
+            return [floor, *takewhile(lambda scope: not scope.repeats, path[len(floor.path) :])][-1]
+
+        return {node: scope for node, scope in self._follow(choose).items() if node in latest}
+
+    def _entrance(self, counter: Counter) -> Scope:
+        """The scope that runs once if the loop makes any trips."""
+        scope = self._inside(counter)
+        return scope.parent if scope.repeats and scope.parent else scope
+
+    def _follow(self, choose: Callable[[Node, Scope], Scope]) -> dict[Node, Scope]:
+        """Let each node `choose`, given the outermost scope that has all that it depends on."""
         found: dict[Node, Scope] = {}
 
         def home(symbol: Symbol) -> Scope:
@@ -102,26 +127,25 @@ class Scopes:
                 return self._outside(source.op.counter) if isinstance(source.op, Loop) else found[source]
             return self._inside(symbol) if isinstance(symbol, Counter) else self.top
 
-        ends = [node.op.counter for node in self._graph.nodes if isinstance(node.op, Loop)]
-        require(len(set(ends)) == len(ends), "a loop has two ends")
         for node in self._graph.nodes:
             with blame(self._graph.describe(node)):
                 _check_edges(node)
                 operands = [] if isinstance(node.op, Exit) else [found[x] for x in node.inputs]
                 symbols = symbols_in(_seen_outside(node) if isinstance(node.op, Entry | Exit) else node.op)
                 needed = _innermost([self.top, *operands, *map(home, symbols)])
-                found[node] = self._pinned(node) or needed
+                found[node] = self._pinned(node) or choose(node, needed)
                 require(needed in found[node].path, "it reads from inside a loop that it is not in")
+            if isinstance(node.op, InPlaceConcat):  # The places of its parts may differ from trip to trip.
+                found |= {x: found[node] for x in node.inputs if self._graph.users[x] == [node] and x.inputs}
         return found
 
-    def _latest(self, earliest: dict[Node, Scope]) -> dict[Node, Scope]:
-        """The innermost scope around all of each node's uses, short of any that would only repeat it."""
+    def _latest(self, earliest: Mapping[Node, Scope], inner: Container[Symbol]) -> dict[Node, Scope]:
+        """The innermost scope around all of each node's uses. A measure is one too, unless a loop has it as `inner`."""
         graph = self._graph
         uses: dict[Node, list[Scope]] = {node: [] for node in graph.nodes}
         for node in (*graph.inputs.values(), *graph.outputs.values()):
             require(earliest[node] is self.top, "an output lies inside a loop")
             uses[node].append(self.top)
-        inner = symbols_in(tuple(node.op.checked for node in graph.nodes if isinstance(node.op, Loop)))
         for symbol, node in graph.measures.items():
             uses[node] += [] if symbol in inner else [earliest[node]]
         found: dict[Node, Scope] = {}
@@ -132,14 +156,10 @@ class Scopes:
                     uses[graph.measures[symbol]].append(scope)
 
         for node in filter(uses.__getitem__, reversed(graph.nodes)):
-            scope = self._pinned(node) or reduce(_around, uses[node])
-            is_part = any(isinstance(user.op, InPlaceConcat) for user in graph.users[node])  # Its place may move.
-            while scope.repeats and scope.parent and scope is not earliest[node] and not is_part:
-                scope = scope.parent
-            found[node] = scope
+            found[node] = self._pinned(node) or reduce(_around, uses[node])
             for x in node.inputs:
-                uses[x].append(scope)
-            use(node, scope)
+                uses[x].append(found[node])
+            use(node, found[node])
             if isinstance(node.op, Loop):
                 use(node.op.counter, self._outside(node.op.counter))
         return found
@@ -153,10 +173,9 @@ def _seen_outside(node: Node) -> tuple[object, ...]:
 def _check_edges(node: Node) -> None:
     """The ops of a loop read one another only as `ops/control.py` draws them."""
 
-    def are(kind: type[Control], loop: Node, *nodes: Node) -> bool:
-        return isinstance(loop.op, Control) and all(
-            isinstance(x.op, kind) and x.op.counter is loop.op.counter for x in nodes
-        )
+    def are(kind: type[Control], like: Node, *nodes: Node) -> bool:
+        counter = like.op.counter if isinstance(like.op, Control) else None
+        return all(isinstance(x.op, kind) and x.op.counter is counter for x in nodes)
 
     match node:
         case Node(Carried(), (entry,)):

@@ -242,6 +242,20 @@ add(
     **_LENGTHS,
 )
 add(
+    "what_is_safe_only_in_its_branch",
+    """(float[n, 8] x, int64 count) => (float[2, 8] y) {
+        shape = Shape(x)  length = Gather(shape, zero)  is_long = Greater(length, three)  encoded = MatMul(x, r)
+        y = Loop(count, yes, start) <body = b (int64 i, bool go, h) => (on, next) {
+            next = If(is_long) <
+                then_branch = t () => (a) { row = Gather(encoded, three)  gain = Cos(row)  a = Mul(h, gain) },
+                else_branch = e () => (b) { b = Sin(h) }>
+            on = Identity(go) }>
+    }""",
+    [{"x": normal(n, 8), "count": count} for n, count in ((0, 2), (3, 1), (4, 3), (9, 0))],
+    bound=3,
+    **_LENGTHS,
+)
+add(
     "only_past_thirty",
     """(float[n, 8] x) => (float[8] total, float[?, 8] y) {
         shape = Shape(x)  count = Gather(shape, zero)  extra = Sub(count, thirty)

@@ -79,6 +79,12 @@ def test_what_every_trip_computes_alike_is_computed_once(tmp_path):
     ]
 
 
+def test_a_branch_in_a_loop_does_not_draw_in_what_only_it_reads(tmp_path):
+    homes = Scopes(graph_of(LOOP_CASES["what_is_safe_only_in_its_branch"].model, tmp_path, bound=3)).of
+    (product,) = (node for node in homes if isinstance(node.op, ops.MatMul))
+    assert not any(scope.repeats for scope in homes[product].path)
+
+
 def test_layers_keep_their_names_however_often_a_body_is_read(tmp_path):
     graph = graph_of(LOOP_CASES["decoder_that_appends"].model, tmp_path)
     names = graph.layers_of(graph.nodes)

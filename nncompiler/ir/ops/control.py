@@ -96,6 +96,7 @@ class Loop(Control):
     carried: int
     goes_on: Extent
     checked: tuple[Extent, ...]  # What a trip measures, and must check whether or not anything uses it.
+    assumed: tuple[Extent, ...]  # The slacks of those of its conditions that must not be checked if it makes no trips.
 
     def infer(self, *inputs: TensorType) -> TensorType:
         require(0 <= 2 * self.carried <= len(inputs), "a loop must hand on all that it carries")

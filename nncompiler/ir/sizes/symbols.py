@@ -96,8 +96,8 @@ class Counter(Symbol):
         return first if low(scale) >= 0 else last if high(scale) <= 0 else min(first, last)
 
     def owns(self, symbol: Symbol) -> bool:
-        """Whether that was measured since this loop was begun."""
-        return isinstance(symbol, Measured) and vars(symbol)["number"] > self.number
+        """Whether that was made since this loop was begun, and so inside it."""
+        return isinstance(symbol, Measured | Counter) and vars(symbol)["number"] >= self.number
 
     def bound(self, values: Mapping[Symbol, Extent]) -> "Counter":
         """That of the same loop, once these symbols are replaced."""

@@ -144,7 +144,7 @@ def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subg
         finals, stacks = control.repeat(trips * runs, list(map(tensor, start)), step, measure.bound)
         return [*finals[1:], *stacks]
 
-    may_be_short = is_short(trips) or (condition and trips == ENDLESS)
+    may_be_short = is_short(trips) or (condition and (trips == ENDLESS or _known(condition) == 0))
     return (may_be_short and unrolled(if_short=True)) or _rolled_or_not(rolled, unrolled)
 
 
