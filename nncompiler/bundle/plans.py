@@ -1,6 +1,7 @@
 """One plan as the manifest has it: its ports, and its launches with the steps that follow its live extents."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -74,7 +75,7 @@ class _Writer:
             elif isinstance(loop := next(iter(call.links), None), Repeat):
                 steps += [*self._chained_loop(call, loop), *checks()]
             else:
-                steps.append(self._launch(call, [self._launch(link, []) for link in each_call(call.links)]))
+                steps.append(self._launch(call))
                 if call.read:
                     steps += [*self.registers.read(call.read.symbol, _tensor(call.read.source)), *checks()]
         assert not waiting
@@ -118,11 +119,12 @@ class _Writer:
         assert scope.counter
         varies = scope.counter in symbols_in(tuple(self._conditions(scope).values()))
         steps = self._while(scope, checks)[0] if varies else checks()
-        links, _ = self._while(scope, lambda: [self._launch(link, []) for link in each_call(loop.calls)])
+        chain = self._launch(replace(call, links=()))
+        chain["links"], _ = self._while(scope, lambda: list(map(self._launch, each_call(loop.calls))))
         made = self.registers.value(minimum(scope.trips, scope.counter.most))
-        return [*steps, self._launch(call, links), *self._counted(scope, made)]
+        return [*steps, chain, *self._counted(scope, made)]
 
-    def _launch(self, call: Call[str], links: list[Step]) -> Step:
+    def _launch(self, call: Call[str]) -> Step:
         """A chain lists its links as launches too, so that tools can run them one by one."""
         launch, value = call.launch, self.registers.value
         step: Step = {
@@ -135,7 +137,7 @@ class _Writer:
             "layers": call.layers,
             "flops": 0,
             "bytes": 0,
-        } | ({"links": links} if links else {})
+        } | ({"links": list(map(self._launch, each_call(call.links)))} if call.links else {})
         self._launches.append((step, launch))
         return step
 

@@ -276,11 +276,7 @@ class Branch:
 
 
 def either(first: Branch, second: Branch) -> list[Node]:
-    """The results of the branch that runs. Exactly one must."""
-    kinds = [[(x.dtype, x.rank) for x in branch.results] for branch in (first, second)]
-    one, other = (", ".join(str(x.type) for x in branch.results) for branch in (first, second))
-    require(kinds[0] == kinds[1], f"its branches give {one} and {other}, and only the run can tell which is taken")
-
+    """The results of the branch that runs. Exactly one must, and both must give the same types and ranks."""
     pairs = list(zip(first.results, second.results, strict=True))
     extents = dict.fromkeys(pair for a, b in pairs for pair in zip(a.shape, b.shape, strict=True))
     read = [(m, n) for m, n in extents if first.owns(m) or second.owns(n)]

@@ -135,7 +135,13 @@ def loop(body, results="y"):
         (loop("(go, w) { w = Unsqueeze(v, first) }"), r"a trip takes float32\[n, 3\] and gives float32\[1, n, 3\]"),
         (loop("(go, w, v) { w = Concat<axis = 0>(v, x) }", "z, y"), "it stacks .* which differs between trips"),
         (loop("(on, v) { on = Less(v, half) }"), "its condition must be a single value"),
-        (branches("c = Not(flag)", "a = Neg(x)", "b = Unsqueeze(x, first)"), "only the run can tell which is taken"),
+        (branches("c = Not(flag)", "a = Neg(x)", "b = Unsqueeze(x, first)"), "so its condition must be known"),
+        (
+            parse("""(float[3] x, int64 n) => (float[?] y) { list = SequenceConstruct(x)
+                all = Loop(n, yes, list) <body = b (int64 i, bool go, v) => (go, w) { w = SequenceInsert(v, x) }>
+                y = ConcatFromSequence<axis = 0>(all) }"""),
+            "to carry a sequence, its trip count must be known at compile time, but .* input 'n'",
+        ),
     ],
 )
 def test_a_refusal_says_why(model, message, tmp_path):

@@ -19,7 +19,7 @@ from ....ir.ranges import count_terms
 from ....ir.sizes import Extent, high, is_live, maximum, minimum
 from ....ir.types import INT32, INT64
 from ..values import TensorSequence, Value, nodes_in, tensor
-from .arguments import Table, counted
+from .arguments import Table, counted, needs_values
 
 T = TypeVar("T")
 
@@ -66,6 +66,9 @@ def if_(condition: Node, *, then_branch: Captor, else_branch: Captor, measure: M
         return Trip((), list(map(tensor, body([], 0, own))), checked=own.checked)
 
     first, second = Branch(is_true, partial(lowered, then_branch)), Branch(1 - is_true, partial(lowered, else_branch))
+    if [(x.dtype, x.rank) for x in first.results] != [(x.dtype, x.rank) for x in second.results]:
+        one, other = (", ".join(str(x.type) for x in branch.results) for branch in (first, second))
+        raise needs_values(condition, f"its branches give {one} and {other}, so its condition")
     is_alike = [x.type for x in first.results] == [x.type for x in second.results]
     if is_alike and _is_cheap(first, then_branch.captured) and _is_cheap(second, else_branch.captured):
         choice = build.reshape(condition, ())
@@ -140,6 +143,10 @@ def loop(limit: Node | None, condition: Node | None, *initial: Value, body: Subg
         return Trip(after, list(map(tensor, rows)), _truth(goes_on, own) if condition else 1, own.checked)
 
     def rolled() -> list[Value]:
+        if not all(isinstance(x, Node) for x in initial):
+            raise needs_values(
+                build.constant(trips) if is_live(trips) else tensor(start[0]), "to carry a sequence, its trip count"
+            )
         runs = _truth(condition, measure) if condition else 1
         finals, stacks = control.repeat(trips * runs, list(map(tensor, start)), step, measure.bound)
         return [*finals[1:], *stacks]
