@@ -268,5 +268,5 @@ def test_the_backend_refuses_an_argument_that_is_drawn():
     nodes = [node("Multinomial", "x", "drawn", dtype=TensorProto.INT64), node("Reshape", "drawn one", "axes")]
     feeds = {"x": np.zeros((1, 2), np.float32)}
     model = make_model([*nodes, node("Unsqueeze", "x axes", "y")], feeds, weights={"one": np.array([1])})
-    with pytest.raises(CompileError, match="random key"):
+    with pytest.raises(CompileError, match="depends on a random number"):
         onnx_backend.run_model(model, feeds)

@@ -22,11 +22,16 @@ def _divide(numerator: Extent, divisor: Extent) -> Extent:
     return numerator // divisor
 
 
+def _maximum(a: Extent, b: Extent) -> Extent:
+    """As it was saved, even if it could be simplified: it may have been kept so to make a long sum one factor."""
+    return Excess(a).size if isinstance(a, Size) and a.high > 0 == b else maximum(a, b)
+
+
 _OPERATIONS: dict[str, Callable[[Extent, Extent], Extent]] = {
     "add": operator.add,
     "mul": operator.mul,
     "div": _divide,
-    "max": maximum,
+    "max": _maximum,
     "common": common,
 }
 _intricacies: "WeakKeyDictionary[Size, int]" = WeakKeyDictionary()

@@ -33,8 +33,9 @@ class NeedsValuesError(CompileError):
 
 def depends_on_data(nodes: Sequence[Node], subject: str, advice: str = f"; {CUT}") -> NeedsValuesError:
     sources = postorder([*nodes, *find_measures(nodes).values()])
-    names = sorted({source.op.name for source in sources if isinstance(source.op, Input)} - {KEY})
-    cause = f"the values of input {', '.join(map(repr, names))}" if names else "what is known only at run time"
+    read = {source.op.name for source in sources if isinstance(source.op, Input)}
+    names, unnamed = sorted(read - {KEY}), "a random number" if KEY in read else "what is known only at run time"
+    cause = f"the values of input {', '.join(map(repr, names))}" if names else unnamed
     error = NeedsValuesError(f"{subject}depends on {cause}{advice}")
     error.inputs = frozenset(names)
     return error
