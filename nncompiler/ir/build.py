@@ -20,7 +20,7 @@ from .interpreter import evaluate
 from .live import find_measures, symbols_in
 from .ops.pointwise import broadcast_shape
 from .scalar import Monoid
-from .sizes import Extent, Measured, Size, abridged, at_least, common, high, is_live, low, maximum, minimum
+from .sizes import Extent, Measured, Size, abridged, at_least, common, forget, high, is_live, low, maximum, minimum
 from .sizes.symbols import middle
 from .types import INT32, INT64, Shape, TensorType, ceil_div, format_shape, replaced
 
@@ -29,6 +29,7 @@ class GraphBuilder:
     """Collects a graph's inputs, and remembers which source layer made each node."""
 
     def __init__(self) -> None:
+        forget()  # The extents measured for an earlier graph would also hash as those of this one do.
         self._inputs: dict[str, Node] = {}
         self._layers: dict[Node, Layers] = {}
         self._names: dict[str, int] = {}

@@ -1,5 +1,7 @@
 """Numbers that depend on data become extents: with which bound, in how few reads, and never cut."""
 
+import gc
+import weakref
 from functools import partial
 from itertools import chain
 
@@ -106,6 +108,19 @@ def test_a_use_that_clamps_needs_no_bound_and_hides_nothing_from_one_that_does_n
     assert measure(x, "end", -9, 8, clamps=True) == clamped
     assert [run(builder, measure, clamped, value) for value in (-(2**40), -3, 2**40)] == [[-9], [-3], [8]]
     assert run(builder, measure, [*clamped, *measure(x, "length", ANY_SIGN)], 50) == [8, 50]
+
+
+def test_the_next_graph_lets_go_of_the_last_one_and_its_weights():
+    _, x, measure = start("i8", (99,), bound=9)
+    weight = np.arange(99)
+    (n,) = measure(build.reduce(Monoid.MAX, x * build.constant(weight), [0]), "length")
+    assert high(2 * n + 1) == 19
+    alive = weakref.ref(weight)
+    del x, measure, n, weight
+    start("i8")
+    while gc.collect():
+        pass
+    assert alive() is None
 
 
 def random_numbers(random, x):
