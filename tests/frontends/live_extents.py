@@ -125,6 +125,8 @@ def _reference(variation, feeds):
     """None if it does not take these feeds."""
     if variation.case.reference is not run_onnxruntime:
         return _result(partial(variation.case.reference, variation.model), feeds, Exception)
+    if any("LSTM" in x.op_type for x in variation.model.graph.node) and not all(x.size for x in feeds.values()):
+        return None  # It leaves the last memory unwritten.
     try:
         return _worker().submit(_in_worker, variation.model.SerializeToString(), feeds).result()
     except BrokenProcessPool:

@@ -30,8 +30,7 @@ ALL_CASES = {
 MAY_REFUSE = {
     *("Conv", "ConvTranspose", "DeformConv", "FusedConv", "DFT", "STFT", "GatherND", "ScatterND", "Squeeze"),
     *("GatherBlockQuantized", "SplitToSequence", "Imputer", "Scaler", "LinearClassifier", "LinearRegressor"),
-    *("Attention", "GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding"),
-    *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Scan"),
+    *("Attention", "GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding", "Scan"),
 }
 H, W = (sizes.dimension(name, range(1, 513), "").extent for name in "hw")
 
@@ -87,6 +86,15 @@ def test_a_range_of_positions_is_a_slice_that_must_lie_in_its_table(tmp_path):
     assert not any(isinstance(x.op, ops.Gather) for x in graph.nodes)
     with pytest.raises(CompileError, match="out of range"):
         interpret(graph, {"x": np.zeros((8, 3), np.float32)})
+
+
+def test_an_lstm_of_no_steps_ends_as_it_began(tmp_path):
+    case = ALL_CASES["lstm_bidirectional_ragged"]
+    feeds = case.feeds | {"x0": case.feeds["x0"][:0], "x4": np.zeros_like(case.feeds["x4"])}
+    shapes = {name: x.shape for name, x in feeds.items()} | {"x0": (H - 1, *feeds["x0"].shape[1:])}
+    y, *last = interpret(lower("lstm_bidirectional_ragged", shapes, tmp_path), feeds).values()
+    assert not y.size
+    np.testing.assert_array_equal(last, [feeds["x5"], feeds["x6"]])
 
 
 def test_a_pool_that_rounds_up_keeps_a_fixed_window(tmp_path):

@@ -43,7 +43,7 @@ class Captor(Subgraph, Protocol):
 def _truth(condition: Value, measure: Measurer) -> Extent:
     """1 or 0."""
     x = tensor(condition)
-    require(x.size == 1, f"its condition must be a single value, not {x.size}")
+    x = build.expect(x, (1,) * x.rank, f"its condition must be a single value, not {x.size}")
     return measure(build.cast(x, INT32), "condition", 0, 1, clamps=True)[0]
 
 

@@ -60,10 +60,8 @@ class Direction(NamedTuple):
         return activation if bound is None else lambda x: activation(nn.clip(x, -bound, bound))
 
 
-def _check(name: str, x: Node | None, *shape: int) -> Node | None:
-    return x and build.expect(
-        x, shape, f"its {name!r} must have shape {format_shape(shape)}, not {format_shape(x.shape)}"
-    )
+def _expect(name: str, x: Node, *shape: int) -> Node:
+    return build.expect(x, shape, f"its {name!r} must have shape {format_shape(shape)}, not {format_shape(x.shape)}")
 
 
 def _part(x: Node, number: int, axis: int = 0) -> Node:
@@ -101,37 +99,36 @@ class Recurrence:
         x = build.move_axis(nn.widen(self.x), self.layout, 0)
         (steps, batch, features), count, size = x.shape, len(reversals), self.hidden_size or self.r.shape[2]
         require(steps, "the sequence is empty")
-        _check("W", self.w, count, gates * size, features)
-        _check("R", self.r, count, gates * size, size)
-        _check("B", self.bias, count, 2 * gates * size)
-        lengths, leading = (
-            _check("sequence_lens", self.lengths, batch),
-            (batch, count) if self.layout else (count, batch),
-        )
-        initial = [_check("initial state", state, *leading, size) for state in initial]
+        w = _expect("W", self.w, count, gates * size, features)
+        r = _expect("R", self.r, count, gates * size, size)
+        biases = self.bias and _expect("B", self.bias, count, 2 * gates * size)
+        lengths = self.lengths and _expect("sequence_lens", self.lengths, batch)
+        leading = (batch, count) if self.layout else (count, batch)
+        initial = [state and _expect("initial state", state, *leading, size) for state in initial]
 
         zero = build.constant(0, x.dtype)
         results = []
-        for direction, reverse in zip(self._directions(count, usual_activations), reversals, strict=True):
+        for direction, reverse in zip(self._directions(r, biases, usual_activations), reversals, strict=True):
             (cell, bias), number = make_cell(direction), direction.number
-            projected = build.matmul(x, build.transpose(_part(self.w, number), (1, 0))) + bias
+            projected = build.matmul(x, build.transpose(_part(w, number), (1, 0))) + bias
             start = [_part(s, number, self.layout) if s else build.broadcast(zero, (batch, size)) for s in initial]
             outputs, last = recurrent.recur(cell, projected, start, lengths, reverse=reverse)
             results.append([build.unsqueeze(outputs, [1]), *(build.unsqueeze(part, [0]) for part in last)])
         joined = (build.cast(build.concat(parts, -3), self.x.dtype) for parts in zip(*results, strict=True))
         return [build.move_axis(result, -2, 0) if self.layout else result for result in joined]
 
-    def _directions(self, count: int, usual: list[str]) -> Iterator[Direction]:
+    def _directions(self, r: Node, bias: Node | None, usual: list[str]) -> Iterator[Direction]:
+        count = r.shape[0]
         names = self.activations or usual * count
         if len(usual) == 1 and len(names) == 2:  # RNN's default lists two, whatever its direction.
             names = names[:count]
         parameters = [iter(self.activation_alpha), iter(self.activation_beta)]
         functions = [_activation(name, parameters) for name in counted(names, len(usual) * count, "activations")]
-        bias = self.bias or build.constant(np.zeros((count, 2 * self.r.shape[1]), self.x.dtype))
+        bias = bias or build.constant(np.zeros((count, 2 * r.shape[1]), self.x.dtype))
         for number in range(count):
             input_bias, state_bias = recurrent.gates(_part(bias, number), 2)
             own = functions[number * len(usual) : (number + 1) * len(usual)]
-            weights = build.transpose(_part(self.r, number), (1, 0))
+            weights = build.transpose(_part(r, number), (1, 0))
             yield Direction(number, weights, input_bias, state_bias, own, self.clip)
 
 
@@ -184,8 +181,7 @@ def lstm(
     **common: Any,
 ) -> list[Node]:
     def make_cell(own: Direction) -> tuple[Cell, Node]:
-        _check("P", p, r.shape[0], 3 * r.shape[2])
-        peepholes = recurrent.gates(_part(p, own.number), 3) if p else []
+        peepholes = recurrent.gates(_part(_expect("P", p, r.shape[0], 3 * r.shape[2]), own.number), 3) if p else []
         activations = own.clipped(0), own.clipped(1), own.activations[2]
         cell = recurrent.LstmCell(own.weights, peepholes, *activations, bool(input_forget))
         return lambda x, state: cell(x, [before_product(state[0]), state[1]]), own.input_bias + own.state_bias
