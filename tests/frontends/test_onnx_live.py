@@ -91,7 +91,8 @@ def test_a_range_of_positions_is_a_slice_that_must_lie_in_its_table(tmp_path):
 def test_an_lstm_of_no_steps_ends_as_it_began(tmp_path):
     case = ALL_CASES["lstm_bidirectional_ragged"]
     feeds = case.feeds | {"x0": case.feeds["x0"][:0], "x4": np.zeros_like(case.feeds["x4"])}
-    shapes = {name: x.shape for name, x in feeds.items()} | {"x0": (H - 1, *feeds["x0"].shape[1:])}
+    steps = sizes.dimension("steps", range(9), "").extent
+    shapes = {name: x.shape for name, x in feeds.items()} | {"x0": (steps, *feeds["x0"].shape[1:])}
     y, *last = interpret(lower("lstm_bidirectional_ragged", shapes, tmp_path), feeds).values()
     assert not y.size
     np.testing.assert_array_equal(last, [feeds["x5"], feeds["x6"]])
