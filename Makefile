@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch lint conformance benchmark replay schemas clean
+.PHONY: demo test test-torch sweep lint conformance benchmark replay schemas clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -23,6 +23,9 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+sweep: $(VENV)/.with-test
+	NNCOMPILER_SEEDS=400 $(BIN)/pytest --numprocesses 2 tests/kernels/test_random_graphs.py -k ranged $(ARGS)
 
 conformance: $(VENV)/.with-test
 	$(BIN)/python -m tests.conformance $(ARGS)
