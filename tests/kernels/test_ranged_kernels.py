@@ -52,6 +52,14 @@ def test_convolutions(kind, form, tmp_path, monkeypatch):
     model.check(tmp_path, random, tolerance, target=target, precision=precision, conv=conv)
 
 
+def test_a_forced_algorithm_gives_way_where_live_padding_rules_it_out(tmp_path):
+    random = np.random.default_rng(0)
+    weights = {"k": normal(random, 8, 8, 3, 3), "two": np.array([2]), "zeros": np.zeros(7, np.int64)}
+    nodes = [node("Shape", "x", "last", start=3), node("Mod", "last two", "odd")]
+    nodes += [node("Concat", "zeros odd", "pads", axis=0), node("Pad", "x pads", "even"), node("Conv", "even k", "y")]
+    Ranged(nodes, {"x": (1, 8, 9, "w")}, {"w": range(5, 30)}, weights).check(tmp_path, random, conv="winograd")
+
+
 def test_winograd_takes_as_many_chunks_as_its_tiles_need(tmp_path):
     random = np.random.default_rng(0)
     ranges = {"h": range(1, 150), "w": range(1, 150)}

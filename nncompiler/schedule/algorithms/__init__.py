@@ -44,7 +44,7 @@ def candidates(
     legal = [found for kind in kinds for found in kind.candidates(fixed, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
     unforced = [found for found in legal if found.name != Winograd.name or precision.storage == FLOAT32]  # As its data.
-    return _ranked(forced or unforced, {fixed: node}, target)
+    return _ranked(forced, {fixed: node}, target) or _ranked(unforced, {fixed: node}, target)
 
 
 def _ranked(found: Sequence[A], live: Mapping[Node, Node], target: Target) -> list[A]:
