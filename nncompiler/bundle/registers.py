@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from ..ir.sizes import Condition, Dimension, Extent, Factor, Measured, Size, Symbol, symbols_of
-from ..ir.sizes.arithmetic import Common, Excess, Floor
+from ..ir.sizes.arithmetic import Common, Excess, Floor, Opaque
 
 Value: TypeAlias = int | dict[str, int]
 Instruction: TypeAlias = list[Any]
@@ -21,7 +21,7 @@ class Registers:
 
     def define(self, symbol: Symbol, home: list[Instruction]) -> int:
         """The register that a runner sets before it runs the instructions in `home`."""
-        if self._homes.pop(symbol, None) is not None:
+        if symbol in self._homes:
             self._forget(symbol)
         register, self._homes[symbol] = self.fresh(), home
         if isinstance(symbol, Dimension) and symbol.step > 1:
@@ -37,11 +37,11 @@ class Registers:
         register = self.define(symbol, late)
         self._registers[unchecked.size], self._homes[unchecked] = register, early
         checks = list(map(self.check, symbol.conditions(unchecked.size)))
-        del self._registers[unchecked.size], self._homes[unchecked]
         self._forget(unchecked)
         return [{"read": register, "tensor": tensor}, {"compute": early}, *checks, {"compute": late}]
 
     def _forget(self, symbol: Symbol) -> None:
+        del self._homes[symbol]
         self._registers = {size: at for size, at in self._registers.items() if symbol not in symbols_of(size)}
 
     def knows(self, *extents: Extent) -> bool:
@@ -99,4 +99,5 @@ class Registers:
                 for other in others:
                     largest, unit = self._emit(home, "max", largest, other), self._emit(home, "min", unit, other)
                 return self._emit(home, "mul", largest, unit)
-        return self._emit(home, "add", first, 0)
+        assert isinstance(factor, Opaque) and isinstance(first, dict)
+        return first

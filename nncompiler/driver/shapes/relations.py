@@ -11,8 +11,7 @@ from itertools import combinations
 from ...ir import Graph
 from ...ir.live import conditions_of
 from ...ir.ops import Broadcast
-from ...ir.sizes import Dimension, Extent, Size, Symbol, is_live, low, substitute, symbols_of
-from ...ir.sizes.arithmetic import Common
+from ...ir.sizes import Dimension, Extent, Size, Symbol, is_live, low, stretched_from, substitute, symbols_of
 
 _SAMPLES = 6
 _NEAR = 64  # How far from a solution others are looked for.
@@ -30,7 +29,7 @@ class Relations:
         for node in graph.nodes:
             if isinstance(node.op, Broadcast):
                 for old, new in zip(node.inputs[0].shape, node.shape, strict=True):
-                    differences += (a - b for a, b in combinations((old, *_stretched(new)), 2) if is_live(old))
+                    differences += (a - b for a, b in combinations((old, *stretched_from(new)), 2) if is_live(old))
         return cls(_on_inputs(slacks), _on_inputs(differences))
 
     def given(self, symbol: Dimension, extent: Extent) -> "Relations":
@@ -58,11 +57,6 @@ def _on_inputs(extents: Iterable[Extent]) -> tuple[Extent, ...]:
     """Without those that are fixed, or depend on data."""
     live = filter(is_live, dict.fromkeys(extents))
     return tuple(a for a in live if all(isinstance(symbol, Dimension) for symbol in symbols_of(a)))
-
-
-def _stretched(a: Extent) -> tuple[Extent, ...]:
-    factor = a.factors[0] if isinstance(a, Size) else None
-    return factor.extents if isinstance(factor, Common) and factor.size == a else (a,)
 
 
 def _depth(a: Extent) -> int:

@@ -25,6 +25,7 @@ from .arithmetic import (
     maximum,
     minimum,
     opaque,
+    stretched_from,
     substitute,
     symbols_of,
     typical,

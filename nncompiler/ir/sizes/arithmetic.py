@@ -479,10 +479,11 @@ def common(a: Extent, b: Extent) -> Extent:
         return b if a == 1 else a
     if settled := [extent for extent in (a, b) if not low(extent) <= 1 <= high(extent)]:
         return min(settled, key=lambda extent: (is_live(extent), _spelled(extent)))
-    return Common(tuple(sorted({*_stretched(a), *_stretched(b)}, key=_spelled))).size
+    return Common(tuple(sorted({*stretched_from(a), *stretched_from(b)}, key=_spelled))).size
 
 
-def _stretched(a: Extent) -> tuple[Extent, ...]:
+def stretched_from(a: Extent) -> tuple[Extent, ...]:
+    """The extents that were broadcast to give it, or else itself."""
     return factor.extents if isinstance(factor := _only_factor(a), Common) else (a,)
 
 
