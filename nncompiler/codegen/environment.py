@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from .. import templates
-from ..ir import expr, index, sizes
+from ..ir import DType, expr, index, sizes
 from ..ir.types import FLOAT32, UINT32
 from ..schedule.storage import Symbol
 from ..schedule.vectors import lanes
@@ -33,8 +33,12 @@ def _finalize(value: Any) -> Any:
     return printer.size(value) if sizes.is_live(value) else value
 
 
-def _symbol(name: str, width: int = 1) -> Symbol:
-    return Symbol(name, FLOAT32, lanes(width))
+def _symbol(name: str, width: int = 1, dtype: DType = FLOAT32) -> Symbol:
+    return Symbol(name, dtype, lanes(width))
+
+
+def _symbols(pattern: str, count: int, width: int, dtype: DType = FLOAT32) -> list[Symbol]:
+    return [_symbol(pattern % number, width, dtype) for number in range(count)]
 
 
 @cache
@@ -50,13 +54,14 @@ def _environment() -> jinja2.Environment:
         high=sizes.high,
         is_live=sizes.is_live,
         both=expr.both,
+        padded=expr.padded,
         lanes=lanes,
         float32=FLOAT32,
         uint32=UINT32,
         value_type=value_type,
         vector=lambda width: value_type(FLOAT32, width),
         symbol=_symbol,
-        symbols=lambda pattern, count, width: [_symbol(pattern % number, width) for number in range(count)],
+        symbols=_symbols,
         numbered=lambda pattern, count: [pattern % number for number in range(count)],
         swizzle=swizzle,
     )

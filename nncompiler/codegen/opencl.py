@@ -1,12 +1,12 @@
 """Print expressions as OpenCL C 1.2.
 
-Floats and conditions stay in vectors, and so do loads and stores whose lanes the simplifier proves adjacent.
-Everything else is spelled out lane by lane, so any expression can be printed at any width.
+Floats, conditions and the integers of quantised layers stay in vectors, and so do loads and stores whose lanes the
+simplifier proves adjacent. Everything else is spelled out lane by lane, so any expression can be printed at any width.
 """
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -15,16 +15,18 @@ import numpy as np
 
 from .. import templates
 from ..ir import DType
-from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, substitute
+from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, number
 from ..ir.sizes import Extent, factored, is_live, low, maximum
-from ..ir.types import BOOL, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
+from ..ir.types import BOOL, BYTES, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
 from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol, traffic
-from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of
+from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # On vectors of int32, which wrap by way of uint.
+_ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "le", "steps")  # None can overflow.
 _LARGEST_INT = 2**31 - 1
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
@@ -36,9 +38,14 @@ def memory_type(dtype: DType) -> str:
 
 
 def value_type(dtype: DType, width: int = 1) -> str:
-    """Half is computed as float. A condition is an int: 1 for true, or -1 in a vector."""
-    scalar = "int" if dtype == BOOL else "float" if dtype == FLOAT16 else memory_type(dtype)
+    """Half is computed as float, and a vector of bytes as ints. A condition is an int: 1, or -1 in a vector."""
+    is_int = dtype == BOOL or (dtype in BYTES and width > 1)
+    scalar = "int" if is_int else "float" if dtype == FLOAT16 else memory_type(dtype)
     return f"{scalar}{width}" if width > 1 else scalar
+
+
+def _stored_type(dtype: DType, width: int) -> str:
+    return f"{memory_type(dtype)}{width if width > 1 else ''}"
 
 
 def swizzle(start: int, count: int, width: int) -> str:
@@ -207,6 +214,8 @@ class _Block:
             return f"{name}[{at}] = ({self.printer.type(dtype, 2)})({value}, {high});"
         if width == 1:
             return f"{name}[{at}] = {value};"
+        if dtype in BYTES:
+            return f"{self._move('store', dtype, offset, width)}({name} + ({at}), {value});"
         if offset.alignment % width == 0:
             return f"*(global {value_type(dtype, width)}*)({name} + ({at})) = {value};"
         return f"vstore{width}({value}, 0, {name} + ({at}));"
@@ -226,9 +235,14 @@ class _Block:
             return f"{name}[{at}].s0"
         if lane is None:
             return f"{name}[{at}]" + (" != 0" if load.dtype == BOOL else "")
+        if load.dtype in BYTES:
+            return f"{self._move('load', load.dtype, offset, width)}({name} + ({at}))"
         if offset.alignment % width == 0:
             return f"*(global const {value_type(load.dtype, width)}*)({name} + ({at}))"
         return f"vload{width}(0, {name} + ({at}))"
+
+    def _move(self, verb: str, dtype: DType, offset: Affine, width: int) -> str:
+        return self.printer.helper(verb if offset.alignment % width else f"{verb}_aligned", _stored_type(dtype, width))
 
     def _scalar(self, expr: Expr) -> tuple[str, bool]:
         """The text, and whether it is too simple to deserve a name."""
@@ -271,9 +285,8 @@ class _Block:
                 load, lane
             ):
                 pass  # Each lane keeps its condition beside its load.
-            case Call(function, arguments) if all(x.dtype in (*VECTOR_DTYPES, BOOL) for x in arguments):
-                if function != "cast" or arguments[0].dtype == FLOAT16 != expr.dtype == FLOAT32:
-                    return self._call(expr, lane)
+            case Call() if _has_vector_form(expr):
+                return self._call(expr, lane)
         elements = ", ".join(self.value(element) for element in _each_lane(expr, lane))
         return f"{'-' if expr.dtype == BOOL else ''}({value_type(expr.dtype, lane.extent)})({elements})"
 
@@ -291,6 +304,22 @@ class _Block:
                 return " && ".join(self.widened(condition, width) for condition in conditions)
             case Call("cast", (x,)) if source == FLOAT16 and call.dtype == FLOAT32:
                 return self.value(x)
+            case Call("steps", (Call("quantise", (x, own)), zero)) if own is zero:
+                return self._helped("snap", _stored_type(source, width), (x, zero), width)
+            case Call("steps" | "quantise", operands):
+                levels = source if function == "steps" else call.dtype
+                return self._helped(function, _stored_type(levels, width), operands, width)
+            case Call("cast", (x,)) if lane and source in BYTES and call.dtype == FLOAT32:
+                return self._helped("steps", _stored_type(source, width), (x, literal(0, FLOAT32)), width)
+            case Call("cast", (x,)) if lane and source in BYTES:
+                return self.value(x)
+            case Call("cast", (x,)) if lane:
+                return self._helped(f"to_{memory_type(call.dtype)}", value_type(source, width), (x,), width)
+            case Call("add" | "sub" | "mul" | "shl", operands) if lane and source == INT32:
+                a, b = (f"as_uint{width}({self.widened(x, width)})" for x in operands)
+                return f"as_int{width}({a} {_OPERATORS[function]} {b})"
+            case Call("shr", (x, count)) if lane:
+                return f"{self.value(x)} >> {self.value(count)}"
             case Call("cast"):
                 function = {BOOL: "to_bool", FLOAT16: "to_half"}.get(call.dtype, function)
             case Call("max" | "min", (_, Literal(dtype=dtype) as bound)) if (
@@ -299,7 +328,7 @@ class _Block:
                 function += "_of_number"
             case Call("exp2" | "reciprocal", (x,)):
                 return f"{self.printer.helper(f'rough_{function}', value_type(source, width))}({self.value(x)})"
-            case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_DTYPES:
+            case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_FLOATS:
                 return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
         operand = value_type(source, width)
@@ -308,6 +337,9 @@ class _Block:
         arguments = [self.widened(argument, width) for argument in call.arguments]
         unsigned = "ulong" if source.itemsize == 8 and self.printer.has_long else "uint"
         return spelling.format(*arguments, operand=operand, result=self.printer.type(call.dtype), unsigned=unsigned)
+
+    def _helped(self, function: str, type: str, operands: Sequence[Expr], width: int) -> str:
+        return f"{self.printer.helper(function, type)}({', '.join(self.widened(x, width) for x in operands)})"
 
     def _sum(self, index: Affine) -> str:
         def magnitude(extent: Extent) -> str:
@@ -332,6 +364,21 @@ class _Block:
         if divisor & (divisor - 1) == 0:
             return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
         return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {divisor}u)"
+
+
+def _has_vector_form(call: Call) -> bool:
+    source = call.arguments[0].dtype
+    if not all(x.dtype in (*VECTOR_DTYPES, BOOL) for x in (call, *call.arguments)):
+        return False
+    match call:
+        case Call("cast"):
+            widens = call.dtype in (FLOAT32, INT32) and source in (*BYTES, INT32)
+            return widens or (source, call.dtype) in ((FLOAT16, FLOAT32), (FLOAT32, INT32))
+        case Call("shl" | "shr", (_, count)):
+            return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
+        case Call(function) if source.kind in "iu":
+            return function in _ANY_INTEGERS or (function in _OPERATORS and source == INT32)
+    return True
 
 
 def _each_lane(expr: Any, lane: Variable) -> list[Any]:

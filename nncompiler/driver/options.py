@@ -15,7 +15,7 @@ from .state import check_pattern
 T = TypeVar("T")
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
-PRECISIONS = tuple(precision.value for precision in Precision if precision is not Precision.EXACT)
+PRECISIONS = tuple(precision.value for precision in Precision if precision not in (Precision.EXACT, Precision.INT8))
 
 
 def _is_whole(value: object, least: int) -> bool:

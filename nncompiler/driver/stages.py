@@ -21,6 +21,7 @@ from ..passes.legalise import concat_in_place, separate_outputs, split_reduction
 from ..passes.merge import merge_layers
 from ..passes.narrowing import narrow_integers
 from ..passes.processing import Processing
+from ..passes.quantised import compute_in_integers
 from ..passes.sensitivity import round_correctly
 from ..passes.sharing import share_equal_nodes
 from ..passes.siblings import merge_siblings
@@ -64,7 +65,7 @@ def each(function: Callable[..., Any], /, **settings: Any) -> Stage:
 def simplify(graph: Graph, *, fuse: bool) -> Graph:
     """The passes that hold for every batch size and target. They run before re-batching, so plans share weights."""
     passes = (merge_layers, trim_to_slices, merge_siblings) if fuse else (canonicalise,)
-    return reduce(lambda graph, rewrite: stage(rewrite)(graph), passes, graph)
+    return reduce(lambda graph, rewrite: stage(rewrite)(graph), (compute_in_integers, *passes), graph)
 
 
 def stages(options: Options, output: Output) -> Iterator[Stage]:

@@ -88,12 +88,13 @@ def apply(op: Op, *inputs: Node) -> Node:
     """A node for `op`, folded if its inputs are constants or live extents.
 
     A broadcast is never folded here: it may stretch a constant along the batch, and must then follow the batch size.
+    Encoded weights are never folded at all.
     """
     node = op(*inputs)
     values = [x.op.value for x in inputs if isinstance(x.op, ops.Constant)]
     if len(values) < len(inputs):
         return fold_extents(node) or node
-    if isinstance(op, ops.Broadcast) or symbols_in(op):
+    if isinstance(op, ops.Broadcast | ops.Decode) or symbols_in(op):
         return node
     return constant(evaluate(node, values))
 
@@ -168,9 +169,13 @@ def _extents(shape: Iterable[Extent]) -> Shape:
     return tuple(extent if isinstance(extent, Size) else int(extent) for extent in shape)
 
 
+def pointwise(op: ops.Pointwise, *operands: Node) -> Node:
+    return apply(op, *_align(operands))
+
+
 def elementwise(function: str, *operands: Node | float) -> Node:
     """Apply one of `scalar.FUNCTIONS`."""
-    return apply(ops.Elementwise(function), *_align(_as_nodes(operands)))
+    return pointwise(ops.Elementwise(function), *_as_nodes(operands))
 
 
 def _overload(operator: str, function: str) -> None:
@@ -183,7 +188,7 @@ for _names in ("add", "add"), ("sub", "sub"), ("mul", "mul"), ("truediv", "div")
 
 
 def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
-    return apply(ops.Select(), *_align([condition, *_as_nodes([chosen, otherwise])]))
+    return pointwise(ops.Select(), condition, *_as_nodes([chosen, otherwise]))
 
 
 def cast(x: Node, dtype: DTypeLike) -> Node:

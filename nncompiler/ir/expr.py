@@ -47,7 +47,7 @@ class Literal(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Call(Expr):
-    """One of `scalar.FUNCTIONS`, or "cast", or "select"."""
+    """One of `scalar.FUNCTIONS`, "cast", "select", or one of the few that only the printer knows."""
 
     function: str
     arguments: tuple[Expr, ...]
@@ -105,6 +105,11 @@ def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
     if condition is TRUE or chosen is otherwise:
         return chosen
     return otherwise if condition is FALSE else Call("select", (condition, chosen, otherwise), chosen.dtype)
+
+
+def padded(value: Expr, inside: Expr) -> Expr:
+    """Zero where `inside` is false."""
+    return select(inside, value, literal(0, value.dtype))
 
 
 def both(*conditions: Expr) -> Expr:

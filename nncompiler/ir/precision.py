@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from .types import FLOAT16, FLOAT32, DType
+from .types import FLOAT16, FLOAT32, INT8, INT32, DType
 
 
 class Precision(StrEnum):
@@ -10,15 +10,16 @@ class Precision(StrEnum):
     FP32 = "fp32"
     TF32 = "tf32"
     FP16 = "fp16"
+    INT8 = "int8"  # That of an integer product, whatever the options say. Nothing is rounded.
 
     @property
     def storage(self) -> DType:
         """The type of operands in memory."""
-        return FLOAT16 if self is Precision.FP16 else FLOAT32
+        return {Precision.FP16: FLOAT16, Precision.INT8: INT8}.get(self, FLOAT32)
 
     @property
     def accumulator(self) -> DType:
-        return FLOAT32
+        return INT32 if self is Precision.INT8 else FLOAT32
 
     @property
     def bound(self) -> float:

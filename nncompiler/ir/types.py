@@ -17,12 +17,15 @@ T = TypeVar("T")
 Shape: TypeAlias = tuple[Extent, ...]
 
 BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT32: DType = np.dtype(np.uint32)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+BYTES = (INT8, UINT8)
 NARROWED: dict[DType, DType] = {INT64: INT32, np.dtype(np.uint64): UINT32}  # For a target with no `long`.
 DTYPES = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 

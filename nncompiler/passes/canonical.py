@@ -5,7 +5,7 @@ import numpy as np
 from ..ir import Graph, Monoid, Node, build
 from ..ir.interpreter import static_value
 from ..ir.live import symbols_in
-from ..ir.ops import Broadcast, Concat, Constant, Control, Elementwise, Input, Pad, Reduce, Scatter, Window
+from ..ir.ops import Broadcast, Concat, Constant, Control, Decode, Elementwise, Input, Pad, Reduce, Scatter, Window
 from ..ir.sizes import is_live
 from ..ir.types import INT32
 from .rewrite import Rule, Uses, rewrite, transform, with_inputs
@@ -46,7 +46,7 @@ def _is_filled(node: Node) -> bool:
 
 
 def fold_constant_operands(node: Node, uses: Uses) -> Node | None:
-    if node.inputs and all(map(is_constant, node.inputs)) and not isinstance(node.op, Broadcast):
+    if node.inputs and all(map(is_constant, node.inputs)) and not isinstance(node.op, Broadcast | Decode):
         return None if symbols_in(node.op) else build.apply(node.op, *node.inputs)
     return None
 
@@ -120,7 +120,8 @@ def fold_constants(graph: Graph) -> Graph:
 
     def fold(old: Node, inputs: list[Node]) -> Node:
         node = with_inputs(old, inputs)
-        value = static_value(node) if inputs and not is_static(node) and all(map(is_static, inputs)) else None
+        folds = inputs and not is_static(node) and not isinstance(node.op, Decode) and all(map(is_static, inputs))
+        value = static_value(node) if folds else None
         return _scatter_as_gather(node) or node if value is None else build.constant(value)
 
     return transform(graph, fold)

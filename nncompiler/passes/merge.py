@@ -1,5 +1,6 @@
 """Rules that merge neighbouring layers algebraically. Batch norm arrives as a multiply and an add."""
 
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
 
@@ -94,9 +95,9 @@ def absorb_padding(node: Node, uses: Uses) -> Node | None:
         return tuple(Sliding(a.size, a.stride, a.dilation, a.before + pad[0], a.after + pad[1]) for a, pad in pairs)
 
     match node:
-        case Node(Conv(window, groups), (Node(Pad(((0, 0), (0, 0), *pads)), (x, Node(Constant(fill)))), w)):
+        case Node(Conv(window) as op, (Node(Pad(((0, 0), (0, 0), *pads)), (x, Node(Constant(fill)))), w)):
             if fill == Monoid.SUM.identity(x.dtype):
-                return Conv(widen(window, tuple(pads)), groups)(x, w)
+                return replace(op, window=widen(window, tuple(pads)))(x, w)
         case Node(Window(monoid, window), (Node(Pad(all_pads), (x, Node(Constant(fill)))),)):
             if fill == monoid.identity(x.dtype):
                 return Window(monoid, widen(window, all_pads))(x)
@@ -121,7 +122,7 @@ def gather_patches(node: Node, uses: Uses) -> Node | None:
                 order = (0, 1, *range(3, 2 + len(cut), 2), *range(2, 2 + len(cut), 2))
                 patches = build.transpose(build.reshape(x, (samples, channels, *cut)), order)
                 flat = build.reshape(w, (filters, w.size // filters, *[1] * len(window)))
-                return Conv((Sliding(),) * len(window), 1)(
+                return replace(op, window=(Sliding(),) * len(window))(
                     build.reshape(patches, (samples, flat.shape[1], *pixels)), flat
                 )
     return None

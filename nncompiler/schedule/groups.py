@@ -73,6 +73,10 @@ def _has_no_kernel(node: Node) -> bool:
     return not node.inputs or isinstance(node.op, ops.InPlaceConcat | ops.Carried | ops.Loop | ops.Exit)
 
 
+def _widens(node: Node) -> bool:
+    return isinstance(node.op, ops.Dequantise) and node.inputs[0].dtype.itemsize < node.dtype.itemsize
+
+
 def _is_reread(node: Node, position: int) -> bool:
     """Whether the kernel for `node` tiles or searches this input, and so wants it in memory."""
     reread = {0: ops.Contraction | ops.Sort, 1: ops.Scatter}
@@ -114,7 +118,7 @@ class _Partition:
         trial = Group(anchor)
         trial.add(anchor)
         waiting = {anchor: self.graph.users[anchor]}
-        length = 1
+        length, is_widened = 1, False
         while (last := trial.members[-1]) not in self.graph.results:
             readers = {user for users in waiting.values() for user in users}
             node = min(readers, key=self.position.__getitem__)
@@ -125,7 +129,8 @@ class _Partition:
                 break
             trial.add(node)
             waiting = {x: rest for x, users in waiting.items() if (rest := [u for u in users if u is not node])}
-            length = length if waiting else len(trial.members)
+            is_widened = _widens(node) or (is_widened and is_view)  # Whatever reads it can widen it again.
+            length = length if waiting or (is_widened and node not in self.graph.results) else len(trial.members)
             waiting[node] = self.graph.users[node]
 
         group = Group(trial.members[length - 1], trial.members[:length])
@@ -142,7 +147,7 @@ class _Partition:
         uses = self.uses[node]
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
         must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
-        most = _MOST_COPIES if isinstance(node.op, ops.View) else 1
+        most = _MOST_COPIES if isinstance(node.op, ops.View | ops.Decode) or _widens(node) else 1
         if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
             return False
         for use in uses:

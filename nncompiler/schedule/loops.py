@@ -13,12 +13,12 @@ from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.sizes import Extent, gcd, high, is_live, typical
-from ..ir.types import FLOAT16, FLOAT32, ceil_div
+from ..ir.types import BYTES, FLOAT16, FLOAT32, INT8, DType, ceil_div
 from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
 from .storage import Load, Store, Symbol, traffic
-from .vectors import VECTOR_DTYPES, lane_of, lanes
+from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, lane_of, lanes
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
@@ -106,7 +106,7 @@ class Nest:
     @cached_property
     def has_tail(self) -> bool:
         """A CPU sweeps a long line of odd length in whole vectors, and what is left over one at a time."""
-        is_float = all(fold.dtype in VECTOR_DTYPES for fold in self.folds)
+        is_float = all(fold.dtype in VECTOR_FLOATS for fold in self.folds)
         is_cpu = self.target.is_cpu and not self.target.local_memory
         is_line = is_cpu and is_float and self.lanes_sweep and len(self.sweep) == 1
         return (
@@ -117,7 +117,7 @@ class Nest:
     def width(self) -> int:
         dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
         axes = self.sweep if self.lanes_sweep else self.rows
-        if not axes or any(dtype not in VECTOR_DTYPES for dtype in dtypes):
+        if not axes or any(dtype not in (VECTOR_DTYPES if self.moves_bytes else VECTOR_FLOATS) for dtype in dtypes):
             return 1
         if self.has_tail:
             return self.most_lanes
@@ -129,11 +129,20 @@ class Nest:
                 return widest
         return gcd(axes[-1].extent, widest)
 
+    @cached_property
+    def moved_dtypes(self) -> set[DType]:
+        """In the innermost loop."""
+        scope = self.folds[0] if self.folds else self.store
+        return {expr.buffer.type.dtype for expr in walk(scope) if isinstance(expr, Load | Store)}
+
+    @property
+    def moves_bytes(self) -> bool:
+        return not self.moved_dtypes.isdisjoint(BYTES)
+
     @property
     def most_lanes(self) -> int:
-        scope = self.folds[0] if self.folds else self.store
-        dtypes = [expr.buffer.type.dtype for expr in walk(scope) if isinstance(expr, Load | Store)]
-        return self.target.lanes(FLOAT16 if FLOAT16 in dtypes else FLOAT32)
+        is_all_bytes = self.moves_bytes and self.moved_dtypes.issubset(BYTES)
+        return self.target.lanes(INT8 if is_all_bytes else FLOAT16 if FLOAT16 in self.moved_dtypes else FLOAT32)
 
     def _is_dense(self, binding: dict[Expr, Expr], lane: Affine) -> bool:
         return all(substitute(address, binding).stride(atoms([lane])[0]) in (0, 1) for address in self.addresses)

@@ -9,7 +9,7 @@ from ..targets import Target
 from . import algorithms
 from .groups import Group
 from .limits import most_tensors
-from .vectors import VECTOR_DTYPES
+from .vectors import VECTOR_FLOATS
 
 
 def pair_groups(
@@ -42,4 +42,4 @@ def _neighbours(graph: Graph, groups: Sequence[Group]) -> Iterator[tuple[Group, 
 
 
 def _is_plain(node: Node) -> bool:
-    return type(node.op) is Conv and node.dtype in VECTOR_DTYPES and isinstance(node.inputs[1].op, Constant)
+    return type(node.op) is Conv and node.dtype in VECTOR_FLOATS and isinstance(node.inputs[1].op, Constant)

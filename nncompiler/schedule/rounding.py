@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from ..ir import Graph, Monoid, Node, Precision
-from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, Reduce, Slice, View, Window
+from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
 from ..ir.types import FLOAT16, FLOAT32
 from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, weights_fit_half
 from ..passes.sensitivity import find_demands
@@ -24,11 +24,15 @@ def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
     """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
     demanded = find_demands(graph).keys()
     unfit = _find_unfit(graph) if precision.storage == FLOAT16 else set()
-    products = {
-        node: Precision.EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else Precision.TF32
-        for node in graph.nodes
-        if isinstance(node.op, Contraction)
-    }
+
+    def allowed(node: Node) -> Precision:
+        if isinstance(node.op, IntegerProduct):
+            return Precision.INT8
+        return (
+            Precision.EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else Precision.TF32
+        )
+
+    products = {node: allowed(node) for node in graph.nodes if isinstance(node.op, Contraction)}
     wanted = _near_products(graph, products, unfit) if precision.storage == FLOAT16 else set()
     return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
 

@@ -2,10 +2,11 @@
 
 from ..ir.expr import Expr, substitute
 from ..ir.index import ZERO, Affine, Variable, variable
-from ..ir.types import FLOAT16, FLOAT32
+from ..ir.types import BYTES, FLOAT16, FLOAT32, INT32
 from .storage import Load
 
-VECTOR_DTYPES = (FLOAT32, FLOAT16)
+VECTOR_FLOATS = (FLOAT32, FLOAT16)
+VECTOR_DTYPES = (*VECTOR_FLOATS, *BYTES, INT32)
 
 
 def lanes(width: int) -> Affine:

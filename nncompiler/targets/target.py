@@ -11,6 +11,7 @@ from .costs import DEFAULT, Coefficients, read_costs
 from .matrix_units import MATRIX_UNITS, MatrixUnit
 
 FORMAT_VERSION = 1
+DOT_PRODUCTS = ("vnni", "dp4a")
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
@@ -39,6 +40,7 @@ class Target:
     has_double: bool = False
     tensor_cores: str = ""  # One of MATRIX_UNITS, if it has any.
     tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
+    dot_product: str = field(default="", repr=False)  # One of DOT_PRODUCTS, if no macro tells a kernel of it.
     chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
     # The shape of the machine.
@@ -67,6 +69,7 @@ class Target:
                 require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{own.name} is out of range: {value!r}")
         require(self.vector_width in (1, 2, 4, 8, 16), "vector_width must be 1, 2, 4, 8 or 16")
         require(self.matrix_unit or not self.tensor_cores, f"tensor_cores must be one of {('', *MATRIX_UNITS)}")
+        require(self.dot_product in ("", *DOT_PRODUCTS), f"dot_product must be one of {('', *DOT_PRODUCTS)}")
         read_costs(self.costs)
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")

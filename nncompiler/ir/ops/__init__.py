@@ -3,8 +3,10 @@
 from ..graph import Op
 from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
 from .control import Carried, Control, Either, Entry, Exit, Handover, Last, Loop, Stacked, Yield
+from .encoded import Decode
 from .leaves import Constant, Extents, Input, Positions
 from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
+from .quantised import Dequantise, IntegerConv, IntegerMatMul, IntegerProduct, Quantise
 from .reductions import Reduce, Window
 from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
@@ -15,4 +17,5 @@ PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passe
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
     *(Extents, Positions, Expect),
     *(Entry, Carried, Yield, Loop, Last, Stacked, Either),
+    *(Quantise, Dequantise, IntegerConv, IntegerMatMul, Decode),
 )

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ...ir import Node, Precision
 from ...ir.fused import Fused
 from ...ir.graph import postorder
-from ...ir.ops import Contraction, Convolution, Reduce, Window
+from ...ir.ops import Contraction, Convolution, IntegerProduct, Reduce, Window
 from ...ir.sizes import typical
 from ...ir.types import FLOAT32
 from ...targets import Target
@@ -39,7 +39,7 @@ def candidates(
     """The legal candidates, the one predicted fastest first. `conv` narrows them to one algorithm if that is legal."""
     kinds = [kind for kind in ALGORITHMS if isinstance(node.op, kind.ops)]
     kinds = [kind for kind in kinds if precision is not Precision.EXACT or kind is not Winograd]
-    precision = precision.for_operands(node.dtype)
+    precision = Precision.INT8 if isinstance(node.op, IntegerProduct) else precision.for_operands(node.dtype)
     fixed = typical_node(node)
     legal = [found for kind in kinds for found in kind.candidates(fixed, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]

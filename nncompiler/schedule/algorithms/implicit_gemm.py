@@ -10,7 +10,7 @@ from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
 from ..samples import Resize
-from ..vectors import VECTOR_DTYPES
+from ..vectors import VECTOR_FLOATS
 from .algorithm import Algorithm
 from .loaders import loader_for
 from .parts import summing_parts
@@ -26,7 +26,7 @@ class ImplicitGemm(Algorithm):
         """One row reads each element of the right matrix once, so packing that at run time could only add to it."""
         gemm = loader_for(node, precision).gemm
         would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
-        if node.dtype in VECTOR_DTYPES and not would_copy:
+        if (node.dtype in VECTOR_FLOATS or precision is Precision.INT8) and not would_copy:
             yield from (cls(node, multiply) for multiply in multiplies(gemm, target))
 
     def resized(self, resize: Resize, target: Target) -> Self | None:
@@ -40,7 +40,9 @@ class ImplicitGemm(Algorithm):
     def lower(self, builder: KernelBuilder) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
         is_staged = multiply.wants_staging(loader.edges(builder.fresh(), multiply.packing))
-        staged = builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.dtype) if is_staged else None
+        staged = (
+            builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.left_dtype) if is_staged else None
+        )
         with summing_parts(builder, self.node) as sink:
             edges = loader.edges(builder, multiply.packing, staged, sink)
             multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

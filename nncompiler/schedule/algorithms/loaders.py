@@ -31,7 +31,7 @@ class Loader(ABC):
         x = self.node.inputs[0]
         is_scattered = isinstance(x.op, Input) and high(prod(x.shape[2:])) > 1 and isinstance(self.node.op, Convolution)
         a_size = min(x.size, batch * m * taps * depth, key=typical)
-        return Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered)
+        return Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered, is_signed=x.dtype.kind != "u")
 
     @property
     @abstractmethod

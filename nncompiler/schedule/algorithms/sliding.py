@@ -8,25 +8,29 @@ from math import prod
 from typing import Self
 
 from ...ir import Node, Precision, Shape
-from ...ir.expr import Expr, literal, select
+from ...ir.expr import Expr, convert, literal, select
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
-from ...ir.ops import Conv
+from ...ir.ops import Conv, IntegerConv
+from ...ir.ops.quantised import converted
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import gcd, low
-from ...ir.types import FLOAT32, ceil_div
+from ...ir.types import FLOAT32, INT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Jobs
 from ..storage import Store
-from ..vectors import VECTOR_DTYPES, pieces
+from ..vectors import VECTOR_FLOATS, pieces
 from .algorithm import Algorithm
 from .direct import filters
 
 _WIDEST_KERNEL = 16
 _DEEPEST_GROUP = 32
 _MOST_PIXELS = 14
+_MOST_EXACT_TERMS = 2**24 // (
+    255 * 128
+)  # Bytes are multiplied as floats, which is the fastest way to take one at a time.
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,9 @@ class SlidingConv(Algorithm):
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         op = node.op
-        if not (type(op) is Conv and cls.serves(op, target) and node.dtype in VECTOR_DTYPES):
+        is_float = type(op) is Conv and node.dtype in VECTOR_FLOATS
+        is_exact = type(op) is IntegerConv and prod(node.inputs[1].shape[1:]) <= _MOST_EXACT_TERMS
+        if not (isinstance(op, Conv) and (is_float or is_exact) and cls.serves(op, target)):
             return
         if op.kernel[-1] > _WIDEST_KERNEL or node.inputs[1].shape[1] > _DEEPEST_GROUP:
             return
@@ -135,7 +141,13 @@ class SlidingConv(Algorithm):
 
     def edges(self, builder: KernelBuilder) -> "SlidingEdges":
         x, weight = builder.operand(self.node.inputs[0]), filters(builder, self.node, self.precision)
-        return SlidingEdges(self, x, weight, builder.finish, builder.target)
+        if not isinstance(self.op, IntegerConv):
+            return SlidingEdges(self, x, weight, builder.finish, builder.target)
+
+        def finish(index: Index, sums: Expr) -> Store:
+            return builder.finish(index, convert(sums, INT32))
+
+        return SlidingEdges(self, converted(x, FLOAT32), converted(weight, FLOAT32), finish, builder.target)
 
     def lower(self, builder: KernelBuilder) -> None:
         def start(number: Affine, size: int, extent: int) -> Affine:

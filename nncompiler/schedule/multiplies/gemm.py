@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from ...ir import DType, Precision
-from ...ir.expr import TRUE, Expr, literal, select
+from ...ir.expr import TRUE, Expr, literal, padded
 from ...ir.index import ZERO, Affine, variable
 from ...ir.ops import Contraction
 from ...ir.sizes import Extent, is_live
-from ...ir.types import FLOAT32
+from ...ir.types import UINT8
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..storage import Load, Store, Tensor
@@ -31,6 +31,7 @@ class Gemm:
     precision: Precision = Precision.FP32
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
     pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
+    is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
 
     @property
     def k(self) -> int:
@@ -39,6 +40,10 @@ class Gemm:
     @property
     def dtype(self) -> DType:
         return self.precision.storage
+
+    @property
+    def left_dtype(self) -> DType:
+        return UINT8 if self.precision is Precision.INT8 and not self.is_signed else self.dtype
 
     @property
     def b_size(self) -> int:
@@ -73,8 +78,7 @@ class Edges:
 
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         """Zero past the end of m or k."""
-        value, inside = self.locate_a(g, m, k)
-        return select(inside, value, literal(0, value.dtype))
+        return padded(*self.locate_a(g, m, k))
 
     def locate_a(self, g: Affine, m: Affine, k: Affine) -> tuple[Expr, Expr]:
         gemm = self.gemm
@@ -83,8 +87,7 @@ class Edges:
 
     def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
         """Zero past the end of k or n."""
-        value, inside = self.locate_b(g, k, n)
-        return select(inside, value, literal(0, value.dtype))
+        return padded(*self.locate_b(g, k, n))
 
     def locate_b(self, g: Affine, k: Affine, n: Affine) -> tuple[Expr, Expr]:
         index, inside = self.packing.locate(self.packed.shape, g, k, n)
@@ -96,7 +99,7 @@ class Edges:
 
     @property
     def result_dtype(self) -> DType:
-        return self.finish(ZERO, ZERO, ZERO, literal(0, FLOAT32)).buffer.type.dtype
+        return self.finish(ZERO, ZERO, ZERO, literal(0, self.gemm.precision.accumulator)).buffer.type.dtype
 
     def channel_run(self, width: int) -> Load | None:
         """The load of `width` channels of the left matrix, if they are adjacent and aligned wherever they start."""

@@ -12,10 +12,14 @@ from ...ir.types import ceil_div, round_up
 
 @dataclass(frozen=True)
 class Panels:
-    """[batch, panels, k, width]: columns in contiguous panels, the last filled out with zeros."""
+    """[batch, panels, k, width]: columns in contiguous panels, the last filled out with zeros.
+
+    For a dot product, each column has `terms` of k side by side: [batch, panels, k / terms, width * terms].
+    """
 
     width: Extent
     dtype: DType
+    terms: int = 1
 
     @classmethod
     def single(cls, n: int, dtype: DType) -> "Panels":
@@ -25,12 +29,20 @@ class Panels:
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape
         panels = 1 if is_live(self.width) else ceil_div(n, self.width)
-        padded = build.pad(build.cast(matrices, self.dtype), [(0, 0), (0, 0), (0, panels * self.width - n)])
+        padded = build.pad(
+            build.cast(matrices, self.dtype), [(0, 0), (0, -k % self.terms), (0, panels * self.width - n)]
+        )
+        if self.terms > 1:
+            words = build.reshape(padded, (batch, ceil_div(k, self.terms), self.terms, panels, self.width))
+            shape = batch, panels, words.shape[1], self.width * self.terms
+            return build.reshape(build.transpose(words, (0, 3, 1, 4, 2)), shape)
         return build.transpose(build.reshape(padded, (batch, k, panels, self.width)), (0, 2, 1, 3))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
         panel, column = (ZERO, n) if shape[1] == 1 else (n // self.width, n % self.width)
-        return (g, panel, k, column), (k < shape[2]) & (n < shape[1] * self.width)
+        return (g, panel, k // self.terms, column * self.terms + k % self.terms), (k < shape[2] * self.terms) & (
+            n < shape[1] * self.width
+        )
 
 
 @dataclass(frozen=True)

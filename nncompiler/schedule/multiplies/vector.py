@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...ir import build
+from ...ir import Precision, build
 from ...ir.expr import TRUE, Expr
 from ...ir.index import ZERO, Affine, atoms, variable
 from ...ir.sizes import Extent, high, is_live, low, minimum, typical
@@ -31,20 +31,26 @@ _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a
 class VectorMultiply(Multiply):
     """A tile is `rows` by `vectors` of `width` floats: each left element is broadcast against one packed panel."""
 
+    template: ClassVar[str] = "contraction/gemm_vector"
     rows: int
     vectors: int
     width: int
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        return (cls(gemm, *tile) for tile in cls.tiles_for(gemm, target, spare=1))
+
+    @staticmethod
+    def tiles_for(gemm: Gemm, target: Target, spare: int) -> Iterator[tuple[int, int, int]]:
+        """Each that leaves registers for a row of the panel, and a few `spare`."""
         width = min(target.vector_width, max(4, 1 << (gemm.n - 1).bit_length()))
         count = ceil_div(gemm.n, width)
         choices = range(1, min(max(target.vector_registers // 8, 1), count) + 1)
         vectors = min(choices, key=lambda v: ceil_div(count, v) * v * {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0))
-        most = (target.vector_registers - vectors - 1) // vectors
+        most = (target.vector_registers - vectors - spare) // vectors
         most = min(most, gemm.m, _MOST_POINTERS if gemm.taps > 1 else _MOST_ROWS)
         for rows in range(gemm.pooled_rows, most + 1, gemm.pooled_rows):
-            yield cls(gemm, rows, vectors, width)
+            yield rows, vectors, width
 
     @property
     def steps_back(self) -> bool:
@@ -67,10 +73,14 @@ class VectorMultiply(Multiply):
     def tiles(self) -> int:
         return ceil_div(self.gemm.m, self.rows)
 
+    @property
+    def _slots(self) -> float:
+        """The time for one tile, in vector multiply-adds."""
+        gemm, step = self.gemm, cost.tile_slots(self.rows, self.vectors)
+        return gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * self.rows * self.vectors + 40
+
     def seconds(self, target: Target) -> float:
-        gemm, tile = self.gemm, self.rows * self.vectors
-        step = cost.tile_slots(self.rows, self.vectors)
-        slots = gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * tile + 40
+        gemm, slots = self.gemm, self._slots
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
         moved = gemm.a_size + gemm.c_size // gemm.pooled_rows
         activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
@@ -81,7 +91,8 @@ class VectorMultiply(Multiply):
         """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""
         if not target.is_cpu:
             return 1
-        fit = target.cache // 4 // (4 * max(typical(self.gemm.k), 1) * self.panel_width)
+        element = 1 if self.gemm.precision is Precision.INT8 else 4
+        fit = target.cache // 4 // (element * max(typical(self.gemm.k), 1) * self.panel_width)
         spare = typical(self.gemm.batch * self.tiles * self.panels) // (4 * target.compute_units)
         return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
 
@@ -90,7 +101,8 @@ class VectorMultiply(Multiply):
 
         This gives, for each step of the work on one bundle of panels, a byte of the next bundle to prefetch.
         """
-        k, bundles, row = self.gemm.k, self.panels // together, self.panel_width * self.gemm.dtype.itemsize
+        terms, bundles = self.packing.terms, self.panels // together
+        k, row = ceil_div(self.gemm.k, terms), self.panel_width * terms * self.gemm.dtype.itemsize
         if not target.is_cpu or is_live(self.gemm.b_size):
             return None
         is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
@@ -110,7 +122,7 @@ class VectorMultiply(Multiply):
             extents, builder.target, _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
         )
         builder.launch(
-            "contraction/gemm_vector",
+            self.template,
             jobs.grid,
             stem,
             f"{gemm} in register tiles of {self.rows}x{self.panel_width}",
@@ -122,10 +134,13 @@ class VectorMultiply(Multiply):
             extents=extents,
             together=together,
             ahead=self._lookahead(together, builder.target),
-            walk=RowWalk.of(builder, edges),
             whole=gemm.n - gemm.n % self.width,
             tail=[] if is_live(gemm.n % self.width) else pieces(gemm.n % self.width),
+            **self._context(builder, edges),
         )
+
+    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
+        return {"walk": RowWalk.of(builder, edges)}
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,17 @@
 """Quantised tensors, and products of them. Sums of products are exact."""
 
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
-from ....ir import DType, Node, build, nn, require
+from ....ir import Node, build, nn, require
 from ....ir.build import cast, elementwise
-from ....ir.ops import Constant
 from ....ir.sizes import high, is_live
 from ....ir.types import FLOAT32, INT32, ceil_div, format_shape
 from ..tensors import element_type
 from .arguments import Table
 from .signatures import forwards_to
 from .windows import conv
-
-_EXACT_IN_FLOAT = 1 << 24
 
 
 def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
@@ -42,10 +37,14 @@ def _centered(x: Node, zero: Node | None) -> Node:
     return cast(x, INT32) - nn.stretched(zero, cast(x, INT32))
 
 
-def _saturated(steps: Node, zero: Node | None, dtype: DType) -> Node:
-    rounded = elementwise("rint", steps)
-    rounded = rounded if zero is None else rounded + nn.stretched(zero, rounded)
-    return cast(nn.clip(rounded, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+def _beside(parameter: Node, x: Node) -> Node:
+    """`parameter`, which must broadcast against `x` without enlarging it, in its own type."""
+    nn.stretched(parameter, x)
+    return build.stretch(parameter, x.shape[x.rank - parameter.rank :])
+
+
+def _saturated(steps: Node, zero: Node) -> Node:
+    return nn.quantise(cast(steps, FLOAT32), build.constant(1, FLOAT32), _beside(zero, steps))
 
 
 def quantize(
@@ -64,7 +63,10 @@ def quantize(
     real = element_type(precision) if precision else scale.dtype if scale.dtype.kind == "f" else FLOAT32
     require(real.kind == "f", f"it cannot divide in {real}")
     dividend, divisor = (nn.widen(cast(value, real)) for value in (x, _spread(scale, x, axis, block_size)))
-    return _saturated(nn.widen(cast(dividend / divisor, real)), zero and _spread(zero, x, axis, block_size), dtype)
+    origin = _spread(zero, x, axis, block_size) if zero else build.constant(0, dtype)
+    if real == FLOAT32:
+        return nn.quantise(dividend, divisor, origin)
+    return _saturated(elementwise("rint", cast(dividend / divisor, real)), origin)
 
 
 def dequantize(
@@ -72,9 +74,8 @@ def dequantize(
 ) -> Node:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     require(dtype.kind == "f", f"it cannot dequantise to {dtype}")
-    origin = zero and _spread(zero, x, axis, block_size)
-    steps = (x - origin if origin else x) if x.dtype.kind == "f" else cast(_centered(x, origin), FLOAT32)
-    return cast(steps * cast(_spread(scale, x, axis, block_size), FLOAT32), dtype)
+    step, origin = cast(_spread(scale, x, axis, block_size), FLOAT32), zero and _spread(zero, x, axis, block_size)
+    return cast((x - origin if origin else x) * step if x.dtype.kind == "f" else nn.dequantise(x, step, origin), dtype)
 
 
 def _by_row(parameter: Node) -> Node:
@@ -82,31 +83,16 @@ def _by_row(parameter: Node) -> Node:
     return build.unsqueeze(parameter, [1]) if parameter.rank == 1 and high(parameter.size) > 1 else parameter
 
 
-def _magnitude(centered: Node) -> int:
-    """A bound on the differences of 8-bit values that `centered` holds."""
-    return int(np.abs(centered.op.value).max(initial=1)) if isinstance(centered.op, Constant) else 255
-
-
 def integer_matmul(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None) -> Node:
-    """Floats have the fast kernels, and are exact as long as no sum outgrows their significand."""
-    left, right = _centered(a, a_zero and _by_row(a_zero)), _centered(b, b_zero)
-    inner = max(b.rank - 2, 0)
-    mismatch = f"cannot multiply {format_shape(a.shape)} by {format_shape(b.shape)}"
-    require(a.rank and b.rank, mismatch)
-    left = build.expect_extent(left, a.rank - 1, right.shape[inner], mismatch)
-    depth = max(high(left.shape[-1]), 1)
-    run = ceil_div(depth, ceil_div(depth, _EXACT_IN_FLOAT // (_magnitude(left) * _magnitude(right))))
-    left, right = cast(left, FLOAT32), cast(right, FLOAT32)
-    products = (
-        build.matmul(build.slice_axis(left, -1, at, at + run), build.slice_axis(right, inner, at, at + run))
-        for at in range(0, depth, run)
-    )
-    return reduce(add, (cast(product, INT32) for product in products))
+    return build.matmul(_centered(a, a_zero and _by_row(a_zero)), _centered(b, b_zero))
+
+
+def scaled_sums(total: Node, scale: Node) -> Node:
+    return nn.dequantise(total, nn.stretched(scale, cast(total, FLOAT32)))
 
 
 def _requantized(total: Node, scale: Node, y_scale: Node, y_zero: Node) -> Node:
-    steps = nn.affine(cast(total, FLOAT32), scale / nn.widen(y_scale))
-    return _saturated(steps, y_zero, y_zero.dtype)
+    return _saturated(scaled_sums(total, scale / nn.widen(y_scale)), y_zero)
 
 
 def quantized_matmul(

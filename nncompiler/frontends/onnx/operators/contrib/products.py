@@ -6,7 +6,7 @@ from .....ir import Monoid, Node, build, nn, require
 from .....ir.build import cast, elementwise, where
 from .....ir.types import FLOAT32
 from ..arguments import Lowering
-from ..quantization import dequantize, integer_matmul, quantize
+from ..quantization import dequantize, integer_matmul, quantize, scaled_sums
 from ..recurrent import lstm
 from ..signatures import forwards_to
 from .attention import self_attention
@@ -28,7 +28,7 @@ def matmul_to_float(
     b_zero: Node | None = None,
     bias: Node | None = None,
 ) -> Node:
-    scaled = nn.affine(cast(_sums(a, b, a_zero, b_zero), FLOAT32), nn.widen(a_scale) * nn.widen(b_scale))
+    scaled = scaled_sums(_sums(a, b, a_zero, b_zero), nn.widen(a_scale) * nn.widen(b_scale))
     return cast(biased(scaled, bias), a_scale.dtype)
 
 
@@ -116,7 +116,7 @@ def gemm(
     """With no scale for its result, that is float."""
     require(bool(scale) == bool(zero), "its result needs both a scale and a zero point, or neither")
     left, right = (build.transpose(x, (1, 0) if flag else (0, 1)) for x, flag in ((a, transA), (b, transB)))
-    y = nn.affine(cast(biased(_sums(left, right, a_zero, b_zero), bias), FLOAT32), a_scale * b_scale * alpha)
+    y = scaled_sums(biased(_sums(left, right, a_zero, b_zero), bias), a_scale * b_scale * alpha)
     return quantized_like(a, y, scale, zero) if scale else y
 
 
