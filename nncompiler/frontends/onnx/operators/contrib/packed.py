@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .....ir import Node, build, nn, require
+from .....ir import Node, build, nn, ops, require
 from .....ir.build import cast, elementwise
 from .....ir.nn.indexing import take
 from .....ir.types import FLOAT32, ceil_div
@@ -20,15 +20,22 @@ def _unpacked(x: Node, bits: int, count: int) -> Node:
     return build.slice_axis(nn.flatten(elementwise("bitand", shifted, 2**bits - 1), -2), -1, 0, count)
 
 
-def _from_blocks(steps: Node, scales: Node, zeros: Node, block_size: int) -> Node:
+def _from_blocks(steps: Node, scales: Node, zeros: Node, block_size: int, code: str) -> Node:
     """Dequantise rows that have a scale and a zero point for each block."""
     require(block_size > 0 and scales.dtype.kind == "f", "it needs blocks, with a floating-point scale for each")
     *rows, count = steps.shape
     require(scales.shape == (*rows, ceil_div(count, block_size)), "it needs one scale for each block")
+    arrays = [
+        x.op.value
+        for x in (steps, scales, build.reshape(zeros, zeros.shape or [1] * steps.rank))
+        if isinstance(x.op, ops.Constant)
+    ]
+    if len(arrays) == 3 and steps.size:
+        return nn.decode(code, arrays[0], arrays[1], arrays[2], (*[1] * len(rows), block_size))
     padded = build.pad(steps, [(0, 0)] * len(rows) + [(0, -count % block_size)])
     blocks = cast(build.reshape(padded, (*scales.shape, block_size)), FLOAT32)
     values = nn.affine(blocks - nn.stretched(build.unsqueeze(zeros, [-1]), blocks), build.unsqueeze(scales, [-1]))
-    return cast(build.slice_axis(nn.flatten(values, -2), -1, 0, count), scales.dtype)
+    return build.slice_axis(nn.flatten(values, -2), -1, 0, count)
 
 
 def _from_packed(packed: Node, scales: Node, zeros: Node | None, bits: int, block_size: int, count: int) -> Node:
@@ -36,7 +43,7 @@ def _from_packed(packed: Node, scales: Node, zeros: Node | None, bits: int, bloc
     steps = _unpacked(packed, bits, count)
     if zeros and zeros.dtype.kind != "f":
         zeros = _unpacked(zeros, bits, scales.shape[-1])
-    return _from_blocks(steps, scales, zeros or build.constant(2 ** (bits - 1)), block_size)
+    return _from_blocks(steps, scales, zeros or build.constant(2 ** (bits - 1), UINT8), block_size, f"uint{bits}")
 
 
 def matmul_n_bits(
@@ -53,9 +60,13 @@ def matmul_n_bits(
     bits: int = 4,
 ) -> Node:
     require(groups is None, "'g_idx' is not supported")
-    b, scales = build.reshape(b, (N, -1)), build.reshape(scales, (N, -1))
-    weights = _from_packed(b, scales, zeros and build.reshape(zeros, (N, -1)), bits, block_size, K)
-    return biased(build.matmul(a, build.transpose(weights, (1, 0))), bias)
+    b, scales, zeros = (
+        build.reshape(b, (N, -1)),
+        build.reshape(scales, (N, -1)),
+        zeros and build.reshape(zeros, (N, -1)),
+    )
+    weights = _from_packed(b, scales, zeros, bits, block_size, K)
+    return biased(cast(build.matmul(nn.widen(a), build.transpose(weights, (1, 0))), a.dtype), bias)
 
 
 def gather_blocks(
@@ -74,8 +85,8 @@ def gather_blocks(
     require(fits, "it supports only rows that are picked along the first axis and quantised along the last")
     rows, scales, zeros = take(table, indices, 0), take(scales, indices, 0), zeros and take(zeros, indices, 0)
     if table.dtype == np.int8:  # It had a 4-bit type, and is unpacked already.
-        return _from_blocks(rows, scales, zeros or build.constant(0), block_size)
-    return _from_packed(rows, scales, zeros, bits, block_size, table.shape[-1] * 8 // bits)
+        return cast(_from_blocks(rows, scales, zeros or build.constant(0), block_size, "int8"), scales.dtype)
+    return cast(_from_packed(rows, scales, zeros, bits, block_size, table.shape[-1] * 8 // bits), scales.dtype)
 
 
 OPERATORS: dict[str, Lowering] = {
