@@ -20,13 +20,14 @@ from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, V
 from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BOOL, BYTES, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
 from ..schedule.launch import Parameter
-from ..schedule.storage import Buffer, Load, Space, Store, Symbol, traffic
+from ..schedule.storage import Buffer, Load, Space, Store, Symbol, WordLoad, traffic
 from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # On vectors of int32, which wrap by way of uint.
 _ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "le", "steps")  # None can overflow.
+_DOTS = ("dot_char", "dot_uchar", "dp4a_char", "dp4a_uchar")
 _LARGEST_INT = 2**31 - 1
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
@@ -224,7 +225,10 @@ class _Block:
         """A guarded load clamps its address too: some drivers evaluate both sides of a conditional."""
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
         first = substitute(load.offset, {lane: ZERO}) if lane else load.offset
-        offset = self.printer.address(load.buffer, first, width)
+        if isinstance(load, WordLoad):
+            name, offset = f"((global const int*){name})", self.printer.address(load.buffer, first * 4, width * 4) // 4
+        else:
+            offset = self.printer.address(load.buffer, first, width)
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
         if load.dtype == FLOAT16 and lane and offset.alignment % width == 0:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
@@ -318,6 +322,8 @@ class _Block:
             case Call("add" | "sub" | "mul" | "shl", operands) if lane and source == INT32:
                 a, b = (f"as_uint{width}({self.widened(x, width)})" for x in operands)
                 return f"as_int{width}({a} {_OPERATORS[function]} {b})"
+            case Call(_, operands) if function in _DOTS:
+                return self._helped(function, value_type(INT32, width), operands, width)
             case Call("shr", (x, count)) if lane:
                 return f"{self.value(x)} >> {self.value(count)}"
             case Call("cast"):
@@ -377,7 +383,7 @@ def _has_vector_form(call: Call) -> bool:
         case Call("shl" | "shr", (_, count)):
             return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
         case Call(function) if source.kind in "iu":
-            return function in _ANY_INTEGERS or (function in _OPERATORS and source == INT32)
+            return function in (*_ANY_INTEGERS, *_DOTS) or (function in _OPERATORS and source == INT32)
     return True
 
 

@@ -1,6 +1,7 @@
 """One group as an algorithm sees it: generated loads and stores at the edges, and the means to add launches."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -100,8 +101,8 @@ class KernelBuilder:
         own = {name: context.pop(name) for name in ("scalars", "flops", "bytes", "ptx") if name in context}
         self.launches.append(Launch(Template.of(template, self.target, **context), grid, stem, how, **own))
 
-    def loop(self, stem: str, rows: Index, store: Store) -> None:
-        self.launches.append(loop_launch(stem, rows, store, self.target))
+    def loop(self, stem: str, rows: Index, store: Store, ptx: int = 0) -> None:
+        self.launches.append(replace(loop_launch(stem, rows, store, self.target), ptx=ptx))
 
     def loop_over_anchor(self, stem: str, order: Sequence[int], element: Callable[[Index], Expr] | None = None) -> None:
         """One loop kernel for the anchor, by its plain lowering unless another is given, and the epilogue."""

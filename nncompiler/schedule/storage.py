@@ -13,6 +13,7 @@ from ..ir.index import ZERO, Affine, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
 from ..ir.sizes import Counter, Extent, high, is_live, symbols_of
+from ..ir.types import INT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
@@ -133,6 +134,18 @@ class Load(Expr):
 
     def rebuild(self, offset: Affine, guard: Expr) -> Expr:
         return load(self.buffer, offset, guard)
+
+
+@dataclass(frozen=True, eq=False)
+class WordLoad(Load):
+    """Four bytes as one int32. The offset counts such words."""
+
+    @cached_property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return INT32
+
+    def rebuild(self, offset: Affine, guard: Expr) -> Expr:
+        return literal(0, INT32) if guard is FALSE else WordLoad(self.buffer, offset, guard)
 
 
 def load(buffer: Buffer, offset: Affine, guard: Expr) -> Expr:

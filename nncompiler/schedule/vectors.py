@@ -28,7 +28,7 @@ def aligned_load(run: Expr, width: int) -> Load | None:
 
 def is_vector_load(load: Load, lane: Variable) -> bool:
     is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
-    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.length >= lane.extent
+    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.nbytes >= lane.extent * load.dtype.itemsize
 
 
 def pieces(count: int) -> list[tuple[int, int]]:

@@ -18,13 +18,11 @@ __all__ = ["Edges", "Gemm", "Multiply", "Packing", "multiplies", "plain"]
 @lru_cache(maxsize=256)
 def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     """The legal multiplies, the one predicted fastest first. Vector tiles serve where local memory does not."""
-    if gemm.precision is Precision.INT8:
-        return (
-            tuple(sorted(DotMultiply.candidates(gemm, target), key=lambda m: m.seconds(target)))
-            if target.is_cpu
-            else ()
-        )
-    tiled = TensorMultiply if unit_for(gemm.precision, target) else SimtMultiply
-    found: list[Multiply] = list(tiled.candidates(gemm, target))
-    found += StreamMultiply.candidates(gemm, target) if found else VectorMultiply.candidates(gemm, target)
+    unit = unit_for(gemm.precision, target)
+    found: list[Multiply]
+    if gemm.precision is Precision.INT8 and target.is_cpu and not unit:
+        found = list(DotMultiply.candidates(gemm, target))
+    else:
+        found = list((TensorMultiply if unit else SimtMultiply).candidates(gemm, target))
+        found += StreamMultiply.candidates(gemm, target) if found else VectorMultiply.candidates(gemm, target)
     return tuple(sorted(found, key=lambda multiply: multiply.seconds(target)))

@@ -23,8 +23,8 @@ class Panels:
 
     @classmethod
     def single(cls, n: int, dtype: DType) -> "Panels":
-        """Row-major, with every row aligned for vectors of four."""
-        return cls(round_up(n, 4), dtype)
+        """Row-major, with every row aligned for vectors of four. Bytes are in words."""
+        return cls(round_up(n, 4), dtype, 4 if dtype.itemsize == 1 else 1)
 
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape

@@ -11,8 +11,9 @@ from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
 from .tiled import TiledMultiply
+from .words import Words, steps_for, terms_of
 
-# (rows, columns, depth) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
+# (rows, columns, words of k) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
 TILES = (
     (128, 128, 16, 8, 8, 1),
     (128, 128, 8, 8, 8, 1),
@@ -49,8 +50,8 @@ class SimtMultiply(TiledMultiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        for tile, splits in product(TILES, _SPLITS):
-            found = cls(gemm, splits, *tile)
+        for (rows, columns, words, *shares), splits in product(TILES, _SPLITS):
+            found = cls(gemm, splits, rows, columns, words * terms_of(gemm), *shares)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
             has_idle_units = found.groups // splits < 4 * target.compute_units
             if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1 or 4 % gemm.pooled_rows):
@@ -67,32 +68,39 @@ class SimtMultiply(TiledMultiply):
         return self.rows // self.item_rows * (self.columns // self.item_columns) * self.slices
 
     @property
+    def words(self) -> int:
+        return self.depth // terms_of(self.gemm)
+
+    @property
     def a_pitch(self) -> int:
         """The left tile is stored transposed. Its padding spreads the stores over the banks."""
         return self.rows + 4
 
     @property
-    def stage_floats(self) -> int:
-        return self.depth * (self.a_pitch + self.columns)
+    def stage_words(self) -> int:
+        return self.words * (self.a_pitch + self.columns)
 
     @property
-    def local_floats(self) -> int:
+    def local_words(self) -> int:
         partial_sums = self.slices * self.rows * self.columns if self.slices > 1 else 0
-        return max(min(high(self.steps), 2) * self.stage_floats, partial_sums)
+        return max(min(high(self.steps), 2) * self.stage_words, partial_sums)
 
     @property
     def local_bytes(self) -> int:
-        return 4 * self.local_floats
+        return 4 * self.local_words
 
     def seconds(self, target: Target) -> float:
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
-        a_loads = self.rows * self.depth / (1 if gemm.is_scattered else gcd(gemm.depth, 4)) / self.threads
-        b_loads = self.columns * self.depth / 4 / self.threads
-        inner = self.depth / self.slices * (costs.fma * tile + costs.fragment * (self.item_rows + self.item_columns))
+        run = gcd(gemm.depth, 4 * terms_of(gemm))
+        run = run if run >= terms_of(gemm) else 1  # Part of a word is gathered byte by byte.
+        a_loads = self.rows * self.depth / (1 if gemm.is_scattered else run) / self.threads
+        b_loads = self.columns * self.words / 4 / self.threads
+        products = costs.fma * tile * steps_for(gemm, target)
+        inner = self.words / self.slices * (products + costs.fragment * (self.item_rows + self.item_columns))
         step = inner + a_loads * (costs.a_load + costs.window * (gemm.taps > 1)) + costs.b_load * b_loads + costs.step
         instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
 
-        local_share = self.local_floats / target.local_memory  # A unit has about four times what one group may.
+        local_share = self.local_words / target.local_memory  # A unit has about four times what one group may.
         resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share, target)
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
         work = instructions * self.threads / cost.lanes_per_unit(target)
@@ -100,10 +108,10 @@ class SimtMultiply(TiledMultiply):
         return self._total_seconds(compute, costs.memory, target)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
-        gemm = self.gemm
+        gemm, words = self.gemm, Words(edges, builder.target)
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
         how += f", k in {self.slices} slices" * (self.slices > 1)
-        a_width = next((width for width in (4, 2) if edges.channel_run(width)), 1)
+        a_width = next((width for width in (4, 2) if edges.channel_run(width * words.terms)), 1)
         is_along_k = a_width > 1 or not gemm.is_scattered
         self._launch(
             builder,
@@ -111,6 +119,8 @@ class SimtMultiply(TiledMultiply):
             "contraction/gemm_simt",
             stem,
             how,
+            words=words,
+            ptx=words.ptx,
             is_along_k=is_along_k,
             a_width=a_width,
             c_width=gcd(gemm.n, 4),

@@ -7,14 +7,16 @@ from typing import Self
 
 from ...ir import Monoid
 from ...ir.expr import Expr, Fold, call, literal
-from ...ir.index import atoms, variables
-from ...ir.types import FLOAT32
+from ...ir.index import ZERO, atoms, ravel, variables
+from ...ir.sizes import gcd
+from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm, Multiply
 from .packing import Packing, Panels, Slabs
 from .tensor import TensorMultiply, unit_for
+from .words import Words
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,13 @@ class StreamMultiply(Multiply):
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         run, scale = (self.layout.depth, self.layout.scale) if isinstance(self.layout, Slabs) else (1, 1.0)
-        sweep, (g, m, n) = variables("k", (self.gemm.k // run, run)), variables("i", (self.gemm.batch, 1, self.gemm.n))
-        k = sweep[0] * run + sweep[1]
-        total: Expr = Fold(
-            Monoid.SUM, atoms(sweep), call("mul", edges.a(g, m, k), edges.b(g, k, n)), self.gemm.precision.accumulator
-        )
+        gemm, words = self.gemm, Words(edges, builder.target)
+        run = ceil_div(run, words.terms)
+        # The innermost axes bound a vector, which for words of bytes would otherwise take 64 bytes.
+        along_k, along_n = (extent if words.terms == 1 else gcd(extent, 4) for extent in (run, gemm.n))
+        sweep_shape = ceil_div(gemm.k, run * words.terms), run // along_k, along_k
+        sweep, rows = variables("k", sweep_shape), variables("i", (gemm.batch, gemm.n // along_n, along_n))
+        g, m, k, n = rows[0], ZERO, ravel(sweep, sweep_shape), rows[1] * along_n + rows[2]
+        total: Expr = Fold(Monoid.SUM, atoms(sweep), words.product(g, m, k, n), gemm.precision.accumulator)
         total = total if scale == 1 else call("mul", total, literal(1 / scale, FLOAT32))
-        builder.loop(f"{stem}_stream", (g, n), edges.c(g, m, n, total))
+        builder.loop(f"{stem}_stream", rows, edges.c(g, m, n, total), ptx=words.ptx)

@@ -92,7 +92,8 @@ class TiledMultiply(Multiply):
     def _launch(self, builder: KernelBuilder, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
         """The template stores its sums with `result`: to the epilogue or, if k is split, to scratch space."""
         gemm = self.gemm
-        partial = builder.scratch((self.splits, gemm.batch, gemm.m, gemm.n)) if self.splits > 1 else None
+        shape, dtype = (self.splits, gemm.batch, gemm.m, gemm.n), gemm.precision.accumulator
+        partial = builder.scratch(shape, dtype=dtype) if self.splits > 1 else None
 
         def result(split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
             if partial is None:
@@ -104,5 +105,5 @@ class TiledMultiply(Multiply):
         builder.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
         if partial:
             split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
-            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), gemm.precision.accumulator)
+            total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), dtype)
             builder.loop("split_k_sum", (g, m, n), edges.c(g, m, n, total))

@@ -19,6 +19,7 @@ from ..storage import Load
 from ..vectors import pieces
 from .gemm import Edges, Gemm, Multiply
 from .packing import Panels
+from .words import Words, terms_of
 
 _MOST_ROWS = 12
 _MOST_TILES_TO_PREFETCH = 64
@@ -29,7 +30,7 @@ _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a
 
 @dataclass(frozen=True)
 class VectorMultiply(Multiply):
-    """A tile is `rows` by `vectors` of `width` floats: each left element is broadcast against one packed panel."""
+    """A tile is `rows` by `vectors` of `width` words: each left word is broadcast against one packed panel."""
 
     template: ClassVar[str] = "contraction/gemm_vector"
     rows: int
@@ -63,7 +64,7 @@ class VectorMultiply(Multiply):
 
     @property
     def packing(self) -> Panels:
-        return Panels(self.panel_width, self.gemm.dtype)
+        return Panels(self.panel_width, self.gemm.dtype, terms_of(self.gemm))
 
     @property
     def panels(self) -> int:
@@ -140,7 +141,8 @@ class VectorMultiply(Multiply):
         )
 
     def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
-        return {"walk": RowWalk.of(builder, edges)}
+        words = Words(edges, builder.target)
+        return {"words": words, "ptx": words.ptx, "walk": RowWalk.of(builder, edges)}
 
 
 @dataclass(frozen=True)

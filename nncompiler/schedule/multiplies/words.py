@@ -1,0 +1,90 @@
+"""A product's operands as a GPU multiplies them: in words, each of which is one float, or four bytes along k."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from ...ir import Precision
+from ...ir.expr import Call, Expr, call, convert, literal, select, substitute
+from ...ir.index import ZERO, Affine, affine, atoms, variable
+from ...ir.sizes import Extent
+from ...ir.types import INT32, ceil_div
+from ...targets import Target
+from ..storage import Load, WordLoad
+from .gemm import Edges, Gemm
+
+_BYTE = variable("byte", 4)
+_PTX_FOR_DP4A = 61
+_PLAIN_STEPS = 4  # Multiply-adds for a word of bytes. Where the device may lack a dot product, it is taken to.
+
+
+def terms_of(gemm: Gemm) -> int:
+    """How much of k is in a word."""
+    return 4 if gemm.precision is Precision.INT8 else 1
+
+
+def ptx_for(gemm: Gemm, target: Target) -> int:
+    """The compute capability that a word's product needs. A target that emulates its matrix unit uses no PTX."""
+    is_emulated = target.matrix_unit and not target.matrix_unit.ptx
+    return _PTX_FOR_DP4A if terms_of(gemm) > 1 and target.dot_product == "dp4a" and not is_emulated else 0
+
+
+def steps_for(gemm: Gemm, target: Target) -> int:
+    """The instructions for the product of two words."""
+    return 1 if terms_of(gemm) == 1 or target.dot_product == "dp4a" else _PLAIN_STEPS
+
+
+@dataclass(frozen=True)
+class Words:
+    """Edges whose k counts words, in `taps` runs of `depth`. Taps that fill no whole words are all one run."""
+
+    edges: Edges
+    target: Target
+
+    @property
+    def terms(self) -> int:
+        return terms_of(self.edges.gemm)
+
+    @property
+    def taps(self) -> Extent:
+        return self.edges.gemm.taps if self.edges.gemm.depth % self.terms == 0 else 1
+
+    @property
+    def depth(self) -> Extent:
+        gemm = self.edges.gemm
+        return gemm.depth // self.terms if gemm.depth % self.terms == 0 else ceil_div(gemm.k, self.terms)
+
+    @property
+    def ptx(self) -> int:
+        return ptx_for(self.edges.gemm, self.target)
+
+    @property
+    def dot(self) -> str:
+        """The helper that multiplies words of bytes."""
+        return f"{'dp4a' if self.ptx else 'dot'}_{'char' if self.edges.gemm.is_signed else 'uchar'}"
+
+    def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
+        return self.edges.a(g, m, k) if self.terms == 1 else _word(self.edges.a(g, m, k * 4 + _BYTE))
+
+    def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
+        return self.edges.b(g, k, n) if self.terms == 1 else _word(self.edges.b(g, k * 4 + _BYTE, n))
+
+    def product(self, g: Affine, m: Affine, k: Affine, n: Affine) -> Expr:
+        a, b = self.a(g, m, k), self.b(g, k, n)
+        return call("mul", a, b) if self.terms == 1 else Call(self.dot, (literal(0, INT32), a, b), INT32)
+
+
+def _word(level: Expr) -> Expr:
+    """The four values of a level, the first in the lowest bits. If they are adjacent and aligned, that is one load."""
+    (byte,) = atoms([_BYTE])
+    match level:
+        case Call("select", (condition, chosen, otherwise)) if byte not in condition.variables:
+            return select(condition, _word(chosen), _word(otherwise))
+        case Load(buffer, offset, guard) if offset.stride(byte) == 1 and byte not in guard.variables:
+            if (first := substitute(offset, {byte: ZERO})).alignment % 4 == 0:
+                return WordLoad(buffer, first // 4, guard)
+    if level is literal(0, level.dtype):
+        return literal(0, INT32)
+    parts = (convert(substitute(level, {byte: affine(at)}), INT32) for at in range(4))
+    masked = (call("bitand", part, literal(255, INT32)) for part in parts)
+    shifted = (call("shl", part, literal(8 * at, INT32)) for at, part in enumerate(masked))
+    return reduce(lambda low, high: call("bitor", low, high), shifted)
