@@ -15,6 +15,7 @@ from ..frontends import open_model
 from ..ir import Graph, require
 from ..ir.verifier import verify
 from ..passes.canonical import canonicalise, fold_constants
+from ..passes.deepening import deepen_images
 from ..passes.fusions import FUSIONS, fuse
 from ..passes.fusions.attention import widen_weights
 from ..passes.legalise import concat_in_place, separate_outputs, split_reductions
@@ -106,6 +107,8 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     yield each(fold_constants)
     if not target.has_long:
         yield each(narrow_integers)
+    if options.fuse and target.matrix_unit:
+        yield each(deepen_images)
     if options.fuse:
         yield each(share_equal_nodes)
         pays = partial(algorithms.fusion_pays, target=target, conv=conv, precision=precision)

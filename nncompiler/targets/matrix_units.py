@@ -40,7 +40,11 @@ class MatrixUnit:
 _TF32_GAIN = 1 + 2 * 0.7213 * 2**-11  # For the cuts of both operands. Through fifty layers they would add up.
 _AMPERE = MatrixUnit(
     "mma",
-    {Precision.FP16: OperandType("f16"), Precision.TF32: OperandType("tf32", _TF32_GAIN)},
+    {
+        Precision.FP16: OperandType("f16"),
+        Precision.TF32: OperandType("tf32", _TF32_GAIN),
+        Precision.INT8: OperandType("s8"),
+    },
     row_lanes=8,
     column_lanes=4,
     run=2,

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 from ...ir import Precision
 from ...ir.index import Affine, clamp
 from ...ir.sizes import Extent, gcd, is_live, low, maximum, typical
-from ...ir.types import FLOAT16
 from ...targets import MatrixUnit, Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -20,6 +19,7 @@ ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Its sub-groups multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
+_RESULT_WEIGHTS = {Precision.INT8: 1.0}  # Requantising makes up for the smaller store.
 
 SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Warpgroups, and blocks of rows for each.
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
@@ -146,7 +146,7 @@ class TensorMultiply(TiledMultiply):
         step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
         is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
         work = self.steps * (step + costs.warp_step * self.warpgroups + costs.shallow_step * is_shallow)
-        work += costs.result * area * gemm.dtype.itemsize / 2
+        work += costs.result * area * _RESULT_WEIGHTS.get(gemm.precision, gemm.dtype.itemsize / 2)
 
         waiting = costs.latency / (1 if is_gathered else self.ahead)
         issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
@@ -166,7 +166,7 @@ class TensorMultiply(TiledMultiply):
 
     def can_copy(self, edges: Edges) -> bool:
         run = edges.channel_run(self.chunk)
-        return run is not None and run.dtype == self.gemm.dtype
+        return run is not None and run.dtype == self.gemm.left_dtype
 
     def wants_staging(self, edges: Edges) -> bool:
         return self._could_copy and not self.can_copy(edges)
@@ -178,7 +178,7 @@ class TensorMultiply(TiledMultiply):
 
     def run_width(self, edges: Edges) -> int:
         """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""
-        wanted = self.chunk if self.splits == 1 and edges.result_dtype == FLOAT16 else 4
+        wanted = min(max(16 // edges.result_dtype.itemsize, 4), self.chunk) if self.splits == 1 else 4
         return gcd(wanted, self.columns // self.unit.column_lanes)
 
     @property
