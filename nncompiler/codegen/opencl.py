@@ -80,6 +80,7 @@ class Printer:
 
     has_long: bool = True
     inlines_math: bool = False
+    has_ptx: bool = False  # Whether the kernel needs it anyway.
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
@@ -193,6 +194,14 @@ class _Block:
         at = self.printer.address(store.buffer, store.offset, lane.extent if lane else 1)
         if lane is None:
             return self.finish(self._write(name, dtype, at, self.value(store.value), 1))
+        is_words = (
+            at.stride(lane) == 1 and lane.extent >= 4 and substitute(at, {lane: ZERO}).alignment % lane.extent == 0
+        )
+        match store.value:
+            case Call("quantise", operands) if self.printer.has_ptx and dtype in BYTES and is_words:
+                function = self.printer.helper("store_quantised", _stored_type(dtype, lane.extent))
+                x, zero = (self.widened(operand, lane.extent) for operand in operands)
+                return self.finish(f"{function}({name} + ({self._sum(substitute(at, {lane: ZERO}))}), {x}, {zero});")
         if dtype not in VECTOR_DTYPES:
             values = [self.value(value) for value in _each_lane(store.value, lane)]
         else:

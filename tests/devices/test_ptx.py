@@ -36,7 +36,7 @@ def assemble(source, architecture, folder):
     defines = ["-Dcl_nv_pragma_unroll", *["-DNN_SM90A"] * (architecture == "sm_90a")]  # The first is the driver's own.
     ptx = subprocess.run([CLANG, *flags, *defines, "-S", source, "-o", "-"], capture_output=True, text=True)
     assert ptx.returncode == 0, ptx.stderr
-    text = re.sub(r"\.version .*\n\.target sm_80", f".version 8.0\n.target {architecture}", ptx.stdout)
+    text = re.sub(r"\.version .*\n\.target sm_80", f".version 8.4\n.target {architecture}", ptx.stdout)
     (folder / "kernel.ptx").write_text(text := text.replace("//NN_SM90A", "") if architecture == "sm_90a" else text)
     command = [PTXAS, f"-arch={architecture}", folder / "kernel.ptx", "-o", folder / "kernel.cubin"]
     built = subprocess.run(command, capture_output=True, text=True)
