@@ -333,6 +333,8 @@ class _Block:
                 return f"as_int{width}({a} {_OPERATORS[function]} {b})"
             case Call(_, operands) if function in _DOTS:
                 return self._helped(function, value_type(INT32, width), operands, width)
+            case Call("as_float" | "as_int", (x,)):
+                return f"as_{value_type(call.dtype, width)}({self.value(x)})"
             case Call("shr", (x, count)) if lane:
                 return f"{self.value(x)} >> {self.value(count)}"
             case Call("cast"):
@@ -391,7 +393,7 @@ def _has_vector_form(call: Call) -> bool:
             return widens or (source, call.dtype) in ((FLOAT16, FLOAT32), (FLOAT32, INT32))
         case Call("shl" | "shr", (_, count)):
             return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
-        case Call(function) if source.kind in "iu":
+        case Call(function) if source.kind in "iu" and function != "as_float":
             return function in (*_ANY_INTEGERS, *_DOTS) or (function in _OPERATORS and source == INT32)
     return True
 

@@ -9,6 +9,7 @@ from ..errors import require
 from ..expr import Expr, call, convert
 from ..graph import Op, Operand
 from ..index import ZERO, Index, ravel
+from ..sizes import is_live
 from ..types import FLOAT32, UINT8, Array, Shape, TensorType, ceil_div
 
 
@@ -31,6 +32,8 @@ class Decode(Op):
     def infer(self, codes: TensorType, scales: TensorType, zeros: TensorType) -> TensorType:
         require(self.code in CODES, f"unknown code {self.code!r}")
         require(len(self.block) == len(self.shape) and min(self.block, default=1) > 0, "its blocks are invalid")
+        require(not is_live(*self.shape, *self.block), "encoded weights have a fixed shape")
+        require(scales.dtype.kind == "f", f"its scales cannot be {scales.dtype}")
         result = TensorType(FLOAT32, self.shape)
         stored = TensorType(UINT8, (ceil_div(result.size * self.numbers.bits, 8),))
         require(codes == stored, f"{result} in {self.code} takes {stored}, not {codes}")
@@ -45,12 +48,26 @@ class Decode(Op):
     def spread(self, each: Array) -> Array:
         """Scales or zero points, ready to broadcast against the result."""
         for axis, (extent, length) in enumerate(zip(self.shape, self.block, strict=True)):
-            each = each if each.shape[axis] == 1 else each.take(np.arange(extent) // length, axis)
+            each = each if 1 in (each.shape[axis], length) else each.take(np.arange(extent) // length, axis)
         return each
 
     def evaluate(self, codes: Array, scales: Array, zeros: Array) -> Array:
-        numbers = self.numbers.unpack(codes, self.shape).astype(FLOAT32)
-        return np.asarray((numbers - self.spread(zeros.astype(FLOAT32))) * self.spread(scales.astype(FLOAT32)))
+        values = self.numbers.values(self.numbers.unpack(codes, self.shape))
+        values -= self.spread(zeros.astype(FLOAT32))
+        values *= self.spread(scales.astype(FLOAT32))
+        return values
+
+    def pick(self, positions: Array, codes: Array, scales: Array, zeros: Array) -> Array:
+        """The elements at a vector of row-major positions, with no others decoded."""
+        index = np.unravel_index(positions, self.shape)
+        blocks = tuple(at // length for at, length in zip(index, self.block, strict=True))
+        scale, zero = (each.take(np.ravel_multi_index(blocks, each.shape, "clip")) for each in (scales, zeros))
+        values = self.numbers.values(self.numbers.pick(codes, positions))
+        return np.asarray((values - zero.astype(FLOAT32)) * scale.astype(FLOAT32))
+
+    def largest(self, codes: Array, scales: Array, zeros: Array) -> float:
+        """A bound on the magnitudes of the elements, which is within a small factor if the codes span their range."""
+        return (self.numbers.largest(codes) + float(abs(zeros.astype(FLOAT32)).max())) * float(abs(scales).max())
 
     def element(self, index: Index, codes: Operand, scales: Operand, zeros: Operand) -> Expr:
         def own(each: Operand) -> Expr:
