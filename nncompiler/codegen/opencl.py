@@ -336,7 +336,7 @@ class _Block:
             case Call("as_float" | "as_int", (x,)):
                 return f"as_{value_type(call.dtype, width)}({self.value(x)})"
             case Call("shr", (x, count)) if lane:
-                return f"{self.value(x)} >> {self.value(count)}"
+                return f"{self.widened(x, width)} >> {self.value(count)}"
             case Call("cast"):
                 function = {BOOL: "to_bool", FLOAT16: "to_half"}.get(call.dtype, function)
             case Call("max" | "min", (_, Literal(dtype=dtype) as bound)) if (
@@ -391,6 +391,10 @@ def _has_vector_form(call: Call) -> bool:
         case Call("cast"):
             widens = call.dtype in (FLOAT32, INT32) and source in (*BYTES, INT32)
             return widens or (source, call.dtype) in ((FLOAT16, FLOAT32), (FLOAT32, INT32))
+        case Call("field"):
+            return True
+        case Call("shr", (_, Affine() as places)):
+            return source == INT32 and places.within(32) is TRUE
         case Call("shl" | "shr", (_, count)):
             return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
         case Call(function) if source.kind in "iu" and function != "as_float":

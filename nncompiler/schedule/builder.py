@@ -9,11 +9,12 @@ from ..ir import DType, Node, Shape, TensorType, build
 from ..ir.expr import FALSE, TRUE, Expr, literal
 from ..ir.graph import Operand
 from ..ir.index import Index, variable, variables
-from ..ir.ops import Constant, Pointwise, Rearrangement
+from ..ir.ops import Constant, Gather, Input, Pointwise, Rearrangement
 from ..ir.ops.pointwise import broadcast_index
 from ..ir.sizes import Extent
 from ..ir.types import FLOAT32
 from ..targets import Target
+from .encoded import Encoded, is_encoded
 from .groups import Group
 from .launch import Grid, Launch, Template
 from .loops import loop_launch
@@ -26,6 +27,8 @@ class KernelBuilder:
         self.launches: list[Launch[Template]] = []
         self._stored = stored
         self._constants: dict[Node, Tensor] = {}
+        self._tables: dict[Node, Node] = {}
+        self._encoded: dict[Node, Encoded] = {}
         self._values: dict[tuple[Node, Index, Expr], Expr] = {}
 
     def fresh(self) -> "KernelBuilder":
@@ -53,13 +56,34 @@ class KernelBuilder:
             if node not in self._constants:
                 self._constants[node] = self.packed(node, lambda x: x)
             return self._constants[node].load(index, when)
+        if node in self._encoded:
+            g, k, n = index
+            return self._encoded[node].element(g, k, n, when)
         return self._stored[node].load(index, when) if node in self._stored else self.compute(node, index, when)
 
     def compute(self, node: Node, index: Index, when: Expr = TRUE) -> Expr:
         key = node, index, when
         if key not in self._values:
-            self._values[key] = node.op.element(index, *(self.operand(x, when) for x in node.inputs))
+            inputs = (self._table(node), node.inputs[1]) if isinstance(node.op, Gather) else node.inputs
+            self._values[key] = node.op.element(index, *(self.operand(x, when) for x in inputs))
         return self._values[key]
+
+    def decoded(self, matrices: Encoded) -> Node:
+        """A node that this builder reads from the layout of encoded matrices, and not from the Decode's own inputs."""
+        node = Input("", TensorType(FLOAT32, matrices.shape))()
+        self._encoded[node] = matrices
+        return node
+
+    def _table(self, gather: Node) -> Node:
+        """An encoded table lies as it would for a product by its transpose, so tied embeddings are stored once."""
+        assert isinstance(gather.op, Gather)
+        table, axis = gather.inputs[0], gather.op.axis
+        if gather not in self._tables and is_encoded(table) and table.size:
+            rows = build.move_axis(table, axis, -1)
+            if (matrices := Encoded.of(build.reshape(rows, (1, -1, table.shape[axis])))) and matrices.is_dense:
+                rows = build.reshape(build.cast(self.decoded(matrices), table.dtype), rows.shape)
+                self._tables[gather] = build.move_axis(rows, -1, axis)
+        return self._tables.setdefault(gather, table)
 
     def operand(self, node: Node, when: Expr = TRUE) -> Operand:
         return Operand(node.type, lambda index, guard: self.read(node, index, when & guard))
@@ -83,8 +107,7 @@ class KernelBuilder:
     def packed(self, node: Node, packing: Rearrange) -> Tensor:
         """`node` rearranged by `packing`: at compile time if it is a constant, and otherwise by one more launch."""
         if isinstance(node.op, Constant):
-            constant = PackedConstant(node.op.value, packing)
-            return Tensor.over(Buffer(Space.WEIGHTS, constant.type, constant=constant))
+            return Tensor.of(PackedConstant(node.op.value, packing))
         view = packing(node)
         tensor, index = self.scratch(view.shape, dtype=view.dtype), variables("i", view.shape)
         self.loop("pack", index, tensor.store(index, self.read(view, index)))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..ir import Graph, Node, ops
 from ..ir.fused import Fused
 from ..ir.scopes import Scopes
+from .encoded import is_encoded
 from .layout import Layout, is_row_major
 
 _MOST_NODES = 48
@@ -83,6 +84,13 @@ def _is_reread(node: Node, position: int) -> bool:
     return _has_own_kernel(node) or isinstance(node.op, reread.get(position, ()))
 
 
+def _reads_in_place(use: _Use) -> bool:
+    """Whether it is as a product's weights or as a table, for which nothing encoded is ever stored decoded."""
+    reader, position = next(((node, at) for node, at in reversed(use.path) if not is_encoded(node)), (None, 0))
+    kinds = {0: ops.Gather, 1: ops.Convolution | ops.MatMul}
+    return reader is not None and isinstance(reader.op, kinds.get(position, ()))
+
+
 class _Partition:
     def __init__(self, graph: Graph, layout: Layout, fuse: bool, most_tensors: int) -> None:
         self.graph, self.layout, self.fuse, self.most_tensors = graph, layout, fuse, most_tensors
@@ -148,7 +156,8 @@ class _Partition:
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
         must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
         most = _MOST_COPIES if isinstance(node.op, ops.View | ops.Decode) or _widens(node) else 1
-        if must_store or len(uses) > most or not all(self._accepts(use, node) for use in uses):
+        optional = [use for use in uses if not (is_encoded(node) and _reads_in_place(use))]
+        if must_store or len(optional) > most or not all(self._accepts(use, node) for use in optional):
             return False
         for use in uses:
             self._join(node, use)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ..ir import Graph, Node
 from ..ir.live import bind, symbols_in
 from ..ir.sizes import Symbol
+from .encoded import is_encoded
 
 Resize: TypeAlias = Callable[[Node], Node]
 
@@ -15,7 +16,7 @@ _SPREAD = (1.0, 0.4, 2.3)  # Of the work at each sample, beside the typical.
 
 
 def _fixed(node: Node, values: dict[Symbol, int]) -> Node:
-    """It has what a cost model looks at, and no more: the ops and the types of the node and its inputs.
+    """It has what a cost model looks at, and no more: the ops and types of the node and its inputs, and encodings.
 
     A graph inside the op stays live, as the sample need not meet its conditions.
     """
@@ -25,7 +26,7 @@ def _fixed(node: Node, values: dict[Symbol, int]) -> Node:
 
     parts = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
     op = replace(node.op, **{name: bind(part, values) for name, part in parts.items() if not isinstance(part, Graph)})
-    return Node(op, tuple(map(leaf, node.inputs)), leaf(node).type)
+    return Node(op, tuple(x if is_encoded(x) else leaf(x) for x in node.inputs), leaf(node).type)
 
 
 def samples(*nodes: Node) -> Sequence[Resize]:

@@ -1,5 +1,6 @@
 """Tensors in device memory, and the expressions that read and write them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -23,10 +24,28 @@ Rearrange = Callable[[Node], Node]
 
 
 @dataclass(frozen=True, eq=False)
-class PackedConstant:
-    """A constant rearranged for a kernel. The work is put off until the weights are written, and then done once."""
+class Weights(ABC):
+    """A constant laid out for a kernel. The work is put off until the weights are written, and then done once."""
 
     value: Array
+
+    @property
+    @abstractmethod
+    def type(self) -> TensorType: ...
+
+    @property
+    @abstractmethod
+    def key(self) -> Hashable:
+        """Equal for the same work on the same array, for as long as that array lives."""
+
+    @abstractmethod
+    def evaluate(self) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class PackedConstant(Weights):
+    """Those that ops can make."""
+
     packing: Rearrange
 
     @cached_property
@@ -40,7 +59,6 @@ class PackedConstant:
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal for the same work on the same array, for as long as that array lives."""
         return id(self.value), tuple(node.op for node in self.recipe.nodes)
 
     def evaluate(self) -> Array:
@@ -61,7 +79,7 @@ class Buffer:
     space: Space
     type: TensorType
     port: int = 0  # Which input or output.
-    constant: PackedConstant | None = None
+    constant: Weights | None = None
 
     def __post_init__(self) -> None:
         require(self.length <= _MOST_ELEMENTS, f"a tensor of {self.type.bound} is too large for 32-bit indices")
@@ -98,6 +116,10 @@ class Tensor:
         axes = list(range(len(shape)) if order is None else order)
         strides = row_major_strides([shape[axis] for axis in axes])
         return cls(buffer, shape, tuple(strides[axes.index(axis)] for axis in range(len(shape))))
+
+    @classmethod
+    def of(cls, constant: Weights) -> "Tensor":
+        return cls.over(Buffer(Space.WEIGHTS, constant.type, constant=constant))
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..ir import Array
-from ..schedule.storage import ALIGNMENT, PackedConstant
+from ..schedule.storage import ALIGNMENT, Weights
 
 Place = tuple[int, int]  # A segment, and a byte offset within it.
 
@@ -23,7 +23,7 @@ class WeightFile:
         self._by_recipe: dict[Hashable, tuple[Array, Place]] = {}
         self._by_content: dict[bytes, Place] = {}
 
-    def place(self, constant: PackedConstant) -> Place:
+    def place(self, constant: Weights) -> Place:
         recipe = constant.key
         if recipe not in self._by_recipe:
             data = np.ascontiguousarray(constant.evaluate()).reshape(-1).view(np.uint8).data

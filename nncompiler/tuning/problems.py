@@ -13,6 +13,7 @@ from ..ir.sizes import typical
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
 from ..schedule.algorithms.direct import Direct
+from ..schedule.algorithms.loaders import loader_for
 from ..schedule.builder import KernelBuilder
 from ..schedule.groups import Group
 from ..schedule.launch import Body, Launch
@@ -101,6 +102,8 @@ def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> l
             identity: tuple[object, ...] = steps, builder.result.buffer.type.dtype, precision.value, conv, target
             live = sorted((symbol.name, symbol.low, symbol.high, symbol.typical) for symbol in symbols_in(node))
             identity += (live,) if live else ()
+            encoded = loader_for(node, precision).encoded
+            identity += (encoded.bits, encoded.run, encoded.nbytes) if encoded else ()
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
             problems.setdefault(key, Problem(key, builder, precision, conv)).groups[node] = group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)

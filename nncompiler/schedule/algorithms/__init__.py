@@ -16,6 +16,7 @@ from ..multiplies.tensor import unit_for
 from ..samples import samples, typical_node
 from .algorithm import Algorithm
 from .attention import TensorAttention, VectorAttention
+from .decoding import DecodingGemm
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
 from .pairs import BackToBack, Pair, Separable
@@ -25,7 +26,7 @@ from .winograd import Winograd
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
-    *(ImplicitGemm, Winograd, Depthwise, Direct, Shallow),
+    *(ImplicitGemm, DecodingGemm, Winograd, Depthwise, Direct, Shallow),
     *(TensorAttention, VectorAttention),
 )
 _FINALISTS = 12

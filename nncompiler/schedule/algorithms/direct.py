@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Self
 
-from ...ir import Node, Precision
+from ...ir import Node, Precision, build
 from ...ir.graph import Operand
 from ...ir.index import variable, variables
 from ...ir.ops import Conv, Convolution, FilterGradient
@@ -15,6 +15,7 @@ from .. import cost
 from ..builder import KernelBuilder
 from ..layout import channels_last, row_major
 from .algorithm import Algorithm
+from .loaders import loader_for
 from .parts import count_parts, filters_last, summing_parts
 
 
@@ -53,7 +54,11 @@ class Direct(Algorithm):
             operands = builder.operand(node.inputs[0]), filters(builder, node, self.precision)
             builder.loop_over_anchor("conv_direct", channels_last(node.rank), lambda at: node.op.element(at, *operands))
         else:
-            builder.loop_over_anchor("matmul_direct", row_major(node.rank))
+            x, w = node.inputs
+            if matrices := loader_for(node, self.precision).encoded:
+                w = build.reshape(build.cast(builder.decoded(matrices), w.dtype), w.shape)
+            operands = builder.operand(x), builder.operand(w)
+            builder.loop_over_anchor("matmul_direct", row_major(node.rank), lambda at: node.op.element(at, *operands))
 
     def _lower_in_parts(self, builder: KernelBuilder, op: FilterGradient) -> None:
         (x, gradient), parts = map(builder.operand, self.node.inputs), count_parts(self.node)

@@ -12,6 +12,7 @@ from ..multiplies import Multiply, multiplies
 from ..samples import Resize
 from ..vectors import VECTOR_FLOATS
 from .algorithm import Algorithm
+from .decoding import decoding_seconds
 from .loaders import loader_for
 from .parts import summing_parts
 
@@ -35,7 +36,7 @@ class ImplicitGemm(Algorithm):
         return type(self)(node, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:
-        return self.multiply.seconds(target)
+        return self.multiply.seconds(target) + decoding_seconds(self.node.inputs[1], self.multiply.gemm.dtype, target)
 
     def lower(self, builder: KernelBuilder) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)

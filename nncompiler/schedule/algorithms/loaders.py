@@ -15,6 +15,7 @@ from ...ir.ops.sliding import slide_index
 from ...ir.sizes import high, is_live, typical
 from ...ir.types import ceil_div
 from ..builder import KernelBuilder
+from ..encoded import Encoded, is_encoded
 from ..layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
 from ..storage import Store
@@ -59,8 +60,13 @@ class Loader(ABC):
         rank = self.node.inputs[0].rank
         return channels_last(rank) if isinstance(self.node.op, Conv | ConvTranspose) else row_major(rank)
 
+    @cached_property
+    def encoded(self) -> Encoded | None:
+        weights = self.node.inputs[1]
+        return Encoded.of(self.right(weights)) if is_encoded(weights) else None
+
     def edges(
-        self, builder: KernelBuilder, packing: Packing, x: Operand | None = None, sink: Sink | None = None
+        self, builder: KernelBuilder, packing: Packing | Encoded, x: Operand | None = None, sink: Sink | None = None
     ) -> Edges:
         """`x` stands in for the first input, and `sink` for the epilogue."""
         left, weights = x or builder.operand(self.node.inputs[0]), self.node.inputs[1]
@@ -73,7 +79,12 @@ class Loader(ABC):
             index, inside = self.result(g, m, n)
             return (sink(self.part(g), index, value) if sink else builder.finish(index, value)).when(inside)
 
-        packed = builder.packed(weights, lambda w: packing.pack(self.right(w)))
+        if isinstance(packing, Encoded):
+            packed = packing.words
+        elif self.encoded:
+            packed = builder.packed(builder.decoded(self.encoded), packing.pack)
+        else:
+            packed = builder.packed(weights, lambda w: packing.pack(self.right(w)))
         return Edges(self.gemm, locate, packing, packed, finish, self.op.pool)
 
 

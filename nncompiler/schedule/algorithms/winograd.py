@@ -26,6 +26,7 @@ from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..samples import Resize
 from ..storage import Tensor
 from .algorithm import Algorithm
+from .decoding import decoding_seconds
 from .loaders import loader_for
 
 _POINTS = (0, 1, -1, 2, -2)
@@ -136,7 +137,8 @@ class Winograd(Algorithm):
         if isinstance(self.node.inputs[1].op, Constant):
             return products
         filters = cost.weight_seconds(4 * gemm.b_size, target), cost.fma_seconds(4 * gemm.b_size * self.taps, target)
-        return products + cost.launch_seconds(target) + cost.overlap(*filters)
+        decoding = decoding_seconds(self.node.inputs[1], FLOAT32, target)
+        return products + cost.launch_seconds(target) + cost.overlap(*filters) + decoding
 
     @property
     def taps(self) -> int:
@@ -222,7 +224,9 @@ class Winograd(Algorithm):
         once, builder.launches = builder.launches, []
 
         transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
-        edges = Edges(gemm, plain(spread), exact.packing, panels, lambda g, m, n, y: products.store((g, m, n), y))
+        edges = Edges(
+            gemm, plain(spread), self.multiply.packing, panels, lambda g, m, n, y: products.store((g, m, n), y)
+        )
         self.multiply.lower(builder, edges, "winograd_gemm")
         transform("output", gemm.n, products=products, weight=weight, finish=builder.finish)
 

@@ -13,6 +13,7 @@ from ...ir.sizes import Extent, is_live
 from ...ir.types import UINT8
 from ...targets import Target
 from ..builder import KernelBuilder
+from ..encoded import Encoded
 from ..storage import Load, Store, Tensor
 from ..vectors import aligned_load, lanes
 from .packing import Packing, Panels
@@ -32,6 +33,7 @@ class Gemm:
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
     pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
+    encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
 
     @property
     def k(self) -> int:
@@ -48,6 +50,10 @@ class Gemm:
     @property
     def b_size(self) -> int:
         return self.batch * self.k * self.n
+
+    @property
+    def b_bytes(self) -> int:
+        return self.encoded_bytes or self.b_size * self.dtype.itemsize
 
     @property
     def c_size(self) -> int:
@@ -71,10 +77,15 @@ class Edges:
 
     gemm: Gemm
     locate: Locate
-    packing: Packing
-    packed: Tensor  # The right matrix.
+    packing: Packing | Encoded
+    packed: Tensor  # The right matrix, or its codes.
     finish: Callable[[Affine, Affine, Affine, Expr], Store]
     pool: Callable[[Iterable[Expr]], Expr] = Contraction().pool  # From the sums of a run of pooled rows.
+
+    @property
+    def encoded(self) -> Encoded:
+        assert isinstance(self.packing, Encoded)
+        return self.packing
 
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         """Zero past the end of m or k."""
@@ -90,6 +101,9 @@ class Edges:
         return padded(*self.locate_b(g, k, n))
 
     def locate_b(self, g: Affine, k: Affine, n: Affine) -> tuple[Expr, Expr]:
+        if isinstance(self.packing, Encoded):
+            inside = (k < self.gemm.k) & self.packing.has_column(n)
+            return self.packing.element(g, k, n, inside), inside
         index, inside = self.packing.locate(self.packed.shape, g, k, n)
         return self.packed.load(index, inside), inside
 

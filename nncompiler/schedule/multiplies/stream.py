@@ -45,7 +45,7 @@ class StreamMultiply(Multiply):
     def seconds(self, target: Target) -> float:
         gemm, columns_to_fill_unit = self.gemm, 16 if isinstance(self.layout, Panels) else 2
         busy = sqrt(min(1.0, gemm.batch * gemm.n / (columns_to_fill_unit * target.compute_units)))
-        reading = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target) * target.coefficients["memory"].stream
+        reading = cost.weight_seconds(gemm.b_bytes, target) * target.coefficients["memory"].stream
         return cost.launch_seconds(target) + reading / busy
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:

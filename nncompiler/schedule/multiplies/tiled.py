@@ -74,7 +74,7 @@ class TiledMultiply(Multiply):
     def _traffic(self) -> tuple[int, int, int]:
         """The bytes of the left matrix, of the right one, and of the sums."""
         gemm, width = self.gemm, self.gemm.dtype.itemsize
-        return gemm.a_size * width, gemm.b_size * width, self._results * (4 * self.splits if self.splits > 1 else width)
+        return gemm.a_size * width, gemm.b_bytes, self._results * (4 * self.splits if self.splits > 1 else width)
 
     def joins_chain(self, target: Target) -> bool:
         traffic = sum(self._traffic)

@@ -85,7 +85,7 @@ class VectorMultiply(Multiply):
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
         moved = gemm.a_size + gemm.c_size // gemm.pooled_rows
         activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
-        weights = cost.weight_seconds(gemm.b_size * gemm.dtype.itemsize, target)
+        weights = cost.weight_seconds(gemm.b_bytes, target)
         return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
 
     def _panels_together(self, target: Target) -> int:

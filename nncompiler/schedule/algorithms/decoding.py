@@ -1,0 +1,79 @@
+"""A product that reads encoded weights where they lie. The plain `gemm` would first decode them into scratch space."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import inf
+from typing import Self
+
+from ...ir import DType, Node, Precision
+from ...ir.ops import Convolution
+from ...targets import Target
+from .. import cost
+from ..builder import KernelBuilder
+from ..encoded import is_encoded
+from ..multiplies import Gemm, Multiply
+from ..multiplies.decoding import FewRowsMultiply, ManyRowsMultiply
+from ..multiplies.simt import SimtMultiply
+from ..multiplies.teams import TeamMultiply
+from ..samples import Resize
+from .algorithm import Algorithm
+from .loaders import loader_for
+from .parts import summing_parts
+
+_LAUNCH_SLOTS = 8  # The multiply-adds that a weight costs a launch which only decodes.
+_LOADER_SLOWDOWN = 1.15  # Of the `simt` multiply, when it decodes.
+
+
+def decoding_seconds(weights: Node, dtype: DType, target: Target) -> float:
+    """For the launch that decodes them into scratch space, if they are encoded."""
+    if not is_encoded(weights):
+        return 0.0
+    if weights.size * dtype.itemsize > target.max_allocation:
+        return inf
+    writing = cost.activation_seconds(weights.size * dtype.itemsize, target)
+    return cost.launch_seconds(target) + cost.overlap(writing, cost.fma_seconds(_LAUNCH_SLOTS * weights.size, target))
+
+
+@lru_cache(maxsize=256)
+def _multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
+    """Only `simt` is quick to find its way through a convolution's taps."""
+    tiled: tuple[Multiply, ...] = tuple(SimtMultiply.candidates(gemm, target))
+    if gemm.taps > 1:
+        return tiled
+    if tiled:
+        return *tiled, *TeamMultiply.candidates(gemm, target)
+    return *FewRowsMultiply.candidates(gemm, target), *ManyRowsMultiply.candidates(gemm, target)
+
+
+def _gemm(node: Node, precision: Precision) -> Gemm | None:
+    loader = loader_for(node, precision)
+    return replace(loader.gemm, encoded_bytes=loader.encoded.nbytes) if loader.encoded else None
+
+
+@dataclass(frozen=True)
+class DecodingGemm(Algorithm):
+    name = "gemm"
+    multiply: Multiply
+    decodes: bool = True  # It tells these settings from those of the plain `gemm`.
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
+        if gemm := _gemm(node, precision):
+            yield from (cls(node, multiply) for multiply in _multiplies(gemm, target))
+
+    def resized(self, resize: Resize, target: Target) -> Self | None:
+        node = resize(self.node)
+        gemm = _gemm(node, self.multiply.gemm.precision)
+        multiply = self.multiply.resized(gemm, target) if gemm else None
+        return type(self)(node, multiply) if multiply else None
+
+    def seconds(self, target: Target) -> float:
+        return self.multiply.seconds(target) * (_LOADER_SLOWDOWN if isinstance(self.multiply, SimtMultiply) else 1)
+
+    def lower(self, builder: KernelBuilder) -> None:
+        loader = loader_for(self.node, self.multiply.gemm.precision)
+        assert loader.encoded
+        with summing_parts(builder, self.node) as sink:
+            edges = loader.edges(builder, loader.encoded, sink=sink)
+            self.multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

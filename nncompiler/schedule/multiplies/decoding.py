@@ -1,0 +1,105 @@
+"""The multiplies for encoded weights that need no barrier. They have the register tile of the vector multiply."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ...ir.index import Affine
+from ...ir.sizes import high, is_live, typical
+from ...ir.types import ceil_div, round_up
+from ...targets import Target
+from .. import cost
+from ..builder import KernelBuilder
+from ..encoded import PANEL
+from ..launch import Jobs
+from ..vectors import pieces
+from .gemm import Edges, Gemm
+from .vector import VectorMultiply
+
+DECODE_SLOTS = 2.0  # To decode a vector of weights, in vector multiply-adds.
+_MOST_ROWS = 4
+_MOST_DECODED = 64 << 10  # Bytes of a thread's stack.
+_MOST_TILES = 32
+
+
+@dataclass(frozen=True)
+class FewRowsMultiply(VectorMultiply):
+    """Codes are decoded in registers, for each tile again. A run's sum is scaled, and not its weights."""
+
+    template = "contraction/gemm_few_rows"
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        width = min(target.vector_width, PANEL)
+        vectors = min(PANEL // width, max(target.vector_registers // 8, 1))
+        for rows in range(gemm.pooled_rows, min(gemm.m, _MOST_ROWS) + 1, gemm.pooled_rows):
+            yield cls(gemm, rows, vectors, width)
+
+    @property
+    def chains(self) -> int:
+        """The partial sums behind each sum, so that no multiply-add waits for the one before."""
+        return ceil_div(4, self.rows * self.vectors)
+
+    @property
+    def _slots(self) -> float:
+        step = (self.rows * 1.1 + DECODE_SLOTS - 1) * self.vectors
+        return self.gemm.k * step + 3 * self.rows * self.vectors + 40
+
+    def _panels_together(self, target: Target) -> int:
+        return 1
+
+    def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
+        return None
+
+    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
+        return {"weights": edges.encoded}
+
+
+@dataclass(frozen=True)
+class ManyRowsMultiply(VectorMultiply):
+    """On a CPU, a job decodes one panel into its stack, a chunk of k at a time, for a `stretch` of tiles."""
+
+    template = "contraction/gemm_many_rows"
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        if target.is_cpu:
+            yield from super().candidates(gemm, target)
+
+    def _stretch(self, target: Target) -> int:
+        """As many as leave a few jobs for each core. A live number of tiles may turn out to be more than is typical."""
+        tiles, wanted = max(typical(self.tiles), 1), ceil_div(4 * target.compute_units, self.gemm.batch * self.panels)
+        if is_live(self.tiles) and wanted == 1:
+            return min(high(self.tiles), _MOST_TILES)
+        return ceil_div(tiles, max(ceil_div(tiles, _MOST_TILES), wanted))
+
+    def _chunk(self, run: int) -> int:
+        chunks = ceil_div(4 * self.gemm.k * self.panel_width, _MOST_DECODED)
+        return round_up(ceil_div(self.gemm.k, chunks), run)
+
+    def seconds(self, target: Target) -> float:
+        decoded = ceil_div(self.tiles, self._stretch(target)) * self.gemm.b_size
+        return super().seconds(target) + cost.fma_seconds(decoded * (DECODE_SLOTS + 1), target)
+
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+        gemm, stretch = self.gemm, self._stretch(builder.target)
+        extents = [gemm.batch, ceil_div(self.tiles, stretch), self.panels]
+        jobs = Jobs.distribute(extents, builder.target, 1)
+        builder.launch(
+            self.template,
+            jobs.grid,
+            stem,
+            f"{gemm} in register tiles of {self.rows}x{self.panel_width}, decoded once for {stretch} of them",
+            flops=gemm.flops,
+            tile=self,
+            gemm=gemm,
+            edges=edges,
+            jobs=jobs,
+            extents=extents,
+            together=1,
+            whole=gemm.n - gemm.n % self.width,
+            tail=pieces(gemm.n % self.width),
+            stretch=stretch,
+            run=edges.encoded.run,
+            chunk=self._chunk(edges.encoded.run),
+        )
