@@ -37,8 +37,8 @@ class Graph:
     `scope` is the path of the latest layer with parameters, after which nodes and parameters are named.
     """
 
-    def __init__(self, name: str, weights: Weights | None = None, seed: int = 0) -> None:
-        opsets = [helper.make_opsetid("", OPSET)]
+    def __init__(self, name: str, weights: Weights | None = None, seed: int = 0, opset: int = OPSET) -> None:
+        opsets = [helper.make_opsetid("", opset)]
         self._model = helper.make_model(
             helper.make_graph([], name, [], []), opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets)
         )
@@ -48,16 +48,22 @@ class Graph:
         self._names: Counter[str] = Counter()
         self.scope = ""
 
-    def input(self, name: str, *shape: int, dtype: DTypeLike = np.float32) -> Tensor:
-        """An input with this shape for each item of the batch."""
+    def input(self, name: str, *shape: int | str, dtype: DTypeLike = np.float32) -> Tensor:
+        """An input with this shape for each item of the batch. A name stands for an extent that is left open."""
         self._graph.input.append(_batched(name, shape, dtype))
-        return Tensor(name, shape[0])
+        return Tensor(name, shape[0] if isinstance(shape[0], int) else 0)
 
-    def finish(self, y: Tensor, name: str, shape: Sequence[int] | None = None) -> onnx.ModelProto:
-        """Return the model whose output, called `name`, is `y`: a row for each item, unless `shape` says otherwise."""
+    def output(self, y: Tensor, name: str, shape: Sequence[int | str] | None = None) -> Tensor:
+        """Rename `y`, which nothing reads yet, as an output: a row for each item, unless `shape` says otherwise."""
         (producer,) = (node for node in self._graph.node if y.name in node.output)
         producer.output[0] = name
         self._graph.output.append(_batched(name, shape or [y.channels], np.float32))
+        return replace(y, name=name)
+
+    def finish(self, y: Tensor, name: str, shape: Sequence[int | str] | None = None) -> onnx.ModelProto:
+        """Return the model whose first output is `y`."""
+        self.output(y, name, shape)
+        self._graph.output.sort(key=lambda output: output.name != name)
         return self._model
 
     def node(self, op: str, *inputs: str, **attributes: object) -> str:
@@ -144,5 +150,5 @@ def state_dict(model: onnx.ModelProto) -> Weights:
     return {name.removesuffix(TRANSPOSED): array.T if name.endswith(TRANSPOSED) else array for name, array in arrays}
 
 
-def _batched(name: str, shape: Sequence[int], dtype: DTypeLike) -> onnx.ValueInfoProto:
+def _batched(name: str, shape: Sequence[int | str], dtype: DTypeLike) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])

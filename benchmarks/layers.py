@@ -45,11 +45,13 @@ class Layers(Graph):
 
     def project(self, name: str, x: Tensor, channels: int, gain: float = 1.0, prefix: str = "") -> Tensor:
         """A dense layer on the last of three or more axes, with a result of about the size `gain`."""
-        self.scope = name
-        bound = gain * _bound(x, x.channels)
-        weight = self.parameter(f"{prefix}weight", (channels, x.channels), -bound, bound, transposed=True)
+        weight = self._matrix(name, x, channels, gain, prefix)
         y = self.node("Add", self._offsets(f"{prefix}bias", channels), self.node("MatMul", x.name, weight))
         return Tensor(y, channels, gain**2)
+
+    def multiply(self, name: str, x: Tensor, channels: int, gain: float = 1.0) -> Tensor:
+        """`project` without a bias."""
+        return Tensor(self.node("MatMul", x.name, self._matrix(name, x, channels, gain)), channels, gain**2)
 
     def embedding(self, name: str, indices: str, rows: int, channels: int) -> Tensor:
         self.scope = name
@@ -81,6 +83,13 @@ class Layers(Graph):
     def layer_norm(self, name: str, x: Tensor, epsilon: float) -> Tensor:
         self.scope = name
         return Tensor(self.node("LayerNormalization", x.name, *self._affine(x), axis=-1, epsilon=epsilon), x.channels)
+
+    def rms_norm(self, name: str, x: Tensor, epsilon: float) -> Tensor:
+        """For opset 18 and later."""
+        self.scope = name
+        mean = self.node("ReduceMean", self.node("Pow", x.name, self.constant(2)), self.integers([-1]), keepdims=1)
+        y = self.node("Div", x.name, self.node("Sqrt", self.node("Add", mean, self.constant(epsilon))))
+        return Tensor(self.node("Mul", y, self.parameter("weight", (x.channels,), 0.7, 1.2)), x.channels)
 
     def relu(self, x: Tensor) -> Tensor:
         return Tensor(self.node("Relu", x.name), x.channels, x.power / 2)
@@ -125,6 +134,11 @@ class Layers(Graph):
     def _filters(self, x: Tensor, shape: tuple[int, ...]) -> str:
         bound = _bound(x, prod(shape[1:]))
         return self.parameter("weight", shape, -bound, bound)
+
+    def _matrix(self, name: str, x: Tensor, channels: int, gain: float, prefix: str = "") -> str:
+        self.scope = name
+        bound = gain * _bound(x, x.channels)
+        return self.parameter(f"{prefix}weight", (channels, x.channels), -bound, bound, transposed=True)
 
     def _affine(self, x: Tensor, gain: float = 1.0) -> tuple[str, str]:
         return self.parameter("weight", (x.channels,), 0.7 * gain, 1.2 * gain), self._offsets("bias", x.channels)

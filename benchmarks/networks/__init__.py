@@ -26,6 +26,10 @@ class Architecture:
     output_shape: tuple[int, ...] = (CLASSES,)
     twin: Literal["torchvision", "transformers"] | None = "torchvision"
 
+    def build(self, name: str, weights: Weights | None = None, seed: int = 0) -> onnx.ModelProto:
+        nn = Layers(name, weights, seed)
+        return nn.finish(self.forward(nn, *self.inputs.declare(nn)), self.output, self.output_shape)
+
 
 NETWORKS = {
     "alexnet": Architecture(plain.alexnet),
@@ -70,8 +74,7 @@ GROUPS = {
 
 def build(name: str, weights: Weights | None = None, seed: int = 0) -> onnx.ModelProto:
     """The network `name`, with the parameters of the state dict `weights`, or else random ones drawn from `seed`."""
-    network, nn = NETWORKS[name], Layers(name, weights, seed)
-    return nn.finish(network.forward(nn, *network.inputs.declare(nn)), network.output, network.output_shape)
+    return NETWORKS[name].build(name, weights, seed)
 
 
 def random_feeds(name: str, batch: int, seed: int | None = None) -> Feeds:
