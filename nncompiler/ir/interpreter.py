@@ -43,13 +43,13 @@ def _fixed(node: Node, arrays: Sequence[Array], known: Mapping[Symbol, int]) -> 
 class Trace:
     """Each node with its value, once for each trip. Values are dropped as soon as nothing later needs them.
 
-    `known` has the value of each symbol so far.
+    `known` has the value of each symbol so far, and `values` that of each node that is still needed.
     """
 
     def __init__(self, graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> None:
         self._graph, self._feeds, self._perturb = graph, feeds, perturb
         self._scopes, self.known = Scopes(graph), _dimensions(graph, feeds)
-        self._values: dict[Node, Array] = {}
+        self.values: dict[Node, Array] = {}
         self._rows: dict[Node, list[Array]] = {}  # Of each Yield that is stacked.
 
     def __iter__(self) -> Iterator[tuple[Node, Array]]:
@@ -65,7 +65,7 @@ class Trace:
                 yield item, self._keep(item, value)
 
     def _repeat(self, scope: Scope) -> Iterator[tuple[Node, Array]]:
-        values, known, loop, made = self._values, self.known, scope.loop, 0
+        values, known, loop, made = self.values, self.known, scope.loop, 0
         if loop is None:  # It only guards the loop that it ends with.
             *_, last = scope.items
             assert isinstance(last, Scope)
@@ -87,7 +87,7 @@ class Trace:
         self._keep(loop, np.array(made, loop.dtype))
 
     def _value(self, node: Node) -> Array:
-        values, known = self._values, self.known
+        values, known = self.values, self.known
         match node:
             case Node(Input(name)):
                 given = TensorType(self._feeds[name].dtype, self._feeds[name].shape)
@@ -108,12 +108,12 @@ class Trace:
             self.known[symbol] = int(value)
             for condition in symbol.conditions(int(value)):
                 require(condition.slack >= 0, str(condition))
+        self.values[node] = self._perturb(node, value) if self._perturb else value
         for operand in () if isinstance(node.op, Control) else dict.fromkeys(node.inputs):
             users = graph.users[operand]
             if users[-1] is node and all(homes.get(user) is homes[operand] for user in users):
-                del self._values[operand]
-        self._values[node] = self._perturb(node, value) if self._perturb else value
-        return self._values[node]
+                del self.values[operand]
+        return self.values[node]
 
 
 def interpret(graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> dict[str, Array]:

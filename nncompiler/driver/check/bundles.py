@@ -1,7 +1,7 @@
 """Run a new bundle against the IR interpreter."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,12 +18,12 @@ from ...runtime.executable import Executable, open_queue
 from ...runtime.plans import Plan
 from ...runtime.state import State
 from ..compilation import Compilation, Trial, Variant
-from .culprits import first_difference, poison
-from .measures import interpret_roughly, local_error, relative_error
+from .culprits import Replay, first_difference, poison
+from .layers import check_layers, is_quantised
+from .measures import MARGIN, interpret_roughly, local_error, relative_error
 from .trials import next_trial, seeded_trials
 
 _LOUDEST_FLOAT, _LOUDEST_HALF = 1e5, 64  # The wide-ranged inputs, beside the others.
-_MARGIN = 4  # Over the error of one rough run, which is only a sample.
 _CALLS = 3  # On one state. It is checked through what the later ones give.
 
 
@@ -35,11 +35,12 @@ class _Call(NamedTuple):
 def check_bundle(unit: Compilation, *, directory: Path, precision: Precision, device: str | None) -> Compilation:
     """Each plan is compared with its graph as that was imported."""
     queue, errors = open_queue(device), list[float]()
-    with Executable.read(queue, directory, read_manifest(directory)) as executable:
+    with Executable.read(queue, directory, read_manifest(directory)) as executable, ExitStack() as others:
+        apart = cache(lambda: others.enter_context(Executable.read(queue, directory, unchained(executable.manifest))))
         for variant, plan in zip(unit.variants, executable.plans, strict=True):
             assert variant.imported
             own = Precision.FP16 if any(node.dtype == FLOAT16 for node in variant.imported.nodes) else precision
-            checker = _Checker(unit, directory, executable, variant.imported, own.bound)
+            checker = _Checker(unit, executable, apart, variant.imported, own.bound)
             executable.prepare(plan)
             loudest = _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT
             for calls in _sequences(variant, loudest, partial(_serves, executable, plan)):
@@ -78,16 +79,16 @@ def _sequences(
 @dataclass(frozen=True)
 class _Checker:
     unit: Compilation
-    directory: Path
     executable: Executable
+    apart: Callable[[], Executable]  # The same with its chains taken apart.
     reference: Graph
     tolerance: float
 
     def errors(self, calls: Sequence[_Call]) -> Iterator[float]:
         """The largest of each call. Raises CompileError for one that is too large."""
-        state = self.executable.new_state()
+        state, held = self.executable.new_state(), dict[str, Array]()
         for number, call in enumerate(calls):
-            trial = call.trial
+            trial, so_far = call.trial, [earlier.trial for earlier in calls[: number + 1]]
             place = f"check failed: for {trial.name}, {format_shapes(trial.feeds)}"
             place += f" in call {number + 1}" * (len(calls) > 1)
             try:
@@ -95,23 +96,30 @@ class _Checker:
             except InputError as reason:
                 require(trial.is_extreme, f"{place}, the bundle refuses them: {reason}")
                 return
+            if is_quantised(self.reference):
+                trial = replace(trial, feeds=trial.feeds | held)
+                with blame(place):
+                    outputs, error = check_layers(self.reference, self._replay(so_far), trial, actual, self.tolerance)
+                held = {input: outputs[output] for output, input in self.reference.state.items()}
+                yield error
+                continue
             errors = _errors(actual, call, self.reference, self.tolerance)
             for name, error in errors.items():
                 if error > self.tolerance:
-                    culprit = self._culprit([earlier.trial for earlier in calls[: number + 1]])
+                    culprit = first_difference(self._replay(so_far), trial.feeds, self.tolerance)
                     raise CompileError(f"{place}, output {name!r} is off by {error:.1e}; {culprit}")
             yield max(errors.values(), default=0.0)
 
-    def _culprit(self, trials: Sequence[Trial]) -> str:
-        feeds = trials[-1].feeds
-        with Executable.read(self.executable.queue, self.directory, unchained(self.executable.manifest)) as apart:
-            state = apart.new_state()
-            for trial in trials:
-                _run(apart, trial, state)
-            shapes = tuple(feeds[port.name].shape for port in self.unit.inputs)
-            fits = [(number, fit) for number, plan in enumerate(apart.plans) if (fit := plan.fit(shapes)) is not None]
-            number, registers = max(fits, key=lambda pair: apart.plans[pair[0]].is_preferred(pair[1]))
-            return first_difference(self.unit.plans[number], apart.plans[number], registers, feeds, self.tolerance)
+    def _replay(self, trials: Sequence[Trial]) -> Replay:
+        """Of the last of these calls on a new state."""
+        apart = self.apart()
+        state = apart.new_state()
+        for trial in trials:
+            _run(apart, trial, state)
+        shapes = tuple(trials[-1].feeds[port.name].shape for port in self.unit.inputs)
+        fits = [(number, fit) for number, plan in enumerate(apart.plans) if (fit := plan.fit(shapes)) is not None]
+        number, registers = max(fits, key=lambda pair: apart.plans[pair[0]].is_preferred(pair[1]))
+        return Replay(self.unit.plans[number], apart.plans[number], registers, state)
 
 
 def _run(executable: Executable, trial: Trial, state: State) -> dict[str, Array]:
@@ -134,7 +142,7 @@ def _errors(actual: Mapping[str, Array], call: _Call, reference: Graph, toleranc
     for name, value in actual.items():
         expected = call.expected[name]
         error = local_error(value, expected)
-        if error > tolerance and (not rough() or error <= _MARGIN * local_error(rough()[name], expected)):
+        if error > tolerance and (not rough() or error <= MARGIN * local_error(rough()[name], expected)):
             error = 0.0 if call.trial.is_extreme else relative_error(value, expected)
         errors[name] = error
     return errors

@@ -1,4 +1,4 @@
-"""Name the first layer of a plan that differs from the interpreter."""
+"""Run a plan one layer at a time, and name the first that differs from the interpreter."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -6,11 +6,12 @@ from itertools import islice
 import numpy as np
 import pyopencl as cl
 
-from ...ir import Array
+from ...ir import Array, Node
 from ...ir.interpreter import Trace
 from ...ir.live import bind
 from ...ir.sizes import Symbol
 from ...runtime.plans import Plan
+from ...runtime.state import State
 from ...runtime.walking import Stepper
 from ...schedule.plan import PlacedPlan
 from ...schedule.storage import Space, Tensor
@@ -23,23 +24,37 @@ def poison(plan: Plan) -> None:
         cl.enqueue_fill_buffer(plan.queue, arena, np.full(4, 0xFF, np.uint8), 0, arena.size)
 
 
-def first_difference(
-    placed: PlacedPlan[str], loaded: Plan, registers: list[int], feeds: Mapping[str, Array], tolerance: float
-) -> str:
-    """Run the plan again a step at a time, from its `registers` after entry, on the inputs that it still holds."""
-    graph, steps = placed.plan.graph, {step.group.root: step for step in placed.plan.steps}
-    stepper, trace = Stepper(loaded), Trace(graph, feeds)
-    launches = stepper.walk(registers)
-    poison(loaded)
+class Replay:
+    """Runs a plan again a step at a time, from its `registers` after entry, on the inputs that it still holds."""
+
+    def __init__(self, placed: PlacedPlan[str], loaded: Plan, registers: list[int], state: State) -> None:
+        self.graph, self._placed, self._loaded = placed.plan.graph, placed, loaded
+        self._steps = {step.group.root: step for step in placed.plan.steps}
+        self._state = state  # The plan is bound to its memory, which must stay alive.
+        self._stepper = Stepper(loaded)
+        self._launches = self._stepper.walk(registers)
+        poison(loaded)
+
+    def result(self, node: Node, known: Mapping[Symbol, int]) -> Array | None:
+        """Run the step, if any, that stores `node`, and read that back. Nodes must come in the order of a Trace."""
+        if not (step := self._steps.get(node)):
+            return None
+        for due in islice(self._launches, sum(bind(launch.grid.size, known) > 0 for launch in step.launches)):
+            self._stepper.enqueue(due)
+        return _read(step.result, known, self._placed, self._loaded)
+
+    def blame(self, node: Node) -> str:
+        step = self._steps[node]
+        return f"the first layer that differs is {', '.join(map(repr, step.layers))} ({step.algorithm})"
+
+
+def first_difference(replay: Replay, feeds: Mapping[str, Array], tolerance: float) -> str:
+    trace = Trace(replay.graph, feeds)
     for node, expected in trace:
-        if step := steps.get(node):
-            for due in islice(launches, sum(bind(launch.grid.size, trace.known) > 0 for launch in step.launches)):
-                stepper.enqueue(due)
-            actual = _read(step.result, trace.known, placed, loaded)
-            if actual is not None and (error := local_error(actual, expected)) > tolerance:
-                layers = ", ".join(map(repr, step.layers))
-                return f"the first layer that differs is {layers} ({step.algorithm}), by {error:.1e}"
-    if graph.state:
+        actual = replay.result(node, trace.known)
+        if actual is not None and (error := local_error(actual, expected)) > tolerance:
+            return f"{replay.blame(node)}, by {error:.1e}"
+    if replay.graph.state:
         return "the layers that can be read back agree, so either the state is wrong or --no-fuse will help"
     return "every kernel agrees with the simplified graph, so merging layers changed the result: try --no-fuse"
 

@@ -9,6 +9,7 @@ from ...ir.interpreter import interpret
 from ...ir.ops import Contraction, MatMul, Reduce, View, Window
 from ...passes.sensitivity import find_demands
 
+MARGIN = 4  # Over the error of one rough run, which is only a sample.
 _ROUNDING = 1 / 16  # What one op may err by, as a share of the tolerance.
 _WORST_SHARE = 0.05
 
