@@ -23,6 +23,7 @@ from ..passes.merge import merge_layers
 from ..passes.narrowing import narrow_integers
 from ..passes.processing import Processing
 from ..passes.quantised import compute_in_integers
+from ..passes.quantised.siblings import merge_integer_siblings
 from ..passes.sensitivity import round_correctly
 from ..passes.sharing import share_equal_nodes
 from ..passes.siblings import merge_siblings
@@ -65,7 +66,7 @@ def each(function: Callable[..., Any], /, **settings: Any) -> Stage:
 
 def simplify(graph: Graph, *, fuse: bool) -> Graph:
     """The passes that hold for every batch size and target. They run before re-batching, so plans share weights."""
-    passes = (merge_layers, trim_to_slices, merge_siblings) if fuse else (canonicalise,)
+    passes = (merge_layers, trim_to_slices, merge_siblings, merge_integer_siblings) if fuse else (canonicalise,)
     return reduce(lambda graph, rewrite: stage(rewrite)(graph), (compute_in_integers, *passes), graph)
 
 

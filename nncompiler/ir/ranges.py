@@ -193,6 +193,9 @@ def _real_range(node: Node, given: Sequence[Range]) -> Range | None:
     match node.op:
         case ops.Cast():
             found = given[0]
+        case ops.Dequantise():
+            levels, scale, zero = given
+            found = _product(_ARITHMETIC["sub"](levels, zero), scale)
         case ops.Elementwise(function) if function in _REAL_ARITHMETIC:
             found = _REAL_ARITHMETIC[function](*given)
         case ops.Reduce(Monoid.SUM | Monoid.MAX | Monoid.MIN as monoid) | ops.Scan(monoid=Monoid.SUM as monoid):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..ir import Graph, Node, ops
 from ..ir.fused import Fused
 from ..ir.scopes import Scopes
+from ..ir.types import BYTES
 from .encoded import is_encoded
 from .layout import Layout, is_row_major
 
@@ -76,6 +77,11 @@ def _has_no_kernel(node: Node) -> bool:
 
 def _widens(node: Node) -> bool:
     return isinstance(node.op, ops.Dequantise) and node.inputs[0].dtype.itemsize < node.dtype.itemsize
+
+
+def _is_zero_point(node: Node) -> bool:
+    """One that is found at run time. A launch of its own would cost more than a cast in each of its readers."""
+    return type(node.op) is ops.Cast and node.size == 1 and node.dtype in BYTES
 
 
 def _is_reread(node: Node, position: int) -> bool:
@@ -155,7 +161,8 @@ class _Partition:
         uses = self.uses[node]
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
         must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
-        most = _MOST_COPIES if isinstance(node.op, ops.View | ops.Decode) or _widens(node) else 1
+        is_cheap = isinstance(node.op, ops.View | ops.Decode) or _widens(node) or _is_zero_point(node)
+        most = _MOST_COPIES if is_cheap else 1
         optional = [use for use in uses if not (is_encoded(node) and _reads_in_place(use))]
         if must_store or len(optional) > most or not all(self._accepts(use, node) for use in optional):
             return False

@@ -5,15 +5,33 @@ with no scale left to divide by. All of that is one kernel, and only bytes lie b
 """
 
 from ...ir import Graph
+from ...ir.ops import Dequantise, Quantise
+from ...ir.types import BYTES
 from .. import canonical
-from ..rewrite import rewrite
-from .moving import dequantise_late, quantise_parts
+from ..rewrite import Rule, rewrite
+from .moving import dequantise_late, merge_padding, quantise_early
 from .products import multiply_bytes
-from .requantising import absorb_offset, requantise
+from .requantising import absorb_bias, absorb_offset, cancel_round_trip, drop_clamp, drop_division
 from .signs import prefer_unsigned
 
-RULES = [dequantise_late, multiply_bytes, absorb_offset, quantise_parts, requantise]
+RULES: list[Rule] = [
+    dequantise_late,
+    quantise_early,
+    merge_padding,
+    multiply_bytes,
+    absorb_offset,
+    absorb_bias,
+    cancel_round_trip,
+    drop_clamp,
+    drop_division,
+]
 
 
 def compute_in_integers(graph: Graph) -> Graph:
-    return rewrite(prefer_unsigned(graph), [*canonical.RULES, *RULES])
+    """A Quantise moves against the direction of a sweep, one step in each."""
+    if not any(isinstance(node.op, Quantise | Dequantise) or node.dtype in BYTES for node in graph.nodes):
+        return graph
+    graph = prefer_unsigned(graph)
+    while (better := rewrite(graph, canonical.RULES + RULES)).nodes != graph.nodes:
+        graph = better
+    return graph

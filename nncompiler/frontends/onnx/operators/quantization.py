@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ....ir import Node, build, nn, require
+from ....ir import Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise
-from ....ir.sizes import high, is_live
-from ....ir.types import FLOAT32, INT32, ceil_div, format_shape
+from ....ir.ops import Constant
+from ....ir.sizes import high, is_live, typical
+from ....ir.types import BYTES, FLOAT32, INT32, UINT8, ceil_div, format_shape
 from ..tensors import element_type
 from .arguments import Table
 from .signatures import forwards_to
@@ -30,7 +31,25 @@ def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
     return build.gather(parameter, build.positions(extent) / min(block_size, max(high(extent), 1)), axis)
 
 
+def _single(parameter: Node, what: str) -> Node:
+    require(high(parameter.size) == 1, f"it takes one {what}, not {parameter.size}")
+    return build.reshape(parameter, ())
+
+
+def real_scale(scale: Node) -> Node:
+    require(scale.dtype.kind == "f", f"a scale must be floating point, not {scale.dtype}")
+    return cast(scale, FLOAT32)
+
+
+def _divisor(scale: Node) -> Node:
+    if isinstance(scale.op, Constant):
+        bad = scale.op.value[(scale.op.value == 0) | ~np.isfinite(scale.op.value)]
+        require(not bad.size, f"it cannot quantise with a scale of {bad[:1].sum()}")
+    return scale
+
+
 def _centered(x: Node, zero: Node | None) -> Node:
+    require(x.dtype in BYTES, f"it multiplies only 8-bit integers, not {x.dtype}")
     if zero is None:
         return cast(x, INT32)
     require(zero.dtype == x.dtype, f"a zero point of type {zero.dtype} does not fit {x.dtype}")
@@ -62,7 +81,7 @@ def quantize(
     require(zero is None or zero.dtype == dtype, f"its zero point is not of type {dtype}")
     real = element_type(precision) if precision else scale.dtype if scale.dtype.kind == "f" else FLOAT32
     require(real.kind == "f", f"it cannot divide in {real}")
-    dividend, divisor = (nn.widen(cast(value, real)) for value in (x, _spread(scale, x, axis, block_size)))
+    dividend, divisor = (nn.widen(cast(value, real)) for value in (x, _spread(_divisor(scale), x, axis, block_size)))
     origin = _spread(zero, x, axis, block_size) if zero else build.constant(0, dtype)
     if real == FLOAT32:
         return nn.quantise(dividend, divisor, origin)
@@ -76,6 +95,29 @@ def dequantize(
     require(dtype.kind == "f", f"it cannot dequantise to {dtype}")
     step, origin = cast(_spread(scale, x, axis, block_size), FLOAT32), zero and _spread(zero, x, axis, block_size)
     return cast((x - origin if origin else x) * step if x.dtype.kind == "f" else nn.dequantise(x, step, origin), dtype)
+
+
+def dynamic_quantize(x: Node) -> list[Node]:
+    """`x` in the 255 steps that span its values and zero, with their scale and their zero point.
+
+    A kernel stores one tensor, so both ends of the range are found as one: the greatest of x and of -x.
+    """
+    require(x.dtype == FLOAT32, f"it cannot quantise {x.dtype}")
+    lines = x if x.rank else build.reshape(x, [1])
+    axis = max(reversed(range(lines.rank)), key=lambda axis: typical(lines.shape[axis]))
+    signs = nn.with_rank(build.constant([1, -1], FLOAT32), 1 + lines.rank)
+    peaks = build.reduce(Monoid.MAX, lines * signs, [1 + axis])
+    reach, opposite = (
+        elementwise("max", build.reduce(Monoid.MAX, each, range(1, peaks.rank)), 0)
+        for each in (peaks, build.slice_axis(peaks, 0, None, None, -1))
+    )
+    span = reach + opposite
+    step = build.where(elementwise("eq", span, 0), 1, span / 255)
+    origin = cast(nn.quantise(reach, step, build.constant(0, UINT8)), FLOAT32)
+    both = build.where(elementwise("lt", signs, 0), origin, step)
+    scale, zero = (build.reshape(build.narrow(both, 0, at, 1), ()) for at in range(2))
+    zero = cast(zero, UINT8)
+    return [nn.quantise(x, scale, zero), scale, zero]
 
 
 def _by_row(parameter: Node) -> Node:
@@ -92,7 +134,7 @@ def scaled_sums(total: Node, scale: Node) -> Node:
 
 
 def _requantized(total: Node, scale: Node, y_scale: Node, y_zero: Node) -> Node:
-    return _saturated(scaled_sums(total, scale / nn.widen(y_scale)), y_zero)
+    return _saturated(scaled_sums(total, scale / real_scale(_divisor(y_scale))), y_zero)
 
 
 def quantized_matmul(
@@ -100,14 +142,14 @@ def quantized_matmul(
 ) -> Node:
     require(a.rank > 1 or a_scale.size == 1, "a vector has only one scale")
     require(b.rank > 1 or a_scale.size == b_scale.size == 1, "a product with a vector takes one scale for each operand")
-    scale = nn.widen(_by_row(a_scale)) * nn.widen(b_scale)
+    scale = real_scale(_by_row(a_scale)) * real_scale(b_scale)
     return _requantized(integer_matmul(a, b, a_zero, b_zero), scale, _by_row(y_scale), _by_row(y_zero))
 
 
 @forwards_to(conv)
 def integer_conv(x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **window: Any) -> Node:
     """Padding stands for the zero point, so it comes after that is taken off."""
-    x_zero, w_zero = x_zero and build.reshape(x_zero, ()), w_zero and _spread(w_zero, w, 0)
+    x_zero, w_zero = x_zero and _single(x_zero, "zero point for its input"), w_zero and _spread(w_zero, w, 0)
     return conv(_centered(x, x_zero), _centered(w, w_zero), **window)
 
 
@@ -125,14 +167,17 @@ def quantized_conv(
     **window: Any,
 ) -> Node:
     total = integer_conv(x, w, x_zero, w_zero, **window)
+    require(bias is None or bias.dtype == INT32, f"its bias must be int32, not {bias and bias.dtype}")
     total = total if bias is None else total + nn.per_channel(bias, total)
-    scale = build.reshape(x_scale, ()) * _spread(w_scale, total, 1)
-    return _requantized(total, scale, build.reshape(y_scale, ()), build.reshape(y_zero, ()))
+    scale = real_scale(_single(x_scale, "scale for its input")) * real_scale(_spread(w_scale, total, 1))
+    y_scale, y_zero = _single(y_scale, "scale for its result"), _single(y_zero, "zero point for its result")
+    return _requantized(total, scale, y_scale, y_zero)
 
 
 OPERATORS: Table = {
     "ConvInteger": integer_conv,
     "DequantizeLinear": dequantize,
+    "DynamicQuantizeLinear": dynamic_quantize,
     "MatMulInteger": integer_matmul,
     "QLinearConv": quantized_conv,
     "QLinearMatMul": quantized_matmul,

@@ -2,21 +2,16 @@
 
 from typing import Any
 
-from .....ir import Monoid, Node, build, nn, require
-from .....ir.build import cast, elementwise, where
+from .....ir import Node, build, nn, require
+from .....ir.build import cast
 from .....ir.types import FLOAT32
 from ..arguments import Lowering
-from ..quantization import dequantize, integer_matmul, quantize, scaled_sums
+from ..quantization import dequantize, dynamic_quantize, integer_matmul, real_scale, scaled_sums
 from ..recurrent import lstm
 from ..signatures import forwards_to
 from .attention import self_attention
 from .fused import biased
 from .quantized import quantized_like
-
-
-def _sums(a: Node, b: Node, a_zero: Node | None, b_zero: Node | None) -> Node:
-    require(all(x.dtype.kind in "iu" and x.dtype.itemsize == 1 for x in (a, b)), "it multiplies only 8-bit integers")
-    return integer_matmul(a, b, a_zero, b_zero)
 
 
 def matmul_to_float(
@@ -28,24 +23,12 @@ def matmul_to_float(
     b_zero: Node | None = None,
     bias: Node | None = None,
 ) -> Node:
-    scaled = scaled_sums(_sums(a, b, a_zero, b_zero), nn.widen(a_scale) * nn.widen(b_scale))
+    scaled = scaled_sums(integer_matmul(a, b, a_zero, b_zero), real_scale(a_scale) * real_scale(b_scale))
     return cast(biased(scaled, bias), a_scale.dtype)
 
 
-def _quantized_to_fit(x: Node) -> tuple[Node, Node, Node]:
-    """`x` in the 255 steps that span its values and zero, with their scale and their zero point."""
-    require(x.dtype == FLOAT32, f"it cannot quantise {x.dtype}")
-    low, high = (
-        elementwise(monoid.value, build.reduce(monoid, x, range(x.rank), keepdims=False), 0)
-        for monoid in (Monoid.MIN, Monoid.MAX)
-    )
-    scale = where(elementwise("eq", low, high), 1, (high - low) / 255)
-    zero = quantize(0 - low, scale)
-    return quantize(x, scale, zero), scale, zero
-
-
 def dynamic_matmul(a: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None) -> Node:
-    steps, scale, zero = _quantized_to_fit(a)
+    steps, scale, zero = dynamic_quantize(a)
     return matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
 
 
@@ -92,7 +75,7 @@ def dynamic_lstm(
         return nn.affine(steps - nn.stretched(nn.with_rank(zero, 3), steps), nn.with_rank(scale, 3))
 
     def rounded(values: Node) -> Node:
-        return dequantize(*_quantized_to_fit(values))
+        return dequantize(*dynamic_quantize(values))
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
     return lstm(rounded(x), w, r, bias, lengths, hidden, memory, peepholes, before_product=rounded, **attributes)
@@ -116,7 +99,9 @@ def gemm(
     """With no scale for its result, that is float."""
     require(bool(scale) == bool(zero), "its result needs both a scale and a zero point, or neither")
     left, right = (build.transpose(x, (1, 0) if flag else (0, 1)) for x, flag in ((a, transA), (b, transB)))
-    y = scaled_sums(biased(_sums(left, right, a_zero, b_zero), bias), a_scale * b_scale * alpha)
+    y = scaled_sums(
+        biased(integer_matmul(left, right, a_zero, b_zero), bias), alpha * real_scale(a_scale) * real_scale(b_scale)
+    )
     return quantized_like(a, y, scale, zero) if scale else y
 
 
