@@ -110,11 +110,11 @@ def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
     for extension in needs["extensions"]:
         if extension not in device.extensions.split():
             raise unfit(device, manifest, f"it needs {extension}")
-    if needs.get("ptx") and _compute_capability(device) < needs["ptx"]:
+    if needs.get("ptx") and compute_capability(device) < needs["ptx"]:
         raise unfit(device, manifest, Needs.PTX % divmod(needs["ptx"], 10))
 
 
-def _compute_capability(device: cl.Device) -> int:
+def compute_capability(device: cl.Device) -> int:
     """80 for 8.0, and 0 for a device that is not NVIDIA's."""
     is_nvidia = Needs.PTX_EXTENSION in device.extensions.split()
     return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0

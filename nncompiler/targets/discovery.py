@@ -1,13 +1,20 @@
 """Describe an OpenCL device as a target."""
 
 import platform
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
+from ..runtime.devices import compute_capability, shared_context
+from ..runtime.errors import DeviceError
+from ..runtime.programs import Programs
 from ..runtime.quirks import Needs, Pocl
-from .target import Target
+from ..templates import environment
+from .target import PTX_FOR_DP4A, Target
 
+_CPU_FLAGS = Path("/proc/cpuinfo")
 _LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
@@ -46,7 +53,26 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "launch_us": 10.0,
         "chain_groups": int(device.platform.name == Pocl.PLATFORM),  # Clang has the atomics that a chain needs.
         "has_fitted_costs": True,
+        "dot_product": "vnni" if _may_have_vnni() and _compiles_vnni(device, width) else "",
     }
+
+
+def _may_have_vnni() -> bool:
+    """This spares most CPUs the trial. Where the system lists no flags, any x86 may."""
+    try:
+        return "vnni" in _CPU_FLAGS.read_text()
+    except OSError:
+        return platform.machine().lower() in ("x86_64", "amd64")
+
+
+@cache
+def _compiles_vnni(device: cl.Device, width: int) -> bool:
+    """A driver may take the CPU for an older one, and the kernels for VNNI are slow without it."""
+    source = environment().get_template("targets/vnni.cl.j2").render(width=width)
+    try:
+        return bool(Programs(cl.CommandQueue(shared_context(device)), {}).program(source).kernel_names == "vnni")
+    except (cl.Error, DeviceError):
+        return False
 
 
 def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
@@ -63,6 +89,7 @@ def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "gflops": gflops,
         "bandwidth_gb": round(gflops / 22, 1),
         "launch_us": 4.0,
+        "dot_product": "dp4a" if compute_capability(device) >= PTX_FOR_DP4A else "",
         **_tensor_cores(device, gflops),
         **_launch_bounds(device),
     }
@@ -76,10 +103,8 @@ def _launch_bounds(device: cl.Device) -> dict[str, Any]:
 
 
 def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
-    if Needs.PTX_EXTENSION not in device.extensions.split():
-        return {}
-    capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-    if capability == (9, 0):
+    capability = compute_capability(device)
+    if capability == 90:
         return {
             "tensor_cores": "wgmma",
             "tensor_local_memory": 227 << 10,
@@ -87,6 +112,6 @@ def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:
             "chain_groups": 4,
             "has_fitted_costs": True,
         }
-    if capability >= (8, 0):
+    if capability >= 80:
         return {"tensor_cores": "mma", "tensor_local_memory": device.local_mem_size, "tensor_gflops": 4 * gflops}
     return {}

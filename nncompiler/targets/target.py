@@ -12,6 +12,7 @@ from .matrix_units import MATRIX_UNITS, MatrixUnit
 
 FORMAT_VERSION = 1
 DOT_PRODUCTS = ("vnni", "dp4a")
+PTX_FOR_DP4A = 61  # The compute capability.
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),

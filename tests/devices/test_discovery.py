@@ -3,8 +3,11 @@
 from types import SimpleNamespace
 
 import pyopencl as cl
+import pytest
 
-from nncompiler.targets import find_target
+from nncompiler.runtime import devices
+from nncompiler.runtime.programs import Programs
+from nncompiler.targets import discovery, find_target
 from nncompiler.targets.discovery import describe
 
 BOARD = {
@@ -49,6 +52,35 @@ def test_a_watchdog_turns_chains_into_bounded_launches():
     free, watched = (describe(SimpleNamespace(**HOPPER, kernel_exec_timeout_nv=timeout)) for timeout in (0, 1))
     assert (free.chain_groups, free.max_launch_ms, free.max_launch_groups) == (4, 0, 0)
     assert (watched.chain_groups, watched.max_launch_ms) == (0, 50)
+
+
+@pytest.mark.parametrize(("major", "minor", "expected"), [(5, 2, ""), (6, 0, ""), (6, 1, "dp4a"), (9, 0, "dp4a")])
+def test_dp4a_comes_with_compute_capability_6_1(major, minor, expected):
+    capability = {"compute_capability_major_nv": major, "compute_capability_minor_nv": minor}
+    assert describe(SimpleNamespace(**HOPPER | capability, kernel_exec_timeout_nv=0)).dot_product == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "macro", "width", "expected"),
+    [
+        ("avx2 avx_vnni", "__AVXVNNI__", 8, "vnni"),
+        ("avx512f avx512_vnni", "__AVX512VNNI__", 16, "vnni"),
+        ("avx512f avx512_vnni", "__AVXVNNI__", 16, ""),
+        ("avx512f avx512_vnni", "NEITHER", 16, ""),
+        ("avx2", "__AVXVNNI__", 8, ""),
+    ],
+)
+def test_vnni_needs_both_the_cpu_and_the_drivers_compiler(flags, macro, width, expected, tmp_path, monkeypatch):
+    """The real driver builds the trial, with its own macros replaced."""
+    real, program = devices.select_device(), Programs.program
+    prelude = f"#undef __AVXVNNI__\n#undef __AVX512VNNI__\n#define {macro} 1\n"
+    monkeypatch.setattr(Programs, "program", lambda self, source: program(self, prelude + source))
+    monkeypatch.setattr(discovery, "shared_context", lambda device: devices.shared_context(real))
+    monkeypatch.setattr(discovery, "_compiles_vnni", discovery._compiles_vnni.__wrapped__)
+    monkeypatch.setattr(discovery, "_CPU_FLAGS", tmp_path / "cpuinfo")
+    (tmp_path / "cpuinfo").write_text(f"flags\t: {flags}\n")
+    cpu = SimpleNamespace(**BOARD | {"type": cl.device_type.CPU, "native_vector_width_float": width})
+    assert describe(cpu).dot_product == expected
 
 
 def test_auto_says_when_it_means_generic(monkeypatch, caplog):
