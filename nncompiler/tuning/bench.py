@@ -12,6 +12,7 @@ from ..codegen.kernels import KERNEL_NAME, print_kernel
 from ..codegen.opencl import memory_type
 from ..ir import Array, DType
 from ..ir.sizes import typical
+from ..ir.types import BYTES
 from ..schedule.launch import Body, Launch
 from ..schedule.storage import Buffer
 from ..templates import environment
@@ -25,8 +26,11 @@ _FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 15, 0.003
 
 @cache
 def _noise(dtype: DType) -> Array:
-    """Integers may be indices, and are zero."""
-    return (np.random.default_rng(0).standard_normal(_NOISE) * (dtype.kind == "f")).astype(dtype)
+    """Bytes are levels, and take every value. Wider integers may be indices, and are zero."""
+    random = np.random.default_rng(0)
+    if dtype in BYTES:
+        return random.integers(256, size=_NOISE, dtype=np.uint8).view(dtype)
+    return (random.standard_normal(_NOISE) * (dtype.kind == "f")).astype(dtype)
 
 
 def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | np.int32) -> None:

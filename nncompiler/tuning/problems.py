@@ -8,7 +8,7 @@ from functools import cached_property
 from ..codegen.bodies import print_body
 from ..ir import Node, Precision
 from ..ir.live import symbols_in
-from ..ir.ops import Input
+from ..ir.ops import Input, IntegerProduct
 from ..ir.sizes import typical
 from ..schedule import algorithms
 from ..schedule.algorithms import Algorithm
@@ -104,6 +104,7 @@ def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> l
             identity += (live,) if live else ()
             encoded = loader_for(node, precision).encoded
             identity += (encoded.bits, encoded.run, encoded.nbytes) if encoded else ()
+            identity += (target.dot_product,) if isinstance(node.op, IntegerProduct) else ()
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
             problems.setdefault(key, Problem(key, builder, precision, conv)).groups[node] = group
     return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)
