@@ -21,13 +21,13 @@ from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BOOL, BYTES, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
 from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol, WordLoad, traffic
-from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
+from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, is_vector_load, lane_of
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # On vectors of int32, which wrap by way of uint.
 _ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "le", "steps")  # None can overflow.
-_DOTS = ("dot_char", "dot_uchar", "dp4a_char", "dp4a_uchar")
+_ON_WORDS = ("word", *WORD_PRODUCTS)
 _LARGEST_INT = 2**31 - 1
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
@@ -331,7 +331,7 @@ class _Block:
             case Call("add" | "sub" | "mul" | "shl", operands) if lane and source == INT32:
                 a, b = (f"as_uint{width}({self.widened(x, width)})" for x in operands)
                 return f"as_int{width}({a} {_OPERATORS[function]} {b})"
-            case Call(_, operands) if function in _DOTS:
+            case Call(_, operands) if function in _ON_WORDS:
                 return self._helped(function, value_type(INT32, width), operands, width)
             case Call("as_float" | "as_int", (x,)):
                 return f"as_{value_type(call.dtype, width)}({self.value(x)})"
@@ -398,7 +398,7 @@ def _has_vector_form(call: Call) -> bool:
         case Call("shl" | "shr", (_, count)):
             return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
         case Call(function) if source.kind in "iu" and function != "as_float":
-            return function in (*_ANY_INTEGERS, *_DOTS) or (function in _OPERATORS and source == INT32)
+            return function in (*_ANY_INTEGERS, *_ON_WORDS) or (function in _OPERATORS and source == INT32)
     return True
 
 

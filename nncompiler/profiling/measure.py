@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from ..bundle.manifest import unchained
 from ..ir import Array, DType, Shape
+from ..ir.types import BYTES
 from ..runtime.bundle import read_manifest
 from ..runtime.executable import Executable, open_queue
 from ..runtime.plans import Run
@@ -67,7 +68,7 @@ def _feeds(model: Executable, case: Case) -> dict[str, Array]:
     def draw(shape: Shape, dtype: DType) -> Array:
         if dtype.kind == "f":
             return np.asarray(random.random(shape, np.float32), dtype)
-        return np.asarray(random.integers(256 if dtype == np.uint8 else 2, size=shape, dtype=np.uint8), dtype)
+        return np.asarray(random.integers(256 if dtype in BYTES else 2, size=shape, dtype=np.uint8)).astype(dtype)
 
     return {spec.name: draw(case.shapes[spec.name], spec.dtype) for spec in model.inputs}
 

@@ -18,10 +18,11 @@ from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
 from .storage import Load, Store, Symbol, traffic
-from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, lane_of, lanes
+from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, lane_of, lanes
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
+_INTEGER_OPERATIONS = {"mul": 1} | dict.fromkeys(WORD_PRODUCTS, 7)  # Those that count, in the term of a fold.
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,9 @@ class Nest:
     def flops(self) -> int:
         """Each arithmetic call counts once for every value of the variables that it depends on."""
         calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS and e.dtype.kind == "f")
-        work = [*calls, *(fold.body for fold in self.folds)]
+        terms = [fold.body for fold in self.folds]
+        integers = (e for term in terms for e in walk(term) if isinstance(e, Call) and e.dtype.kind != "f")
+        work = [*calls, *terms, *(e for e in integers for _ in range(_INTEGER_OPERATIONS.get(e.function, 0)))]
         return sum(prod(atom.extent for atom in expr.variables if isinstance(atom, Atom)) for expr in work)
 
     def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:

@@ -7,6 +7,7 @@ from .storage import Load
 
 VECTOR_FLOATS = (FLOAT32, FLOAT16)
 VECTOR_DTYPES = (*VECTOR_FLOATS, *BYTES, INT32)
+WORD_PRODUCTS = ("dot_char", "dot_uchar", "dp4a_char", "dp4a_uchar")  # Calls that multiply four bytes in each lane.
 
 
 def lanes(width: int) -> Affine:

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 from nncompiler.cli import nnprofile as command
@@ -24,7 +25,8 @@ from tests.commands.samples import (
     with_open_axis,
 )
 from tests.compiled import compile_model, launches
-from tests.onnx_models import make_model, save
+from tests.kernels.contractions import force
+from tests.onnx_models import make_model, node, save
 
 PEAKS = Peaks(fp32=1e11, fp16=None, tensor_tf32=None, tensor_fp16=1e12, read_bandwidth=2e10, copy_bandwidth=1e10)
 
@@ -57,6 +59,19 @@ def profile(nnprofile, tmp_path, monkeypatch):
         return nnprofile(*arguments, *flags).succeeded(), json.loads((tmp_path / "profile.json").read_text())
 
     return call
+
+
+@pytest.mark.parametrize(
+    ("target", "algorithm", "rows"), [("cpu-avx2", "gemm", 6), ("generic", "direct", 6), ("nvidia", "gemm", 1)]
+)
+def test_an_integer_product_counts_its_operations(target, algorithm, rows, profile, tmp_path, monkeypatch):
+    feeds, weights = {"x": np.ones((rows, 32), np.int8)}, {"w": np.ones((32, 8), np.int8)}
+    force(
+        monkeypatch, np.random.default_rng(0), lambda found: found.name == algorithm and "splits" not in found.settings
+    )
+    model = make_model([node("MatMulInteger", "x w", "y")], feeds, weights=weights)
+    _, found = profile(compile_model(model, tmp_path, target=target), "--layers", "--html", tmp_path / "page.html")
+    assert [kernel["flops"] for kernel in found["batches"][0]["kernels"]] == [2 * rows * 32 * 8]
 
 
 def test_a_fixed_batch_model_is_compiled_for_each_size(profile, tmp_path):

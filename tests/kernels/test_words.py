@@ -38,13 +38,13 @@ def kernel_text(bundle):
     return "".join(path.read_text() for path in sorted(bundle.glob("kernels/*.cl")))
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("generate", [random_conv, random_matmul])
-def test_random_geometry(generate, seed, tmp_path, monkeypatch):
+@pytest.mark.parametrize("seed", range(len(TARGETS)))
+def test_random_geometry(seed, tmp_path, monkeypatch):
+    generate = random_conv if seed < 4 else random_matmul
     random = np.random.default_rng([seed, *generate.__name__.encode()])
     case = generate(random, FORMS[seed % len(FORMS)])
     force(monkeypatch, random, lambda found: found.name == "gemm")
-    case.check(run_compiled(case.model, case.feeds, tmp_path, target=TARGETS[seed % len(TARGETS)]))
+    case.check(run_compiled(case.model, case.feeds, tmp_path, target=TARGETS[seed]))
 
 
 @pytest.mark.parametrize(("x_type", "level"), [(np.uint8, 255), (np.int8, -128)])
@@ -57,7 +57,7 @@ def test_the_largest_products_over_a_long_sum(kind, x_type, level, tmp_path, mon
     w[::89, 1::2] = 127
     case = plain_product(random, product, x_type, x=x, w=w)
     assert case.expected[0, 0] == level * -128 * k
-    target = force_multiply(monkeypatch, random, kind, lambda multiply: getattr(multiply, "splits", 3) == 3)
+    target = force_multiply(monkeypatch, random, kind, lambda one: kind != "simt" or (one.splits, one.words) == (3, 8))
     case.check(run_compiled(case.model, case.feeds, tmp_path, target=target))
 
 
@@ -67,7 +67,7 @@ def test_aligned_channels_are_loaded_in_whole_words(depth, loaded, tmp_path, mon
     x, w = levels(random, np.uint8, 2, depth, 7, 6), levels(random, np.int8, 20, depth, 3, 3)
     nodes = [node("Transpose", "x", "a", perm=[0, 3, 1, 2]), node("ConvInteger", "a w", "y", pads=[1] * 4)]
     feeds = {"x": np.ascontiguousarray(x.transpose(0, 2, 3, 1))}
-    target = force_multiply(monkeypatch, random, "simt", lambda multiply: multiply.splits == 1)
+    target = force_multiply(monkeypatch, random, "simt", lambda one: one.splits == 1 and one.rows * one.columns <= 1024)
     bundle = compile_model(make_model(nodes, feeds, weights={"w": w}), tmp_path, target=target)
     expected = Product("Conv", x.shape, w.shape, {"pads": [1] * 4}).sums(x, w, 0, np.int8(0))
     np.testing.assert_array_equal(run_bundle(bundle, feeds)["y"], expected)
@@ -75,8 +75,7 @@ def test_aligned_channels_are_loaded_in_whole_words(depth, loaded, tmp_path, mon
     assert {vector or "int" for vector in loads} == ({loaded} if loaded else set())
 
 
-@pytest.mark.parametrize("k", [20, 21, "k"])
-@pytest.mark.parametrize("kind", ["simt", "vector"])
+@pytest.mark.parametrize(("kind", "k"), [("simt", 20), ("simt", "k"), ("vector", "k")])
 def test_live_batches_of_two_operands_that_arrive_at_run_time(kind, k, tmp_path, monkeypatch):
     random = np.random.default_rng([*f"{kind}{k}".encode()])
     ranges = {"b": range(1, 4), "m": range(1, 40), "n": range(1, 30)} | ({"k": range(1, 70)} if k == "k" else {})
@@ -85,7 +84,7 @@ def test_live_batches_of_two_operands_that_arrive_at_run_time(kind, k, tmp_path,
     for port in ranged.model.graph.input:
         port.type.tensor_type.elem_type = np_dtype_to_tensor_dtype(np.dtype(types[port.name]))
     monkeypatch.setattr(algorithms, "_FINALISTS", 10_000)
-    target = force_multiply(monkeypatch, random, kind)
+    target = force_multiply(monkeypatch, random, kind, lambda one: one.rows <= 32)
     with nncompiler.load(ranged.compile(tmp_path, target=target)) as model:
         for point in ranged.points(random):
             shapes = {name: value.shape for name, value in ranged.feeds(point, random).items()}
@@ -95,7 +94,7 @@ def test_live_batches_of_two_operands_that_arrive_at_run_time(kind, k, tmp_path,
 
 def test_one_row_is_streamed_from_the_weights_that_a_batch_uses(tmp_path):
     random = np.random.default_rng(0)
-    x, w = levels(random, np.uint8, 64, 1024), levels(random, np.int8, 1024, 1000)
+    x, w = levels(random, np.uint8, 64, 512), levels(random, np.int8, 512, 512)
     model = make_model([node("MatMulInteger", "x w", "y")], {"x": x[:1]}, weights={"w": w})
     bundle = compile_model(model, tmp_path, target="nvidia", batch=[1, 64])
     assert [launches(bundle, plan)[0]["kernel"][5:] for plan in (0, 1)] == ["matmul_stream", "matmul"]

@@ -1,19 +1,18 @@
 """A product's operands as a GPU multiplies them: in words, each of which is one float, or four bytes along k."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 from ...ir import Precision
-from ...ir.expr import Call, Expr, call, convert, literal, select, substitute
+from ...ir.expr import Call, Expr, call, literal, select, substitute
 from ...ir.index import ZERO, Affine, affine, atoms, variable
 from ...ir.sizes import Extent
 from ...ir.types import INT32, ceil_div
 from ...targets import Target
+from ...targets.target import PTX_FOR_DP4A
 from ..storage import Load, WordLoad
 from .gemm import Edges, Gemm
 
 _BYTE = variable("byte", 4)
-_PTX_FOR_DP4A = 61
 _PLAIN_STEPS = 4  # Multiply-adds for a word of bytes. Where the device may lack a dot product, it is taken to.
 
 
@@ -25,7 +24,7 @@ def terms_of(gemm: Gemm) -> int:
 def ptx_for(gemm: Gemm, target: Target) -> int:
     """The compute capability that a word's product needs. A target that emulates its matrix unit uses no PTX."""
     is_emulated = target.matrix_unit and not target.matrix_unit.ptx
-    return _PTX_FOR_DP4A if terms_of(gemm) > 1 and target.dot_product == "dp4a" and not is_emulated else 0
+    return PTX_FOR_DP4A if terms_of(gemm) > 1 and target.dot_product == "dp4a" and not is_emulated else 0
 
 
 def steps_for(gemm: Gemm, target: Target) -> int:
@@ -84,7 +83,4 @@ def _word(level: Expr) -> Expr:
                 return WordLoad(buffer, first // 4, guard)
     if level is literal(0, level.dtype):
         return literal(0, INT32)
-    parts = (convert(substitute(level, {byte: affine(at)}), INT32) for at in range(4))
-    masked = (call("bitand", part, literal(255, INT32)) for part in parts)
-    shifted = (call("shl", part, literal(8 * at, INT32)) for at, part in enumerate(masked))
-    return reduce(lambda low, high: call("bitor", low, high), shifted)
+    return Call("word", tuple(substitute(level, {byte: affine(at)}) for at in range(4)), INT32)
