@@ -16,7 +16,7 @@ from .ours import Ours
 from .peers.ort import reference
 from .timing import Schedule, Timing
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2, "bf16": 5e-2}
 
 
 @dataclass(frozen=True)

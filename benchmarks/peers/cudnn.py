@@ -52,7 +52,7 @@ class CuDNN:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         form = {
-            "dtype": torch.float16 if self.precision == "fp16" else torch.float32,
+            "dtype": {"fp16": torch.float16, "bf16": torch.bfloat16}.get(self.precision, torch.float32),
             "memory_format": torch.contiguous_format if self.precision == "fp32" else torch.channels_last,
         }
         module = module.to(**form)

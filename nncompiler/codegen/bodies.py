@@ -55,7 +55,7 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
         local=local,
         store=lambda store: printer.store(template.before_store(store)),
         stored=lambda store: template.before_store(store).value,
-        **{name: getattr(printer, name) for name in ("assign", "pointer", "address", "helper")},
+        **{name: getattr(printer, name) for name in ("assign", "pointer", "address", "helper", "packer", "unpacker")},
         **template.context,
     )
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))

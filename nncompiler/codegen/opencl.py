@@ -18,7 +18,7 @@ from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, number
 from ..ir.sizes import Extent, factored, is_live, low, maximum
-from ..ir.types import BOOL, BYTES, FLOAT16, FLOAT32, INT32, NARROWED, UINT32
+from ..ir.types import BFLOAT16, BOOL, BYTES, FLOAT16, FLOAT32, HALVES, INT32, NARROWED, UINT32, arithmetic_dtype
 from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol, WordLoad, traffic
 from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, is_vector_load, lane_of
@@ -30,6 +30,7 @@ _ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "l
 _ON_WORDS = ("word", *WORD_PRODUCTS)
 _LARGEST_INT = 2**31 - 1
 _FLOATS = {2: "half", 4: "float", 8: "double"}
+_HALVES = {FLOAT16: "halves", BFLOAT16: "bfloats"}  # In the names of helpers.
 
 
 def memory_type(dtype: DType) -> str:
@@ -39,9 +40,9 @@ def memory_type(dtype: DType) -> str:
 
 
 def value_type(dtype: DType, width: int = 1) -> str:
-    """Half is computed as float, and a vector of bytes as ints. A condition is an int: 1, or -1 in a vector."""
+    """Halves are computed as float, and a vector of bytes as ints. A condition is an int: 1, or -1 in a vector."""
     is_int = dtype == BOOL or (dtype in BYTES and width > 1)
-    scalar = "int" if is_int else "float" if dtype == FLOAT16 else memory_type(dtype)
+    scalar = "int" if is_int else memory_type(arithmetic_dtype(dtype))
     return f"{scalar}{width}" if width > 1 else scalar
 
 
@@ -55,7 +56,7 @@ def swizzle(start: int, count: int, width: int) -> str:
 
 
 def format_literal(value: Any, dtype: DType) -> str:
-    if dtype.kind == "f":
+    if arithmetic_dtype(dtype).kind == "f":
         if not math.isfinite(value):
             special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
             return special if dtype.itemsize < 8 else f"((double){special})"
@@ -145,6 +146,14 @@ class Printer:
         self.helpers.add((function, type))
         return f"nn_{function}_{type}"
 
+    def packer(self, dtype: DType, width: int) -> str:
+        """The function that rounds a vector of floats to halves of `dtype`, two to a word."""
+        suffix = "_ptx" if self.has_ptx and dtype == BFLOAT16 else ""
+        return self.helper(f"pack_{_HALVES[dtype]}{suffix}", value_type(dtype, width))
+
+    def unpacker(self, dtype: DType, width: int) -> str:
+        return self.helper(f"unpack_{_HALVES[dtype]}", value_type(dtype, width))
+
     def buffer(self, buffer: Buffer, is_written: bool = False) -> str:
         if buffer not in self.parameters:
             stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
@@ -214,11 +223,13 @@ class _Block:
 
     def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
         at, suffix = self._sum(offset), width if width > 1 else ""
-        if dtype == FLOAT16 and width > 1 and offset.alignment % width == 0:
-            packed = f"{self.printer.helper('pack_halves', value_type(dtype, width))}({value})"
+        if dtype in HALVES and width > 1 and offset.alignment % width == 0:
+            packed = f"{self.printer.packer(dtype, width)}({value})"
             return f"*(global {value_type(UINT32, width // 2)}*)({name} + ({at})) = {packed};"
         if dtype == FLOAT16:
             return f"vstore_half{suffix}({value}, 0, {name} + ({at}));"
+        if dtype == BFLOAT16:
+            return f"{self.printer.helper('store_bfloats', value_type(dtype, width))}({name} + ({at}), {value});"
         if self.printer.is_paired(dtype):
             high = f"{value} >> 31" if dtype.kind == "i" else "0U"
             return f"{name}[{at}] = ({self.printer.type(dtype, 2)})({value}, {high});"
@@ -239,11 +250,13 @@ class _Block:
         else:
             offset = self.printer.address(load.buffer, first, width)
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
-        if load.dtype == FLOAT16 and lane and offset.alignment % width == 0:
+        if load.dtype in HALVES and lane and offset.alignment % width == 0:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
-            return f"{self.printer.helper('unpack_halves', value_type(FLOAT16, width))}({bits})"
+            return f"{self.printer.unpacker(load.dtype, width)}({bits})"
         if load.dtype == FLOAT16:
             return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
+        if load.dtype == BFLOAT16:
+            return f"{self.printer.helper('load_bfloats', value_type(load.dtype, width))}({name} + ({at}))"
         if self.printer.is_paired(load.dtype):
             return f"{name}[{at}].s0"
         if lane is None:
@@ -315,7 +328,9 @@ class _Block:
                 return f"{self.value(condition)} ? {first} : {self.widened(otherwise, width)}"
             case Call("and", conditions):
                 return " && ".join(self.widened(condition, width) for condition in conditions)
-            case Call("cast", (x,)) if source == FLOAT16 and call.dtype == FLOAT32:
+            case Call("cast", (x,)) if source in HALVES and call.dtype == FLOAT32:
+                return self.value(x)
+            case Call("cast", (x,)) if call.dtype == BFLOAT16:  # Only a packing makes one, and its store rounds.
                 return self.value(x)
             case Call("steps", (Call("quantise", (x, own)), zero)) if own is zero:
                 return self._helped("snap", _stored_type(source, width), (x, zero), width)
@@ -340,14 +355,14 @@ class _Block:
             case Call("cast"):
                 function = {BOOL: "to_bool", FLOAT16: "to_half"}.get(call.dtype, function)
             case Call("max" | "min", (_, Literal(dtype=dtype) as bound)) if (
-                dtype.kind == "f" and bound.value == bound.value
+                arithmetic_dtype(dtype).kind == "f" and bound.value == bound.value
             ):
                 function += "_of_number"
             case Call("exp2" | "reciprocal", (x,)):
                 return f"{self.printer.helper(f'rough_{function}', value_type(source, width))}({self.value(x)})"
             case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_FLOATS:
                 return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
-        spelling = next(text for kinds, text in _SPELLINGS[function].items() if source.kind in kinds)
+        spelling = next(text for kinds, text in _SPELLINGS[function].items() if arithmetic_dtype(source).kind in kinds)
         operand = value_type(source, width)
         if spelling.startswith("nn_"):
             self.printer.helper(function, operand)
@@ -390,7 +405,8 @@ def _has_vector_form(call: Call) -> bool:
     match call:
         case Call("cast"):
             widens = call.dtype in (FLOAT32, INT32) and source in (*BYTES, INT32)
-            return widens or (source, call.dtype) in ((FLOAT16, FLOAT32), (FLOAT32, INT32))
+            is_free = (source in HALVES and call.dtype == FLOAT32) or call.dtype == BFLOAT16
+            return widens or is_free or (source, call.dtype) == (FLOAT32, INT32)
         case Call("field"):
             return True
         case Call("shr", (_, Affine() as places)):

@@ -12,7 +12,7 @@ from ..bundle.c import check_name
 from ..codegen.bodies import print_bodies
 from ..codegen.kernels import print_kernels
 from ..frontends import open_model
-from ..ir import Graph, require
+from ..ir import Graph, Precision, require
 from ..ir.verifier import verify
 from ..passes.canonical import canonicalise, fold_constants
 from ..passes.deepening import deepen_images
@@ -95,8 +95,8 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
         return
 
     target, precision, conv = find_target(options.target, options.device), options.precision, options.conv
-    has_storage = target.has_half or precision.storage.itemsize == 4
-    require(has_storage, f"target {target.name!r} cannot store float16: compile with --precision fp32")
+    has_storage = target.has_half or precision is not Precision.FP16
+    require(has_storage, f"target {target.name!r} cannot store float16: compile with --precision fp32 or bf16")
     check_name(options.name)
     if options.fuse:
         yield stage(micro_batch, target=target)

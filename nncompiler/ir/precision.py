@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from .types import FLOAT16, FLOAT32, INT8, INT32, DType
+from .types import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, DType
 
 
 class Precision(StrEnum):
@@ -10,12 +10,13 @@ class Precision(StrEnum):
     FP32 = "fp32"
     TF32 = "tf32"
     FP16 = "fp16"
+    BF16 = "bf16"
     INT8 = "int8"  # That of an integer product, whatever the options say. Nothing is rounded.
 
     @property
     def storage(self) -> DType:
         """The type of operands in memory."""
-        return {Precision.FP16: FLOAT16, Precision.INT8: INT8}.get(self, FLOAT32)
+        return {Precision.FP16: FLOAT16, Precision.BF16: BFLOAT16, Precision.INT8: INT8}.get(self, FLOAT32)
 
     @property
     def accumulator(self) -> DType:
@@ -24,8 +25,9 @@ class Precision(StrEnum):
     @property
     def bound(self) -> float:
         """The relative error that a whole network may have."""
-        return {Precision.TF32: 5e-3, Precision.FP16: 2e-2}.get(self, 1e-4)
+        return {Precision.TF32: 5e-3, Precision.FP16: 2e-2, Precision.BF16: 5e-2}.get(self, 1e-4)
 
     def for_operands(self, dtype: DType) -> "Precision":
-        """What a multiply sees of it. A model's own halves are rounded already."""
-        return Precision.FP16 if dtype == FLOAT16 else Precision.FP32 if self is Precision.EXACT else self
+        """What a multiply sees of it. Halves are rounded already."""
+        rounded = {FLOAT16: Precision.FP16, BFLOAT16: Precision.BF16}
+        return rounded.get(dtype, Precision.FP32 if self is Precision.EXACT else self)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias, TypeVar
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,7 +26,9 @@ UINT32: DType = np.dtype(np.uint32)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)  # Never in a model: only the schedule picks it. Its `kind` is not "f".
 BYTES = (INT8, UINT8)
+HALVES = (FLOAT16, BFLOAT16)  # The floats of 16 bits.
 NARROWED: dict[DType, DType] = {INT64: INT32, np.dtype(np.uint64): UINT32}  # For a target with no `long`.
 DTYPES = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 
@@ -53,8 +56,8 @@ def spell_shape(shape: Iterable[T]) -> list[T | str]:
 
 
 def arithmetic_dtype(dtype: DType) -> DType:
-    """The type in which values of `dtype` are computed: half is only a storage format."""
-    return FLOAT32 if dtype == FLOAT16 else dtype
+    """The type in which values of `dtype` are computed: halves are only storage formats."""
+    return FLOAT32 if dtype in HALVES else dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES:
+        if self.dtype not in DTYPES and self.dtype != BFLOAT16:
             require(False, f"tensors of type {self.dtype} are not supported")
         for extent in self.shape:
             if low(extent) < 0:

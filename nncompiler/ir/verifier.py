@@ -7,7 +7,7 @@ from .nn.random import KEY_TYPE
 from .ops import Input
 from .scopes import Scopes
 from .sizes import Symbol, high, low
-from .types import INT32, TensorType
+from .types import DTYPES, INT32, TensorType
 
 
 def verify(graph: Graph) -> Graph:
@@ -17,6 +17,8 @@ def verify(graph: Graph) -> Graph:
         require(node.op == Input(name, node.type), f"input {name!r} is not an input node of that name")
     for node in graph.nodes:
         with blame(graph.describe(node)):
+            if node.dtype not in DTYPES:
+                raise CompileError(f"tensors of type {node.dtype} are not supported")
             inferred = node.op.infer(*(operand.type for operand in node.inputs))
             if inferred != node.type:
                 raise CompileError(f"its type is {node.type} but its op gives {inferred}")

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from ..ir import Array, Graph, Monoid, Node
+from ..ir import Array, Graph, Monoid, Node, Precision
 from ..ir.ops import Cast, Constant, Contraction, Control, Elementwise, Loop, Pointwise, Reduce, Select, View
 from ..ir.ops.control import carried_pairs
 from ..ir.ranges import count_terms
@@ -19,7 +19,7 @@ from ..ir.sizes import typical
 from .magnitudes import estimate_peaks
 from .rewrite import transform, with_inputs
 
-_LONGEST_ANGLE = 8  # Radians that eleven bits hold well enough.
+_LONGEST_ANGLE, _LONGEST_BF16_ANGLE = 8, 2  # Radians that eleven bits, and eight, hold well enough for their bounds.
 _FEWEST_TO_AVERAGE = 16  # A reduction of this many values has the relative error of the large ones among them.
 
 
@@ -96,10 +96,11 @@ def _passed_on(node: Node, demand: Demand) -> Demand:
     return Demand.NONE if demand is Demand.RELATIVE and is_damped else demand
 
 
-def find_demands(graph: Graph) -> dict[Node, Demand]:
+def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[Node, Demand]:
     """For each float tensor on which there is one."""
     demands: dict[Node, Demand] = {}
     peaks = cache(lambda: estimate_peaks(graph))
+    longest_angle = _LONGEST_BF16_ANGLE if precision is Precision.BF16 else _LONGEST_ANGLE
 
     def place(demand: Demand, *nodes: Node) -> None:
         demands.update((x, demand) for x in nodes if x.dtype.kind == "f" and demand > demands.get(x, Demand.NONE))
@@ -110,7 +111,7 @@ def find_demands(graph: Graph) -> dict[Node, Demand]:
         match node.op:
             case Elementwise("floor" | "ceil" | "rint" | "rem"):
                 place(Demand.ABSOLUTE, *node.inputs)
-            case Elementwise("sin" | "cos") if max(peaks()[node.inputs[0]]) > _LONGEST_ANGLE:
+            case Elementwise("sin" | "cos") if max(peaks()[node.inputs[0]]) > longest_angle:
                 place(Demand.ABSOLUTE, *node.inputs)
             case Pointwise() if node.dtype.kind != "f" and not (_is_kink(node, graph) or _tests_finiteness(node)):
                 place(Demand.ABSOLUTE, *node.inputs)

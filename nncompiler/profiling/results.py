@@ -77,7 +77,8 @@ class Peaks:
 
     def for_products(self, precision: Precision) -> tuple[str, float]:
         """Sums are float at every precision, so without tensor cores the float rate is the limit."""
-        rate = {Precision.TF32: self.tensor_tf32, Precision.FP16: self.tensor_fp16}.get(precision)
+        halves = dict.fromkeys((Precision.FP16, Precision.BF16), self.tensor_fp16)  # The same units, at the same rate.
+        rate = {Precision.TF32: self.tensor_tf32, **halves}.get(precision)
         return (f"tensor {precision}", rate) if rate else ("fp32", self.fp32)
 
     def bound(self, work: Work, precision: Precision) -> Bound:

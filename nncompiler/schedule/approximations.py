@@ -1,4 +1,4 @@
-"""Cheaper forms of the costly activations, for values that are about to be rounded to half.
+"""Cheaper forms of the costly activations, for values that are about to be rounded to 16 bits.
 
 Beside tensor cores an exact GELU takes longer than the product before it. Each form here has a small relative error
 over its whole range, and keeps NaN and the infinities. None is used on the way to a comparison or an integer.
@@ -8,7 +8,7 @@ from functools import cache, reduce
 from math import e, log2
 
 from ..ir.expr import Call, Expr, Literal, call, literal, select
-from ..ir.types import FLOAT16, FLOAT32
+from ..ir.types import FLOAT32, HALVES
 from .storage import Store
 
 _SMOOTH = ("add", "sub", "mul", "div", "neg", "abs", "max", "min", "exp", "erf", "tanh", "cast")
@@ -65,9 +65,9 @@ def approximate_halves(store: Store) -> Store:
         match node:
             case Call("select", (condition, chosen, otherwise)):
                 return select(condition, visit(chosen), visit(otherwise))
-            case Call(function, arguments) if function in _SMOOTH and arguments[0].dtype in (FLOAT16, FLOAT32):
+            case Call(function, arguments) if function in _SMOOTH and arguments[0].dtype in (*HALVES, FLOAT32):
                 return _cheapen(Call(function, tuple(map(visit, arguments)), node.dtype))
         return node
 
-    is_half = store.buffer.type.dtype == FLOAT16
+    is_half = store.buffer.type.dtype in HALVES
     return Store(store.buffer, store.offset, visit(store.value), store.guard) if is_half else store

@@ -13,7 +13,7 @@ from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.sizes import Extent, gcd, high, is_live, typical
-from ..ir.types import BYTES, FLOAT16, FLOAT32, INT8, DType, ceil_div
+from ..ir.types import BYTES, FLOAT16, FLOAT32, HALVES, INT8, DType, arithmetic_dtype, ceil_div
 from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
@@ -143,7 +143,8 @@ class Nest:
     @property
     def most_lanes(self) -> int:
         is_all_bytes = self.moves_bytes and self.moved_dtypes.issubset(BYTES)
-        return self.target.lanes(INT8 if is_all_bytes else FLOAT16 if FLOAT16 in self.moved_dtypes else FLOAT32)
+        moves_halves = not self.moved_dtypes.isdisjoint(HALVES)
+        return self.target.lanes(INT8 if is_all_bytes else FLOAT16 if moves_halves else FLOAT32)
 
     def _is_dense(self, binding: dict[Expr, Expr], lane: Affine) -> bool:
         return all(substitute(address, binding).stride(atoms([lane])[0]) in (0, 1) for address in self.addresses)
@@ -194,10 +195,11 @@ class Nest:
     @property
     def flops(self) -> int:
         """Each arithmetic call counts once for every value of the variables that it depends on."""
-        calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS and e.dtype.kind == "f")
+        calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS)
+        floats = (e for e in calls if arithmetic_dtype(e.dtype).kind == "f")
         terms = [fold.body for fold in self.folds]
         integers = (e for term in terms for e in walk(term) if isinstance(e, Call) and e.dtype.kind != "f")
-        work = [*calls, *terms, *(e for e in integers for _ in range(_INTEGER_OPERATIONS.get(e.function, 0)))]
+        work = [*floats, *terms, *(e for e in integers for _ in range(_INTEGER_OPERATIONS.get(e.function, 0)))]
         return sum(prod(atom.extent for atom in expr.variables if isinstance(atom, Atom)) for expr in work)
 
     def _sweep_loops(self) -> tuple[list[Loop], dict[Expr, Expr]]:

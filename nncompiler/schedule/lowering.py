@@ -1,11 +1,10 @@
 """From a graph to launches, a decision at a time: storage and groups, then algorithms, then their tiling."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..ir import Graph, Node, Precision, TensorType, blame
+from ..ir import DType, Graph, Node, Precision, TensorType, blame
 from ..ir.ops import Contraction, InPlaceConcat, Reduce, Serial, View
-from ..ir.types import FLOAT16
 from ..targets import Target
 from . import algorithms, serial
 from .algorithms import Algorithm
@@ -97,14 +96,14 @@ def _store_ports(graph: Graph, layout: Layout) -> dict[Node, Tensor]:
 
 
 def _store_others(
-    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Container[Node], stored: dict[Node, Tensor]
+    graph: Graph, layout: Layout, groups: Sequence[Group], halves: Mapping[Node, DType], stored: dict[Node, Tensor]
 ) -> None:
     """The parts of an InPlaceConcat lie inside it, and so does the state that one appends to."""
     roots = {part.root for group in groups for part in group.parts}
     for node in reversed(graph.nodes):
         if node not in stored and (node in roots or isinstance(node.op, InPlaceConcat)):
             with blame(graph.describe(node)):
-                type = TensorType(FLOAT16, node.shape) if node in halves else node.type
+                type = TensorType(halves.get(node, node.dtype), node.shape)
                 stored[node] = Tensor.over(Buffer(Space.ARENA, type), layout[node])
         if isinstance(node.op, InPlaceConcat):
             start = 0

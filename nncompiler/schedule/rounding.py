@@ -1,4 +1,4 @@
-"""Choose what may be rounded: how far each product's operands, and which tensors `--precision fp16` stores as halves.
+"""Choose what may be rounded: how far each product's operands, and which tensors `fp16` and `bf16` store as halves.
 
 Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
 keeps its types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
@@ -7,9 +7,9 @@ keeps its types, no conversion is ever a node, and a model's inputs and outputs 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from ..ir import Graph, Monoid, Node, Precision
+from ..ir import DType, Graph, Monoid, Node, Precision
 from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
-from ..ir.types import FLOAT16, FLOAT32
+from ..ir.types import FLOAT16, FLOAT32, HALVES
 from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, weights_fit_half
 from ..passes.sensitivity import find_demands
 
@@ -17,13 +17,13 @@ from ..passes.sensitivity import find_demands
 @dataclass(frozen=True)
 class Rounding:
     products: Mapping[Node, Precision]  # The precision of each contraction.
-    halves: Container[Node]
+    halves: Mapping[Node, DType]  # The tensors that are stored in 16 bits, and as what.
 
 
 def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
     """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
-    demanded = find_demands(graph).keys()
-    unfit = _find_unfit(graph) if precision.storage == FLOAT16 else set()
+    demanded = find_demands(graph, precision).keys()
+    unfit = _find_unfit(graph) if precision.storage == FLOAT16 else set()  # Every other type has float's range.
 
     def allowed(node: Node) -> Precision:
         if isinstance(node.op, IntegerProduct):
@@ -33,8 +33,8 @@ def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
         )
 
     products = {node: allowed(node) for node in graph.nodes if isinstance(node.op, Contraction)}
-    wanted = _near_products(graph, products, unfit) if precision.storage == FLOAT16 else set()
-    return Rounding(products, _whole_buffers(graph, wanted, barred=unfit | demanded))
+    wanted = _near_products(graph, products, unfit) if precision.storage in HALVES else set()
+    return Rounding(products, dict.fromkeys(_whole_buffers(graph, wanted, unfit | demanded), precision.storage))
 
 
 def _factors(product: Node) -> tuple[Node, ...]:
@@ -51,7 +51,7 @@ def _moves_elements(node: Node) -> bool:
 
 
 def _find_unfit(graph: Graph) -> set[Node]:
-    """The float tensors that are expected to leave the range of halves, in whole or in part."""
+    """The float tensors that are expected to leave the range of float16, in whole or in part."""
     unfit: set[Node] = set()
     for node, peaks in estimate_peaks(graph).items():
         if node.dtype != FLOAT32:
@@ -79,7 +79,7 @@ def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Cont
     for node in reversed(graph.nodes):
         if node in products:
             upstream.update(node.inputs)
-            multiplied.update(_factors(node) if products[node].storage == FLOAT16 else ())
+            multiplied.update(_factors(node) if products[node].storage in HALVES else ())
             summed.update(node.inputs[len(_factors(node)) :])
         else:
             upstream.update(node.inputs if node in upstream else ())

@@ -2,10 +2,10 @@
 
 from ..ir.expr import Expr, substitute
 from ..ir.index import ZERO, Affine, Variable, variable
-from ..ir.types import BYTES, FLOAT16, FLOAT32, INT32
+from ..ir.types import BYTES, FLOAT32, HALVES, INT32
 from .storage import Load
 
-VECTOR_FLOATS = (FLOAT32, FLOAT16)
+VECTOR_FLOATS = (FLOAT32, *HALVES)
 VECTOR_DTYPES = (*VECTOR_FLOATS, *BYTES, INT32)
 WORD_PRODUCTS = ("dot_char", "dot_uchar", "dp4a_char", "dp4a_uchar")  # Calls that multiply four bytes in each lane.
 

@@ -42,6 +42,7 @@ _AMPERE = MatrixUnit(
     "mma",
     {
         Precision.FP16: OperandType("f16"),
+        Precision.BF16: OperandType("bf16"),
         Precision.TF32: OperandType("tf32", _TF32_GAIN),
         Precision.INT8: OperandType("s8"),
     },

@@ -12,7 +12,7 @@ from ..codegen.kernels import KERNEL_NAME, print_kernel
 from ..codegen.opencl import memory_type
 from ..ir import Array, DType
 from ..ir.sizes import typical
-from ..ir.types import BYTES
+from ..ir.types import BYTES, arithmetic_dtype
 from ..schedule.launch import Body, Launch
 from ..schedule.storage import Buffer
 from ..templates import environment
@@ -30,7 +30,7 @@ def _noise(dtype: DType) -> Array:
     random = np.random.default_rng(0)
     if dtype in BYTES:
         return random.integers(256, size=_NOISE, dtype=np.uint8).view(dtype)
-    return (random.standard_normal(_NOISE) * (dtype.kind == "f")).astype(dtype)
+    return (random.standard_normal(_NOISE) * (arithmetic_dtype(dtype).kind == "f")).astype(dtype)
 
 
 def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | np.int32) -> None:
@@ -110,7 +110,9 @@ class Bench:
 
     def _error(self) -> float:
         type = self._result.type.with_shape(map(typical, self._result.type.shape))
-        source = environment().get_template("tuning/compare.cl.j2").render(type=memory_type(type.dtype))
+        source = (
+            environment().get_template("tuning/compare.cl.j2").render(type=memory_type(type.dtype), dtype=type.dtype)
+        )
         sums = np.empty((min(_PARTIAL_SUMS, type.size), 2), np.float32)
         memory = self._allocate(sums.nbytes)
         compare = cl.Kernel(self._build(source), "compare")

@@ -91,6 +91,9 @@ CASES = [  # A model, its target and precision, the architecture, a kernel that 
     (separable, APART, "fp16", "sm_90a", "conv_depthwise_gemm_tensor", "wgmma.mma_async"),
     (back_to_back, APART, "fp16", "sm_90a", "conv_gemm_gemm_tensor", "wgmma.mma_async"),
     (back_to_back, AMPERE, "fp16", "sm_80", "conv_gemm_gemm_tensor", "cp.async"),
+    (classifier, APART, "bf16", "sm_90a", "conv_gemm_tensor", "k16.f32.bf16.bf16"),
+    (transformer, AMPERE, "bf16", "sm_80", "attention_tensor", "m16n8k16.row.col.f32.bf16.bf16.f32"),
+    (back_to_back, APART, "bf16", "sm_90a", "conv_gemm_gemm_tensor", "cvt.rn.bf16x2.f32"),
 ]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from nncompiler.driver import stages
+from nncompiler.ir import Precision
 from nncompiler.schedule import placement
 from nncompiler.schedule.memory import Arenas
 from nncompiler.schedule.weights import WeightFile
@@ -53,11 +54,13 @@ def simulate(bundle, feeds, target):
     return execute(*command, cwd=bundle.parent, NNCOMPILER_CACHE=bundle.parent / "cache")
 
 
-def assert_clean_and_right(model, feeds, folder, spec):
-    bundle = compile_model(model, folder, target=spec)
+def assert_clean_and_right(model, feeds, folder, spec, precision=Precision.FP32):
+    bundle = compile_model(model, folder, target=spec, precision=precision)
     result = simulate(bundle, feeds, find_target(spec, None))
     assert (result.returncode, result.stderr) == (0, "")
-    assert_outputs_close(dict(np.load(folder / "outputs.npz")), run_onnxruntime(model, feeds))
+    assert_outputs_close(
+        dict(np.load(folder / "outputs.npz")), run_onnxruntime(model, feeds), tolerance=precision.bound
+    )
     return bundle
 
 
@@ -66,6 +69,11 @@ def assert_clean_and_right(model, feeds, folder, spec):
 def test_a_network_on_each_target(name, network, tmp_path, apart):
     """Oclgrind would take a chain's ordering by counters for a race. Chains are tested on their own."""
     assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
+
+
+@pytest.mark.parametrize("name", ["videocore4", "mali"])
+def test_bfloat16_needs_nothing_of_a_device(name, tmp_path, apart):
+    assert_clean_and_right(*mobilenet(), tmp_path, f"{name},has_half=false", Precision.BF16)
 
 
 @pytest.mark.parametrize("name", ["videocore4", "powervr-bxm", "cpu-avx2"])

@@ -14,6 +14,7 @@ from tests.compiled import compile_model, launches, run_bundle
 from tests.frontends.onnx_loop_cases import LOOP_CASES
 from tests.kernels.contractions import normal
 from tests.kernels.quantised import Product, layer
+from tests.kernels.test_precision import chain
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 
@@ -52,6 +53,13 @@ def test_the_winner_is_used_and_remembered(cache, case, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "_race", None)
     path.write_text(json.dumps({**entry, "winner": {"algorithm": "direct"}}))
     assert launches(compile_model(model, tmp_path, tune=True, fuse=False))[0]["algorithm"] == "direct"
+
+
+def test_candidates_are_compared_in_bfloat16(cache, tmp_path, monkeypatch):
+    errors, measure = [], tuning.Bench.measure
+    monkeypatch.setattr(tuning.Bench, "measure", lambda *given: errors.append(measure(*given)) or errors[-1])
+    compile_model(chain(np.random.default_rng(0), 2)[0], tmp_path, tune=True, precision="bf16")
+    assert len(errors) >= 4 and all(0 < error < 1e-2 for error, _ in errors)
 
 
 def test_a_wrong_candidate_is_rejected(cache, case, tmp_path, monkeypatch):

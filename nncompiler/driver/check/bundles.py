@@ -11,7 +11,6 @@ from ...bundle.manifest import unchained
 from ...ir import Array, CompileError, Graph, Precision, Shape, blame, require
 from ...ir.interpreter import interpret
 from ...ir.printer import format_shapes
-from ...ir.types import FLOAT16
 from ...runtime.bundle import read_manifest
 from ...runtime.errors import InputError
 from ...runtime.executable import Executable, open_queue
@@ -39,10 +38,10 @@ def check_bundle(unit: Compilation, *, directory: Path, precision: Precision, de
         apart = cache(lambda: others.enter_context(Executable.read(queue, directory, unchained(executable.manifest))))
         for variant, plan in zip(unit.variants, executable.plans, strict=True):
             assert variant.imported
-            own = Precision.FP16 if any(node.dtype == FLOAT16 for node in variant.imported.nodes) else precision
-            checker = _Checker(unit, executable, apart, variant.imported, own.bound)
+            own = {precision.for_operands(node.dtype) for node in variant.imported.nodes} | {precision}
+            checker = _Checker(unit, executable, apart, variant.imported, max(one.bound for one in own))
             executable.prepare(plan)
-            loudest = _LOUDEST_HALF if own.storage == FLOAT16 else _LOUDEST_FLOAT
+            loudest = _LOUDEST_HALF if Precision.FP16 in own else _LOUDEST_FLOAT
             for calls in _sequences(variant, loudest, partial(_serves, executable, plan)):
                 errors += checker.errors(calls)
     require(errors, "--check found no inputs that the model takes: give it some with --check-inputs")

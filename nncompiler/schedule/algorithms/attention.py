@@ -14,7 +14,7 @@ from ...ir.index import Affine, Index, affine, clamp, unravel
 from ...ir.ops import Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.sizes import Extent, high, is_live, low, maximum, typical
-from ...ir.types import FLOAT16, FLOAT32, ceil_div, round_up
+from ...ir.types import FLOAT32, ceil_div, round_up
 from ...targets import MatrixUnit, Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -274,11 +274,10 @@ class TensorAttention(FusedAttention):
             16 * (self.query_chunks + min(high(self.steps), 2) * self.stage_chunks), 4 * WARPGROUP_ROWS * self.columns
         )
 
-    @staticmethod
-    def copyable(run: Expr) -> Load | None:
+    def copyable(self, run: Expr) -> Load | None:
         """The first of the eight halves that `run` reads, if a copy of 16 bytes can bring them."""
         found = aligned_load(run.operands[1] if isinstance(run, Call) and run.function == "select" else run, 8)
-        return found if found and found.dtype == FLOAT16 else None
+        return found if found and found.dtype == self.dtype else None
 
     @property
     def tiles(self) -> tuple[int, int]:
