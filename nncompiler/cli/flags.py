@@ -10,7 +10,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..driver.options import CONV_ALGORITHMS, PRECISIONS, Options
+from ..driver.options import CONV_ALGORITHMS, PRECISIONS, QUANTIZATIONS, Options
 from ..driver.version import __version__
 from ..ir import CompileError
 from .common import printable
@@ -164,6 +164,7 @@ def add_model_flags(parser: Parser) -> None:
     add = parser.add_argument_group("the kernels").add_argument
     add("--fuse", action=argparse.BooleanOptionalAction, help="merge layers into fewer kernels (the default)")
     add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32)")
+    add("--quantize", choices=QUANTIZATIONS, help="store large float weights in blocks of 8 or 4 bits")
     add("--conv", choices=CONV_ALGORITHMS, help="force a convolution algorithm wherever it is legal")
     add("--tune", action="store_true", default=None, help="time the most promising kernels, and keep the winners")
     add("--target", help="auto (the chosen device), a name from --list-targets, or a JSON file; then any ,FIELD=VALUE")

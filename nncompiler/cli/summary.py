@@ -12,6 +12,7 @@ from ..ir.ops import Convolution
 from ..ir.printer import format_shapes
 from ..ir.sizes import Extent, high, is_live, low
 from ..ir.types import format_range, format_shape
+from ..passes.compression import Loss
 from ..schedule.plan import PlacedPlan, each_call
 from .common import print_table, say
 
@@ -20,6 +21,7 @@ def print_summary(compiled: Compilation, directory: Path, seconds: float) -> Non
     if compiled.bundle is None:
         graph = compiled.variants[0].graph
         shapes = format_shapes(graph.inputs)
+        _print_loss(compiled.loss)
         say(f"Wrote IR of {len(graph.nodes)} nodes for {shapes} to {directory} in {seconds:.1f} s")
         return
 
@@ -29,11 +31,22 @@ def print_summary(compiled: Compilation, directory: Path, seconds: float) -> Non
     print_table(columns, map(_row, compiled.variants, compiled.plans))
     weights = decimal(sum(manifest["weights"]["segments"]))
     say(f"Weights: {weights}. Serves {_served(compiled)}.")
+    _print_loss(compiled.loss)
     if state := manifest.get("state"):
         say(f"State: {len(state)} tensor(s) of {decimal(sum(entry['bytes'] for entry in state))} at most.")
     if compiled.checked:
         say("Check passed on {}: largest error {:.1e}".format(*compiled.checked))
     say(f"Wrote {directory} in {seconds:.1f} s")
+
+
+def _print_loss(loss: Loss | None) -> None:
+    if loss and loss.worst:
+        worst = "at worst {1:.1e}, in {0}".format(*loss.worst)
+        say(f"Quantised {loss.tensors} weight(s) to {loss.format}: relative error {loss.weights:.1e}; {worst}.")
+        measured = loss.output and "at worst {1:.1e}, in {0!r}".format(*loss.output)
+        say(f"Error of the outputs on a seeded input: {measured or 'not measured'}.")
+    elif loss:
+        say("Quantised nothing: no large product or embedding has float weights.")
 
 
 def _served(compiled: Compilation) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from ..bundle.manifest import Bundle
 from ..ir import Array, Graph, Port
 from ..ir.sizes import Extent
+from ..passes.compression import Loss
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Compilation:
     plans: Sequence[Any]  # What each variant has become: a Graph, a Schedule, a Plan, and then a PlacedPlan.
     bundle: Bundle | None = None
     checked: tuple[str, float] | None = None  # The device, and the largest error.
+    loss: Loss | None = None  # Of --quantize.
 
     @classmethod
     def of(cls, graph: Graph) -> "Compilation":
@@ -48,4 +50,4 @@ class Compilation:
         return cls(inputs, outputs, [Variant(graph)], [graph])
 
     def with_variants(self, variants: Sequence[Variant]) -> "Compilation":
-        return Compilation(self.inputs, self.outputs, variants, [variant.graph for variant in variants])
+        return Compilation(self.inputs, self.outputs, variants, [variant.graph for variant in variants], loss=self.loss)

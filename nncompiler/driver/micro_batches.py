@@ -4,8 +4,9 @@ The runner already splits any batch over a bundle's plans, so this only has to g
 """
 
 from ..ir import Graph
-from ..ir.ops import Constant, Contraction, Window
+from ..ir.ops import Contraction, Window
 from ..ir.sizes import Dimension, Extent, dimension, high, substitute, symbols_of, typical
+from ..ir.stored import stored_bytes
 from ..targets import Target
 from .compilation import Compilation, Variant
 
@@ -43,7 +44,7 @@ def _best_size(graph: Graph, batch: Extent, target: Target) -> int:
     batch = high(batch)
     cache = max(target.shared_cache, 2 * target.cache * target.compute_units)
     layers = [node for node in graph.nodes if isinstance(node.op, Contraction | Window)]
-    weights = sum(x.type.nbytes for node in layers for x in node.inputs if isinstance(x.op, Constant))
+    weights = sum(stored_bytes(x) for node in layers for x in node.inputs)
     counts = {node: typical(substitute(node.size, full)) for node in layers}
     sizes = [count * node.dtype.itemsize for node, count in counts.items() if count % batch == 0]
 

@@ -9,12 +9,14 @@ from typing import TypeVar
 
 from ..ir import Precision, require
 from ..ir.types import format_range
+from ..passes.compression import FORMATS
 from .shapes import LARGEST_EXTENT, ShapeFlags
 from .state import check_pattern
 
 T = TypeVar("T")
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
+QUANTIZATIONS = tuple(FORMATS)
 PRECISIONS = tuple(precision.value for precision in Precision if precision not in (Precision.EXACT, Precision.INT8))
 
 
@@ -72,6 +74,7 @@ class Options:
     constants: Mapping[str, object] = field(default_factory=dict)  # The flag is --set.
     state: Mapping[str, str] = field(default_factory=dict)  # For a pattern of outputs, that of the inputs they feed.
     precision: Precision = Precision.FP32  # Or its name.
+    quantize: str | None = None
     conv: str = "auto"
     tune: bool = False
     target: str = "auto"
@@ -93,6 +96,8 @@ class Options:
         for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        is_known = self.quantize is None or self.quantize in QUANTIZATIONS
+        require(is_known, f"quantize must be one of {', '.join(QUANTIZATIONS)}, not {self.quantize!r}")
         object.__setattr__(self, "precision", Precision(self.precision))
         require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
         self._check_sizes()

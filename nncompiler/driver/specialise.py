@@ -8,7 +8,9 @@ from ..ir import CompileError, Graph, blame, require
 from ..ir.live import bind
 from ..ir.sizes import Extent, high, low, substitute, symbols_of
 from ..passes.batch import Rows, same_graph
+from ..passes.compression import Compressor
 from ..passes.processing import Processing
+from .check.losses import measure_loss
 from .compilation import Compilation, Variant
 from .ports import declared_ports
 from .shapes import LARGEST_EXTENT, ShapeFamily, ShapeFlags, complete, families
@@ -30,9 +32,11 @@ def specialise(
     state: Mapping[str, str],
     processing: Processing,
     simplify: Pass,
+    quantize: str | None,
     keeps_imported: bool,
 ) -> Compilation:
-    importer, variants = _Importer(source, state, processing, simplify, keeps_imported), list[Variant]()
+    compressor, variants = Compressor(quantize) if quantize else None, list[Variant]()
+    importer = _Importer(source, state, processing, compressor, simplify, keeps_imported or bool(quantize))
     carried = carried_inputs(state, [port.name for port in source.inputs])
     for family in families(source.inputs, shapes, carried):
         family = complete(family, source.build, source.inputs, carried, has_flags=bool(shapes.shape or shapes.dim))
@@ -43,7 +47,8 @@ def specialise(
         else:
             variants += importer.from_open_batch(family)
     inputs, outputs = declared_ports(source, variants, processing)
-    return Compilation(inputs, outputs, variants, [variant.graph for variant in variants])
+    loss = measure_loss(first, compressor) if compressor and (first := variants[0].imported) else None
+    return Compilation(inputs, outputs, variants, [variant.graph for variant in variants], loss=loss)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class _Importer:
     source: Source
     state: Mapping[str, str]
     processing: Processing
+    compressor: Compressor | None
     simplify: Pass
     keeps_imported: bool
 
@@ -120,6 +126,7 @@ class _Importer:
         return self._finished(self.source.build(family.at(batch)))
 
     def _finished(self, graph: Graph) -> Graph:
+        graph = self.compressor(graph) if self.compressor else graph
         return add_state(self.processing.add_to(graph), self.state)
 
     def _rebatched(self, rows: Rows, batched: Sequence[str], batches: Sequence[int]) -> list[Variant]:

@@ -16,6 +16,7 @@ from ..ir import Graph, Precision, require
 from ..ir.verifier import verify
 from ..passes.canonical import canonicalise, fold_constants
 from ..passes.deepening import deepen_images
+from ..passes.encoded import share_codes
 from ..passes.fusions import FUSIONS, fuse
 from ..passes.fusions.attention import widen_weights
 from ..passes.legalise import concat_in_place, separate_outputs, split_reductions
@@ -67,7 +68,7 @@ def each(function: Callable[..., Any], /, **settings: Any) -> Stage:
 def simplify(graph: Graph, *, fuse: bool) -> Graph:
     """The passes that hold for every batch size and target. They run before re-batching, so plans share weights."""
     passes = (merge_layers, trim_to_slices, merge_siblings, merge_integer_siblings) if fuse else (canonicalise,)
-    return reduce(lambda graph, rewrite: stage(rewrite)(graph), (compute_in_integers, *passes), graph)
+    return reduce(lambda graph, rewrite: stage(rewrite)(graph), (compute_in_integers, *passes, share_codes), graph)
 
 
 def stages(options: Options, output: Output) -> Iterator[Stage]:
@@ -88,6 +89,7 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
         state=options.state,
         processing=Processing(options.image, options.mean, options.scale, options.argmax),
         simplify=partial(simplify, fuse=options.fuse),
+        quantize=options.quantize,
         keeps_imported=options.check,
     )
     if options.emit == "ir":

@@ -1,8 +1,10 @@
 """How a few bits stand for a number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +15,7 @@ from .index import Affine
 from .types import FLOAT32, INT32, UINT8, Array, DType, Shape
 
 _MANTISSA, _BIAS = 23, 127  # Of float32.
+_float_info: Callable[[DType], "np.finfo[Any]"] = ml_dtypes.finfo
 
 
 def _with(function: str, x: Expr, number: int) -> Expr:
@@ -85,7 +88,7 @@ class FloatCode(Code):
 
     @classmethod
     def of(cls, dtype: DType) -> "FloatCode":
-        return cls(ml_dtypes.finfo(dtype).bits, False, dtype)
+        return cls(_float_info(dtype).bits, False, dtype)
 
     def numbers_of(self, values: Array) -> Array:
         return values.astype(self.dtype, copy=False).view(f"u{self.dtype.itemsize}")
@@ -104,7 +107,7 @@ class FloatCode(Code):
 
     def value(self, field: Expr) -> Expr:
         """Exact even where a device flushes subnormals, as none of its arithmetic meets one."""
-        form, top = ml_dtypes.finfo(self.dtype), 1 << self.bits - 1
+        form, top = _float_info(self.dtype), 1 << self.bits - 1
         raised = _with("shl", field, 32 - self.bits)
         if form.nmant + 9 == self.bits:  # It is the upper part of a float32.
             return _as_float(raised)

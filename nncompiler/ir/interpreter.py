@@ -1,6 +1,6 @@
 """Run a graph with NumPy: the reference for kernels, and the engine of constant folding."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from .errors import blame, require
 from .graph import Graph, Node, postorder
 from .live import bind, conditions_of, dimensions_of, symbols_in
-from .ops import Carried, Constant, Contraction, Control, Exit, Input, Loop, Stacked
+from .ops import Carried, Cast, Constant, Contraction, Control, Decode, Exit, Input, Loop, Rearrangement, Slice, Stacked
 from .ops.control import carried_pairs
 from .scopes import Scope, Scopes
 from .sizes import Symbol
@@ -40,10 +40,17 @@ def _fixed(node: Node, arrays: Sequence[Array], known: Mapping[Symbol, int]) -> 
     return bind(node.op, known)(*(Input("", TensorType(array.dtype, array.shape))() for array in arrays))
 
 
+def _is_encoded(node: Node, encoded: Container[Node]) -> bool:
+    if isinstance(node.op, Decode):
+        return all(isinstance(x.op, Constant) for x in node.inputs)
+    return isinstance(node.op, Rearrangement | Slice | Cast) and node.inputs[0] in encoded and not symbols_in(node.op)
+
+
 class Trace:
     """Each node with its value, once for each trip. Values are dropped as soon as nothing later needs them.
 
-    `known` has the value of each symbol so far, and `values` that of each node that is still needed.
+    `known` has the value of each symbol so far, and `values` that of each node that is still needed. Encoded weights
+    and their views are decoded whenever they are read instead: a loop would hold them all, at many times their size.
     """
 
     def __init__(self, graph: Graph, feeds: Mapping[str, Array], perturb: Perturb | None = None) -> None:
@@ -51,6 +58,11 @@ class Trace:
         self._scopes, self.known = Scopes(graph), _dimensions(graph, feeds)
         self.values: dict[Node, Array] = {}
         self._rows: dict[Node, list[Array]] = {}  # Of each Yield that is stacked.
+        self._encoded: set[Node] = set()
+        self._latest: dict[Node, Array] = {}
+        for node in graph.nodes:
+            if _is_encoded(node, self._encoded):
+                self._encoded.add(node)
 
     def __iter__(self) -> Iterator[tuple[Node, Array]]:
         return self._through(self._scopes.top)
@@ -59,6 +71,10 @@ class Trace:
         for item in scope.items:
             if isinstance(item, Scope):
                 yield from self._repeat(item)
+            elif item in self._encoded:
+                value = self.read(item)
+                self._latest = {item: self._perturb(item, value) if self._perturb else value}
+                yield item, self._latest[item]
             elif not isinstance(item.op, Loop):
                 with blame(self._graph.describe(item)) if self.known and item.inputs else nullcontext():
                     value = self._value(item)
@@ -86,6 +102,14 @@ class Trace:
             made += 1
         self._keep(loop, np.array(made, loop.dtype))
 
+    def read(self, node: Node) -> Array:
+        """The value of one of `values`, or of an encoded weight."""
+        if node not in self._encoded:
+            return self.values[node]
+        if node not in self._latest:
+            self._latest = {node: evaluate(node, list(map(self.read, node.inputs)))}
+        return self._latest[node]
+
     def _value(self, node: Node) -> Array:
         values, known = self.values, self.known
         match node:
@@ -99,7 +123,7 @@ class Trace:
                 return np.array(self._rows[row], node.dtype).reshape(bind(node.shape, known))
             case Node(Exit(), (loop, handed, *_, otherwise)):
                 return values[handed if values[loop] else otherwise]
-        arrays = [values[operand] for operand in node.inputs]
+        arrays = list(map(self.read, node.inputs))
         return evaluate(_fixed(node, arrays, known) if known else node, arrays)
 
     def _keep(self, node: Node, value: Array) -> Array:
@@ -111,8 +135,12 @@ class Trace:
         self.values[node] = self._perturb(node, value) if self._perturb else value
         for operand in () if isinstance(node.op, Control) else dict.fromkeys(node.inputs):
             users = graph.users[operand]
-            if users[-1] is node and all(homes.get(user) is homes[operand] for user in users):
-                del self.values[operand]
+            if (
+                users[-1] is node
+                and self._encoded.isdisjoint(users)
+                and all(homes.get(user) is homes[operand] for user in users)
+            ):
+                self.values.pop(operand, None)
         return self.values[node]
 
 

@@ -8,6 +8,7 @@ from ..ir.live import symbols_in
 from ..ir.ops import Broadcast, Concat, Constant, Control, Decode, Elementwise, Input, Pad, Reduce, Scatter, Window
 from ..ir.sizes import is_live
 from ..ir.types import INT32
+from .encoded import decode_small_operands, fold_encoded_operands
 from .rewrite import Rule, Uses, rewrite, transform, with_inputs
 
 
@@ -89,6 +90,8 @@ RULES: list[Rule] = [
     remove_empty,
     fold_constant_operands,
     move_constant_right,
+    fold_encoded_operands,
+    decode_small_operands,
     square_by_multiplying,
     keep_small_logarithms,
 ]

@@ -15,6 +15,7 @@ from ..ir.ops.control import carried_pairs
 from ..ir.ranges import count_terms
 from ..ir.scopes import Scope, Scopes
 from ..ir.sizes import high, typical
+from ..ir.stored import Stored, arrays_of, is_decode
 
 LARGEST_HALF = 65504.0
 # For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.
@@ -30,6 +31,10 @@ _SLACK = 4  # The factor by which the estimate for one layer may be out.
 
 def weights_fit_half(weights: Array) -> bool:
     return bool(_LEAST_WEIGHT <= max(-np.min(weights, initial=0), np.max(weights, initial=0)) <= LARGEST_HALF)
+
+
+def stored_fit_half(weights: Stored) -> bool:
+    return _LEAST_WEIGHT <= weights.largest <= LARGEST_HALF
 
 
 def _root_mean_square(samples: Array) -> Array:
@@ -58,6 +63,10 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
             return np.asarray(np.rint(random.random(_SAMPLES) * np.minimum(_INTEGER_INPUTS, top)))
         case ops.Constant(value):
             return np.asarray(value.flat[random.integers(value.size, size=_SAMPLES)] if value.size else 0)
+        case ops.Decode() as op if is_decode(node) and node.size:
+            return op.pick(random.integers(node.size, size=_SAMPLES), *arrays_of(node))
+        case ops.Decode():
+            return operands[1]
         case ops.Extents(elements):
             return random.choice(list(map(high, elements)), _SAMPLES)
         case ops.Positions(count):

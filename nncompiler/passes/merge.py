@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
+from operator import le
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from ..ir.ops import (
     Window,
 )
 from ..ir.sizes import high, is_live, typical
+from ..ir.stored import Stored, is_weight
 from ..ir.types import FLOAT32, FLOAT64
 from . import canonical
 from .canonical import is_constant
@@ -46,22 +48,32 @@ def _channel_values(value: Node, y: Node) -> Node | None:
     return None
 
 
+def _scaled_scales(w: Node, factors: Node) -> Node | None:
+    """Encoded weights take factors only into float32 scales that they already have. An epilogue has them for free."""
+    if not ((stored := Stored.of(w)) and stored.scales.dtype == FLOAT32 and (each := stored.for_each_block(factors))):
+        return None
+    return stored.scaled(factors) if all(map(le, each.shape, stored.scales.shape)) else None
+
+
 def _scaled(y: Node, scale: Node, uses: Uses) -> Node | None:
     """y * scale with the scale moved into the weights of the contraction `y`."""
-    if not (isinstance(y.op, Contraction) and uses.is_private(y) and is_constant(y.inputs[1])):
+    if not (isinstance(y.op, Contraction) and uses.is_private(y) and is_weight(y.inputs[1])):
         return None
     factors = _channel_values(scale, y)
     if factors is None:
         return None
     x, w = y.inputs
+    if isinstance(y.op, Conv):
+        factors = build.reshape(factors, (-1,) + (1,) * (w.rank - 1))
     match y.op:
-        case Conv():
-            w *= build.reshape(factors, (-1,) + (1,) * (w.rank - 1))
-        case ConvTranspose(groups=groups):
+        case Conv() | MatMul() if not is_constant(w):
+            scaled = _scaled_scales(w, factors)
+            return scaled and y.op(x, scaled)
+        case Conv() | MatMul():
+            w *= factors
+        case ConvTranspose(groups=groups) if is_constant(w):
             grouped = build.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1))
             w = build.reshape(grouped * build.reshape(factors, (groups, 1, -1, 1)), w.shape)
-        case MatMul():
-            w *= factors
         case _:
             return None
     return y.op(x, w)
@@ -117,7 +129,7 @@ def gather_patches(node: Node, uses: Uses) -> Node | None:
                 high(channels) < 8
                 and w.size >= _FEWEST_IN_PATCH * filters
                 and prod(cut) == prod(extents)
-                and is_constant(w)
+                and is_weight(w)
             ):
                 order = (0, 1, *range(3, 2 + len(cut), 2), *range(2, 2 + len(cut), 2))
                 patches = build.transpose(build.reshape(x, (samples, channels, *cut)), order)

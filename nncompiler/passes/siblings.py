@@ -8,7 +8,8 @@ import numpy as np
 from ..ir import Graph, Node, build
 from ..ir.ops import Constant, Elementwise, MatMul, Rearrangement, Reshape
 from ..ir.scopes import Scopes
-from .magnitudes import weights_fit_half
+from ..ir.stored import Stored
+from .magnitudes import stored_fit_half, weights_fit_half
 from .rewrite import transform, with_inputs
 
 
@@ -28,7 +29,7 @@ class _Dense:
 
 def _as_dense(node: Node, graph: Graph) -> _Dense | None:
     """Only a layer that nothing but a view follows: the others would lose their epilogues."""
-    if not (isinstance(node.op, MatMul) and node.dtype.kind == "f" and isinstance(node.inputs[1].op, Constant)):
+    if not (isinstance(node.op, MatMul) and node.dtype.kind == "f"):
         return None
     result = node
     match graph.users[node]:
@@ -38,23 +39,35 @@ def _as_dense(node: Node, graph: Graph) -> _Dense | None:
     return _Dense(node, result) if is_viewed and set(node.inputs[1].shape[:-2]) <= {1} else None
 
 
+def _kind(weights: Node) -> object:
+    """Equal for weights that can be joined and can share a precision. None for any others."""
+    if isinstance(weights.op, Constant):
+        return weights_fit_half(weights.op.value)
+    if (stored := Stored.of(weights)) and (kind := stored.kind(weights.rank - 1)):
+        return kind, stored_fit_half(stored)
+    return None
+
+
+def _joined(weights: list[Node]) -> Node:
+    stored = [part for x in weights if (part := Stored.of(x))]
+    return Stored.joined(stored, weights[0].rank - 1) if stored else build.concat(weights, -1)
+
+
 def merge_siblings(graph: Graph) -> Graph:
     families: dict[object, list[_Dense]] = defaultdict(list)
     homes = Scopes(graph).of
     for node in graph.nodes:
-        if dense := _as_dense(node, graph):
-            x, weights = node.inputs
-            assert isinstance(weights.op, Constant)
+        if (dense := _as_dense(node, graph)) and (kind := _kind(node.inputs[1])) is not None:
+            x = node.inputs[0]
             source = x.inputs[0] if isinstance(x.op, Reshape) else x
-            is_half = weights_fit_half(weights.op.value)  # They will share a precision.
-            families[source, x.shape, is_half, homes.get(node)].append(dense)
+            families[source, x.shape, kind, homes.get(node)].append(dense)
     family_of = {dense.result: family for family in families.values() if len(family) > 1 for dense in family}
     new: dict[Node, Node] = {}
     parts: dict[Node, Node] = {}
     layers: dict[Node, tuple[str, ...]] = {}
 
     def merge(family: list[_Dense], x: Node) -> None:
-        whole = product = build.matmul(x, build.concat([dense.product.inputs[1] for dense in family], -1))
+        whole = product = build.matmul(x, _joined([dense.product.inputs[1] for dense in family]))
         if any(dense.result is not dense.product for dense in family):
             whole = product + build.concat([dense.bias for dense in family], 0)
         layers[product] = layers[whole] = graph.layers_of(n for dense in family for n in (dense.product, dense.result))

@@ -4,7 +4,8 @@ from ..ir import Graph, Node
 from ..ir.live import symbols_in
 from ..ir.ops import MatMul, Pointwise, Reduce, Slice, Transpose
 from ..ir.sizes import Counter, typical
-from .canonical import canonicalise, is_constant
+from ..ir.stored import is_weight
+from .canonical import canonicalise
 from .rewrite import transform, with_inputs
 
 
@@ -26,7 +27,7 @@ def _wanted_slices(graph: Graph) -> dict[Node, Slice]:
     """The nodes of which every reader takes the same slice, and which can compute that slice alone."""
     wanted: dict[Node, Slice] = {}
     for node in reversed(graph.nodes):
-        is_dense = isinstance(node.op, MatMul) and is_constant(node.inputs[1])
+        is_dense = isinstance(node.op, MatMul) and is_weight(node.inputs[1])
         if (is_dense or isinstance(node.op, Pointwise | Reduce | Transpose)) and node not in graph.results:
             readers = (
                 (user, position) for user in graph.users[node] for position, x in enumerate(user.inputs) if x is node

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from ..ir import DType, Graph, Monoid, Node, Precision
 from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
+from ..ir.stored import Stored, is_decode
 from ..ir.types import FLOAT16, FLOAT32, HALVES
-from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, weights_fit_half
+from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, stored_fit_half, weights_fit_half
 from ..passes.sensitivity import find_demands
 
 
@@ -58,6 +59,8 @@ def _find_unfit(graph: Graph) -> set[Node]:
             continue
         if isinstance(node.op, Constant):
             fits = weights_fit_half(node.op.value) or not node.op.value.any()
+        elif is_decode(node) and (stored := Stored.of(node)):
+            fits = stored_fit_half(stored)
         elif _moves_elements(node) or node.op == Elementwise("sqrt"):  # A magnitude may be as far out as its square.
             fits = unfit.isdisjoint(node.inputs)
         else:

@@ -344,6 +344,25 @@ def test_weights_of_every_stored_type(tmp_path):
     assert actual == {name: array.tolist() for name, array in stored.items()} | decoded
 
 
+@pytest.mark.parametrize("scheme", ["zero_point_linear_quantize", "min_max_linear_quantize"])
+def test_large_quantised_weights_stay_bytes(scheme, tmp_path):
+    random = np.random.default_rng(0)
+    codes, x = random.integers(256, size=(40, 32), dtype=np.uint8), random.standard_normal((2, 32), np.float32)
+    body = "w = variable(shape = [40, 32], label = 'w'); y = linear(x, w);"
+    folder = save_nnef(tmp_path, body, {"x": x})
+    with (folder / "w.dat").open("wb") as file:
+        nnef.write_tensor(file, codes, quantized=True)
+    each = np.arange(1, 41) / 8
+    if scheme.startswith("zero"):
+        line, weights = f"zero_point = 100, scale = {each.tolist()}", (codes - 100.0) * each[:, None]
+    else:
+        line, weights = f"min = -1.0, max = {each.tolist()}", codes / 255 * (each[:, None] + 1) - 1
+    write(folder / "graph.quant", f'"w": {scheme}({line}, bits = 8, signed = false, symmetric = false);')
+    graph = open_model(folder).build({"x": x.shape})
+    assert sum(node.type.nbytes for node in graph.nodes if not node.inputs) < 2 * codes.size
+    np.testing.assert_allclose(run(folder, {"x": x})["y"], x @ weights.T, rtol=1e-3, atol=1e-4)
+
+
 def test_inputs_keep_the_order_and_types_of_the_graph(tmp_path):
     source = open_model(save_nnef(tmp_path, "y = gather(x, i);", {"i": FEEDS["i"], "x": X}))
     assert [(port.name, port.dtype, port.shape) for port in source.inputs] == [

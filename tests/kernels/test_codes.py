@@ -6,8 +6,8 @@ import pytest
 
 import nncompiler
 from nncompiler.codegen.opencl import Printer
-from nncompiler.ir import TensorType, build, nn
-from nncompiler.ir.codes import CODES, FloatCode
+from nncompiler.ir import build, nn
+from nncompiler.ir.codes import CODES
 from nncompiler.ir.interpreter import static_value
 from nncompiler.ir.saving import save_graph
 from nncompiler.ir.types import INT32
@@ -22,8 +22,7 @@ def every_value(name):
     code, dtype = CODES[name], np.dtype(getattr(ml_dtypes, name, name))
     fields = (np.arange(max(1 << code.bits, 32)) % (1 << code.bits)).astype(f"u{dtype.itemsize}").reshape(2, -1)
     values = fields.view(dtype).astype(np.float32)
-    numbers = fields if isinstance(code, FloatCode) else values.astype(int)
-    return nn.decode(name, numbers, np.ones((1, 1), np.float32), np.zeros((1, 1), np.uint8), (1, 1)), values
+    return nn.decode(name, fields.view(dtype), np.ones((1, 1), np.float32), np.zeros((1, 1), np.uint8), (1, 1)), values
 
 
 def assert_same(actual, expected):

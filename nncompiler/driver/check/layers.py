@@ -57,7 +57,7 @@ class _Follower:
         self._workings = {x: working for x, working in self._workings.items() if x in values and x is not node}
         is_computed = node.inputs and (isinstance(node.op, Handover) or not isinstance(node.op, Control))
         if is_computed and (self._is_open(node) or any(x in self._workings for x in node.inputs)):
-            inputs = [self._working(x, values[x]) for x in node.inputs]
+            inputs = [self._working(x, self.trace.read(x)) for x in node.inputs]
             is_copy = isinstance(node.op, Handover)
             self._workings[node] = inputs[0] if is_copy else bind(node.op, self.trace.known)(*inputs)
         if (shown := self._look(node, value)) is None:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from ...ir import Graph
 from ...ir.live import conditions_of, dimensions_of
 from ...ir.sizes import Symbol, high, substitute, typical
+from ...ir.stored import is_weight
 
 Point: TypeAlias = dict[Symbol, int]
 
@@ -23,7 +24,7 @@ class Points:
     def __init__(self, graph: Graph, is_own: Callable[[Point], bool]) -> None:
         self._is_own = is_own
         self._slacks = {condition.slack for node in graph.nodes for condition in conditions_of(node)}
-        self._sizes = Counter(node.size for node in graph.nodes if node.inputs)
+        self._sizes = Counter(node.size for node in graph.nodes if node.inputs and not is_weight(node))
         self._symbols = list(found := dimensions_of(graph))
         self._free = [symbol for symbol, (name, _) in found.items() if name not in graph.state.values()]
 

@@ -54,6 +54,11 @@ def _new_state(graph: Graph, point: Point) -> dict[str, Array]:
     }
 
 
+def normal_feeds(graph: Graph, point: Point) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    return {name: _draw(type, random) for name, type in _given(graph, point).items()} | _new_state(graph, point)
+
+
 def seeded_trials(graph: Graph, loudest: float, serves: Callable[[Mapping[str, Shape]], bool]) -> Iterator[Trial]:
     """Floats are normal. At the last size they are then half zeros, with gaps, and then loud but for those gaps."""
     random = np.random.default_rng(0)

@@ -22,10 +22,11 @@ class WeightStore:
 
     def __init__(self, *, random: bool) -> None:
         self._random = random
-        self._arrays: dict[tuple[str, TensorType], Array] = {}
+        self._arrays: dict[tuple[str, TensorType], Array | Node] = {}
         self._bytes = 0
 
-    def get(self, name: str, type: TensorType, read: Callable[[], Array]) -> Node:
+    def get(self, name: str, type: TensorType, read: Callable[[], Array | Node]) -> Node:
+        """`read` gives a node for weights that stay encoded."""
         if (name, type) not in self._arrays:
             with blame(f"weight {name!r}"), reading(), np.errstate(all="ignore"):
                 require(not is_live(*type.shape), f"its shape, {format_shape(type.shape)}, must not depend on a range")
@@ -34,10 +35,11 @@ class WeightStore:
                 require_size("with it the weights take", self._bytes, LARGEST_WEIGHTS)
                 array = draw(name, type) if self._random else read()
                 require_shape(array.shape, type.shape)
-                self._arrays[name, type] = np.require(array, type.dtype, "A")
-        return build.constant(self._arrays[name, type])
+                self._arrays[name, type] = array if isinstance(array, Node) else np.require(array, type.dtype, "A")
+        found = self._arrays[name, type]
+        return found if isinstance(found, Node) else build.constant(found)
 
-    def layer(self, kind: str, output: str, name: str, type: TensorType, read: Callable[[], Array]) -> Layer:
+    def layer(self, kind: str, output: str, name: str, type: TensorType, read: Callable[[], Array | Node]) -> Layer:
         """For formats in which a weight is a tensor of the graph. Its lowering is `stored_weight`."""
         return Layer(output, kind, (), (output,), weights=lambda _: [self.get(name, type, read)])
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...ir import Array, Port, TensorType, blame, require
+from ...ir import Array, Node, Port, TensorType, blame, require
 from ..common.files import graph_file
 from ..common.lowering import Layer, attributes_of, log
 from ..common.network import Network, assemble, check_shape
@@ -31,7 +31,7 @@ def _declared_type(operation: Operation) -> TensorType:
 def _variable(operation: Operation, graph: ParsedGraph, container: Archive | Folder, store: WeightStore) -> Layer:
     label, type = operation.attributes["label"].lstrip("/"), _declared_type(operation)
 
-    def read() -> Array:
+    def read() -> Array | Node:
         return read_tensor(container.tensor(label), type, graph.quantization.get(operation.outputs[0]))
 
     return store.layer("variable", operation.outputs[0], label, type, read)

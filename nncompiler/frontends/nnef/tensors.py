@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Array, CompileError, DType, Shape, TensorType, require
+from ...ir import Array, CompileError, DType, Node, Shape, TensorType, nn, require
+from ...ir.stored import FEWEST_ENCODED
 from ...ir.types import BOOL, FLOAT32, INT32, ceil_div, format_shape
 from ..common.weights import require_shape
 
@@ -46,7 +47,9 @@ def _trimmed(shape: Shape) -> Shape:
     return _trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
 
 
-def _dequantize(codes: Array, scheme: Mapping[str, Any]) -> Array:
+def _line(codes: Array, scheme: Mapping[str, Any]) -> tuple[Array, Array, Array]:
+    """The scale, the code of the origin, and the value there."""
+
     def parameter(name: str) -> Array:
         value = np.asarray(scheme[name], np.float64)
         if value.size == codes.size:  # One for each element of a bias, which has a leading axis of 1.
@@ -56,16 +59,26 @@ def _dequantize(codes: Array, scheme: Mapping[str, Any]) -> Array:
         return value.reshape(value.shape + (1,) * (codes.ndim - value.ndim))
 
     if scheme["op-name"] == "zero_point_linear_quantize":
-        return np.asarray((codes - parameter("zero_point")) * parameter("scale"))
+        return parameter("scale"), parameter("zero_point"), np.zeros(())
     is_linear = scheme["op-name"] in ("linear_quantize", "min_max_linear_quantize")
     require(is_linear and 1 < scheme["bits"] <= 64, f"it is stored by {scheme['op-name']}, which is not supported")
     signed = bool(scheme.get("signed"))
     symmetric = signed and bool(scheme.get("symmetric"))
     steps, lowest = 2.0 ** scheme["bits"] - 1 - symmetric, symmetric - 2.0 ** (scheme["bits"] - 1) if signed else 0.0
-    return np.asarray((codes - lowest) / steps * (parameter("max") - parameter("min")) + parameter("min"))
+    return (parameter("max") - parameter("min")) / steps, np.array(lowest), parameter("min")
 
 
-def read_tensor(data: bytes, type: TensorType, quantization: Mapping[str, Any] | None) -> Array:
+def _dequantize(codes: Array, scheme: Mapping[str, Any]) -> Array | Node:
+    """A large matrix or filter of bytes stays as it is, unless it has a range of one value somewhere."""
+    scale, origin, value = _line(codes, scheme)
+    zero = origin - np.where(value == 0, 0, value / scale)
+    if codes.itemsize == 1 and codes.ndim > 1 and codes.size >= FEWEST_ENCODED and np.isfinite(zero).all():
+        scale, zero = (np.array(each, FLOAT32, ndmin=codes.ndim) for each in (scale, zero))
+        return nn.decode(codes.dtype.name, codes, scale, zero, (1,) * codes.ndim)
+    return np.asarray((codes - origin) * scale + value)
+
+
+def read_tensor(data: bytes, type: TensorType, quantization: Mapping[str, Any] | None) -> Array | Node:
     array = _decode(data)
     if _trimmed(array.shape) != _trimmed(type.shape):
         require_shape(array.shape, type.shape)

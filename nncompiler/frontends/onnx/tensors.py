@@ -18,10 +18,10 @@ from onnx import (
     numpy_helper,
 )
 
-from ...ir import Array, CompileError, DType, Node, Port, blame, build, require, types
+from ...ir import Array, CompileError, DType, Node, Port, blame, require, types
 from ...ir.types import ceil_div, format_shape
 from ..common.files import reading, sidecar
-from .values import WIDER, Narrow
+from .values import WIDER, Narrow, weight
 
 DTYPES: dict[int, DType] = {  # In the order in which messages list them.
     helper.np_dtype_to_tensor_dtype(dtype): dtype
@@ -124,19 +124,17 @@ class Initializer:
         self._tensor, self._model = tensor, model
 
     @cached_property
-    def _decoded(self) -> tuple[Array, DType]:
+    def _array(self) -> Array:
         array = decode(self._tensor, self._model)
         del self._tensor
-        return array.astype(WIDER.get(array.dtype, array.dtype), copy=False), array.dtype
+        return array
 
     def lower(self) -> Node | Narrow:
-        """A new node each time, over the same array."""
-        array, dtype = self._decoded
-        return Narrow(build.constant(array), dtype) if dtype in WIDER else build.constant(array)
+        """A new node each time. The file is read only once."""
+        return weight(self._array)
 
     def equals(self, other: "Initializer") -> bool:
-        (own, own_dtype), (array, dtype) = self._decoded, other._decoded
-        return own_dtype == dtype and np.array_equal(own, array, equal_nan=True)
+        return self._array.dtype == other._array.dtype and np.array_equal(self._array, other._array, equal_nan=True)
 
 
 def _constant_value(node: NodeProto) -> TensorProto | None:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ...ir import Array, CompileError, DType, Node, build
+from ...ir import Array, CompileError, DType, Node, build, nn
 
 _NARROW_INTEGERS = ("int2", "int4", "uint2", "uint4")
 _NARROW_FLOATS = (
@@ -44,10 +44,17 @@ class Strings:
 Value: TypeAlias = Node | TensorSequence | Narrow | Strings | None
 
 
+def code_of(dtype: DType) -> str:
+    """Six bits do not fill bytes evenly, so such floats are kept in eight."""
+    return "float8_e4m3fn" if dtype.name.startswith("float6") else dtype.name
+
+
 def weight(array: Array) -> Node | Narrow:
-    if array.dtype in WIDER:
-        return Narrow(build.constant(array, WIDER[array.dtype]), array.dtype)
-    return build.constant(array)
+    if array.dtype not in WIDER:
+        return build.constant(array)
+    if WIDER[array.dtype].kind == "f":
+        return Narrow(nn.widened_weights(code_of(array.dtype), array), array.dtype)
+    return Narrow(build.constant(array, WIDER[array.dtype]), array.dtype)
 
 
 def widened(value: Value) -> Value:

@@ -40,7 +40,7 @@ from .normalization import (
 )
 from .operands import affine, per_channel, real_valued, spatial_axes, stretched, widen
 from .pooling import average_pool, lp_pool, max_pool, max_pool_positions, pool, with_empty_windows
-from .quantisation import decode, dequantise, quantise
+from .quantisation import decode, dequantise, quantise, widened_weights
 from .resizing import LINEAR, cubic, interpolate, repeat, sample
 from .shapes import align_left, crop, cut, flatten, reshape_axes, split, with_rank, without_ones
 from .statistics import (

@@ -4,9 +4,10 @@ import numpy as np
 
 from .. import ops
 from ..build import constant, pointwise, reshape
-from ..codes import CODES
+from ..codes import CODES, FloatCode
 from ..graph import Node
-from ..types import Array, Shape
+from ..stored import FEWEST_ENCODED, compact_zeros
+from ..types import FLOAT32, UINT8, Array, Shape
 
 
 def quantise(x: Node, scale: Node, zero: Node) -> Node:
@@ -26,6 +27,16 @@ def dequantise(levels: Node, scale: Node, zero: Node | None = None) -> Node:
 
 
 def decode(code: str, numbers: Array, scales: Array, zeros: Array, block: Shape) -> Node:
-    zeros = zeros.reshape(-1)[:1].reshape([1] * zeros.ndim) if np.ptp(zeros) == 0 else zeros
-    inputs = CODES[code].pack(numbers), scales, zeros
+    """`numbers` are the values that the code can hold, in any type."""
+    if isinstance(kind := CODES[code], FloatCode):
+        numbers = kind.numbers_of(numbers)
+    inputs = kind.pack(numbers), scales, compact_zeros(code, zeros)
     return ops.Decode(code, numbers.shape, block)(*map(constant, inputs))
+
+
+def widened_weights(code: str, numbers: Array) -> Node:
+    """As float32. A large matrix or filter stays as small as it came."""
+    if code not in CODES or numbers.ndim < 2 or numbers.size < FEWEST_ENCODED:
+        return constant(numbers, FLOAT32)
+    ones = (1,) * numbers.ndim
+    return decode(code, numbers, np.ones(ones, FLOAT32), np.zeros(ones, UINT8), ones)

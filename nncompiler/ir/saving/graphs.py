@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from ..errors import CompileError, blame, require
 from ..graph import Graph, Node, Op
-from ..ops import PRIMITIVES, Constant, Input
+from ..ops import PRIMITIVES, Constant, Decode, Dequantise, Input, IntegerProduct, Quantise
 from ..types import Array, TensorType
 from ..verifier import verify
 from .migration import measure_open_axes
@@ -23,6 +23,7 @@ FORMAT_VERSION = 2
 GRAPH_FILE, WEIGHTS_FILE = "graph.json", "weights.safetensors"
 PENDING = ".nncompile-pending"  # Holds the files of a compile until they move into place. The runners know it too.
 _OPS = {op.__name__: op for op in PRIMITIVES}
+_QUANTISED = Quantise, Dequantise, IntegerProduct, Decode  # Version 1 has none.
 
 
 def save_graph(graph: Graph, directory: Path) -> None:
@@ -49,7 +50,9 @@ def save_graph(graph: Graph, directory: Path) -> None:
         for name, node in graph.outputs.items()
     ]
     table = sizes.finish()
-    header = json.dumps({"format": FORMAT, "format_version": 2 if table or graph.state else 1, "outputs": outputs})
+    is_quantised = any(isinstance(node.op, _QUANTISED) for node in graph.nodes)
+    version = 2 if table or graph.state or is_quantised else 1
+    header = json.dumps({"format": FORMAT, "format_version": version, "outputs": outputs})
     lists = (_member("sizes", table) if table else "") + _member("nodes", entries)
     (directory / GRAPH_FILE).write_text(f"{header[:-1]}{lists}}}\n", encoding="utf-8", newline="\n")
     (directory / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(weights))

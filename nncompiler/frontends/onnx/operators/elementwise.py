@@ -5,9 +5,11 @@ from math import inf
 
 import numpy as np
 
-from ....ir import Node, build, nn
+from ....ir import DType, Node, build, nn
 from ....ir.build import cast, elementwise, where
-from ....ir.types import FLOAT64
+from ....ir.codes import CODES
+from ....ir.ops import Constant
+from ....ir.types import FLOAT16, FLOAT32, FLOAT64
 from ..tensors import element_type
 from .arguments import Lowering, Table, choose
 
@@ -41,6 +43,13 @@ def _binary(function: str) -> Lowering:
 
 def _combine(function: str, *operands: Node) -> Node:
     return reduce(lambda a, b: elementwise(function, a, b), operands)
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    """Weights that a model stores in few bits and casts to float stay as they are stored."""
+    if isinstance(x.op, Constant) and x.dtype.name in CODES and dtype != x.dtype and dtype in (FLOAT16, FLOAT32):
+        x = nn.widened_weights(x.dtype.name, x.op.value)
+    return cast(x, dtype)
 
 
 def mean(*operands: Node) -> Node:
@@ -96,8 +105,8 @@ OPERATORS: Table = {
     **{name: _binary(function) for name, function in _BINARY.items()},
     "BitShift": lambda x, y, direction: elementwise(choose("direction", direction, _SHIFTS), x, y),
     "BitwiseNot": lambda x: elementwise("bitxor", x, build.constant(~np.zeros((), x.dtype))),
-    "Cast": lambda x, to: cast(x, element_type(to)),
-    "CastLike": lambda x, like: cast(x, like.dtype),
+    "Cast": lambda x, to: converted(x, element_type(to)),
+    "CastLike": lambda x, like: converted(x, like.dtype),
     "Celu": nn.celu,
     "Clip": clip,
     "Elu": nn.elu,

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise
+from ....ir.codes import CODES
 from ....ir.ops import Constant
 from ....ir.sizes import high, is_live, typical
 from ....ir.types import BYTES, FLOAT32, INT32, UINT8, ceil_div, format_shape
@@ -15,8 +16,9 @@ from .signatures import forwards_to
 from .windows import conv
 
 
-def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
+def _fitted(parameter: Node, x: Node, axis: int, block_size: int) -> Node:
     """A scale or a zero point for the whole of `x`, for each slice along `axis`, or for each block along it."""
+    require(block_size >= 0, f"its block size cannot be {block_size}")
     if parameter.size == 1 and not (block_size and parameter.rank):
         return build.reshape(parameter, ())
     axis = build.normalize_axis(axis, x.rank)
@@ -26,8 +28,15 @@ def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
         require(fits, f"{mismatch} axis {axis} of {format_shape(x.shape)}")
         return nn.with_rank(build.stretch(parameter, [extent]), x.rank - axis)
     blocks = (*x.shape[:axis], ceil_div(extent, block_size), *x.shape[axis + 1 :])
-    require(block_size > 0, f"{mismatch} blocks of {block_size}")
-    parameter = build.expect(parameter, blocks, f"{mismatch} {format_shape(x.shape)} in such blocks")
+    return build.expect(parameter, blocks, f"{mismatch} {format_shape(x.shape)} in blocks of {block_size}")
+
+
+def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
+    """Ready to broadcast against `x`."""
+    parameter = _fitted(parameter, x, axis, block_size)
+    if not (block_size and parameter.rank):
+        return parameter
+    extent = x.shape[axis]
     return build.gather(parameter, build.positions(extent) / min(block_size, max(high(extent), 1)), axis)
 
 
@@ -88,13 +97,38 @@ def quantize(
     return _saturated(elementwise("rint", cast(dividend / divisor, real)), origin)
 
 
+def _require_finite(parameter: Node, what: str) -> None:
+    if isinstance(parameter.op, Constant):
+        bad = parameter.op.value[~np.isfinite(parameter.op.value)]
+        require(not bad.size, f"it cannot dequantise with a {what} of {bad[:1].sum()}")
+
+
+def dequantized(code: str, x: Node, scale: Node, zero: Node | None, axis: int, block_size: int) -> Node:
+    """In float32. A constant matrix or filter stays encoded, in `code`, which can hold every element of `x`."""
+    real = real_scale(scale)
+    zero = zero or build.constant(0, x.dtype)
+    _require_finite(scale, "scale")
+    _require_finite(zero, "zero point")
+    fitted = (_fitted(each, x, axis, block_size) for each in (scale, zero))
+    match x.op, *(build.reshape(each, (1,) * (x.rank - each.rank) + each.shape).op for each in fitted):
+        case Constant(numbers), Constant(scales), Constant(zeros) if code in CODES and x.rank > 1 and x.size:
+            block = [1] * x.rank
+            if block_size:
+                block[build.normalize_axis(axis, x.rank)] = min(block_size, x.shape[axis])
+            return nn.decode(code, numbers, scales, zeros, tuple(block))
+    step, origin = _spread(real, x, axis, block_size), _spread(zero, x, axis, block_size)
+    if origin.dtype.kind == "f":
+        return (cast(x, FLOAT32) - cast(origin, FLOAT32)) * step
+    return nn.dequantise(x, step, origin)
+
+
 def dequantize(
     x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Node:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     require(dtype.kind == "f", f"it cannot dequantise to {dtype}")
-    step, origin = cast(_spread(scale, x, axis, block_size), FLOAT32), zero and _spread(zero, x, axis, block_size)
-    return cast((x - origin if origin else x) * step if x.dtype.kind == "f" else nn.dequantise(x, step, origin), dtype)
+    require(zero is None or zero.dtype == x.dtype, f"a zero point of type {zero and zero.dtype} does not fit {x.dtype}")
+    return cast(dequantized(x.dtype.name, x, scale, zero, axis, block_size), dtype)
 
 
 def dynamic_quantize(x: Node) -> list[Node]:
