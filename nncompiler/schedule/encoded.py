@@ -35,6 +35,8 @@ def is_encoded(node: Node) -> bool:
     It may be cast to half too. A product computes in float, and need not round its weights first.
     """
     while (isinstance(node.op, Rearrangement | Slice) and not symbols_in(node.op)) or node.op == Cast(FLOAT16):
+        if not node.inputs:  # A sample stands in for it.
+            return False
         node = node.inputs[0]
     return isinstance(node.op, Decode) and all(isinstance(x.op, Constant) for x in node.inputs)
 

@@ -171,7 +171,8 @@ class _Partition:
         return True
 
     def _accepts(self, use: _Use, node: Node) -> bool:
-        is_repeated = self.homes[node] is not self.homes[use.group.root] and not isinstance(node.op, ops.View)
+        is_view = isinstance(node.op, ops.View | ops.Decode)
+        is_repeated = self.homes[node] is not self.homes[use.group.root] and not is_view
         if is_repeated or not self._has_room(use.group, node):
             return False
         if _has_own_kernel(use.group.anchor) and use.needs_strides:
