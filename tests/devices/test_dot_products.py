@@ -102,29 +102,34 @@ STAND_IN = """
 #define %s 1
 #define %s
 """
-STAND_INS = [  # A macro of the compiler's, and its function as the vendor defines it.
-    ("u", "__opencl_c_integer_dot_product_input_4x8bit_packed", "dot_4x8packed_us_int(a, b) DOT(0, a, b)"),
-    ("s", "__opencl_c_integer_dot_product_input_4x8bit_packed", "dot_4x8packed_ss_int(a, b) DOT(1, a, b)"),
-    ("u", "cl_arm_integer_dot_product_accumulate_int8", "arm_dot_acc(a, b, c) (SUM(a, b) + c)"),
-    ("s", "__gfx1030__", "__builtin_amdgcn_sdot4(a, b, c, clamp) (DOT(1, a, b) + c)"),
-    (
-        "u",
-        "__GFX11__",
-        "__builtin_amdgcn_sudot4(signed_a, a, signed_b, b, c, clamp) (DOT(signed_a, a, b) * signed_b + c)",
-    ),
-]
+KHRONOS = "__opencl_c_integer_dot_product_input_4x8bit_packed"
+STAND_INS = {  # A macro of the compiler's, and its function as the vendor defines it.
+    "khronos-us": (KHRONOS, "dot_4x8packed_us_int(a, b) DOT(0, a, b)"),
+    "khronos-ss": (KHRONOS, "dot_4x8packed_ss_int(a, b) DOT(1, a, b)"),
+    "arm": ("cl_arm_integer_dot_product_accumulate_int8", "arm_dot_acc(a, b, c) (SUM(a, b) + c)"),
+    "rdna2": ("__gfx1030__", "__builtin_amdgcn_sdot4(a, b, c, clamp) (DOT(1, a, b) + c)"),
+    "rdna3": ("__GFX11__", "__builtin_amdgcn_sudot4(is_a, a, is_b, b, c, clamp) (DOT(is_a, a, b) * is_b + c)"),
+}
 
 
-@pytest.mark.parametrize(("sign", "macro", "function"), STAND_INS, ids=lambda text: text.partition("(")[0])
-def test_a_stand_in_for_each_function_gives_the_exact_sums(sign, macro, function, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("vendor", "sign", "kind"),
+    [
+        *(("khronos-us", "u", "vector"), ("khronos-ss", "s", "vector"), ("arm", "u", "vector"), ("arm", "s", "stream")),
+        *(("rdna2", "u", "simt"), ("rdna2", "u", "stream"), ("rdna3", "u", "stream")),
+    ],
+)
+def test_a_stand_in_for_each_function_gives_the_exact_sums(vendor, sign, kind, tmp_path, monkeypatch):
     """The plain form is made to fail the build."""
-    bundle, program = gemm_bundle(case := product_of(sign), "mali", tmp_path, monkeypatch), Programs.program
+    case, program = product_of(sign, rows=1 if kind == "stream" else 9), Programs.program
+    target = force_multiply(monkeypatch, np.random.default_rng(0), kind, lambda one: getattr(one, "slices", 8) == 8)
+    bundle = compile_model(case.model, tmp_path, target=target)
     assert manifest(bundle)["requires"]["extensions"] == []
 
     def stand_in(self, source):
         source, count = re.subn(r"#else(?=\s+const int4 a0 = left)", "#else\n#error", source)
         assert count == 1
-        return program(self, STAND_IN % (macro, function) + source)
+        return program(self, STAND_IN % STAND_INS[vendor] + source)
 
     monkeypatch.setattr(Programs, "program", stand_in)
     case.check(run_bundle(bundle, case.feeds))

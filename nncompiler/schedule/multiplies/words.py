@@ -61,6 +61,11 @@ class Words:
         """The helper that multiplies words of bytes."""
         return f"{'dp4a' if self.ptx else 'dot'}_{'char' if self.edges.gemm.is_signed else 'uchar'}"
 
+    @property
+    def has_excess(self) -> bool:
+        """Whether that may be off by an amount that depends only on the right word, and that "excess" gives."""
+        return self.dot == "dot_uchar"
+
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         return self.edges.a(g, m, k) if self.terms == 1 else _word(self.edges.a(g, m, k * 4 + _BYTE))
 
@@ -69,7 +74,10 @@ class Words:
 
     def product(self, g: Affine, m: Affine, k: Affine, n: Affine) -> Expr:
         a, b = self.a(g, m, k), self.b(g, k, n)
-        return call("mul", a, b) if self.terms == 1 else Call(self.dot, (literal(0, INT32), a, b), INT32)
+        if self.terms == 1:
+            return call("mul", a, b)
+        product = Call(self.dot, (literal(0, INT32), a, b), INT32)
+        return call("sub", product, Call("excess", (literal(0, INT32), b), INT32)) if self.has_excess else product
 
 
 def _word(level: Expr) -> Expr:
