@@ -22,7 +22,10 @@ def run_quantised(model, feeds, *, signed=False):
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.x64quantprecision", "0" if signed else "1")
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    rewrites = ["ReluQuantRewrite", "ClipQuantRewrite", "DoubleQDQPairsRemover"]  # These change results.
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"], disabled_optimizers=rewrites
+    )
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
 
 

@@ -79,16 +79,17 @@ def _stored_factor(node: Node) -> Factor | None:
 def _integer_factor(node: Node, summed: tuple[int, ...]) -> Factor | None:
     match node:
         case Node(Constant(values)) if values.size:
-            return _constant_factor(values, tuple(axis for axis in summed if -axis <= values.ndim))
+            return _constant_factor(values, summed)
         case Node(Cast(), (levels,)) if levels.dtype in BYTES:
             return Factor(levels, build.constant(0, INT32))
         case Node(Elementwise("sub"), (x, zero)) if x.shape == node.shape and (found := _integer_factor(x, summed)):
             return Factor(found.levels, found.zero + zero if found.has_zero else zero)
-        case Node(Rearrangement() | Slice() | Broadcast(), (x,)) if found := _integer_factor(x, summed):
-            if found.zero.size == 1:
+        case Node(Reshape(shape), (x,)) if x.rank >= -min(summed) and shape[-x.rank :] == x.shape:
+            if found := _integer_factor(x, summed):
+                return replace(found, levels=node.op(found.levels))
+        case Node(Rearrangement() | Slice() | Broadcast(), (x,)):
+            if (found := _integer_factor(x, tuple(range(-x.rank, 0)))) and found.zero.size == 1:
                 return Factor(node.op(found.levels), build.reshape(found.zero, ()))
-            if isinstance(node.op, Reshape) and node.shape[-x.rank :] == x.shape:
-                return Factor(node.op(found.levels), found.zero)
     return None
 
 

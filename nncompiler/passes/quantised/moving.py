@@ -67,10 +67,10 @@ def _levels(part: Node, model: Node) -> Node | None:
 def dequantise_late(node: Node, uses: Uses) -> Node | None:
     """A view, a maximum, padding or a join comes before a Dequantise of bytes."""
     match moved_inputs(node):
-        case (Node(Dequantise(), (first, scale, _)) as model, *_) as parts if first.dtype in BYTES:
+        case (Node(Dequantise(), (first, scale, _)) as model, *_) as parts if _is_uniform(model):
             levels = [found for part in parts if (found := _levels(part, model))]
             keeps_order = is_positive(scale) or not isinstance(node.op, Window)
-            if _is_uniform(model) and keeps_order and len(levels) == len(parts):
+            if first.dtype in BYTES and keeps_order and len(levels) == len(parts):
                 return _like(model, node.op(*levels, *node.inputs[len(parts) :]))
     return None
 

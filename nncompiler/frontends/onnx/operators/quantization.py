@@ -201,7 +201,6 @@ def quantized_conv(
     **window: Any,
 ) -> Node:
     total = integer_conv(x, w, x_zero, w_zero, **window)
-    require(bias is None or bias.dtype == INT32, f"its bias must be int32, not {bias and bias.dtype}")
     total = total if bias is None else total + nn.per_channel(bias, total)
     scale = real_scale(_single(x_scale, "scale for its input")) * real_scale(_spread(w_scale, total, 1))
     y_scale, y_zero = _single(y_scale, "scale for its result"), _single(y_zero, "zero point for its result")
