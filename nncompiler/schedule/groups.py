@@ -62,7 +62,8 @@ class _Use(NamedTuple):
 
 def _new_tensors(node: Node) -> int:
     """How many more tensors a kernel reads when it computes `node` instead of loading it. Scalars become literals."""
-    return sum(not isinstance(x.op, ops.Constant) or x.size > 1 for x in set(node.inputs)) - 1
+    promised = 2 * (isinstance(node.op, ops.Gather) and is_encoded(node.inputs[0]))  # Its scales and zero points.
+    return sum(not isinstance(x.op, ops.Constant) or x.size > 1 for x in set(node.inputs)) - 1 + promised
 
 
 def _has_own_kernel(node: Node | None) -> bool:

@@ -36,7 +36,6 @@ FORMATS = [  # The shape [n, k], the block, the code, the zero points and the sc
     ((18, 40), (4, 8), "int2", "fractional", np.float16),
     ((3, 7), (3, 7), "int8", "whole", np.float32),
 ]
-CASES = 22
 
 
 def check_product(random, x, w, folder, tolerance=1e-5, **options):
@@ -53,7 +52,7 @@ def check_product(random, x, w, folder, tolerance=1e-5, **options):
     return bundle
 
 
-@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize("seed", range(2 * len(WAYS)))
 def test_each_format_and_each_way(seed, tmp_path, monkeypatch):
     random = np.random.default_rng(seed)
     (name, target), (shape, *rest) = WAYS[seed % len(WAYS)], FORMATS[seed % len(FORMATS)]

@@ -15,12 +15,14 @@ import numpy as np
 from ...ir import Array, Monoid, Node, Precision, build
 from ...ir.expr import Expr, Fold, call, literal, select
 from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
+from ...ir.interpreter import static_value
 from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.sizes import high, is_live, maximum, minimum, opaque, typical
 from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
+from ..encoded import is_encoded
 from ..launch import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..samples import Resize
@@ -219,8 +221,8 @@ class Winograd(Algorithm):
 
         exact = loader_for(self.node, Precision.FP32).edges(builder, self.multiply.packing)
         panels = self._panels(builder, exact)
-        w = self.node.inputs[1]
-        gains = builder.packed(w, self._gains) if isinstance(w.op, Constant) else None
+        known = _known_weights(self.node)
+        gains = None if known is None else builder.packed(self._gains(build.constant(known)), lambda same: same)
         once, builder.launches = builder.launches, []
 
         transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
@@ -272,7 +274,13 @@ def _is_being_trained(node: Node) -> bool:
 
     A larger error would flip the sign of more activations near zero, and each flip changes a gradient by a whole term.
     """
-    return isinstance(node.op, Conv) and not isinstance(node.inputs[1].op, Constant)
+    return isinstance(node.op, Conv) and _known_weights(node) is None
+
+
+def _known_weights(node: Node) -> Array | None:
+    """Their values, unless they arrive at run time."""
+    weights = node.inputs[1]
+    return static_value(weights) if isinstance(weights.op, Constant) or is_encoded(weights) else None
 
 
 def _padding(op: Conv | ConvTranspose) -> list[tuple[int, int]]:
@@ -287,10 +295,10 @@ def _is_partly_blind(node: Node) -> bool:
 
     A large value in the window then says nothing of the output's size, so the test of a tile's range would not hold.
     """
-    weights = node.inputs[1].op
-    if not isinstance(weights, Constant) or weights.value.all():
+    weights = _known_weights(node)
+    if weights is None or weights.all():
         return False
-    used = (weights.value if isinstance(node.op, Conv) else weights.value.swapaxes(0, 1)) != 0
+    used = (weights if isinstance(node.op, Conv) else weights.swapaxes(0, 1)) != 0
     used = used[used.any((1, 2, 3))][:, used.any((0, 2, 3))]  # What is pruned altogether does no harm.
     is_blind = ~used.any(1).all((1, 2)) | (2 * used.any((2, 3)).sum(1) <= used.shape[1])
     return bool(8 * is_blind.sum() > len(used))

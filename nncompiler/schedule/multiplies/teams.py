@@ -15,11 +15,11 @@ from ..encoded import PANEL
 from ..launch import Grid
 from .gemm import Edges, Gemm, Multiply
 
-_ROWS = (1, 2, 4, 8)
+_ROWS = (1, 2, 4)
 _TEAMS = (2, 4, 8, 16, 32, 64)
 _QUADS = PANEL // 4
 _USUAL_RUN = 32
-_DECODING = 2.6  # Instructions for each weight, beside its multiply-adds.
+_DECODING, _ROW = 4.0, 2.2  # Issue slots for each weight: to decode it, and for each row that it meets.
 _RUN_CYCLES, _LEVEL_CYCLES = 800, 60  # The wait for a run's codes, and for one level of a team's sum.
 
 
@@ -60,9 +60,9 @@ class TeamMultiply(Multiply):
     def seconds(self, target: Target) -> float:
         gemm, levels = self.gemm, self.team.bit_length()
         runs = ceil_div(gemm.k, _USUAL_RUN * self.team)
-        instructions = runs * 4 * _USUAL_RUN * (_DECODING + 1.3 * self.rows) + levels * (6 * self.rows + 4) + 50
+        instructions = runs * 4 * _USUAL_RUN * (_DECODING + _ROW * self.rows) + levels * (6 * self.rows + 4) + 50
         share = self.local_bytes / 4 / target.local_memory
-        resident = cost.resident_groups(self.threads, 56 + 12 * self.rows, share, target)
+        resident = cost.resident_groups(self.threads, 52 + 15 * self.rows, share, target)
         work = instructions * self.threads / cost.lanes_per_unit(target)
         alone = instructions + runs * _RUN_CYCLES + levels * _LEVEL_CYCLES
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
