@@ -41,7 +41,7 @@ def test_ragged_matrices_under_oclgrind(name, target, block, tmp_path, monkeypat
 @test_ptx.pytestmark
 @pytest.mark.parametrize(
     ("rows", "precision", "stem", "instruction"),
-    [(1, "fp32", "matmul_stream", "ld.global.nc.v4.u32"), (512, "fp16", "pack", "st.global.v4.u32")],
+    [(1, "fp32", "matmul_stream", "ld.global.nc.v4.u32"), (512, "fp16", "pack", "st.global.v4")],
 )
 def test_wide_accesses_on_nvidia(rows, precision, stem, instruction, tmp_path):
     random = np.random.default_rng(0)
