@@ -1,22 +1,19 @@
 """Time compiled networks beside other runtimes on a CPU or a GPU, after checking their outputs."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Collection
-from pathlib import Path
+from argparse import ArgumentParser, Namespace
 
 import pyopencl as cl
 from rich.console import Console
 
+from .arguments import add_device, add_timing, batches, chosen
 from .compare import TOLERANCES, compare
 from .contenders import Unavailable
 from .networks import GROUPS, NETWORKS
-from .ours import Ours
+from .ours import Ours, describe
 from .peers import PEERS, default_peers
-from .report import Report, one_line
+from .report import TABLE_WIDTH, Report, one_line
 from .timing import Schedule
-
-TABLE_WIDTH = 200  # Room for every peer: on a narrower console, rich would cut figures short.
 
 
 def main() -> None:
@@ -50,14 +47,10 @@ def main() -> None:
         )
 
 
-def describe(device: cl.Device) -> str:
-    return f"{device.name.strip()} ({device.max_compute_units} compute units, driver {device.driver_version})"
-
-
 def parse_arguments() -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--device", metavar="SPEC", help="gpu, cpu, P:D indices or part of a name (default: as for nncompile)")
+    add_device(parser)
     add(
         "--networks",
         type=networks,
@@ -68,20 +61,14 @@ def parse_arguments() -> Namespace:
     add("--batch", type=batches, metavar="N,M", help="default: 1,16 on a CPU and 1,16,64 on a GPU")
     add("--conv", choices=("auto", "direct", "gemm", "winograd"), default="auto", help="force a conv algorithm")
     add("--precision", choices=TOLERANCES, default="fp32", help="ours, and that of a peer on a GPU")
-    add("--tune", action="store_true", help="compile with --tune")
     add(
         "--peer",
         type=peers,
         metavar="A,B",
         help=f"any of {', '.join(PEERS)} (default: cudnn on a GPU; onnxruntime, and openvino if installed, on a CPU)",
     )
-    add("--rounds", type=positive, default=5, metavar="N", help="turns that each side takes (default: %(default)s)")
-    add("--seconds", type=float, default=1.0, metavar="S", help="time for each side of a row (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="also write the results here")
-    arguments = parser.parse_args()
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"argument --json: there is no folder {arguments.json.parent}")
-    return arguments
+    add_timing(parser)
+    return parser.parse_args()
 
 
 def networks(text: str) -> list[str]:
@@ -91,25 +78,6 @@ def networks(text: str) -> list[str]:
 
 def peers(text: str) -> list[str]:
     return chosen(text, "peer", PEERS)
-
-
-def chosen(text: str, kind: str, choices: Collection[str]) -> list[str]:
-    names = text.split(",")
-    if unknown := [name for name in names if name not in choices]:
-        raise ArgumentTypeError(
-            f"no {kind} is called {', '.join(map(repr, unknown))}; choose from {', '.join(choices)}"
-        )
-    return names
-
-
-def batches(text: str) -> list[int]:
-    return sorted({positive(size) for size in text.split(",")})
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise ArgumentTypeError(f"{text!r} is not a positive integer")
-    return int(text)
 
 
 if __name__ == "__main__":

@@ -83,10 +83,13 @@ def _measure(inferences: Sequence[Inference], expected: Floats, tolerance: float
 
 
 def _check(inference: Inference, expected: Floats) -> float:
-    """Run once, and return the relative L2 error: infinite for an output with a NaN, or of another shape."""
     inference.run()
-    output = inference.output().astype(np.float64)
+    return relative_error(inference.output(), expected)
+
+
+def relative_error(output: Floats, expected: Floats) -> float:
+    """In the L2 norm. It is infinite for an output with a NaN, or of another shape."""
     if output.shape != expected.shape:
         return inf
-    error = float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
+    error = float(np.linalg.norm(output.astype(np.float64) - expected) / np.linalg.norm(expected))
     return error if isfinite(error) else inf

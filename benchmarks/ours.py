@@ -13,7 +13,7 @@ import pyopencl.array as cl_array
 
 import nncompiler
 
-from .contenders import Bind, HostInference, Network
+from .contenders import Bind, HostInference, Inference, Network
 from .graph import Floats
 from .layers import Layers
 from .networks.inputs import Feeds
@@ -34,6 +34,19 @@ class DeviceInference:
         return y
 
 
+def bind(model: Any, feeds: Feeds, resident: bool) -> Inference:
+    """A loaded bundle on these inputs. Of several outputs, only the first is looked at."""
+    if resident:
+        return DeviceInference(model, feeds)
+    if len(model.outputs) > 1:
+        return HostInference(lambda: model(*feeds.values())[0])
+    return HostInference(partial(model, *feeds.values()))
+
+
+def describe(device: cl.Device) -> str:
+    return f"{device.name.strip()} ({device.max_compute_units} compute units, driver {device.driver_version})"
+
+
 @dataclass(frozen=True)
 class Ours:
     """The settings with which networks are compiled."""
@@ -48,10 +61,8 @@ class Ours:
         return f"nncompiler {nncompiler.__version__}, {flags}"
 
     def load(self, network: Network, batches: Sequence[int], resident: bool) -> Bind:
-        model = self._compile(network.path, batches)
-        if resident:
-            return partial(DeviceInference, model)
-        return lambda feeds: HostInference(partial(model, *feeds.values()))
+        model = self.compile(network.path, network.path.with_suffix(""), batch=list(batches))
+        return partial(bind, model, resident=resident)
 
     def find_device(self) -> cl.Device:
         """The device that these settings select, as a one-layer model reports it."""
@@ -60,10 +71,10 @@ class Ours:
         with TemporaryDirectory() as folder:
             path = Path(folder, "probe.onnx")
             onnx.save(model, path)
-            device: cl.Device = self._compile(path, [1]).queue.device
+            device: cl.Device = self.compile(path, path.with_suffix(""), batch=1).queue.device
         return device
 
-    def _compile(self, path: Path, batches: Sequence[int]) -> Any:
-        bundle = path.with_suffix("")
-        nncompiler.compile(path, bundle, batch=list(batches), **asdict(self))
+    def compile(self, path: Path, bundle: Path, **shapes: Any) -> Any:
+        """The bundle, loaded."""
+        nncompiler.compile(path, bundle, **shapes, **asdict(self))
         return nncompiler.load(bundle, device=self.device)

@@ -11,6 +11,8 @@ from rich.text import Text
 
 from .compare import Comparison, Outcome
 
+TABLE_WIDTH = 200  # Room for every peer: on a narrower console, rich would cut figures short.
+
 
 @dataclass
 class Report:
@@ -44,11 +46,11 @@ class Report:
         table = Table("network", *(Column(name, justify="right") for name in numbers), box=None, pad_edge=False)
         for row in self.comparisons:
             cells = (cell for peer in self.peers for cell in _cells(row, peer))
-            table.add_row(row.network, str(row.batch), _time(row.ours), _error(row.ours), *cells)
+            table.add_row(row.network, str(row.batch), format_time(row.ours), format_error(row.ours), *cells)
         batches = sorted({row.batch for row in self.comparisons})
         table.add_row()
         for batch in [*batches, None] if len(batches) > 1 else batches:
-            cells = (cell for peer in self.peers for cell in ("", "", _ratio(self.mean_ratio(peer, batch))))
+            cells = (cell for peer in self.peers for cell in ("", "", format_ratio(self.mean_ratio(peer, batch))))
             table.add_row("geometric mean", str(batch or "all"), "", "", *cells, style="bold")
         return table
 
@@ -57,8 +59,8 @@ class Report:
             {
                 "network": row.network,
                 "batch": row.batch,
-                "ours": _record(row.ours),
-                "peers": {peer: {**_record(outcome), "ratio": row.ratio(peer)} for peer, outcome in row.peers.items()},
+                "ours": record(row.ours),
+                "peers": {peer: {**record(outcome), "ratio": row.ratio(peer)} for peer, outcome in row.peers.items()},
                 "absent": row.absent,
             }
             for row in self.comparisons
@@ -69,29 +71,29 @@ class Report:
 
 
 def one_line(row: Comparison) -> str:
-    times = [f"{name} {_time(outcome)}" for name, outcome in {"ours": row.ours, **row.peers}.items()]
+    times = [f"{name} {format_time(outcome)}" for name, outcome in {"ours": row.ours, **row.peers}.items()]
     return f"{row.network}, batch {row.batch}: {', '.join(times + [f'{peer} absent' for peer in row.absent])}"
 
 
 def _cells(row: Comparison, peer: str) -> tuple[str, str, str]:
     if peer in row.absent:
         return "-", "-", "-"
-    return _time(row.peers[peer]), _error(row.peers[peer]), _ratio(row.ratio(peer))
+    return format_time(row.peers[peer]), format_error(row.peers[peer]), format_ratio(row.ratio(peer))
 
 
-def _time(outcome: Outcome) -> str:
+def format_time(outcome: Outcome) -> str:
     return f"{outcome.timing.ms:.3f} {f'±{outcome.timing.spread:.0%}':>4}" if outcome.timing else "[red]wrong[/]"
 
 
-def _ratio(ratio: float | None) -> str:
+def format_ratio(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}x"
 
 
-def _error(outcome: Outcome) -> str:
+def format_error(outcome: Outcome) -> str:
     return f"{outcome.error:.1e}"
 
 
-def _record(outcome: Outcome) -> dict[str, object]:
+def record(outcome: Outcome) -> dict[str, object]:
     return {
         "error": outcome.error if isfinite(outcome.error) else None,
         "ms": outcome.timing and outcome.timing.ms,

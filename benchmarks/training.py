@@ -19,8 +19,9 @@ from rich.table import Column, Table
 
 from nncompiler.runtime import devices, plans
 
-from .__main__ import describe, positive
+from .arguments import positive
 from .modules import MODULES
+from .ours import describe
 from .timing import Schedule, Timing
 
 TOLERANCE = 1e-4

@@ -1,6 +1,7 @@
 """onnxruntime on the CPU: a peer, and the reference for every output."""
 
 from functools import partial
+from pathlib import Path
 
 import onnxruntime
 
@@ -29,6 +30,15 @@ def reference(network: Network, feeds: Feeds) -> Floats:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return _run(onnxruntime.InferenceSession(network.path, options, providers=PROVIDERS), feeds)
+
+
+def integer_reference(model: Path | bytes, feeds: Feeds) -> Feeds:
+    """Every output of a quantised model. The setting that keeps sums from saturating works by a graph rewrite."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model, options, providers=PROVIDERS)
+    return {port.name: value for port, value in zip(session.get_outputs(), session.run(None, feeds), strict=True)}
 
 
 def _run(session: onnxruntime.InferenceSession, feeds: Feeds) -> Floats:
