@@ -69,7 +69,7 @@ def test_each_format_and_each_way(seed, tmp_path, monkeypatch):
 def test_codes_that_are_floats(code, name, target, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     values, scales = normal(random, 21, 45).astype(getattr(ml_dtypes, code)), normal(random, 21, 1)
-    encoded = nn.decode(code, values.view(f"u{values.itemsize}"), scales, np.zeros((1, 1), np.uint8), (1, 45))
+    encoded = nn.decode(code, values, scales, np.zeros((1, 1), np.uint8), (1, 45))
     force(monkeypatch, random, lambda found: way(found) == name)
     w = Weights(encoded, values.astype(np.float64) * scales)
     check_product(random, normal(random, 3, 45), w, tmp_path, target=target)
