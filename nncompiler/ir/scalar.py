@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from .types import Array, DType
+from .types import BFLOAT16, FLOAT32, Array, DType
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ def _power(a: Array, b: Array) -> Array:
     return np.where(b >= 0, a ** np.maximum(b, 0), np.where(abs(a) == 1, a ** (b & 1), 0))
 
 
+def _round_bfloat16(x: Array) -> Array:
+    return x.astype(FLOAT32).astype(BFLOAT16).astype(x.dtype)
+
+
 _REAL, _INTEGER, _NUMBER, _ANY = "f", "iu", "fiu", "fiub"
 _TRANSCENDENTAL = (
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan"),
@@ -45,6 +49,7 @@ _TRANSCENDENTAL = (
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(1, _REAL, getattr(np, name)) for name in _TRANSCENDENTAL},
     "erf": Function(1, _REAL, _erf),
+    "round_bfloat16": Function(1, _REAL, _round_bfloat16),  # The nearest bfloat16, by way of float32.
     "neg": Function(1, _NUMBER, np.negative),
     "abs": Function(1, _NUMBER, np.abs),
     "add": Function(2, _NUMBER, np.add),

@@ -195,10 +195,15 @@ class Nest:
     @property
     def flops(self) -> int:
         """Each arithmetic call counts once for every value of the variables that it depends on."""
-        calls = (e for e in walk(self.store) if isinstance(e, Call) and e.function in FUNCTIONS)
-        floats = (e for e in calls if arithmetic_dtype(e.dtype).kind == "f")
+
+        def calls(expr: Expr, of_floats: bool) -> list[Call]:
+            return [
+                e for e in walk(expr) if isinstance(e, Call) and (arithmetic_dtype(e.dtype).kind == "f") == of_floats
+            ]
+
+        floats = (e for e in calls(self.store, of_floats=True) if e.function in FUNCTIONS)
         terms = [fold.body for fold in self.folds]
-        integers = (e for term in terms for e in walk(term) if isinstance(e, Call) and e.dtype.kind != "f")
+        integers = (e for term in terms for e in calls(term, of_floats=False))
         work = [*floats, *terms, *(e for e in integers for _ in range(_INTEGER_OPERATIONS.get(e.function, 0)))]
         return sum(prod(atom.extent for atom in expr.variables if isinstance(atom, Atom)) for expr in work)
 

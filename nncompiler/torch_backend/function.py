@@ -45,6 +45,7 @@ class Function:
             except cl.Error as error:
                 device = self._memory.queue.device.name.strip()
                 raise errors.DeviceError(f"{device} failed to run the model: {error}") from error
+        outputs |= {name: outputs[name].bfloat16() for name in special.bfloat16}
         for check, holds in zip(special.checks, outputs.get(CHECKS, ()), strict=True):
             if not holds:
                 raise check.error(check.message)

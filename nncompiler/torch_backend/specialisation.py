@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from ..driver.stages import simplify
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
-from ..frontends.pytorch.tensors import memory_order
+from ..frontends.pytorch.tensors import is_bfloat16, memory_order
 from ..ir import Graph, Node, Shape, TensorType, build, require
 from ..ir.graph import postorder
 from ..ir.index import row_major_strides
@@ -69,6 +69,7 @@ class Specialisation:
     graph: Graph
     results: list[Result]
     orders: dict[str, Order]  # Of each output that is downloaded: how eager PyTorch would have laid it out.
+    bfloat16: set[str]  # Those of them that PyTorch wants in that type.
     checks: list[Check]
 
 
@@ -87,6 +88,7 @@ class _Outputs:
         self.values, self.on_host = values, arguments
         self.nodes: dict[str, Node] = {}
         self.orders: dict[str, Order] = {}
+        self.bfloat16: set[str] = set()
 
     def download(self, name: str, node: Node, order: Order) -> Download:
         self.nodes[name], self.orders[name] = build.transpose(node, order), order
@@ -101,6 +103,7 @@ class _Outputs:
             return Alias(self.visible(node.args[0]), node.target, rest)
         if node not in self.on_host:
             self.on_host[node] = self.download(node.name, self.values[node], memory_order(node.meta["val"]))
+            self.bfloat16.update([node.name] * is_bfloat16(node.meta["val"]))
         return self.on_host[node]
 
 
@@ -150,7 +153,7 @@ def specialise(
 
     found += [saved(x) if x in resident else shown[x] for x in rest]
     host, graph = map(_without_unread_inputs, (host, graph))
-    return Specialisation(host, graph, found, outputs.orders, session.checks)
+    return Specialisation(host, graph, found, outputs.orders, outputs.bfloat16, session.checks)
 
 
 def _may_stay(value: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from ..frontends.pytorch.tensors import array, dtype_of, memory_order
+from ..frontends.pytorch.tensors import TORCH_DTYPES, array, dtype_of, memory_order, widened
 from ..ir import Array, Graph, Node, Op, Shape, TensorType, build, require
 from ..ir.interpreter import interpret
 from ..ir.ops import Broadcast, Transpose
@@ -83,9 +83,9 @@ class Ticket(torch.Tensor):  # type: ignore[misc]
     def contents(self) -> Any:
         assert self.resident
         with _disable_current_modes():
-            tensor = torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="cpu")
+            tensor = torch.empty_strided(self.shape, self.stride(), dtype=TORCH_DTYPES[dtype_of(self)], device="cpu")
             array(tensor)[...] = self.resident.download()
-        return tensor
+            return tensor.to(self.dtype)
 
     def numpy(self, *, force: bool = False) -> Any:
         return self.contents.numpy()
@@ -119,7 +119,7 @@ def resolve(tensor: Any) -> Given | Resident:
     require(
         tensor.is_cpu, f"a tensor is on {tensor.device}: leave the model on the CPU, and choose a device in options"
     )
-    dtype, data = dtype_of(tensor), tensor.detach().resolve_neg()
+    dtype, data = dtype_of(tensor), widened(tensor.detach().resolve_neg())
     if data.is_contiguous():
         return Given(Form(TensorType(dtype, tuple(data.shape))), data, tensor)
     distinct = data[tuple(slice(None if stride else 1) for stride in data.stride())]

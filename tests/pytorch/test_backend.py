@@ -334,7 +334,7 @@ def test_an_index_out_of_range_is_an_error(index):
     ("function", "options", "message"),
     [
         (lambda x: x.lgamma() + x.digamma(), {}, "not supported: aten.lgamma.default, aten.digamma.default"),
-        (lambda x: x.bfloat16() * 2, {}, "torch.bfloat16 are not supported"),
+        (lambda x: x.to(torch.float8_e5m2), {}, "torch.float8_e5m2 are not supported"),
         (torch.sin, {"fuse": False}, "unknown option 'fuse'"),
         (torch.sin, {"precision": "int8"}, "precision must be one of"),
         (torch.sin, {"device": "no such device"}, "no such device"),

@@ -16,7 +16,8 @@ from .decompositions import decompositions, spelling_out_lstm
 from .graphs import lower_graph, placeholders, results
 from .guards import require_any_batch, require_fixed, require_traced_sizes, restore_guards
 from .operators import Session
-from .tensors import constant, dtype_of
+from .operators.call import as_bfloat16
+from .tensors import constant, dtype_of, is_bfloat16
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Exported:
         require_fixed(shapes)
         builder, module = build.GraphBuilder(), self.program.graph_module
         given = {port.name: builder.input(port.name, TensorType(port.dtype, shapes[port.name])) for port in self.inputs}
+        narrow = (x.name for x in placeholders(module) if x.name in given and is_bfloat16(x.meta["val"]))
+        given |= {name: as_bfloat16(given[name]) for name in narrow}  # A bundle takes them as float32.
         require_traced_sizes(self.program, shapes)
         values = lower_graph(
             module, [{**self.fixed, **given}[x.name] for x in placeholders(module)], builder, Session()

@@ -14,7 +14,8 @@ from ...ir.types import format_shape
 from ..common.lowering import signature_of
 from .decompositions import lowering_for
 from .operators import Call, Session
-from .tensors import constant, dtype_of, fills_storage, memory_order
+from .operators.call import as_bfloat16
+from .tensors import constant, dtype_of, fills_storage, is_bfloat16, memory_order
 
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
 _DYNAMO_ROOT = re.compile(r"^L\['\w+'\]\.?")
@@ -33,7 +34,7 @@ def lower_graph(module: Any, arguments: Sequence[Any], builder: build.GraphBuild
                 positional, keywords = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
                 values[node] = _call(node, positional, keywords, session)
             if node in values:
-                values[node] = _as_traced(values[node], node.meta.get("val", values[node]))
+                values[node] = _as_traced(values[node], node.meta.get("val", values[node]), _computes(node))
                 builder.label(_layer(node), [x for x in _listed(values[node]) if isinstance(x, Node)])
     return values
 
@@ -52,6 +53,11 @@ def _listed(value: Any) -> Sequence[Any]:
 
 def _is_python(target: Any) -> bool:
     return inspect.isroutine(target) and target.__module__ in _NUMBER_MODULES
+
+
+def _computes(node: Any) -> bool:
+    """Whether it may yield values that no tensor had before."""
+    return node.op == "call_function" and not (_is_python(node.target) or getattr(node.target, "is_view", False))
 
 
 def _require_operators(graph: Any) -> None:
@@ -89,7 +95,9 @@ def _call(node: Any, arguments: Sequence[Any], keywords: dict[str, Any], session
     options = {name: value for name, value in keywords.items() if name not in _PLACEMENT and value is not None}
     if "call" in signature_of(lowering).parameters:
         dtypes = [dtype_of(x) if isinstance(x, torch.Tensor) else None for x in _listed(node.meta.get("val"))]
-        options["call"] = Call(session, _describe(node), dtypes, lambda: _storage_order(node.args[0].meta["val"]))
+        options["call"] = Call(
+            session, _describe(node), dtypes, lambda: _storage_order(node.args[0].meta["val"]), _works_in_bfloat16(node)
+        )
     try:
         signature_of(lowering).bind(*arguments, **options)
     except TypeError as error:
@@ -97,17 +105,27 @@ def _call(node: Any, arguments: Sequence[Any], keywords: dict[str, Any], session
     return lowering(*arguments, **options)
 
 
+def _works_in_bfloat16(node: Any) -> bool:
+    """A comparison works in the common type of its operands, in which a number has no say."""
+    result = node.meta.get("val")
+    if getattr(result, "dtype", None) != torch.bool:
+        return is_bfloat16(result)
+    operands = [x.meta.get("val") for x in node.args[:2] if isinstance(x, fx.Node)]
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    return any(map(is_bfloat16, tensors)) and torch.result_type(tensors[0], tensors[-1]) == torch.bfloat16
+
+
 def _storage_order(tensor: Any) -> tuple[int, ...] | None:
     return memory_order(tensor) if fills_storage(tensor) else None
 
 
-def _as_traced(value: Any, traced: Any) -> Any:
+def _as_traced(value: Any, traced: Any, is_computed: bool) -> Any:
     """`value` in the type that PyTorch worked out for it, once its shape is known to agree with PyTorch's too."""
     if isinstance(traced, list | tuple):
-        return [_as_traced(*pair) for pair in zip(value, traced, strict=True)]
+        return [_as_traced(*pair, is_computed) for pair in zip(value, traced, strict=True)]
     if not isinstance(traced, torch.Tensor):
         return value
     pairs = zip(value.shape, traced.shape, strict=True)
     agrees = value.rank == traced.ndim and all(ours == theirs for ours, theirs in pairs if isinstance(theirs, int))
     require(agrees, f"its shape is {format_shape(value.shape)}, and PyTorch traced it as {format_shape(traced.shape)}")
-    return build.cast(value, dtype_of(traced))
+    return as_bfloat16(value) if is_computed and is_bfloat16(traced) else build.cast(value, dtype_of(traced))

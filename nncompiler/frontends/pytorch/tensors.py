@@ -1,4 +1,4 @@
-"""PyTorch's tensors and types as ours."""
+"""PyTorch's tensors and types as ours. A bfloat16 tensor is a float32 one whose values are all those of bfloat16."""
 
 from typing import Any
 
@@ -7,16 +7,25 @@ import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ...ir import Array, DType, Node, build, require
-from ...ir.types import DTYPES
+from ...ir.types import DTYPES, FLOAT32
 
 TORCH_DTYPES: dict[DType, Any] = {dtype: getattr(torch, dtype.name) for dtype in DTYPES}
-_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()} | {torch.bfloat16: FLOAT32}
 
 
 def dtype_of(tensor: Any) -> DType:
     require(tensor.dtype in _DTYPES, f"tensors of type {tensor.dtype} are not supported")
     require(tensor.layout == torch.strided, f"tensors of layout {tensor.layout} are not supported")
     return _DTYPES[tensor.dtype]
+
+
+def is_bfloat16(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16
+
+
+def widened(tensor: Any) -> Any:
+    """In a type of ours."""
+    return tensor.float() if is_bfloat16(tensor) else tensor
 
 
 def array(tensor: Any) -> Array:
@@ -31,7 +40,7 @@ def array(tensor: Any) -> Array:
 
 def constant(tensor: Any) -> Node:
     dtype_of(tensor)
-    return build.constant(array(tensor))
+    return build.constant(array(widened(tensor)))
 
 
 def _hint(size: Any) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 from ....ir import CompileError, DType, Monoid, Node, Shape, build, require
 from ....ir.interpreter import static_value
 from ....ir.nn import random
-from ....ir.ops import Constant, Sliding
+from ....ir.ops import Constant, Elementwise, Sliding
+from ....ir.types import FLOAT32
 
 Lowering: TypeAlias = Callable[..., Any]
 Table: TypeAlias = dict[str, Lowering]
@@ -42,6 +43,7 @@ class Call:
     source_order: Callable[
         [], tuple[int, ...] | None
     ]  # How the first argument fills its storage in PyTorch, if it does.
+    is_bfloat16: bool  # Whether that is the type in which PyTorch yields its result, or compares.
 
     @property
     def dtype(self) -> DType:
@@ -66,6 +68,11 @@ class Call:
 def tensor(value: Value, dtype: DType) -> Node:
     """A whole number that `dtype` cannot hold wraps around."""
     return build.cast(value if isinstance(value, Node) else build.constant(np.asarray(value)), dtype)
+
+
+def as_bfloat16(value: Value) -> Node:
+    x, rounding = tensor(value, FLOAT32), Elementwise("round_bfloat16")
+    return x if x.op == rounding else build.apply(rounding, x)
 
 
 def filled(shape: Ints, value: Value, dtype: DType) -> Node:

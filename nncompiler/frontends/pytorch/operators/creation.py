@@ -32,7 +32,8 @@ def iota(length: int, *, start: int, step: int) -> Node:
 
 def rand(shape: Ints, *, call: Call) -> Node:
     """Rounding to a narrower type must not reach one."""
-    return nn.clip(call.uniform(tuple(shape)), None, 1 - max(float(np.finfo(call.dtype).epsneg), 2.0**-24))
+    gap = 2.0**-8 if call.is_bfloat16 else max(float(np.finfo(call.dtype).epsneg), 2.0**-24)
+    return nn.clip(call.uniform(tuple(shape)), None, 1 - gap)
 
 
 def randn(shape: Ints, *, call: Call) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir import DType, Node, build, nn
 from ....ir.build import elementwise, where
 from ....ir.types import BOOL, FLOAT32, INT64, arithmetic_dtype
-from .call import Call, Lowering, Table, Value, tensor
+from .call import Call, Lowering, Table, Value, as_bfloat16, tensor
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -39,7 +39,9 @@ def _promoted(function: Callable[..., Node], operands: int = 1) -> Lowering:
 
 
 def _comparison(function: str, *, swapped: bool = False) -> Lowering:
-    def lower(a: Value, b: Value) -> Node:
+    def lower(a: Value, b: Value, *, call: Call) -> Node:
+        if call.is_bfloat16:
+            a, b = as_bfloat16(a), as_bfloat16(b)
         dtype = _common_dtype(a, b)
         x, y = (tensor(value, np.dtype(np.uint8) if dtype == BOOL else dtype) for value in (a, b))
         return elementwise(function, y, x) if swapped else elementwise(function, x, y)
