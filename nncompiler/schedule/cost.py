@@ -1,10 +1,16 @@
 """What the cost models of all algorithms share. Their coefficients belong to the target."""
 
+from ..ir import Precision
 from ..ir.sizes import typical
 from ..ir.types import ceil_div
 from ..targets import Target
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
+
+
+def section_for(section: str, precision: Precision) -> str:
+    """Tensor cores have coefficients of their own for bytes, whose epilogue is a far larger part of the work."""
+    return f"integer_{section}" if precision is Precision.INT8 else section
 
 
 def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: int, flops: int, target: Target) -> bool:

@@ -142,7 +142,9 @@ class Nest:
 
     @property
     def most_lanes(self) -> int:
-        is_all_bytes = self.moves_bytes and self.moved_dtypes.issubset(BYTES)
+        is_all_bytes = self.moves_bytes and (self.moved_dtypes if self.folds else {self.store.buffer.type.dtype}) <= {
+            *BYTES
+        }
         moves_halves = not self.moved_dtypes.isdisjoint(HALVES)
         return self.target.lanes(INT8 if is_all_bytes else FLOAT16 if moves_halves else FLOAT32)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..ir import Graph, Node, Precision
-from ..ir.ops import Constant, Conv, Pointwise, Sliding
+from ..ir.ops import Constant, Conv, IntegerConv, Pointwise, Sliding
 from ..targets import Target
 from . import algorithms
 from .groups import Group
@@ -37,9 +37,14 @@ def _neighbours(graph: Graph, groups: Sequence[Group]) -> Iterator[tuple[Group, 
         keeps_pixels = all(isinstance(node.op, Pointwise) for node in producer.epilogue[1:])
         if keeps_pixels and producer.root not in graph.results:
             user, *others = graph.users[producer.root]
-            if not others and user in convolutions and user.op == Conv((Sliding(),) * (user.rank - 2), 1):
+            if not others and user in convolutions and _is_pointwise(user):
                 yield producer, convolutions[user]
 
 
 def _is_plain(node: Node) -> bool:
-    return type(node.op) is Conv and node.dtype in VECTOR_FLOATS and isinstance(node.inputs[1].op, Constant)
+    is_float = type(node.op) is Conv and node.dtype in VECTOR_FLOATS
+    return (is_float or isinstance(node.op, IntegerConv)) and isinstance(node.inputs[1].op, Constant)
+
+
+def _is_pointwise(conv: Node) -> bool:
+    return isinstance(conv.op, Conv) and conv.op.groups == 1 and set(conv.op.window) == {Sliding()}

@@ -56,7 +56,7 @@ class Separable(Pair):
     @classmethod
     def after(cls, first: Node, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         op, x = first.op, first.inputs[0]
-        if not (isinstance(op, Conv) and op.groups == x.shape[1] == first.shape[1] and prod(op.kernel) <= _MOST_TAPS):
+        if not (type(op) is Conv and op.groups == x.shape[1] == first.shape[1] and prod(op.kernel) <= _MOST_TAPS):
             return
         gemm, taps = replace(loader_for(node, precision).gemm, a_size=x.size), prod(op.kernel)
         for pixels in (count for count in (1, 2, 4) if first.shape[-1] % count == 0):
@@ -88,7 +88,7 @@ class BackToBack(Pair):
     @classmethod
     def after(cls, first: Node, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         gemm = loader_for(first, precision).gemm
-        if gemm.batch == 1 and not gemm.is_scattered:
+        if gemm.batch == 1 and not gemm.is_scattered and gemm.is_signed == loader_for(node, precision).gemm.is_signed:
             yield from (cls(node, first, found) for found in BackToBackMultiply.around(gemm, target, node.shape[1]))
 
     def lower(self, builder: KernelBuilder) -> None:

@@ -47,8 +47,10 @@ class BackToBackMultiply(TensorMultiply):
     @classmethod
     def around(cls, gemm: Gemm, target: Target, outputs: int) -> Iterator[Self]:
         for plain in TensorMultiply.candidates(gemm, target):
-            if plain.unit.holds_operands and plain.splits == 1 == plain.tiles[3] and gemm.n % plain.chunk == 0:
-                for turn in (32, 64, 128):
+            least = plain.chunk * plain.unit.column_lanes  # Columns that give each work-item one chunk.
+            has_chunks = gemm.n % plain.chunk == plain.columns % least == 0
+            if plain.unit.holds_operands and plain.splits == 1 == plain.tiles[3] and has_chunks:
+                for turn in (turn for turn in (32, 64, 128) if turn >= least):
                     found = cls(**vars(plain), outputs=outputs, turn=turn)
                     fits = found.local_bytes <= target.usable_tensor_local_memory
                     if fits and found._registers <= _MOST_REGISTERS and turn < outputs + 32:
@@ -75,7 +77,7 @@ class BackToBackMultiply(TensorMultiply):
         return self.gemm.m * self.outputs
 
     def seconds(self, target: Target) -> float:
-        costs = target.coefficients["back_to_back"]
+        costs = self._costs("back_to_back", target)
         own, area = self.demand(target), self.rows * self.turn
         multiplying = costs.multiply * self.columns / self.depth * self._multiplying(self.turn, target)
         turn = cost.overlap(multiplying, 8 * self.turn_slabs * self.turn * costs.chunk)

@@ -9,6 +9,7 @@ from ...ir import Precision
 from ...ir.index import Affine, clamp
 from ...ir.sizes import Extent, gcd, is_live, low, maximum, typical
 from ...targets import MatrixUnit, Target
+from ...targets.costs import Coefficients
 from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
@@ -19,7 +20,6 @@ ROW_BYTES = 128  # One row of a tile in local memory: eight chunks of 16 bytes.
 WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Its sub-groups multiply 64 rows together.
 _FEWEST_TO_STAGE = 128
 _MOST_SUMS = 128  # For each work-item.
-_RESULT_WEIGHTS = {Precision.INT8: 1.0}  # Requantising makes up for the smaller store.
 
 SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Warpgroups, and blocks of rows for each.
 _COLUMNS = (32, 64, 96, 128, 160, 192, 256)
@@ -121,8 +121,11 @@ class TensorMultiply(TiledMultiply):
     def local_bytes(self) -> int:
         return self.stages * (self.rows + self.columns) * ROW_BYTES
 
+    def _costs(self, section: str, target: Target) -> Coefficients:
+        return target.coefficients[cost.section_for(section, self.precision)]
+
     def seconds(self, target: Target) -> float:
-        return self._seconds(self.demand(target), target.coefficients["tensor"].memory, target)
+        return self._seconds(self.demand(target), self._costs("tensor", target).memory, target)
 
     def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
         share = (self.local_bytes + 1024) / target.tensor_local_memory
@@ -137,7 +140,7 @@ class TensorMultiply(TiledMultiply):
         return self.rows * 64 * max(columns, 32 + columns / 2) / rate
 
     def demand(self, target: Target) -> Demand:
-        gemm, area, costs = self.gemm, self.rows * self.columns, target.coefficients["tensor"]
+        gemm, area, costs = self.gemm, self.rows * self.columns, self._costs("tensor", target)
         is_gathered = (gemm.is_scattered and not self._could_copy) or gemm.depth % self.chunk != 0
         filled = min(gemm.k / self.depth, 1.0)
         unevenness = 1 if self.warpgroups == 1 < self.blocks else costs.uneven_gather
@@ -146,7 +149,7 @@ class TensorMultiply(TiledMultiply):
         step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
         is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
         work = self.steps * (step + costs.warp_step * self.warpgroups + costs.shallow_step * is_shallow)
-        work += costs.result * area * _RESULT_WEIGHTS.get(gemm.precision, gemm.dtype.itemsize / 2)
+        work += costs.result * area * gemm.dtype.itemsize / 2
 
         waiting = costs.latency / (1 if is_gathered else self.ahead)
         issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
