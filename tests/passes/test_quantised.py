@@ -168,6 +168,12 @@ case("a shared ReLU", "max", "Division")(lambda n: [n.q(y := n("Relu", n.conv(n.
 case("shared sums", *INTEGER_CONV)(lambda n: [y := with_bias(n, 0.000123), n.q(y), n.q(n("Relu", y), 0.05)])
 
 
+@case("a Quantise for each reader", "1 Quantise", "!Division", "!max")
+def _(n):
+    y = n("Relu", n.conv(n.real(*IMAGE)))
+    return [n.conv(n.qdq(y, 0.02, U8(0))) for _ in range(2)]
+
+
 @case("batch norm", *INTEGER_CONV, "!Division")
 def _(n):
     statistics = *normal(n.random, 3, 8), n.scales(8) * 400

@@ -9,6 +9,7 @@ from ...ir.ops import Dequantise, Quantise
 from ...ir.types import BYTES
 from .. import canonical
 from ..rewrite import Rule, rewrite
+from ..sharing import share_equal_nodes
 from .moving import dequantise_late, merge_padding, quantise_early
 from .products import multiply_bytes
 from .requantising import absorb_bias, absorb_offset, cancel_round_trip, drop_clamp, drop_division
@@ -31,7 +32,8 @@ def compute_in_integers(graph: Graph) -> Graph:
     """A Quantise moves against the direction of a sweep, one step in each."""
     if not any(isinstance(node.op, Quantise | Dequantise) or node.dtype in BYTES for node in graph.nodes):
         return graph
-    graph = prefer_unsigned(graph)
+    if any(isinstance(node.op, Quantise) for node in graph.nodes):
+        graph = prefer_unsigned(share_equal_nodes(graph))  # Exporters give each reader of a tensor its own Quantise.
     while (better := rewrite(graph, canonical.RULES + RULES)).nodes != graph.nodes:
         graph = better
     return graph
