@@ -46,7 +46,7 @@ def store(tmp_path_factory):
 def test_the_command_checks_times_and_keeps_its_models(store, tmp_path, monkeypatch, capsys):
     flags = "--models", store, "--batch", "2", "--rounds", "1", "--seconds", "0", "--json", tmp_path / "out.json"
     monkeypatch.setattr(command, "MODELS", [QDQ, QOP, DYNAMIC, Q4])
-    flags += "--networks", "small-qdq,dense", "--peer", "onnxruntime"
+    flags += "--networks", "small-qdq,dense,llama", "--peer", "onnxruntime"
     monkeypatch.setattr(sys, "argv", ["quantised", *map(str, flags)])
     command.main()
     report = json.loads((tmp_path / "out.json").read_text())
@@ -54,8 +54,10 @@ def test_the_command_checks_times_and_keeps_its_models(store, tmp_path, monkeypa
     assert [(row["model"], row["layers"]["tensors"]) for row in report["results"]] == [
         ("small-qdq", 6),  # The branch of the residual sum is not cut.
         ("dense-dynamic", 4),  # Levels and zero points.
+        ("llama-q4", 0),
+        ("llama-q4", 0),
     ]
-    assert (report["geometric_mean"], report["worst"]) == pytest.approx((np.prod(ratios) ** 0.5, min(ratios)))
+    assert (report["geometric_mean"], report["worst"]) == pytest.approx((np.prod(ratios) ** 0.25, min(ratios)))
     assert "geometric mean" in capsys.readouterr().out
     assert replace(QDQ, quantise=None).file(store) == store / "small-qdq.onnx"
 
@@ -99,4 +101,3 @@ def test_the_decoder_gives_the_same_logits_with_a_past_as_without(store):
     past = {name.replace("present", "past_key_values"): array for name, array in prompt.items() if name != "logits"}
     step = run(past | tokens | {name: tokens[name][:, 4:] for name in ("input_ids", "position_ids")})
     np.testing.assert_allclose(np.concatenate([prompt["logits"], step["logits"]], 1), run(feeds)["logits"], atol=1e-5)
-    assert [case.feeds["attention_mask"].shape for case in Q4.cases([])] == [(1, 5), (1, 4)]

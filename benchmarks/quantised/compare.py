@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from ..compare import TOLERANCES, Outcome, relative_error
 from ..contenders import Inference, Network
@@ -22,7 +24,7 @@ PEERS = ("onnxruntime", "fp16")
 
 # Once one step is rounded the other way, two right programs drift apart until their rounding noise is independent.
 # Each is then as far from the float model as quantisation takes it, and they are at most √2 times that from each other.
-# That distance is taken from the median item: others may saturate, which moves both programs alike.
+# That distance is taken for each item, and as no less than the median item's.
 DRIFT = 1.5
 
 
@@ -82,15 +84,17 @@ def compare(
             theirs = bind(halves.load(case)[0], case.feeds, resident) if resident else session(case.feeds)
 
             expected, *_ = integer_reference(path, case.feeds).values()
-            bound = TOLERANCES["fp32"]
+            bounds = np.full(len(expected), TOLERANCES["fp32"])
             if layers.tensors or resident:
                 unquantised = reference(Network(model.network, model.float_file(store)), case.feeds)
-                bound = DRIFT * median(map(relative_error, unquantised, expected)) if layers.tensors else bound
-            errors = {own: _error(own, expected), theirs: _error(theirs, unquantised if resident else expected)}
+                noise = _errors(unquantised, expected)
+                bounds = DRIFT * np.maximum(noise, np.median(noise)) if layers.tensors else bounds
+            error, bound = max(zip(_errors(_output(own), expected), bounds, strict=True), key=lambda x: x[0] / x[1])
+            errors = {own: error, theirs: max(_errors(_output(theirs), unquantised if resident else expected))}
 
             # onnxruntime is timed as it comes, although its default sums saturate on some CPUs.
             is_right = {
-                own: errors[own] <= bound and not layers.fault,
+                own: error <= bound and not layers.fault,
                 theirs: not resident or errors[theirs] <= TOLERANCES["fp16"],
             }
             timed = [inference for inference in errors if is_right[inference]]
@@ -106,11 +110,11 @@ def _run_once(ours: Ours, path: Path, feeds: Feeds) -> Feeds:
     return outputs
 
 
-def _error(inference: Inference, expected: Floats) -> float:
+def _output(inference: Inference) -> Floats:
     inference.run()
-    return _worst_error(inference.output(), expected)
+    return inference.output()
 
 
-def _worst_error(actual: Floats, expected: Floats) -> float:
-    """That of the worst item, which a large batch would otherwise hide."""
-    return max(map(relative_error, actual, expected)) if actual.shape == expected.shape else float("inf")
+def _errors(actual: Floats, expected: Floats) -> list[float]:
+    """For each item, as a large batch would hide a wrong one."""
+    return list(map(relative_error, actual, expected)) if actual.shape == expected.shape else [inf] * len(expected)

@@ -87,8 +87,8 @@ def encoder(name: str, network: Architecture) -> Model:
 
 def decoder(name: str, network: Llama, prompt: int) -> Model:
     def case(label: str, tokens: int, past: int) -> Case:
-        options = {"batch": 1, "dim": {"tokens": tokens, "past": past, "total": past + tokens}}
-        return Case(label, tokens, network.sample(tokens, past, np.random.default_rng(1)), options)
+        feeds = network.sample(tokens, past, np.random.default_rng(1))
+        return Case(label, tokens, feeds, {"shape": {name: array.shape for name, array in feeds.items()}})
 
     def cases(batches: Sequence[int]) -> list[Case]:
         return [case(f"1 token after {prompt}", 1, prompt), case(f"prompt of {prompt}", prompt, 0)]
