@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from ..ir import Graph, Node, build
 from ..ir.interpreter import static_value
-from ..ir.ops import Concat, Constant, Contraction, Control, Elementwise
-from ..ir.stored import FEWEST_ENCODED, Stored, arrays_of, decodes_behind, is_decode, is_read_in_place
+from ..ir.ops import Broadcast, Concat, Constant, Contraction, Control, Elementwise, MatMul
+from ..ir.stored import FEWEST_ENCODED, Stored, arrays_of, decodes_behind, is_decode, is_read_in_place, is_weight
 from .rewrite import Uses, transform, with_inputs
 
 _FINGERPRINT = 256  # Elements, which tell most constants apart at once.
@@ -33,7 +33,7 @@ def _still_encoded(node: Node) -> Node | None:
 
 def fold_encoded_operands(node: Node, uses: Uses) -> Node | None:
     """A view stays, as its reader decodes through it."""
-    if isinstance(node.op, Control) or not decodes_behind(*node.inputs):
+    if isinstance(node.op, Control | Broadcast) or not decodes_behind(*node.inputs):
         return None
     return _still_encoded(node) or (None if is_read_in_place(node) else _decoded(node))
 
@@ -47,6 +47,14 @@ def decode_small_operands(node: Node, uses: Uses) -> Node | None:
     if isinstance(node.op, Contraction | Control) or not any(map(is_small, node.inputs)) or decodes_behind(node):
         return None
     return node.op(*((is_small(x) and _decoded(x)) or x for x in node.inputs))
+
+
+def move_encoded_right(node: Node, uses: Uses) -> Node | None:
+    """w @ x == (x.T @ w.T).T, and only the right factor of a product is decoded as it is multiplied."""
+    match node:
+        case Node(op, (w, x)) if op == MatMul() and decodes_behind(w) and not is_weight(x):
+            return build.move_axis(op(build.move_axis(x, -1, -2), build.move_axis(w, -1, -2)), -1, -2)
+    return None
 
 
 def share_codes(graph: Graph) -> Graph:

@@ -31,6 +31,7 @@ from ..ir.stored import Stored, is_weight
 from ..ir.types import FLOAT32, FLOAT64
 from . import canonical
 from .canonical import is_constant
+from .encoded import move_encoded_right
 from .rewrite import Rule, Uses, rewrite
 
 _FEWEST_IN_PATCH = 128
@@ -208,6 +209,7 @@ RULES: list[Rule] = [
     drop_identity,
     average_before_mixing,
     merge_rearrangements,
+    move_encoded_right,
 ]
 
 

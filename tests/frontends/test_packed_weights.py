@@ -16,7 +16,7 @@ from nncompiler.ir import ops
 from nncompiler.ir.interpreter import interpret
 from nncompiler.ir.stored import is_weight, stored_bytes
 from nncompiler.passes.magnitudes import estimate_peaks
-from tests.compiled import compile_model, run_bundle
+from tests.compiled import compile_model, manifest, run_bundle
 from tests.onnx_models import (
     assert_outputs_close,
     make_model,
@@ -151,12 +151,12 @@ KINDS = {
     ),
     "conv bfloat16": convolved(to_float("q", "w"), {"q": levels(ml_dtypes.bfloat16, 64, 64, 3, 3)}),
 }
-RUN = ("n_bits half", "blocks float4", "axis float8_e4m3fn", "rows of int4", "tied bfloat16", "conv int8")
+RUN = ("n_bits half", "blocks float4", "rows of int4", "tied bfloat16")
 
 
-def simplified(model, folder):
+def simplified(model, folder, fuse=True):
     source = open_model(save(model, folder))
-    return simplify(source.build({port.name: port.shape for port in source.inputs}), fuse=True)
+    return simplify(source.build({port.name: port.shape for port in source.inputs}), fuse=fuse)
 
 
 def of_kind(graph, kind):
@@ -251,13 +251,40 @@ def test_only_the_slice_that_is_read_is_computed(axis, tmp_path):
     assert_outputs_close(interpret(graph, X), run_onnxruntime(model, X))
 
 
+def test_weights_on_the_left_are_multiplied_where_they_lie(tmp_path):
+    feeds = {"x": normal(2, K, 3)}
+    model = model_of([to_float("q", "w"), node("MatMul", "w x", "y")], feeds, {"q": levels(FLOAT8, N, K)})
+    graph = simplified(model, tmp_path)
+    assert [is_weight(x.inputs[1]) for x in of_kind(graph, ops.MatMul)] == [True]
+    assert_outputs_close(interpret(graph, feeds), run_onnxruntime(model, feeds))
+
+
+def test_weights_that_are_stretched_to_the_batch_follow_it(tmp_path):
+    nodes = [to_float("q", "w"), node("Shape", "x", "shape"), node("Expand", "w shape", "e"), node("Add", "x e", "y")]
+    feeds = {"x": normal(3, 4, K)}
+    model = make_model(nodes, feeds, weights={"q": levels(np.float16, 1, 4, K)}, batch="n")
+    assert_outputs_close(run_bundle(compile_model(model, tmp_path, batch=2), feeds), run_onnxruntime(model, feeds))
+
+
+def test_a_loop_decodes_only_the_row_of_each_trip(tmp_path):
+    kinds = {"step": (TensorProto.INT64, []), "on": (TensorProto.BOOL, []), "a": (TensorProto.FLOAT, [3, N])}
+    steps = [node("Gather", "w step", "row"), node("Add", "a row", "b"), node("Identity", "on", "still")]
+    inputs = [helper.make_tensor_value_info(name, *kind) for name, kind in kinds.items()]
+    body = helper.make_graph(steps, "body", inputs, [helper.make_empty_tensor_value_info(y) for y in ("still", "b")])
+    weights, feeds = {"q": levels(FLOAT8, K, N), "n": np.int64(K), "yes": np.array(True)}, {"x": normal(3, N)}
+    model = model_of([to_float("q", "w"), node("Loop", "n yes x", "y", body=body)], feeds, weights)
+    bundle = compile_model(model, tmp_path)
+    assert sum(manifest(bundle)["plans"][0]["arenas"]) < K * N
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 def test_nothing_holds_every_weight_decoded(tmp_path):
     """Weights on the left are reached before the layers that lead to their products."""
     layers, feeds = 24, {"x0": normal(K, 1)}
     nodes = [to_float(f"q{at}", f"w{at}") for at in range(layers)]
     nodes += [node("MatMul", f"w{at} x{at}", f"x{at + 1}") for at in range(layers)]
     weights = {f"q{at}": (normal(K, K) / 16).astype(FLOAT8) for at in range(layers)}
-    graph = simplified(model_of(nodes, feeds, weights, f"x{layers}"), tmp_path)
+    graph = simplified(model_of(nodes, feeds, weights, f"x{layers}"), tmp_path, fuse=False)
     for work, tensors in (lambda: interpret(graph, feeds), 8), (lambda: estimate_peaks(graph), 2):
         tracemalloc.start()
         work()

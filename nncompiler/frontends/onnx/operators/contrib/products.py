@@ -71,8 +71,9 @@ def dynamic_lstm(
     """Whatever meets a weight is rounded to 8 bits first: the whole input at once, and the state at each step."""
 
     def weights(steps: Node, scale: Node, zero: Node) -> Node:
-        steps = cast(build.transpose(steps, (0, 2, 1)), FLOAT32)
-        return nn.affine(steps - nn.stretched(nn.with_rank(zero, 3), steps), nn.with_rank(scale, 3))
+        steps = build.transpose(steps, (0, 2, 1))
+        step = nn.stretched(nn.with_rank(scale, 3), cast(steps, FLOAT32))
+        return nn.dequantise(steps, step, nn.stretched(nn.with_rank(zero, 3), steps))
 
     def rounded(values: Node) -> Node:
         return dequantize(*dynamic_quantize(values))
