@@ -219,9 +219,9 @@ class Encoded:
         return max(gcd(self._scales.depth, self._zeros.depth, _LONGEST_RUN), self.terms)
 
     @property
-    def scales_runs(self) -> bool:
-        """Whether one scale serves a whole run, so that it can be applied to the run's sum."""
-        return self._scales.depth % self.run == 0
+    def has_even_runs(self) -> bool:
+        """Whether one scale and one zero point serve a whole run."""
+        return gcd(self._scales.depth, self._zeros.depth) % self.run == 0
 
     def has_column(self, n: Affine) -> Expr:
         """The columns that fill the last panel may be read too. Their values are arbitrary."""
@@ -230,13 +230,16 @@ class Encoded:
     def scale(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
         return self._scales.read(g, k, n, when)
 
+    def zero(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
+        return self._zeros.read(g, k, n, when)
+
     def word(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
         return self.words.load((g, n // PANEL, k // self.terms, n % PANEL), when)
 
-    def steps(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
+    def steps(self, g: Affine, k: Affine, n: Affine, zero: Expr, when: Expr = TRUE) -> Expr:
         """A code less its zero point. The printer's `field` subtracts a whole number for free."""
         word, shift, code = self.word(g, k, n, when), k % self.terms * self.bits, self._viewed.decode.numbers
-        zero, raised = self._zeros.read(g, k, n, when), literal(_raise(self._viewed.decode), FLOAT32)
+        raised = literal(_raise(self._viewed.decode), FLOAT32)
 
         def less(whole: Expr) -> Expr:
             return Call("field", (word, shift, literal(2**self.bits - 1, INT32), whole), FLOAT32)
@@ -253,4 +256,4 @@ class Encoded:
         return zeros.itemsize == 1 or (zeros.size == 1 and zeros.item() in range(-256, 256))
 
     def element(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
-        return call("mul", self.steps(g, k, n, when), self.scale(g, k, n, when))
+        return call("mul", self.steps(g, k, n, self.zero(g, k, n, when), when), self.scale(g, k, n, when))

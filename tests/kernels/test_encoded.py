@@ -1,5 +1,7 @@
 """Float products by weights that stay encoded, through every multiply."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import nncompiler
 from nncompiler.ir import TensorType, build, nn
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.types import FLOAT32
+from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import force, normal
 from tests.kernels.encoded import Weights, compile_graph, stored_bytes, way, weights
@@ -148,6 +151,23 @@ def test_weights_that_many_steps_share_are_never_stored_decoded(tmp_path):
     bundle = compile_graph(layers, {"x": x}, tmp_path, target="cpu-avx2")
     assert len(launches(bundle)) == 20
     assert_close(run_bundle(bundle, {"x": x})["y"], (x @ np.linalg.matrix_power(w.values, 20)).astype(np.float32))
+
+
+def test_weights_that_no_buffer_could_hold_decoded(tmp_path):
+    random = np.random.default_rng(0)
+    w, feeds = weights(random, (1024, 2048), (32, 1)), {"x": normal(random, 512, 1024)}
+    options = {"target": "nvidia-hopper,chain_groups=0,max_allocation=4194304", "precision": "tf32"}
+    bundle = compile_graph(lambda x: build.matmul(x, w.node), feeds, tmp_path, **options)
+    assert not any("pack" in launch["kernel"] for launch in launches(bundle))
+
+
+def test_tuning_tries_the_multiplies_that_decode(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Problem, "shortlist", lambda problem, count: problem.candidates[:2])
+    check_product(random, normal(random, 2, 64), weights(random, (32, 64), (1, 32)), tmp_path, tune=True)
+    (path,) = tmp_path.glob("cache/tuning/*/*.json")
+    assert [trial["settings"]["decodes"] for trial in json.loads(path.read_text())["trials"]] == [True, True]
 
 
 CONVOLUTIONS = [  # The op, its kernel, the scales' axis, the way and the target.

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import inf
 from typing import Self
 
-from ...ir import DType, Node, Precision
+from ...ir import Node, Precision
 from ...ir.ops import Convolution
 from ...targets import Target
-from .. import cost
 from ..builder import KernelBuilder
-from ..encoded import is_encoded
 from ..multiplies import Gemm, Multiply
 from ..multiplies.decoding import FewRowsMultiply, ManyRowsMultiply
 from ..multiplies.simt import SimtMultiply
@@ -21,18 +18,7 @@ from .algorithm import Algorithm
 from .loaders import loader_for
 from .parts import summing_parts
 
-_LAUNCH_SLOTS = 8  # The multiply-adds that a weight costs a launch which only decodes.
 _LOADER_SLOWDOWN = 1.15  # Of the `simt` multiply, when it decodes.
-
-
-def decoding_seconds(weights: Node, dtype: DType, target: Target) -> float:
-    """For the launch that decodes them into scratch space, if they are encoded."""
-    if not is_encoded(weights):
-        return 0.0
-    if weights.size * dtype.itemsize > target.max_allocation:
-        return inf
-    writing = cost.activation_seconds(weights.size * dtype.itemsize, target)
-    return cost.launch_seconds(target) + cost.overlap(writing, cost.fma_seconds(_LAUNCH_SLOTS * weights.size, target))
 
 
 @lru_cache(maxsize=256)

@@ -9,10 +9,10 @@ from ...ir.ops import Constant, Convolution, MatMul
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
+from ..multiplies.scratch import decoding_seconds
 from ..samples import Resize
 from ..vectors import VECTOR_FLOATS
 from .algorithm import Algorithm
-from .decoding import decoding_seconds
 from .loaders import loader_for
 from .parts import summing_parts
 

@@ -18,6 +18,7 @@ from ..builder import KernelBuilder
 from ..encoded import Encoded, is_encoded
 from ..layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
+from ..multiplies.scratch import decode
 from ..storage import Store
 from .parts import Sink, count_parts
 
@@ -82,7 +83,7 @@ class Loader(ABC):
         if isinstance(packing, Encoded):
             packed = packing.words
         elif self.encoded:
-            packed = builder.packed(builder.decoded(self.encoded), packing.pack)
+            packed = decode(builder, self.encoded, packing)
         else:
             packed = builder.packed(weights, lambda w: packing.pack(self.right(w)))
         return Edges(self.gemm, locate, packing, packed, finish, self.op.pool)

@@ -25,10 +25,10 @@ from ..builder import KernelBuilder
 from ..encoded import is_encoded
 from ..launch import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
+from ..multiplies.scratch import decoding_seconds
 from ..samples import Resize
 from ..storage import Tensor
 from .algorithm import Algorithm
-from .decoding import decoding_seconds
 from .loaders import loader_for
 
 _POINTS = (0, 1, -1, 2, -2)

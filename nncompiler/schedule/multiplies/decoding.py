@@ -16,7 +16,7 @@ from ..vectors import pieces
 from .gemm import Edges, Gemm
 from .vector import VectorMultiply
 
-DECODE_SLOTS = 2.0  # To decode a vector of weights, in vector multiply-adds.
+_DECODE_SLOTS = 2.0  # To decode a vector of weights, in vector multiply-adds.
 _MOST_ROWS = 4
 _MOST_DECODED = 64 << 10  # Bytes of a thread's stack.
 _MOST_TILES = 32
@@ -27,6 +27,7 @@ class FewRowsMultiply(VectorMultiply):
     """Codes are decoded in registers, for each tile again. A run's sum is scaled, and not its weights."""
 
     template = "contraction/gemm_few_rows"
+    lookahead = 512  # Words.
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
@@ -42,7 +43,7 @@ class FewRowsMultiply(VectorMultiply):
 
     @property
     def _slots(self) -> float:
-        step = (self.rows * 1.1 + DECODE_SLOTS - 1) * self.vectors
+        step = (self.rows * 1.1 + _DECODE_SLOTS - 1) * self.vectors
         return self.gemm.k * step + 3 * self.rows * self.vectors + 40
 
     def _panels_together(self, target: Target) -> int:
@@ -79,7 +80,7 @@ class ManyRowsMultiply(VectorMultiply):
 
     def seconds(self, target: Target) -> float:
         decoded = ceil_div(self.tiles, self._stretch(target)) * self.gemm.b_size
-        return super().seconds(target) + cost.fma_seconds(decoded * (DECODE_SLOTS + 1), target)
+        return super().seconds(target) + cost.fma_seconds(decoded * (_DECODE_SLOTS + 1), target)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, stretch = self.gemm, self._stretch(builder.target)
@@ -100,6 +101,6 @@ class ManyRowsMultiply(VectorMultiply):
             whole=gemm.n - gemm.n % self.width,
             tail=pieces(gemm.n % self.width),
             stretch=stretch,
-            run=edges.encoded.run,
+            weights=edges.encoded,
             chunk=self._chunk(edges.encoded.run),
         )

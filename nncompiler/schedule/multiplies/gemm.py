@@ -97,7 +97,7 @@ class Edges:
         return self.locate(g, m, tap, channel, (m < gemm.m) & (k < gemm.k))
 
     def b(self, g: Affine, k: Affine, n: Affine) -> Expr:
-        """Zero past the end of k or n."""
+        """Zero past the end of k. Past the end of n it may be anything."""
         return padded(*self.locate_b(g, k, n))
 
     def locate_b(self, g: Affine, k: Affine, n: Affine) -> tuple[Expr, Expr]:
