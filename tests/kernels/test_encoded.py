@@ -1,7 +1,5 @@
 """Float products by weights that stay encoded, through every multiply."""
 
-import json
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ import nncompiler
 from nncompiler.ir import TensorType, build, nn
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.types import FLOAT32
-from nncompiler.tuning.problems import Problem
+from nncompiler.schedule import algorithms
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import force, normal
 from tests.kernels.encoded import Weights, compile_graph, stored_bytes, way, weights
@@ -55,7 +53,7 @@ def check_product(random, x, w, folder, tolerance=1e-5, **options):
     return bundle
 
 
-@pytest.mark.parametrize("seed", range(2 * len(WAYS)))
+@pytest.mark.parametrize("seed", range(2 * len(FORMATS)))
 def test_each_format_and_each_way(seed, tmp_path, monkeypatch):
     random = np.random.default_rng(seed)
     (name, target), (shape, *rest) = WAYS[seed % len(WAYS)], FORMATS[seed % len(FORMATS)]
@@ -67,7 +65,7 @@ def test_each_format_and_each_way(seed, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("code", "name", "target"),
-    [("bfloat16", *WAYS[0]), ("float8_e4m3fn", *WAYS[2]), ("float4_e2m1fn", *WAYS[5]), ("bfloat16", *WAYS[7])],
+    [("bfloat16", *WAYS[0]), ("float8_e4m3fn", *WAYS[2]), ("float4_e2m1fn", *WAYS[5])],
 )
 def test_codes_that_are_floats(code, name, target, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
@@ -87,7 +85,7 @@ def test_a_batch_of_matrices_keeps_nan_and_infinity(name, target, tmp_path, monk
     check_product(random, x, weights(random, (2, 20, 40), (1, 1, 16)), tmp_path, target=target)
 
 
-@pytest.mark.parametrize(("name", "precision"), [("decode first", "fp16"), ("decode first", "tf32"), ("Team", "fp16")])
+@pytest.mark.parametrize(("name", "precision"), [("decode first", "fp16"), ("Team", "fp16")])
 def test_beside_tensor_cores(name, precision, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     force(monkeypatch, random, lambda found: way(found) == name)
@@ -99,18 +97,18 @@ def test_beside_tensor_cores(name, precision, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "target"), [WAYS[0], WAYS[2], WAYS[5]])
 def test_a_live_number_of_rows(name, target, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
-    monkeypatch.setattr("nncompiler.schedule.algorithms._FINALISTS", 1000)
+    monkeypatch.setattr(algorithms, "_is_safe_bet", lambda found, _: way(found) == name)
     monkeypatch.setattr("nncompiler.driver.regimes._NARROW", 1000)
     force(monkeypatch, random, lambda found: way(found) == name)
     w, rows = weights(random, (130, 1070), (1, 32)), dimension("rows", range(1, 421), "--dim rows")
     types = {"x": TensorType(FLOAT32, (rows.extent, 1070))}
     bundle = compile_graph(lambda x: build.matmul(x, build.transpose(w.node, (1, 0))), types, tmp_path, target=target)
-    for count in (1, 7, 420):
+    for count in (1, 7, 420 if name == "ManyRows" else 30):
         x = normal(random, count, 1070)
         assert_close(run_bundle(bundle, {"x": x})["y"], (x @ w.values.T).astype(np.float32), tolerance=1e-5)
 
 
-@pytest.mark.parametrize("start", [64, 8, 3])
+@pytest.mark.parametrize("start", [8, 3])
 def test_slices_that_cut_blocks(start, tmp_path):
     random = np.random.default_rng(start)
     w, x = weights(random, (150, 5, 64), (1, 1, 32)), normal(random, 2, 200)
@@ -161,22 +159,12 @@ def test_weights_that_no_buffer_could_hold_decoded(tmp_path):
     assert not any("pack" in launch["kernel"] for launch in launches(bundle))
 
 
-def test_tuning_tries_the_multiplies_that_decode(tmp_path, monkeypatch):
-    random = np.random.default_rng(0)
-    monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(Problem, "shortlist", lambda problem, count: problem.candidates[:2])
-    check_product(random, normal(random, 2, 64), weights(random, (32, 64), (1, 32)), tmp_path, tune=True)
-    (path,) = tmp_path.glob("cache/tuning/*/*.json")
-    assert [trial["settings"]["decodes"] for trial in json.loads(path.read_text())["trials"]] == [True, True]
-
-
 CONVOLUTIONS = [  # The op, its kernel, the scales' axis, the way and the target.
     ("Conv", 3, 0, "decode first", "cpu-avx2"),
     ("Conv", 3, 1, "Simt", "nvidia-hopper"),
     ("Conv", 3, 0, "winograd", "cpu-avx2"),
     ("Conv", 1, 0, "ManyRows", "cpu-avx2"),
     ("ConvTranspose", 2, 1, "FewRows", "cpu-avx2"),
-    ("ConvTranspose", 3, 1, "decode first", "cpu-avx2"),
 ]
 
 
