@@ -93,8 +93,11 @@ def main() -> None:
 
     problems, target = [entry["trials"] for entry in entries if entry["trials"]], find_target(arguments.target, None)
     report_picks(problems)
-    samples = {section: samples_of(kind, problems, target) for kind, section in SECTIONS.items()}
-    costs = {section: refit(section, products, target) for section, products in samples.items() if products}
+    samples: defaultdict[str, list[list[Sample]]] = defaultdict(list)
+    for kind, section in SECTIONS.items():
+        for group in samples_of(kind, problems, target):
+            samples[cost.section_for(section, group[0].multiply.gemm.precision)].append(group)
+    costs = {name: refit(name, products, target) for name, products in samples.items() if name in target.coefficients}
     print(f'"costs": {json.dumps(costs, indent=2)}')
 
 

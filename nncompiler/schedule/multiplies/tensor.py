@@ -132,6 +132,7 @@ class TensorMultiply(TiledMultiply):
         resident = cost.resident_groups(self.threads, demand.registers, share, target)
         is_chained = self.joins_chain(target)
         compute = cost.queued_seconds(self.groups, resident, demand.work, demand.alone, target, is_chained)
+        compute *= self._costs("tensor", target).two_warpgroups if self.warpgroups > 1 else 1
         return self._total_seconds(compute, memory_factor, target)
 
     def _multiplying(self, columns: int, target: Target) -> float:
@@ -149,7 +150,7 @@ class TensorMultiply(TiledMultiply):
         step = cost.overlap(copying, costs.multiply * filled * self._multiplying(self.columns, target))
         is_shallow = self.ahead == 1 < self.steps and not is_gathered  # Each step then waits for its own copies.
         work = self.steps * (step + costs.warp_step * self.warpgroups + costs.shallow_step * is_shallow)
-        work += costs.result * area * gemm.dtype.itemsize / 2
+        work += costs.result * area * gemm.dtype.itemsize / 2 * (costs.one_block if self.blocks == 1 else 1)
 
         waiting = costs.latency / (1 if is_gathered else self.ahead)
         issuing = costs.step + costs.lone_chunk * 8 * (self.rows + self.columns) / self.threads
