@@ -8,7 +8,7 @@ import jinja2
 
 from .. import templates
 from ..ir import DType, expr, index, sizes
-from ..ir.types import FLOAT32, UINT32
+from ..ir.types import FLOAT32, INT32, UINT32
 from ..schedule.storage import Symbol
 from ..schedule.vectors import lanes
 from .opencl import Printer, swizzle, value_type
@@ -57,6 +57,7 @@ def _environment() -> jinja2.Environment:
         padded=expr.padded,
         lanes=lanes,
         float32=FLOAT32,
+        int32=INT32,
         uint32=UINT32,
         value_type=value_type,
         vector=lambda width: value_type(FLOAT32, width),

@@ -17,7 +17,7 @@ T = TypeVar("T")
 CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
 QUANTIZATIONS = tuple(FORMATS)
-PRECISIONS = tuple(precision.value for precision in Precision if precision not in (Precision.EXACT, Precision.INT8))
+PRECISIONS = tuple(precision.value for precision in (Precision.FP32, Precision.TF32, Precision.FP16, Precision.BF16))
 
 
 def _is_whole(value: object, least: int) -> bool:

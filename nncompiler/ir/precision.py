@@ -12,15 +12,17 @@ class Precision(StrEnum):
     FP16 = "fp16"
     BF16 = "bf16"
     INT8 = "int8"  # That of an integer product, whatever the options say. Nothing is rounded.
+    PAIRS = "pairs"  # The same after Winograd's transforms, with two shorts along k as one element.
 
     @property
     def storage(self) -> DType:
         """The type of operands in memory."""
-        return {Precision.FP16: FLOAT16, Precision.BF16: BFLOAT16, Precision.INT8: INT8}.get(self, FLOAT32)
+        narrow = {Precision.FP16: FLOAT16, Precision.BF16: BFLOAT16, Precision.INT8: INT8}
+        return narrow.get(self, self.accumulator)
 
     @property
     def accumulator(self) -> DType:
-        return INT32 if self is Precision.INT8 else FLOAT32
+        return INT32 if self in (Precision.INT8, Precision.PAIRS) else FLOAT32
 
     @property
     def bound(self) -> float:

@@ -6,6 +6,7 @@ from ..ir.types import ceil_div
 from ..targets import Target
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
+SLOTS_FOR_PAIRS = 1.25  # A product of pairs of shorts needs an addition of its own.
 
 
 def section_for(section: str, precision: Precision) -> str:

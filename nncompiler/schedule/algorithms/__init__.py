@@ -19,6 +19,7 @@ from .attention import TensorAttention, VectorAttention
 from .decoding import DecodingGemm
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
+from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
 from .winograd import Winograd
@@ -26,7 +27,7 @@ from .winograd import Winograd
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
-    *(ImplicitGemm, DecodingGemm, Winograd, Depthwise, Direct, Shallow),
+    *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow),
     *(TensorAttention, VectorAttention),
 )
 _FINALISTS = 12
@@ -44,7 +45,7 @@ def candidates(
     fixed = typical_node(node)
     legal = [found for kind in kinds for found in kind.candidates(fixed, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
-    unforced = [found for found in legal if found.name != Winograd.name or precision.storage == FLOAT32]  # As its data.
+    unforced = [found for found in legal if type(found) is not Winograd or precision.storage == FLOAT32]  # As its data.
     return _ranked(forced, {fixed: node}, target) or _ranked(unforced, {fixed: node}, target)
 
 

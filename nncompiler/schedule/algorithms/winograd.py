@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from math import gcd, prod
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ...ir import Array, Monoid, Node, Precision, build
-from ...ir.expr import Expr, Fold, call, literal, select
+from ...ir.expr import Expr, Fold, call, literal, padded
 from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
 from ...ir.interpreter import static_value
 from ...ir.ops import Constant, Conv, ConvTranspose
@@ -72,7 +72,7 @@ def combine(coefficients: Sequence[float], values: Sequence[Expr]) -> Expr:
         return call("add" if term[0] > 0 else "sub", total, scaled(abs(term[0]), term[1]))
 
     def scaled(factor: float, value: Expr) -> Expr:
-        return value if factor == 1 else call("mul", value, literal(factor, FLOAT32))
+        return value if factor == 1 else call("mul", value, literal(factor, value.dtype))
 
     first, *rest = sorted(((c, x) for c, x in zip(coefficients, values, strict=True) if c), key=lambda t: t[0] != 1)
     return reduce(accumulate, rest, scaled(*first))
@@ -83,6 +83,7 @@ class Winograd(Algorithm):
     """Each tile yields `outputs` x `outputs` pixels. Tiles go through in chunks, which bounds the scratch space."""
 
     name = "winograd"
+    precision: ClassVar[Precision] = Precision.FP32
     op: Conv | ConvTranspose
     outputs: int
     multiply: Multiply
@@ -101,7 +102,7 @@ class Winograd(Algorithm):
         for outputs in _OUTPUTS.get(op.kernel[0], ())[: 1 if _is_being_trained(node) else None]:
             if outputs % op.pool_size:
                 continue
-            gemm, _ = _chunks(node, op, outputs, target)
+            gemm, _ = chunks(node, op, outputs, target, cls.precision)
             yield from (cls(node, op, outputs, multiply) for multiply in multiplies(gemm, target))
 
     def resized(self, resize: Resize, target: Target) -> Self | None:
@@ -109,7 +110,7 @@ class Winograd(Algorithm):
         assert isinstance(node.op, Conv | ConvTranspose)
         if is_live(*(amount for pads in _padding(node.op) for amount in pads)):
             return None
-        multiply = self.multiply.resized(_chunks(node, node.op, self.outputs, target)[0], target)
+        multiply = self.multiply.resized(chunks(node, node.op, self.outputs, target, self.precision)[0], target)
         return replace(self, node=node, op=node.op, multiply=multiply) if multiply else None
 
     @property
@@ -126,21 +127,33 @@ class Winograd(Algorithm):
         last = self.op.kernel[0] - 1
         return range(last, max(last + 1, self.outputs))
 
+    @property
+    def transforms(self) -> Transforms:
+        return transforms(self.outputs, self.op.kernel[0])
+
+    @property
+    def how(self) -> str:
+        return f"F({self.outputs}x{self.outputs}, {self.op.kernel[0]}x{self.op.kernel[0]})"
+
     def seconds(self, target: Target) -> float:
         gemm = self.multiply.gemm
-        chunks = ceil_div(prod(self.grid), gemm.m)
+        count = ceil_div(prod(self.grid), gemm.m)
         moves = (
-            cost.activation_seconds(4 * tensor.size / chunks, target)
+            cost.activation_seconds(4 * tensor.size / count, target)
             + cost.activation_seconds(4 * scratch, target)
             + cost.fma_seconds(scratch * (2 * self.size + 4), target)
             for tensor, scratch in ((self.node.inputs[0], gemm.a_size), (self.node, gemm.c_size))
         )
-        products = chunks * (sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target))
+        each = sum(moves) + 2 * cost.launch_seconds(target) + self.multiply.seconds(target)
+        return count * each + self._filter_seconds(target)
+
+    def _filter_seconds(self, target: Target) -> float:
         if isinstance(self.node.inputs[1].op, Constant):
-            return products
+            return 0.0
+        gemm = self.multiply.gemm
         filters = cost.weight_seconds(4 * gemm.b_size, target), cost.fma_seconds(4 * gemm.b_size * self.taps, target)
         decoding = decoding_seconds(self.node.inputs[1], FLOAT32, target)
-        return products + cost.launch_seconds(target) + cost.overlap(*filters) + decoding
+        return cost.launch_seconds(target) + cost.overlap(*filters) + decoding
 
     @property
     def taps(self) -> int:
@@ -149,7 +162,7 @@ class Winograd(Algorithm):
     @property
     def _filter_transform(self) -> Array:
         """[points, taps]. A transposed convolution meets its taps in the opposite order."""
-        matrix = transforms(self.outputs, self.op.kernel[0]).filter
+        matrix = self.transforms.filter
         return np.kron(matrix, matrix)[:, :: 1 if isinstance(self.op, Conv) else -1].astype(FLOAT32)
 
     def _transform_weights(self, w: Node) -> Node:
@@ -175,15 +188,13 @@ class Winograd(Algorithm):
         magnitudes = build.elementwise("abs", w)
         return build.reduce(Monoid.MAX, magnitudes, (int(not isinstance(self.op, Conv)), 2, 3), keepdims=False)
 
-    def lower(self, builder: KernelBuilder) -> None:
+    def _prepare(self, builder: KernelBuilder) -> tuple[Tensor, dict[str, Any], dict[str, Any]]:
+        """The transformed weights, and what else the templates of the input and the output need."""
         gemm, x, window = self.multiply.gemm, builder.operand(self.node.inputs[0]), self.op.window
-        spread, products = builder.scratch((gemm.batch, gemm.m, gemm.k)), builder.scratch((gemm.batch, gemm.m, gemm.n))
         (above, _), (left, _) = _padding(self.op)
-
-        def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
-            row, column = row - above, column - left
-            inside = row.within(x.shape[2]) & column.within(x.shape[3])
-            return select(inside, x((sample, channel, row, column), inside), literal(0, FLOAT32))
+        exact = loader_for(self.node, Precision.FP32).edges(builder, self.multiply.packing)
+        panels, known = self._panels(builder, exact), _known_weights(self.node)
+        gains = None if known is None else builder.packed(self._gains(build.constant(known)), lambda same: same)
 
         def weight(channel: Affine, row: Affine, column: Affine, filter: Affine) -> Expr:
             ahead = row * window[0].size + column
@@ -197,14 +208,27 @@ class Winograd(Algorithm):
         def weighed(value: Expr, channel: Affine) -> Expr:
             return call("mul", value, gains.load((channel,))) if gains else value
 
-        def transform(direction: str, channels: int, **context: object) -> None:
-            width = gcd(channels, builder.target.vector_width if builder.target.is_cpu else 2)
+        testing = {"probe": probe, "weighed": weighed, "dynamic_range": _DYNAMIC_RANGE}
+        return panels, testing, {"weight": weight, "finish": builder.finish}
+
+    def lower(self, builder: KernelBuilder) -> None:
+        gemm, x = self.multiply.gemm, builder.operand(self.node.inputs[0])
+        spread, products = (builder.scratch((gemm.batch, gemm.m, n), dtype=gemm.dtype) for n in (gemm.k, gemm.n))
+        (above, _), (left, _) = _padding(self.op)
+
+        def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
+            row, column = row - above, column - left
+            inside = row.within(x.shape[2]) & column.within(x.shape[3])
+            return padded(x((sample, channel, row, column), inside), inside)
+
+        def transform(direction: str, channels: int, template: str = "", width: int = 0, **context: Any) -> None:
+            width = width or gcd(channels, builder.target.vector_width if builder.target.is_cpu else 2)
             jobs = Jobs.distribute([gemm.m, channels // width], builder.target)
             builder.launch(
-                f"winograd/{direction}",
+                template or f"winograd/{direction}",
                 jobs.grid,
                 f"winograd_{direction}",
-                f"F({self.outputs}x{self.outputs}, {window[0].size}x{window[0].size}), {gemm.m} tiles at a time",
+                f"{self.how}, {gemm.m} tiles at a time",
                 scalars={"first": 0},
                 flops=2 * self.size * gemm.batch * gemm.m * channels,
                 bytes=4 * (gemm.batch + self.outputs**2) * gemm.m * channels,
@@ -213,42 +237,39 @@ class Winograd(Algorithm):
                 jobs=jobs,
                 extents=(gemm.m, channels // width),
                 width=width,
-                matrix=getattr(transforms(self.outputs, window[0].size), direction).tolist(),
+                matrix=getattr(self.transforms, direction).tolist(),
                 combine=combine,
                 source=source,
                 **context,
             )
 
-        exact = loader_for(self.node, Precision.FP32).edges(builder, self.multiply.packing)
-        panels = self._panels(builder, exact)
-        known = _known_weights(self.node)
-        gains = None if known is None else builder.packed(self._gains(build.constant(known)), lambda same: same)
+        panels, for_input, for_output = self._prepare(builder)
         once, builder.launches = builder.launches, []
-
-        transform("input", gemm.k, spread=spread, probe=probe, weighed=weighed, dynamic_range=_DYNAMIC_RANGE)
+        transform("input", gemm.k, spread=spread, **for_input)
         edges = Edges(
             gemm, plain(spread), self.multiply.packing, panels, lambda g, m, n, y: products.store((g, m, n), y)
         )
         self.multiply.lower(builder, edges, "winograd_gemm")
-        transform("output", gemm.n, products=products, weight=weight, finish=builder.finish)
+        transform("output", gemm.n, products=products, **for_output)
 
+        _, count = chunks(self.node, self.op, self.outputs, builder.target, self.precision)
         builder.launches = once + [
             replace(
                 launch, grid=launch.grid.only_if(prod(self.grid) - first), scalars=dict.fromkeys(launch.scalars, first)
             )
-            for first in (
-                number * gemm.m for number in range(_chunks(self.node, self.op, self.outputs, builder.target)[1])
-            )
+            for first in (number * gemm.m for number in range(count))
             for launch in builder.launches
         ]
 
 
-def _chunks(node: Node, op: Conv | ConvTranspose, outputs: int, target: Target) -> tuple[Gemm, int]:
+def chunks(
+    node: Node, op: Conv | ConvTranspose, outputs: int, target: Target, precision: Precision
+) -> tuple[Gemm, int]:
     """The product for one chunk of tiles, and the most chunks that there can be.
 
     Each has launches of its own, so a live number of tiles gets few. Beyond those the chunks grow instead.
     """
-    channels, filters = node.inputs[0].shape[1], node.shape[1]
+    channels, filters = node.inputs[0].shape[1] // (2 if precision is Precision.PAIRS else 1), node.shape[1]
     points, tiles = (outputs + op.kernel[0] - 1) ** 2, prod(_tile_grid(node, op, outputs))
     budget, tile_bytes = (
         target.shared_cache // 4 if target.is_cpu else 8 * target.shared_cache,
@@ -266,7 +287,7 @@ def _chunks(node: Node, op: Conv | ConvTranspose, outputs: int, target: Target) 
         )
     else:
         count = ceil_div(tiles, chunk)
-    return Gemm(points, chunk, filters, 1, channels, points * chunk * channels), count
+    return Gemm(points, chunk, filters, 1, channels, points * chunk * channels, precision), count
 
 
 def _is_being_trained(node: Node) -> bool:

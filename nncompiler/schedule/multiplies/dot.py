@@ -61,7 +61,8 @@ class DotMultiply(VectorMultiply):
     def _slots(self) -> float:
         """Each piece of the epilogue takes a dozen instructions, and a row is staged once for a few panels."""
         staging = self.rows * (self.gemm.k / _WIDEST_RUN + 4 * self.gemm.taps + 8) / min(self.panels, 4)
-        return self.words * cost.tile_slots(self.rows, self.vectors) + staging + 6 * self.rows * self.vectors + 40
+        step = cost.tile_slots(self.rows, self.vectors) * (cost.SLOTS_FOR_PAIRS if self.terms == 2 else 1)
+        return self.words * step + staging + 6 * self.rows * self.vectors + 40
 
     def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
         return {"runs": Runs.of(edges)}

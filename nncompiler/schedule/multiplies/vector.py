@@ -39,7 +39,7 @@ class VectorMultiply(Multiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        return (cls(gemm, *tile) for tile in cls.tiles_for(gemm, target, spare=1))
+        return (cls(gemm, *tile) for tile in cls.tiles_for(gemm, target, spare=1 + (gemm.precision is Precision.PAIRS)))
 
     @staticmethod
     def tiles_for(gemm: Gemm, target: Target, spare: int) -> Iterator[tuple[int, int, int]]:
@@ -78,6 +78,7 @@ class VectorMultiply(Multiply):
     def _slots(self) -> float:
         """The time for one tile, in vector multiply-adds."""
         gemm, step = self.gemm, cost.tile_slots(self.rows, self.vectors)
+        step *= cost.SLOTS_FOR_PAIRS if gemm.precision is Precision.PAIRS else 1
         return gemm.k * step + (gemm.taps > 1) * gemm.taps * (3 * self.rows + 8) + 3 * self.rows * self.vectors + 40
 
     def seconds(self, target: Target) -> float:

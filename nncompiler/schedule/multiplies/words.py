@@ -58,7 +58,9 @@ class Words:
 
     @property
     def dot(self) -> str:
-        """The helper that multiplies words of bytes."""
+        """The helper that multiplies words of integers."""
+        if self.edges.gemm.precision is Precision.PAIRS:
+            return "dot_pairs"
         return f"{'dp4a' if self.ptx else 'dot'}_{'char' if self.edges.gemm.is_signed else 'uchar'}"
 
     @property
