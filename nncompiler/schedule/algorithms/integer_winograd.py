@@ -82,7 +82,8 @@ class IntegerWinograd(Winograd):
         return whole_transforms(self.outputs)[0]
 
     def _filter_seconds(self, target: Target) -> float:
-        return cost.launch_seconds(target) + cost.weight_seconds(self.multiply.gemm.b_bytes, target)
+        """The product then finds them in the cache, and its own estimate is too high by about as much."""
+        return cost.launch_seconds(target) + cost.activation_seconds(self.multiply.gemm.b_bytes, target) / 2
 
     def _prepare(self, builder: KernelBuilder) -> tuple[Tensor, dict[str, Any], dict[str, Any]]:
         """The filters' bytes lie as they would for the plain product, which another plan may prefer."""

@@ -61,7 +61,7 @@ class Gemm:
 
     @property
     def flops(self) -> int:
-        return 2 * self.c_size * self.k
+        return (4 if self.precision is Precision.PAIRS else 2) * self.c_size * self.k
 
     def __str__(self) -> str:
         return f"{f'{self.batch} x ' if self.batch != 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
