@@ -58,7 +58,7 @@ def test_sums_that_the_large_tile_would_lose_take_the_small_one(tmp_path, monkey
 def test_live_extents_and_small_weights(tmp_path):
     random = np.random.default_rng(0)
     w = levels(random, np.int8, 32, 32, 3, 3)
-    model = make_model([node("ConvInteger", "x w", "y", pads=[1] * 4)], {"x": w[:1]}, weights={"w": w})
+    model = make_model([node("ConvInteger", "x w", "y", pads=[1] * 4)], {"x": w[:1].view(np.uint8)}, weights={"w": w})
     for axis in model.graph.input[0].type.tensor_type.shape.dim[2:]:
         axis.Clear()
     shape = {"x": [1, 32, range(1, 41), range(1, 41)]}
