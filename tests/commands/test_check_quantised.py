@@ -58,10 +58,14 @@ def models(tmp_path_factory):
     return paths
 
 
-def quantise_as(monkeypatch, change):
+def quantise_as(monkeypatch, change, when=lambda zero: True):
     """Kernels quantise `change(x, scale)` in place of `x`. The interpreter stays honest."""
     honest = Quantise.combine
-    monkeypatch.setattr(Quantise, "combine", lambda op, x, scale, zero: honest(op, change(x, scale), scale, zero))
+
+    def combine(op, x, scale, zero):
+        return honest(op, change(x, scale) if when(zero) else x, scale, zero)
+
+    monkeypatch.setattr(Quantise, "combine", combine)
 
 
 def slightly_larger(x, scale):
@@ -85,7 +89,8 @@ def test_near_ties_may_go_either_way(form, models, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_truncation_is_caught(form, models, out, monkeypatch):
-    quantise_as(monkeypatch, rounded_down)
+    """Dynamic quantisation rounds its zero point too, which is left right here."""
+    quantise_as(monkeypatch, rounded_down, lambda zero: form != "dynamic" or not isinstance(zero, Literal))
     with pytest.raises(nncompiler.CompileError, match=r"first layer that differs is '.*x_Quant.*by up to 1$"):
         nncompiler.compile(models[form], out, batch=4, check=True)
 
@@ -161,3 +166,19 @@ def test_state_goes_on_from_the_levels_that_the_device_chose(tmp_path, out, monk
     )
     quantise_as(monkeypatch, slightly_larger)
     nncompiler.compile(model, out, state={"kept": "held"}, check=True)
+
+
+def test_each_trip_of_a_loop_is_checked(tmp_path, out, monkeypatch):
+    def port(name, kind, *shape):
+        return onnx.helper.make_tensor_value_info(name, kind, shape)
+
+    nodes = [node("QuantizeLinear", "v scale zero", "q"), node("DequantizeLinear", "q scale zero", "real")]
+    nodes += [node("DequantizeLinear", "codes step", "w"), node("MatMul", "real w", "m"), node("Tanh", "m", "next")]
+    given = [port("trip", 7), port("go", 9), port("v", 1, 64, 32)]
+    body = onnx.helper.make_graph(nodes, "body", given, [given[1], port("next", 1, 64, 32), port("real", 1, 64, 32)])
+    weights = {"trips": np.int64(8), "scale": np.float32(0.01), "zero": np.int8(3), "step": np.float32(0.004)}
+    weights["codes"] = RANDOM.integers(-127, 127, (32, 32), np.int8)
+    loop = node("Loop", ["trips", "", "x"], "y stacked", body=body)
+    model = save(open_models.open_model([loop], {"x": [64, 32]}, ["y", "stacked"], weights=weights), tmp_path)
+    quantise_as(monkeypatch, slightly_larger)
+    nncompiler.compile(model, out, check=True)

@@ -7,6 +7,7 @@ from ...ir.ops import (
     Broadcast,
     Concat,
     Constant,
+    Control,
     Dequantise,
     Elementwise,
     Gather,
@@ -32,6 +33,8 @@ def are_equal(a: Node, b: Node) -> bool:
 def moved_inputs(node: Node) -> tuple[Node, ...]:
     """Its first few inputs, if each of its elements is one of theirs, and the same one after any rising function."""
     match node.op:
+        case Control():
+            return ()
         case Concat() | Pad():
             return node.inputs
         case Rearrangement() | Slice() | Broadcast() | Gather():
