@@ -17,7 +17,7 @@ from benchmarks.ours import Ours
 from benchmarks.peers.ort import integer_reference
 from benchmarks.quantised import __main__ as command
 from benchmarks.quantised.compare import compare
-from benchmarks.quantised.cuts import compare_layers
+from benchmarks.quantised.cuts import Agreement, compare_layers
 from benchmarks.quantised.models import classifiers, decoder, encoder
 from benchmarks.timing import Schedule
 from tests.onnx_models import onnxruntime_for
@@ -46,18 +46,17 @@ def store(tmp_path_factory):
 def test_the_command_checks_times_and_keeps_its_models(store, tmp_path, monkeypatch, capsys):
     flags = "--models", store, "--batch", "2", "--rounds", "1", "--seconds", "0", "--json", tmp_path / "out.json"
     monkeypatch.setattr(command, "MODELS", [QDQ, QOP, DYNAMIC, Q4])
-    flags += "--networks", "small-qdq,dense,llama", "--peer", "onnxruntime"
+    flags += "--networks", "small-qdq,llama", "--peer", "onnxruntime"
     monkeypatch.setattr(sys, "argv", ["quantised", *map(str, flags)])
     command.main()
     report = json.loads((tmp_path / "out.json").read_text())
     ratios = [row["peer"]["ms"] / row["ours"]["ms"] for row in report["results"]]
     assert [(row["model"], row["layers"]["tensors"]) for row in report["results"]] == [
         ("small-qdq", 6),  # The branch of the residual sum is not cut.
-        ("dense-dynamic", 4),  # Levels and zero points.
         ("llama-q4", 0),
         ("llama-q4", 0),
     ]
-    assert (report["geometric_mean"], report["worst"]) == pytest.approx((np.prod(ratios) ** 0.25, min(ratios)))
+    assert (report["geometric_mean"], report["worst"]) == pytest.approx((np.prod(ratios) ** (1 / 3), min(ratios)))
     assert "geometric mean" in capsys.readouterr().out
     assert replace(QDQ, quantise=None).file(store) == store / "small-qdq.onnx"
 
@@ -77,6 +76,11 @@ def test_a_fault_of_one_step_in_one_channel_is_named(store, tmp_path):
     (case,) = QOP.cases([2])
     assert compare_layers(QOP.file(store), case.feeds, tmp_path, integer_reference).fault is None
     assert "'/second/Add_output_0" in compare_layers(QOP.file(store), case.feeds, tmp_path, with_wrong_bias).fault
+
+
+def test_dynamic_quantisation_is_cut_at_its_levels_and_zero_points(store, tmp_path):
+    (case,) = DYNAMIC.cases([])
+    assert compare_layers(DYNAMIC.file(store), case.feeds, tmp_path, integer_reference) == Agreement(tensors=4)
 
 
 def test_a_bundle_with_one_wrong_image_is_not_timed(store, monkeypatch):

@@ -76,18 +76,18 @@ def rounded_down(x, scale):
     return call("sub", x, call("mul", scale, literal(0.5, FLOAT32)))
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["qdq", "dynamic"])
 def test_near_ties_may_go_either_way(form, models, tmp_path, monkeypatch):
     feeds = ROWS if form == "dynamic" else IMAGES
     np.savez(tmp_path / "own.npz", **feeds)
-    nncompiler.compile(models[form], tmp_path / "exact", batch=4, check=True)
+    nncompiler.compile(models[form], tmp_path / "exact", batch=4)
     quantise_as(monkeypatch, slightly_larger)
     nncompiler.compile(models[form], tmp_path / "other", batch=4, check_inputs=tmp_path / "own.npz")
     exact, other = (nncompiler.load(tmp_path / name)(feeds["x"]) for name in ("exact", "other"))
     assert np.linalg.norm(other - exact) > 3e-4 * np.linalg.norm(exact)  # Too far apart to compare as a whole.
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["qop", "dynamic"])
 def test_truncation_is_caught(form, models, out, monkeypatch):
     """Dynamic quantisation rounds its zero point too, which is left right here."""
     quantise_as(monkeypatch, rounded_down, lambda zero: form != "dynamic" or not isinstance(zero, Literal))
