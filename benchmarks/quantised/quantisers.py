@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 from ..networks.inputs import Feeds
+from ..peers.ort import PROVIDERS
 
 
 class _Calibration:
@@ -52,6 +54,13 @@ def _static(source: Path, target: Path, samples: Iterable[Feeds], form: QuantFor
 
 
 def _prepared(source: Path, folder: Path) -> Path:
-    """With batch norms and constants folded, as the tool advises. ONNX's own shape inference serves these models."""
-    quantization.quant_pre_process(source, folder / source.name, skip_symbolic_shape=True)
+    """With batch norms and constants folded, as the tool advises. ONNX's own shape inference serves these models.
+
+    Some releases of `quant_pre_process` drop what they have folded unless they infer shapes symbolically too.
+    """
+    options, folded = onnxruntime.SessionOptions(), folder / "folded.onnx"
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(folded)
+    onnxruntime.InferenceSession(source, options, providers=PROVIDERS)
+    quantization.quant_pre_process(folded, folder / source.name, skip_optimization=True, skip_symbolic_shape=True)
     return folder / source.name
