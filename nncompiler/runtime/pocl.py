@@ -15,7 +15,7 @@ import pyopencl as cl
 
 from .caches import cache_home, is_writable
 from .errors import DeviceError
-from .quirks import Pocl
+from .quirks import Build, Pocl
 
 _pinning = threading.Lock()  # Two barriers at once would each hold some of the workers.
 
@@ -85,7 +85,7 @@ def _rename_cpu(device: cl.Device) -> None:
         return
     given = device.version.rpartition("-")[2]
     with contextlib.suppress(OSError), open("/proc/self/mem", "rb") as file:
-        name = _better_cpu_name(given, device.platform.version, Path("/proc/cpuinfo").read_text())
+        name = _better_cpu_name(given, device.platform.version, Path(Build.CPU_FLAGS).read_text())
         if name is None:
             return
         memory = file.fileno()

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -43,6 +44,14 @@ def caches_programs_itself(device: cl.Device) -> bool:
     return device.platform.name == Pocl.PLATFORM
 
 
+def vnni_prelude(device: cl.Device) -> str:
+    """Empty unless it is a CPU with VNNI."""
+    with contextlib.suppress(OSError):
+        flags = Path(Build.CPU_FLAGS).read_text().split() if device.type & cl.device_type.CPU else []
+        return next((prelude for flag, prelude in Build.VNNI_PRELUDES if flag in flags), "")
+    return ""
+
+
 def _retarget(ptx: bytes) -> bytes | None:
     """PTX for sm_90 as PTX for sm_90a, or None if it has another target or hides nothing."""
     marker = Build.SM90A_MARKER.encode()
@@ -74,6 +83,7 @@ class Programs:
             return [cl.Kernel(self._built[name], name) for name in names]
 
     def program(self, source: str) -> cl.Program:
+        source = vnni_prelude(self._device) + source if Build.VNNI_MARKER in source else source
         return self._compile(source) if caches_programs_itself(self._device) else self._cached(source)
 
     def _build_together(self, names: Sequence[str]) -> None:

@@ -46,6 +46,11 @@ class Build:
     # is loaded. If a step fails, the plain source serves, with older instructions.
     SM90A_PRELUDE, SM90A_MARKER, SM90_TARGET = "#define NN_SM90A\n", "//NN_SM90A", "\n.target sm_90"
 
+    # Drivers take many CPUs with VNNI for older ones, so kernels spell it in assembly. That would trap on any other,
+    # so a source with the marker is built behind the prelude for the first of these flags that the system lists.
+    VNNI_MARKER, CPU_FLAGS = "NN_VNNI", "/proc/cpuinfo"
+    VNNI_PRELUDES = (("avx512_vnni", "#define NN_VNNI 512\n"), ("avx_vnni", "#define NN_VNNI 256\n"))
+
 
 class Pocl:
     PLATFORM = "Portable Computing Language"

@@ -1,20 +1,15 @@
 """Describe an OpenCL device as a target."""
 
 import platform
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
-from ..runtime.devices import compute_capability, shared_context
-from ..runtime.errors import DeviceError
-from ..runtime.programs import Programs
+from ..runtime.devices import compute_capability
+from ..runtime.programs import vnni_prelude
 from ..runtime.quirks import Needs, Pocl
-from ..templates import environment
 from .target import PTX_FOR_DP4A, Target
 
-_CPU_FLAGS = Path("/proc/cpuinfo")
 _LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
@@ -53,26 +48,8 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
         "launch_us": 10.0,
         "chain_groups": int(device.platform.name == Pocl.PLATFORM),  # Clang has the atomics that a chain needs.
         "has_fitted_costs": True,
-        "dot_product": "vnni" if _may_have_vnni() and _compiles_vnni(device, width) else "",
+        "dot_product": "vnni" if vnni_prelude(device) else "",
     }
-
-
-def _may_have_vnni() -> bool:
-    """This spares most CPUs the trial. Where the system lists no flags, any x86 may."""
-    try:
-        return "vnni" in _CPU_FLAGS.read_text()
-    except OSError:
-        return platform.machine().lower() in ("x86_64", "amd64")
-
-
-@cache
-def _compiles_vnni(device: cl.Device, width: int) -> bool:
-    """A driver may take the CPU for an older one, and the kernels for VNNI are slow without it."""
-    source = environment().get_template("targets/vnni.cl.j2").render(width=width)
-    try:
-        return bool(Programs(cl.CommandQueue(shared_context(device)), {}).program(source).kernel_names == "vnni")
-    except (cl.Error, DeviceError):
-        return False
 
 
 def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:

@@ -24,14 +24,6 @@ static const char *better_cpu_name(const char *given, const char *platform_versi
     return NULL;
 }
 
-/* Fill `line` with the CPU's flags, if they can be read. */
-static bool read_cpu_flags(char *line, int size) {
-    FILE *file = fopen("/proc/cpuinfo", "re");
-    if (!file) return false;
-    while (fgets(line, size, file) && !has_words(line, "flags")) continue;
-    return fclose(file) == 0;
-}
-
 static bool holds(int memory, uintptr_t address, const char *text, size_t size) {
     char found[32];
     if (size > sizeof found) return false;

@@ -149,8 +149,21 @@ static Program build_for_sm90a(Pool *pool, const Device *device, const char *sou
     return ptx ? build_binary(device, (const uint8_t *)ptx, size + 1) : NULL;
 }
 
+/* The source, behind a prelude if it can use VNNI and the device has that. */
+static const char *with_vnni(Pool *pool, const Device *device, const char *source) {
+    static const char *const rows[][2] = {BUILD_VNNI_PRELUDES};
+    char flags[8192] = "";
+    bool is_wanted = device->type & TYPE_CPU && strstr(source, BUILD_VNNI_MARKER);
+    if (!is_wanted || !read_cpu_flags(flags, sizeof flags)) return source;
+    for (size_t n = 0; n < COUNT(rows); ++n) {
+        if (has_words(flags, rows[n][0])) return compose(pool, "%s%s", rows[n][1], source);
+    }
+    return source;
+}
+
 static Program obtain_program(Pool *pool, const Device *device, const char *source, const char *name) {
     Entry entry;
+    if (!(source = with_vnni(pool, device, source))) return NULL;
     bool is_cached = !caches_programs_itself(device) && locate_entry(pool, &entry, device, source);
     Program program = is_cached ? load_entry(pool, &entry, device) : NULL;
     if (program) return program;

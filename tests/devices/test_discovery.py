@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from nncompiler.runtime import devices
-from nncompiler.runtime.programs import Programs
-from nncompiler.targets import discovery, find_target
+from nncompiler.runtime.quirks import Build
+from nncompiler.targets import find_target
 from nncompiler.targets.discovery import describe
 
 BOARD = {
@@ -61,25 +60,12 @@ def test_dp4a_comes_with_compute_capability_6_1(major, minor, expected):
 
 
 @pytest.mark.parametrize(
-    ("flags", "macro", "width", "expected"),
-    [
-        ("avx2 avx_vnni", "__AVXVNNI__", 8, "vnni"),
-        ("avx512f avx512_vnni", "__AVX512VNNI__", 16, "vnni"),
-        ("avx512f avx512_vnni", "__AVXVNNI__", 16, ""),
-        ("avx512f avx512_vnni", "NEITHER", 16, ""),
-        ("avx2", "__AVXVNNI__", 8, ""),
-    ],
+    ("flags", "expected"), [("avx2 avx_vnni", "vnni"), ("avx512f avx512_vnni", "vnni"), ("avx2 avx_vnni_int8", "")]
 )
-def test_vnni_needs_both_the_cpu_and_the_drivers_compiler(flags, macro, width, expected, tmp_path, monkeypatch):
-    """The real driver builds the trial, with its own macros replaced."""
-    real, program = devices.select_device(), Programs.program
-    prelude = f"#undef __AVXVNNI__\n#undef __AVX512VNNI__\n#define {macro} 1\n"
-    monkeypatch.setattr(Programs, "program", lambda self, source: program(self, prelude + source))
-    monkeypatch.setattr(discovery, "shared_context", lambda device: devices.shared_context(real))
-    monkeypatch.setattr(discovery, "_compiles_vnni", discovery._compiles_vnni.__wrapped__)
-    monkeypatch.setattr(discovery, "_CPU_FLAGS", tmp_path / "cpuinfo")
+def test_vnni_follows_the_cpus_flags(flags, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(Build, "CPU_FLAGS", tmp_path / "cpuinfo")
     (tmp_path / "cpuinfo").write_text(f"flags\t: {flags}\n")
-    cpu = SimpleNamespace(**BOARD | {"type": cl.device_type.CPU, "native_vector_width_float": width})
+    cpu = SimpleNamespace(**BOARD | {"type": cl.device_type.CPU, "native_vector_width_float": 8})
     assert describe(cpu).dot_product == expected
 
 

@@ -81,15 +81,19 @@ def test_intel_finds_its_instruction_in_the_plain_form(tmp_path, monkeypatch):
 
 @needs_clang
 @pytest.mark.parametrize(
-    ("target", "chips", "register"),
-    [("cpu-avx512", ["cascadelake"], "zmm"), ("cpu-avx2", ["alderlake", "cascadelake"], "ymm")],
+    ("target", "chip", "bits", "register"),
+    [
+        ("cpu-avx512", "skylake-avx512", 512, "zmm"),
+        ("cpu-avx2", "haswell", 512, "ymm"),
+        ("cpu-avx2", "haswell", 256, "ymm"),
+    ],
 )
-def test_vnni_builds_and_its_plain_form_runs(target, chips, register, tmp_path, monkeypatch):
+def test_vnni_builds_for_a_cpu_taken_for_an_older_one(target, chip, bits, register, tmp_path, monkeypatch):
+    """It then runs with VNNI if this CPU has it, and otherwise in its plain form."""
     bundle = gemm_bundle(case := product_of("u"), f"{target},dot_product=vnni", tmp_path, monkeypatch)
-    for chip in chips:
-        assert re.search(
-            rf"vpdpbusd.*%{register}", assembly(only_kernel(bundle), "-target", "x86_64", f"-march={chip}")
-        )
+    flags = "-target", "x86_64", f"-march={chip}"
+    assert re.search(rf"vpdpbusd.*%{register}", assembly(only_kernel(bundle), *flags, f"-DNN_VNNI={bits}"))
+    assert "vpdpbusd" not in assembly(only_kernel(bundle), *flags)
     case.check(run_bundle(bundle, case.feeds))
 
 

@@ -33,6 +33,14 @@ def test_inputs_in_column_order(run, small):
     assert_all_close(run(small, feeds), small_expected(FEEDS))
 
 
+def test_a_bundle_for_vnni_runs_with_or_without_it(run, tmp_path):
+    x, w = (np.random.default_rng(0).integers(256, size=(48, 48), dtype=np.uint8).view(kind) for kind in ("u1", "i1"))
+    model = make_model([node("MatMulInteger", "x w", "y")], {"x": x}, weights={"w": w})
+    bundle = compile_model(model, tmp_path, target="cpu-avx2,dot_product=vnni")
+    assert any("vpdpbusd" in path.read_text() for path in bundle.glob("kernels/*.cl"))
+    assert_all_close(run(bundle, {"x": x}), {"y": x.astype(np.int32) @ w})
+
+
 @pytest.fixture(scope="module")
 def mixing(tmp_path_factory):
     """A model whose rows depend on each other, with a scalar input and a plan for each of two lengths."""
