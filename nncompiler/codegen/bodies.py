@@ -9,7 +9,8 @@ from ..schedule.plan import Plan
 from ..schedule.storage import Buffer
 from ..targets import Target
 from .environment import render
-from .opencl import Printer, value_type
+from .opencl import Printer
+from .types import value_type
 
 
 def print_bodies(plan: Plan[Template], *, target: Target) -> Plan[Body]:

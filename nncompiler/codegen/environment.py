@@ -11,7 +11,8 @@ from ..ir import DType, expr, index, sizes
 from ..ir.types import FLOAT32, INT32, UINT32
 from ..schedule.storage import Symbol
 from ..schedule.vectors import lanes
-from .opencl import Printer, swizzle, value_type
+from .opencl import Printer
+from .types import swizzle, value_type
 
 _printer: ContextVar[Printer] = ContextVar("printer")
 

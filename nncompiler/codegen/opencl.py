@@ -4,14 +4,11 @@ Floats, conditions and the integers of quantised layers stay in vectors, and so 
 simplifier proves adjacent. Everything else is spelled out lane by lane, so any expression can be printed at any width.
 """
 
-import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
-
-import numpy as np
 
 from .. import templates
 from ..ir import DType
@@ -21,54 +18,13 @@ from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BFLOAT16, BOOL, BYTES, FLOAT16, FLOAT32, HALVES, INT32, NARROWED, UINT32, arithmetic_dtype
 from ..schedule.launch import Parameter
 from ..schedule.storage import Buffer, Load, Space, Store, Symbol, WordLoad, traffic
-from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, is_vector_load, lane_of
+from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
+from .lanes import ON_WORDS, OPERATORS, has_vector_form
+from .types import format_literal, memory_type, stored_type, value_type
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # On vectors of int32, which wrap by way of uint.
-_ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "le", "steps")  # None can overflow.
-_ON_WORDS = ("word", "excess", *WORD_PRODUCTS)
 _LARGEST_INT = 2**31 - 1
-_FLOATS = {2: "half", 4: "float", 8: "double"}
 _HALVES = {FLOAT16: "halves", BFLOAT16: "bfloats"}  # In the names of helpers.
-
-
-def memory_type(dtype: DType) -> str:
-    if dtype.kind == "f":
-        return _FLOATS[dtype.itemsize]
-    return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize]
-
-
-def value_type(dtype: DType, width: int = 1) -> str:
-    """Halves are computed as float, and a vector of bytes as ints. A condition is an int: 1, or -1 in a vector."""
-    is_int = dtype == BOOL or (dtype in BYTES and width > 1)
-    scalar = "int" if is_int else memory_type(arithmetic_dtype(dtype))
-    return f"{scalar}{width}" if width > 1 else scalar
-
-
-def _stored_type(dtype: DType, width: int) -> str:
-    return f"{memory_type(dtype)}{width if width > 1 else ''}"
-
-
-def swizzle(start: int, count: int, width: int) -> str:
-    """The suffix that takes `count` lanes from `start` out of a vector of `width`."""
-    return "" if count == width else ".s" + "".join(f"{lane:x}" for lane in range(start, start + count))
-
-
-def format_literal(value: Any, dtype: DType) -> str:
-    if arithmetic_dtype(dtype).kind == "f":
-        if not math.isfinite(value):
-            special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
-            return special if dtype.itemsize < 8 else f"((double){special})"
-        text = repr(value) if dtype.itemsize == 8 else f"{np.float32(value)!s}f"
-    elif dtype.kind == "i" and value == np.iinfo(dtype).min and dtype.itemsize >= 4:
-        text = f"{format_literal(value + 1, dtype)} - 1"
-        return f"({text})"
-    elif dtype != BOOL and dtype.itemsize < 4:
-        return f"(({memory_type(dtype)}){value})"
-    else:
-        text = f"{int(value)}{'U' if dtype.kind == 'u' else ''}{'L' if dtype.itemsize == 8 else ''}"
-    return f"({text})" if text.startswith("-") else text
 
 
 @dataclass
@@ -203,20 +159,19 @@ class _Block:
         at = self.printer.address(store.buffer, store.offset, lane.extent if lane else 1)
         if lane is None:
             return self.finish(self._write(name, dtype, at, self.value(store.value), 1))
-        is_words = (
-            at.stride(lane) == 1 and lane.extent >= 4 and substitute(at, {lane: ZERO}).alignment % lane.extent == 0
-        )
+        first = substitute(at, {lane: ZERO})
+        is_words = dtype in BYTES and lane.extent >= 4 and at.stride(lane) == 1 and first.alignment % lane.extent == 0
         match store.value:
-            case Call("quantise", operands) if self.printer.has_ptx and dtype in BYTES and is_words:
-                function = self.printer.helper("store_quantised", _stored_type(dtype, lane.extent))
+            case Call("quantise", operands) if self.printer.has_ptx and is_words:
+                function = self.printer.helper("store_quantised", stored_type(dtype, lane.extent))
                 x, zero = (self.widened(operand, lane.extent) for operand in operands)
-                return self.finish(f"{function}({name} + ({self._sum(substitute(at, {lane: ZERO}))}), {x}, {zero});")
+                return self.finish(f"{function}({name} + ({self._sum(first)}), {x}, {zero});")
         if dtype not in VECTOR_DTYPES:
             values = [self.value(value) for value in _each_lane(store.value, lane)]
         else:
             vector = self.widened(store.value, lane.extent)
             if at.stride(lane) == 1:
-                return self.finish(self._write(name, dtype, substitute(at, {lane: ZERO}), vector, lane.extent))
+                return self.finish(self._write(name, dtype, first, vector, lane.extent))
             values = [f"({vector}).s{at:x}" for at in range(lane.extent)]
         places = zip(_each_lane(at, lane), values, strict=True)
         return self.finish(*[self._write(name, dtype, offset, value, 1) for offset, value in places])
@@ -268,7 +223,7 @@ class _Block:
         return f"vload{width}(0, {name} + ({at}))"
 
     def _move(self, verb: str, dtype: DType, offset: Affine, width: int) -> str:
-        return self.printer.helper(verb if offset.alignment % width else f"{verb}_aligned", _stored_type(dtype, width))
+        return self.printer.helper(verb if offset.alignment % width else f"{verb}_aligned", stored_type(dtype, width))
 
     def _scalar(self, expr: Expr) -> tuple[str, bool]:
         """The text, and whether it is too simple to deserve a name."""
@@ -311,7 +266,7 @@ class _Block:
                 load, lane
             ):
                 pass  # Each lane keeps its condition beside its load.
-            case Call() if _has_vector_form(expr):
+            case Call() if has_vector_form(expr):
                 return self._call(expr, lane)
         elements = ", ".join(self.value(element) for element in _each_lane(expr, lane))
         return f"{'-' if expr.dtype == BOOL else ''}({value_type(expr.dtype, lane.extent)})({elements})"
@@ -333,20 +288,20 @@ class _Block:
             case Call("cast", (x,)) if call.dtype == BFLOAT16:  # Only a packing makes one, and its store rounds.
                 return self.value(x)
             case Call("steps", (Call("quantise", (x, own)), zero)) if own is zero:
-                return self._helped("snap", _stored_type(source, width), (x, zero), width)
+                return self._helped("snap", stored_type(source, width), (x, zero), width)
             case Call("steps" | "quantise", operands):
                 levels = source if function == "steps" else call.dtype
-                return self._helped(function, _stored_type(levels, width), operands, width)
+                return self._helped(function, stored_type(levels, width), operands, width)
             case Call("cast", (x,)) if lane and source in BYTES and call.dtype == FLOAT32:
-                return self._helped("steps", _stored_type(source, width), (x, literal(0, FLOAT32)), width)
+                return self._helped("steps", stored_type(source, width), (x, literal(0, FLOAT32)), width)
             case Call("cast", (x,)) if lane and source in BYTES:
                 return self.value(x)
             case Call("cast", (x,)) if lane:
                 return self._helped(f"to_{memory_type(call.dtype)}", value_type(source, width), (x,), width)
             case Call("add" | "sub" | "mul" | "shl", operands) if lane and source == INT32:
                 a, b = (f"as_uint{width}({self.widened(x, width)})" for x in operands)
-                return f"as_int{width}({a} {_OPERATORS[function]} {b})"
-            case Call(_, operands) if function in _ON_WORDS:
+                return f"as_int{width}({a} {OPERATORS[function]} {b})"
+            case Call(_, operands) if function in ON_WORDS:
                 return self._helped(function, value_type(INT32, width), operands, width)
             case Call("as_float" | "as_int", (x,)):
                 return f"as_{value_type(call.dtype, width)}({self.value(x)})"
@@ -396,26 +351,6 @@ class _Block:
         if divisor & (divisor - 1) == 0:
             return f"{numerator} >> {divisor.bit_length() - 1}" if wants_quotient else f"{numerator} & {divisor - 1}"
         return f"(int)((uint){numerator} {'/' if wants_quotient else '%'} {divisor}u)"
-
-
-def _has_vector_form(call: Call) -> bool:
-    source = call.arguments[0].dtype
-    if not all(x.dtype in (*VECTOR_DTYPES, BOOL) for x in (call, *call.arguments)):
-        return False
-    match call:
-        case Call("cast"):
-            widens = call.dtype in (FLOAT32, INT32) and source in (*BYTES, INT32)
-            is_free = (source in HALVES and call.dtype == FLOAT32) or call.dtype == BFLOAT16
-            return widens or is_free or (source, call.dtype) == (FLOAT32, INT32)
-        case Call("field"):
-            return True
-        case Call("shr", (_, Affine() as places)):
-            return source == INT32 and places.within(32) is TRUE
-        case Call("shl" | "shr", (_, count)):
-            return source == INT32 and isinstance(count, Literal) and 0 <= count.value < 32
-        case Call(function) if source.kind in "iu" and function != "as_float":
-            return function in (*_ANY_INTEGERS, *_ON_WORDS) or (function in _OPERATORS and source == INT32)
-    return True
 
 
 def _each_lane(expr: Any, lane: Variable) -> list[Any]:
