@@ -142,9 +142,8 @@ class Nest:
 
     @property
     def most_lanes(self) -> int:
-        is_all_bytes = self.moves_bytes and (self.moved_dtypes if self.folds else {self.store.buffer.type.dtype}) <= {
-            *BYTES
-        }
+        stores_bytes = not self.folds and self.store.buffer.type.dtype in BYTES
+        is_all_bytes = stores_bytes or (self.moves_bytes and self.moved_dtypes.issubset(BYTES))
         moves_halves = not self.moved_dtypes.isdisjoint(HALVES)
         return self.target.lanes(INT8 if is_all_bytes else FLOAT16 if moves_halves else FLOAT32)
 

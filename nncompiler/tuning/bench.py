@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..codegen.kernels import KERNEL_NAME, print_kernel
-from ..codegen.opencl import memory_type
+from ..codegen.types import memory_type
 from ..ir import Array, DType
 from ..ir.sizes import typical
 from ..ir.types import BYTES, arithmetic_dtype
