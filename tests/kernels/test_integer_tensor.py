@@ -75,9 +75,10 @@ def test_back_to_back(middle, width, zero, unit, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("channels", "kernel", "strides", "pads"), [(3, (7, 7), [2, 2], [3, 3, 3, 3]), (2, (3, 5), [2, 3], [0, 1, 2, 0])]
 )
-def test_an_image_is_deepened(channels, kernel, strides, pads, tmp_path):
-    stem = (64, channels, *kernel), 0, {"strides": strides, "pads": pads}
-    model, feeds = convolutions(np.random.default_rng(0), (2, channels, 30, 37), stem)
+def test_an_image_is_deepened(channels, kernel, strides, pads, tmp_path, monkeypatch):
+    random, stem = np.random.default_rng(0), ((64, channels, *kernel), 0, {"strides": strides, "pads": pads})
+    model, feeds = convolutions(random, (2, channels, 30, 37), stem)
+    force(monkeypatch, random, is_tensor)
     np.testing.assert_array_equal(run(model, feeds, tmp_path)[0]["y"], run_quantised(model, feeds)["y"])
     depth = 16 * np.prod(-(-np.array(kernel) // strides))
     assert any(f"by [{depth} x 64] on int8" in path.read_text() for path in tmp_path.rglob("*.cl"))
