@@ -12,7 +12,6 @@ from .. import cost
 from ..builder import KernelBuilder
 from ..encoded import PANEL
 from ..launch import Jobs
-from ..vectors import pieces
 from .gemm import Edges, Gemm
 from .vector import VectorMultiply
 
@@ -86,21 +85,6 @@ class ManyRowsMultiply(VectorMultiply):
         gemm, stretch = self.gemm, self._stretch(builder.target)
         extents = [gemm.batch, ceil_div(self.tiles, stretch), self.panels]
         jobs = Jobs.distribute(extents, builder.target, 1)
-        builder.launch(
-            self.template,
-            jobs.grid,
-            stem,
-            f"{gemm} in register tiles of {self.rows}x{self.panel_width}, decoded once for {stretch} of them",
-            flops=gemm.flops,
-            tile=self,
-            gemm=gemm,
-            edges=edges,
-            jobs=jobs,
-            extents=extents,
-            together=1,
-            whole=gemm.n - gemm.n % self.width,
-            tail=pieces(gemm.n % self.width),
-            stretch=stretch,
-            weights=edges.encoded,
-            chunk=self._chunk(edges.encoded.run),
-        )
+        context = {"stretch": stretch, "weights": edges.encoded, "chunk": self._chunk(edges.encoded.run)}
+        remark = f", decoded once for {stretch} of them"
+        self._launch(builder, edges, stem, jobs, remark, extents=extents, together=1, **context)

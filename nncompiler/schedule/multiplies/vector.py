@@ -123,23 +123,17 @@ class VectorMultiply(Multiply):
         jobs = Jobs.distribute(
             extents, builder.target, _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
         )
-        builder.launch(
-            self.template,
-            jobs.grid,
-            stem,
-            f"{gemm} in register tiles of {self.rows}x{self.panel_width}",
-            flops=gemm.flops,
-            tile=self,
-            gemm=gemm,
-            edges=edges,
-            jobs=jobs,
-            extents=extents,
-            together=together,
-            ahead=self._lookahead(together, builder.target),
-            whole=gemm.n - gemm.n % self.width,
-            tail=[] if is_live(gemm.n % self.width) else pieces(gemm.n % self.width),
-            **self._context(builder, edges),
-        )
+        ahead, context = self._lookahead(together, builder.target), self._context(builder, edges)
+        self._launch(builder, edges, stem, jobs, extents=extents, together=together, ahead=ahead, **context)
+
+    def _launch(
+        self, builder: KernelBuilder, edges: Edges, stem: str, jobs: Jobs, remark: str = "", **context: Any
+    ) -> None:
+        gemm, rest = self.gemm, self.gemm.n % self.width
+        context |= {"tile": self, "gemm": gemm, "edges": edges, "jobs": jobs}
+        context |= {"whole": gemm.n - rest, "tail": [] if is_live(rest) else pieces(rest)}
+        how = f"{gemm} in register tiles of {self.rows}x{self.panel_width}{remark}"
+        builder.launch(self.template, jobs.grid, stem, how, flops=gemm.flops, **context)
 
     def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
         words = Words(edges, builder.target)
