@@ -7,8 +7,8 @@ import pytest
 
 from nncompiler import tuning
 from nncompiler.ir import build
+from nncompiler.schedule.algorithms.loaders import MatMulLoader
 from nncompiler.schedule.algorithms.winograd import Winograd
-from nncompiler.schedule.multiplies.packing import Panels
 from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, launches, run_bundle
 from tests.frontends.onnx_loop_cases import LOOP_CASES
@@ -72,11 +72,10 @@ def test_a_wrong_candidate_is_rejected(cache, case, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("is_wrong", "right"), [(False, {"direct", "gemm"}), (True, {"direct"})])
 def test_quantised_candidates_are_compared_on_varied_levels(is_wrong, right, cache, tmp_path, monkeypatch):
     """Weights that have moved give the right sums for any input that is the same throughout."""
-    case, pack = layer(np.random.default_rng(1), Product("MatMul", (9, 32), (32, 16)), "operator"), Panels.pack
+    case = layer(np.random.default_rng(1), Product("MatMul", (9, 32), (32, 16)), "operator")
     if is_wrong:
-        monkeypatch.setattr(
-            Panels, "pack", lambda self, w: pack(self, build.gather(w, build.constant(np.arange(32) ^ 1), 1))
-        )
+        swapped, matrices = build.constant(np.arange(32) ^ 1), MatMulLoader.right
+        monkeypatch.setattr(MatMulLoader, "right", lambda self, w: build.gather(matrices(self, w), swapped, 1))
     bundle = compile_model(case.model, tmp_path, tune=True)
     assert {trial["settings"]["algorithm"] for trial in only_entry(cache)[1]["trials"]} == right
     case.check(run_bundle(bundle, case.feeds))
