@@ -8,8 +8,9 @@ import numpy as np
 from .errors import blame, require
 from .graph import Graph, Node, postorder
 from .live import bind, conditions_of, dimensions_of, symbols_in
-from .ops import Carried, Cast, Constant, Contraction, Control, Decode, Exit, Input, Loop, Rearrangement, Slice, Stacked
+from .ops import Carried, Cast, Constant, Contraction, Control, Exit, Input, Loop, Rearrangement, Slice, Stacked
 from .ops.control import carried_pairs
+from .ops.encoded import is_decode
 from .scopes import Scope, Scopes
 from .sizes import Symbol
 from .types import Array, TensorType
@@ -41,9 +42,8 @@ def _fixed(node: Node, arrays: Sequence[Array], known: Mapping[Symbol, int]) -> 
 
 
 def _is_encoded(node: Node, encoded: Container[Node]) -> bool:
-    if isinstance(node.op, Decode):
-        return all(isinstance(x.op, Constant) for x in node.inputs)
-    return isinstance(node.op, Rearrangement | Slice | Cast) and node.inputs[0] in encoded and not symbols_in(node.op)
+    is_view = isinstance(node.op, Rearrangement | Slice | Cast) and node.inputs[0] in encoded
+    return is_decode(node) or (is_view and not symbols_in(node.op))
 
 
 class Trace:

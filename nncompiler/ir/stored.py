@@ -11,14 +11,11 @@ from .codes import CODES
 from .graph import Node
 from .live import symbols_in
 from .ops import Broadcast, Cast, Constant, Decode, Reshape, Transpose, View
+from .ops.encoded import is_decode
 from .types import FLOAT32, INT8, UINT8, Array, Shape, replaced
 
 FEWEST_ENCODED = 1024  # Elements. Fewer take too little room to be worth decoding at every call.
 _LEAST_BLOCK = 8  # Elements to a scale, for scales that a model does not itself store so.
-
-
-def is_decode(node: Node) -> bool:
-    return isinstance(node.op, Decode) and all(isinstance(x.op, Constant) for x in node.inputs)
 
 
 def is_read_in_place(node: Node) -> bool:

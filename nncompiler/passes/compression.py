@@ -11,7 +11,8 @@ from ..ir import Array, Graph, Node, build, nn
 from ..ir.codes import CODES
 from ..ir.interpreter import static_value
 from ..ir.ops import Cast, Conv, ConvTranspose, Elementwise, Gather, MatMul, View
-from ..ir.stored import decodes_behind, is_decode, is_weight
+from ..ir.ops.encoded import is_decode
+from ..ir.stored import decodes_behind, is_weight
 from ..ir.types import FLOAT16, FLOAT32, UINT8
 from .magnitudes import LARGEST_HALF
 from .rewrite import transform, with_inputs

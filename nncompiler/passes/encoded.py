@@ -5,7 +5,8 @@ from collections.abc import Hashable
 from ..ir import Graph, Node, build
 from ..ir.interpreter import static_value
 from ..ir.ops import Broadcast, Concat, Constant, Contraction, Control, Elementwise, MatMul
-from ..ir.stored import FEWEST_ENCODED, Stored, arrays_of, decodes_behind, is_decode, is_read_in_place, is_weight
+from ..ir.ops.encoded import is_decode
+from ..ir.stored import FEWEST_ENCODED, Stored, arrays_of, decodes_behind, is_read_in_place, is_weight
 from .rewrite import Uses, transform, with_inputs
 
 _FINGERPRINT = 256  # Elements, which tell most constants apart at once.

@@ -12,10 +12,11 @@ import numpy as np
 from ..ir import Array, Graph, Monoid, Node, ops
 from ..ir.fused import Attention
 from ..ir.ops.control import carried_pairs
+from ..ir.ops.encoded import is_decode
 from ..ir.ranges import count_terms
 from ..ir.scopes import Scope, Scopes
 from ..ir.sizes import high, typical
-from ..ir.stored import Stored, arrays_of, is_decode
+from ..ir.stored import Stored, arrays_of
 
 LARGEST_HALF = 65504.0
 # For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.

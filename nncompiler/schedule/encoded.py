@@ -20,6 +20,7 @@ from ..ir.graph import Op, Operand
 from ..ir.index import ZERO, Affine, Division, Index, Quotient, Variable, atoms, ravel, variable, variables
 from ..ir.live import symbols_in
 from ..ir.ops import Cast, Constant, Decode, Rearrangement, Slice
+from ..ir.ops.encoded import is_decode
 from ..ir.types import FLOAT16, FLOAT32, INT32, UINT8, ceil_div, round_up
 from .storage import Tensor, Weights
 
@@ -38,7 +39,7 @@ def is_encoded(node: Node) -> bool:
         if not node.inputs:  # A sample stands in for it.
             return False
         node = node.inputs[0]
-    return isinstance(node.op, Decode) and all(isinstance(x.op, Constant) for x in node.inputs)
+    return is_decode(node)
 
 
 @dataclass(frozen=True)

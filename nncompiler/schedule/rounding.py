@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from ..ir import DType, Graph, Monoid, Node, Precision
 from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
-from ..ir.stored import Stored, is_decode
+from ..ir.ops.encoded import is_decode
+from ..ir.stored import Stored
 from ..ir.types import FLOAT16, FLOAT32, HALVES
 from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, stored_fit_half, weights_fit_half
 from ..passes.sensitivity import find_demands

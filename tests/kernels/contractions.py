@@ -41,7 +41,8 @@ def sandwich(random, op, x, w, **attributes):
     return make_model(nodes, feeds, weights=weights), feeds
 
 
-def random_conv(random, *, transposed=False, depthwise=False):
+def random_geometry(random, depthwise, channels=CHANNELS):
+    """A kernel, an image and the attributes of a window; and the groups, with the inputs and outputs of each."""
     rank = random.choice([1, 2, 2, 2, 3])
     kernel, strides = random.integers(1, 6 - rank // 3 * 2, rank), random.integers(1, 4, rank)
     dilations = random.choice([1, 1, 1, 2, 3], rank)
@@ -51,9 +52,14 @@ def random_conv(random, *, transposed=False, depthwise=False):
     if depthwise:
         groups, depth, width = random.choice(CHANNELS[1:]), random.choice([1, 1, 1, 4]), random.choice([1, 1, 2, 3, 4])
     else:
-        groups, depth, width = random.choice([1, 1, 1, 2, 3]), *random.choice(CHANNELS, 2)
-    attributes = {"strides": strides, "dilations": dilations, "pads": pads}
+        groups, depth, width = random.choice([1, 1, 1, 2, 3]), *random.choice(channels, 2)
+    return kernel, pixels, {"strides": strides, "dilations": dilations, "pads": pads}, (groups, depth, width)
+
+
+def random_conv(random, *, transposed=False, depthwise=False):
+    kernel, pixels, attributes, (groups, depth, width) = random_geometry(random, depthwise)
     if transposed:
+        strides, spans = attributes["strides"], (kernel - 1) * attributes["dilations"] + 1
         attributes["output_padding"], pixels = random.integers(strides), pixels - spans + 1
     x = normal(random, random.integers(1, 4), groups * depth, *pixels)
     w = normal(random, *((groups * depth, width) if transposed else (groups * width, depth)), *kernel)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.kernels.contractions import CHANNELS, normal
+from tests.kernels.contractions import CHANNELS, normal, random_geometry
 from tests.onnx_models import assert_close, make_model, node
 
 FORMS = ("integer", "operator", "qdq")  # ConvInteger, QLinearConv, and Conv between DequantizeLinear and QuantizeLinear
@@ -193,17 +193,8 @@ def layer(random, product, form=None, **given):
 
 
 def random_conv(random, form=None, *, depthwise=False):
-    rank = random.choice([1, 2, 2, 2, 3])
-    kernel, strides = random.integers(1, 6 - rank // 3 * 2, rank), random.integers(1, 4, rank)
-    dilations = random.choice([1, 1, 1, 2, 3], rank)
-    spans = (kernel - 1) * dilations + 1
-    pads = np.concatenate([random.integers((spans + 1) // 2), random.integers((spans + 1) // 2)])
-    pixels = spans + random.integers(0, (40, 14, 4)[rank - 1], rank)
-    if depthwise:
-        groups, depth, width = random.choice(CHANNELS[1:]), random.choice([1, 1, 1, 4]), random.choice([1, 1, 2, 3, 4])
-    else:
-        groups, depth, width = random.choice([1, 1, 1, 2, 3]), *random.choice([*CHANNELS, 64, 128], 2)
-    attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+    kernel, pixels, window, (groups, depth, width) = random_geometry(random, depthwise, [*CHANNELS, 64, 128])
+    attributes = {name: values.tolist() for name, values in window.items()}
     x, w = (random.integers(1, 4), groups * depth, *pixels), (groups * width, depth, *kernel)
     return layer(random, Product("Conv", x, w, attributes | {"group": int(groups)}), form)
 

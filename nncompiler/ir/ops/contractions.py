@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..errors import require
-from ..expr import Expr, Fold, both, call, literal, select
+from ..expr import Expr, Fold, both, call, padded
 from ..graph import Node, Op, Operand
 from ..index import ZERO, Affine, Index, atoms, unravel, variable, variables
 from ..scalar import Monoid
@@ -34,7 +34,7 @@ class Contraction(Op):
 
     @staticmethod
     def _sum_of_products(over: Index, a: Expr, b: Expr, inside: Expr | None = None) -> Expr:
-        a = a if inside is None else select(inside, a, literal(0, a.dtype))
+        a = a if inside is None else padded(a, inside)
         return Fold(Monoid.SUM, atoms(over), call("mul", a, b), a.dtype)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from ..codes import CODES, Code
 from ..errors import require
 from ..expr import Expr, call, convert
-from ..graph import Op, Operand
+from ..graph import Node, Op, Operand
 from ..index import ZERO, Index, ravel
 from ..sizes import is_live
 from ..types import FLOAT32, UINT8, Array, Shape, TensorType, ceil_div
+from .leaves import Constant
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,7 @@ class Decode(Op):
 
         number = self.numbers.read(codes, ravel(index, self.shape))
         return call("mul", call("sub", number, own(zeros)), own(scales))
+
+
+def is_decode(node: Node) -> bool:
+    return isinstance(node.op, Decode) and all(isinstance(x.op, Constant) for x in node.inputs)

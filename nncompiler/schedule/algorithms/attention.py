@@ -7,7 +7,7 @@ from math import gcd, inf, prod, sqrt
 from typing import ClassVar, Self
 
 from ...ir import DType, Node, Precision
-from ...ir.expr import TRUE, Call, Expr, call, literal, select
+from ...ir.expr import TRUE, Call, Expr, call, literal, padded, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, affine, clamp, unravel
@@ -82,7 +82,7 @@ class FusedAttention(Algorithm):
         def reader(operand: Node, like: Node) -> Callable[..., Expr]:
             def read(g: Affine, row: Affine, column: Affine, inside: Expr = TRUE) -> Expr:
                 value = builder.read(operand, broadcast_index(at(like, g, row, column), operand.shape), inside)
-                return select(inside, value, literal(0, value.dtype))
+                return padded(value, inside)
 
             return read
 
@@ -100,7 +100,7 @@ class FusedAttention(Algorithm):
             return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
-            value = select(affine(self.keys) >= 1, value, literal(0, value.dtype))  # The sum over no keys.
+            value = padded(value, affine(self.keys) >= 1)  # The sum over no keys.
             return builder.finish(at(self.node, g, query, channel), value)
 
         queries, keys, values, *_ = self.node.inputs

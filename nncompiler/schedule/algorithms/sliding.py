@@ -8,7 +8,7 @@ from math import prod
 from typing import Self
 
 from ...ir import Node, Precision, Shape
-from ...ir.expr import Expr, convert, literal, select
+from ...ir.expr import Expr, convert, padded
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
 from ...ir.ops import Conv, IntegerConv
@@ -28,9 +28,7 @@ from .direct import filters
 _WIDEST_KERNEL = 16
 _DEEPEST_GROUP = 32
 _MOST_PIXELS = 14
-_MOST_EXACT_TERMS = 2**24 // (
-    255 * 128
-)  # Bytes are multiplied as floats, which is the fastest way to take one at a time.
+_MOST_EXACT_TERMS = 2**24 // (255 * 128)  # Of bytes, which are multiplied as floats here.
 
 
 @dataclass(frozen=True)
@@ -186,7 +184,7 @@ class SlidingEdges:
 
     def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
         first, inside = channel // self.tile.group_width * self.tile.filter_rows[-1], column.within(self.x.shape[-1])
-        return select(inside, self.x((sample, first + member, *line, column), inside), literal(0, self.x.dtype))
+        return padded(self.x((sample, first + member, *line, column), inside), inside)
 
 
 class Depthwise(SlidingConv):

@@ -40,9 +40,8 @@ class Panels:
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
         panel, column = (ZERO, n) if shape[1] == 1 else (n // self.width, n % self.width)
-        return (g, panel, k // self.terms, column * self.terms + k % self.terms), (k < shape[2] * self.terms) & (
-            n < shape[1] * self.width
-        )
+        inside = (k < shape[2] * self.terms) & (n < shape[1] * self.width)
+        return (g, panel, k // self.terms, column * self.terms + k % self.terms), inside
 
 
 @dataclass(frozen=True)

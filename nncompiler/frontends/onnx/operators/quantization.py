@@ -65,14 +65,8 @@ def _centered(x: Node, zero: Node | None) -> Node:
     return cast(x, INT32) - nn.stretched(zero, cast(x, INT32))
 
 
-def _beside(parameter: Node, x: Node) -> Node:
-    """`parameter`, which must broadcast against `x` without enlarging it, in its own type."""
-    nn.stretched(parameter, x)
-    return build.stretch(parameter, x.shape[x.rank - parameter.rank :])
-
-
 def _saturated(steps: Node, zero: Node) -> Node:
-    return nn.quantise(cast(steps, FLOAT32), build.constant(1, FLOAT32), _beside(zero, steps))
+    return nn.quantise(cast(steps, FLOAT32), build.constant(1, FLOAT32), nn.stretched(zero, cast(steps, zero.dtype)))
 
 
 def quantize(
