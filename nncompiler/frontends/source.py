@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from ..ir import Array, Graph, Port, Shape
+from ..ir.decoder import Decoder
 
 
 class Source(Protocol):
@@ -42,6 +43,14 @@ class ReadsValues(Protocol):
         """The same model, in which these inputs are constants."""
 
 
+@runtime_checkable
+class Generates(Protocol):
+    """A source that is a language model, with the ports that `ir/decoder.py` describes."""
+
+    @property
+    def decoder(self) -> Decoder: ...
+
+
 @dataclass(frozen=True)
 class Request:
     """What the user asks of a frontend, besides the model."""
@@ -50,3 +59,4 @@ class Request:
     weights: Path | None = None
     random_weights: bool = False
     bound: int | None = None  # For an extent or a trip count that depends on data, where the graph implies none.
+    context: int | None = None  # The most tokens that a language model is to hold.

@@ -72,6 +72,8 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
             return random.choice(list(map(high, elements)), _SAMPLES)
         case ops.Positions(count):
             return random.integers(high(count) + 1, size=_SAMPLES)
+        case ops.Band():
+            return random.random(_SAMPLES) < 0.5
         case ops.Elementwise("mul") if isinstance(node.inputs[1].op, ops.Constant) and node.inputs[1].size > 1:
             return _settled(operands[0] * _root_mean_square(operands[1]))
         case ops.Pointwise():

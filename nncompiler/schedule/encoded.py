@@ -251,6 +251,29 @@ class Encoded:
             return less(call("add", zero, raised) if raised.value else zero)
         return call("sub", less(raised), zero)
 
+    @property
+    def integer_depth(self) -> int:
+        """How many of k, at most 32, may be summed as integer `fields` and then scaled together. 0 if none may."""
+        is_integer = not isinstance(self._viewed.decode.numbers, FloatCode)
+        return self.run if is_integer and self.has_even_runs else 0
+
+    def fields(self, g: Affine, k: Affine, n: Affine, bits: int, when: Expr = TRUE) -> Expr:
+        """An int32 with an unsigned code in each field of 8 or 16 `bits`: that of k, and every `stride(bits)`-th after.
+
+        So k must be among the first `stride(bits)` of its word.
+        """
+        mask = sum((1 << self.bits) - 1 << at for at in range(0, 32, bits))
+        moved = call("shr", self.word(g, k, n, when), k % self.terms * self.bits)
+        return call("bitand", moved, literal(np.uint32(mask).view(INT32), INT32))
+
+    def stride(self, bits: int) -> int:
+        return bits // self.bits
+
+    def base(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
+        """An element is its unsigned code times its `scale`, plus this."""
+        lowest = call("sub", literal(-_raise(self._viewed.decode), FLOAT32), self.zero(g, k, n, when))
+        return call("mul", lowest, self.scale(g, k, n, when))
+
     @cached_property
     def _has_whole_zeros(self) -> bool:
         zeros = self._zeros.value

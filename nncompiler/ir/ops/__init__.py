@@ -4,7 +4,7 @@ from ..graph import Op
 from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
 from .control import Carried, Control, Either, Entry, Exit, Handover, Last, Loop, Stacked, Yield
 from .encoded import Decode
-from .leaves import Constant, Extents, Input, Positions
+from .leaves import Band, Constant, Extents, Input, Positions
 from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .quantised import Dequantise, IntegerConv, IntegerMatMul, IntegerProduct, Quantise
 from .reductions import Reduce, Window
@@ -15,7 +15,7 @@ from .views import Broadcast, Concat, Expect, Gather, InPlaceConcat, Pad, Rearra
 PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passes make the others.
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),
     *(Reshape, Transpose, Slice, Broadcast, Pad, Concat, Gather, Scan, Sort, Scatter, Suppress),
-    *(Extents, Positions, Expect),
+    *(Extents, Positions, Band, Expect),
     *(Entry, Carried, Yield, Loop, Last, Stacked, Either),
     *(Quantise, Dequantise, IntegerConv, IntegerMatMul, Decode),
 )

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import require
-from ..expr import Expr, select
+from ..expr import Expr, both, select
 from ..graph import Op
 from ..index import Index, number, ravel
 from ..sizes import Extent
-from ..types import INT32, Array, TensorType
+from ..types import BOOL, INT32, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -82,3 +82,28 @@ class Positions(Op):
 
     def element(self, index: Index) -> Expr:
         return index[0]
+
+
+@dataclass(frozen=True)
+class Band(Op):
+    """A causal mask: which of the `keys` each of the `queries` sees, if those are the last of the keys.
+
+    A query sees itself and the keys before it: `window` in all, or with a window of 0 every one.
+    """
+
+    queries: Extent
+    keys: Extent
+    window: int = 0
+
+    def infer(self) -> TensorType:
+        require(self.window >= 0, f"a window cannot have {self.window} keys")
+        return TensorType(BOOL, (self.queries, self.keys))
+
+    def evaluate(self) -> Array:
+        ages = np.arange(self.keys - self.queries, self.keys)[:, None] - np.arange(self.keys)
+        return np.asarray((ages >= 0) & (ages < (self.window or self.keys)))
+
+    def element(self, index: Index) -> Expr:
+        query, key = index
+        age = query + (self.keys - self.queries) - key
+        return both(age >= 0, *[age < self.window] * (self.window > 0))
