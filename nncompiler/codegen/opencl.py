@@ -178,6 +178,8 @@ class _Block:
 
     def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
         at, suffix = self._sum(offset), width if width > 1 else ""
+        if dtype == FLOAT16 and self.printer.inlines_math:
+            return f"{self.printer.helper('store_halves', value_type(dtype, width))}({name} + ({at}), {value});"
         if dtype in HALVES and width > 1 and offset.alignment % width == 0:
             packed = f"{self.printer.packer(dtype, width)}({value})"
             return f"*(global {value_type(UINT32, width // 2)}*)({name} + ({at})) = {packed};"
@@ -205,6 +207,8 @@ class _Block:
         else:
             offset = self.printer.address(load.buffer, first, width)
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
+        if load.dtype == FLOAT16 and self.printer.inlines_math:
+            return f"{self.printer.helper('load_halves', value_type(load.dtype, width))}({name} + ({at}))"
         if load.dtype in HALVES and lane and offset.alignment % width == 0:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
             return f"{self.printer.unpacker(load.dtype, width)}({bits})"
