@@ -88,7 +88,8 @@ def _state(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
 
     def room(output: str) -> int:
         sides = (node for graph in graphs for node in (graph.outputs[output], graph.inputs[graph.state[output]]))
-        return max(Buffer(Space.INPUT, node.type).nbytes for node in sides)
+        itemsize = 2 if output in first.in_halves else first.outputs[output].dtype.itemsize
+        return max(Buffer(Space.INPUT, node.type).length for node in sides) * itemsize
 
     return [
         {"input": list(first.inputs).index(fed), "output": list(first.outputs).index(output), "bytes": room(output)}

@@ -35,6 +35,7 @@ from ..schedule.chains import form_chains
 from ..schedule.limits import check_buffers, check_memory, fit_launches
 from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, lower
 from ..schedule.placement import place_tensors
+from ..schedule.rounding import halve_caches
 from ..schedule.weights import WeightFile
 from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
@@ -125,6 +126,7 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     yield each(verify)
 
     # Schedule: a graph becomes launches.
+    yield Stage("halve_caches", lambda unit: replace(unit, plans=halve_caches(unit.plans, precision)))
     yield each(form_groups, target=target, precision=precision, fuse=options.fuse)
     if options.fuse and conv == "auto":
         yield each(form_pairs, target=target)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import product
+from math import inf
 from typing import ClassVar
 
 from . import build, nn
@@ -11,9 +12,9 @@ from .expr import Expr, call
 from .graph import Graph, Node, Operand
 from .index import Index
 from .interpreter import interpret
-from .ops import Contraction, Conv, Input, Sliding, Window
+from .ops import Band, Contraction, Conv, Input, Sliding, Window
 from .scalar import Monoid
-from .sizes import typical
+from .sizes import Extent, typical
 from .types import FLOAT32, Array, Shape, TensorType
 
 
@@ -64,7 +65,8 @@ class Attention(Fused):
     """softmax(scores(scale * queries @ keys, *extras)) @ values, with the softmax along the last axis.
 
     `scores` is a graph of pointwise ops and of reshapes that keep the last two axes. Its first input is the product,
-    and the others, such as masks, are the node's inputs from the fourth on.
+    and the others, such as masks, are the node's inputs from the fourth on. A `band` masks its result.
+    Kernels may then skip the keys outside, so a NaN among their values need not reach the query.
     """
 
     factors = 3
@@ -72,6 +74,10 @@ class Attention(Fused):
     scale: float
     drops_nan: bool  # Whether a row of weights that would be NaN, as a wholly masked one is, becomes zeros.
     scores: Graph = field(repr=False)
+    window: int | None = None  # That of its band, if it has one.
+
+    def band(self, keys: Extent) -> Band | None:
+        return None if self.window is None else Band(self.shape[-2], keys, self.window)
 
     @staticmethod
     def is_large(queries: int, keys: int) -> bool:
@@ -85,6 +91,8 @@ class Attention(Fused):
         for node in self.scores.nodes[len(new) :]:
             new[node] = node.op(*(new[x] for x in node.inputs))
         scores = build.reshape(build.cast(new[self.scores.outputs[""]], FLOAT32), (*self.shape[:-1], keys.shape[-1]))
+        if band := self.band(keys.shape[-1]):
+            scores = build.where(band(), scores, -inf)
         weights = nn.softmax(scores, [-1])
         weights = build.where(nn.is_nan(weights), 0, weights) if self.drops_nan else weights
         return build.cast(build.matmul(weights, values), inputs[2].dtype)

@@ -123,6 +123,7 @@ class Graph:
     measures: Mapping[Measured, Node] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
     in_place: frozenset[str] = frozenset()  # Those of `state` that are their input, or append to it. A pass finds them.
+    in_halves: frozenset[str] = frozenset()  # Those of `in_place` that every plan stores in 16 bits.
 
     def rebuilt(self, new: Mapping[Node, Node], layers: Mapping[Node, Layers]) -> "Graph":
         """The same function, of and to the `new` nodes that replace its own."""

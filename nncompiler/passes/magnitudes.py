@@ -5,6 +5,7 @@ A proved bound would say nothing, since a float input may hold any number. So th
 norm or an activation however the model spells it. Sums and products are modelled by their statistics.
 """
 
+from collections.abc import Mapping
 from math import prod, sqrt
 
 import numpy as np
@@ -102,17 +103,24 @@ def _sample(node: Node, operands: list[Array], random: np.random.Generator) -> A
     return random.permutation(largest, 1)
 
 
+def _appended_state(graph: Graph) -> set[Node]:
+    """The inputs that hold only what earlier calls appended, and that are read only together with the newest part."""
+    pairs = ((graph.inputs[input], graph.outputs[output]) for output, input in graph.state.items())
+    return {old for old, new in pairs if isinstance(new.op, ops.Concat) and graph.users[old] == [new]}
+
+
 def estimate_peaks(graph: Graph) -> dict[Node, tuple[float, float]]:
     """The largest magnitude to expect in each tensor, for small inputs and for large ones."""
     random, shape = np.random.default_rng(0), (len(_FLOAT_INPUTS), _SAMPLES)
     samples: dict[Node, Array] = {}
     peaks = {node: np.zeros(len(_FLOAT_INPUTS)) for node in graph.nodes}
+    empty = dict.fromkeys(_appended_state(graph), np.zeros(shape))
 
     def follow(scope: Scope) -> None:
         """A loop is followed for as many trips as is quick."""
         trips = min(scope.counter.most, 2 + _LOOP_WORK // len(list(scope.nodes))) if scope.counter else 1
         trips = 1 if any(outer.repeats for outer in scope.path[:-1]) else trips
-        handed: dict[Node, Array] = {}
+        handed: Mapping[Node, Array] = empty
         for _ in range(max(trips, 1)):
             for item in scope.items:
                 if isinstance(item, Scope):

@@ -33,7 +33,7 @@ class Schedule:
 def form_groups(graph: Graph, *, target: Target, precision: Precision, fuse: bool) -> Schedule:
     rounding, layout = choose_rounding(graph, precision), choose_layout(graph)
     groups = partition(graph, layout, fuse=fuse, most_tensors=most_tensors(target))
-    stored = _store_ports(graph, layout)
+    stored = _store_ports(graph, layout, rounding.halves)
     groups = store_loops(graph, layout, groups, stored)
     _store_others(graph, layout, groups, rounding.halves, stored)
     return Schedule(graph, layout, stored, rounding.products, groups)
@@ -82,7 +82,7 @@ def _lower_group(builder: KernelBuilder, schedule: Schedule) -> str:
     return name
 
 
-def _store_ports(graph: Graph, layout: Layout) -> dict[Node, Tensor]:
+def _store_ports(graph: Graph, layout: Layout, halves: Mapping[Node, DType]) -> dict[Node, Tensor]:
     """Inputs and outputs are row-major, as callers have them."""
     stored: dict[Node, Tensor] = {}
     for space, ports in ((Space.INPUT, graph.inputs), (Space.OUTPUT, graph.outputs)):
@@ -91,7 +91,8 @@ def _store_ports(graph: Graph, layout: Layout) -> dict[Node, Tensor]:
                 stored.setdefault(node, Tensor.over(Buffer(space, node.type, port)))
     for name in graph.in_place:
         node, port = graph.outputs[name], list(graph.inputs).index(graph.state[name])
-        stored[node] = Tensor.over(Buffer(Space.INPUT, node.type, port), layout[node])
+        type = TensorType(halves.get(node, node.dtype), node.shape)
+        stored[node] = Tensor.over(Buffer(Space.INPUT, type, port), layout[node])
     return stored
 
 

@@ -1,11 +1,11 @@
 """Choose what may be rounded: how far each product's operands, and which tensors `fp16` and `bf16` store as halves.
 
 Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
-keeps its types, no conversion is ever a node, and a model's inputs and outputs stay as they are.
+keeps its types, no conversion is ever a node, and the inputs and outputs that a caller sees stay as they are.
 """
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..ir import DType, Graph, Monoid, Node, Precision
 from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
@@ -37,6 +37,29 @@ def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
     products = {node: allowed(node) for node in graph.nodes if isinstance(node.op, Contraction)}
     wanted = _near_products(graph, products, unfit) if precision.storage in HALVES else set()
     return Rounding(products, dict.fromkeys(_whole_buffers(graph, wanted, unfit | demanded), precision.storage))
+
+
+def halve_caches(graphs: Sequence[Graph], precision: Precision) -> list[Graph]:
+    """Store in halves the state that grows in place, if every plan reads it only in products that round it."""
+    names = graphs[0].in_place if precision.storage in HALVES else frozenset()
+    for graph in graphs:
+        names = frozenset(name for name in names if _is_cache(graph.outputs[name], graph))
+        if names:
+            halves = choose_rounding(replace(graph, in_halves=names), precision).halves
+            names = frozenset(name for name in names if graph.outputs[name] in halves)
+    return [replace(graph, in_halves=names) for graph in graphs]
+
+
+def _is_cache(join: Node, graph: Graph) -> bool:
+    def is_only_multiplied(node: Node) -> bool:
+        return all(
+            user not in graph.results and is_only_multiplied(user)
+            if isinstance(user.op, View)
+            else isinstance(user.op, Contraction) and node not in user.inputs[user.op.factors :]
+            for user in graph.users[node]
+        )
+
+    return isinstance(join.op, InPlaceConcat) and graph.users[join.inputs[0]] == [join] and is_only_multiplied(join)
 
 
 def _factors(product: Node) -> tuple[Node, ...]:
@@ -101,7 +124,7 @@ def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Cont
 
 def _whole_buffers(graph: Graph, wanted: set[Node], barred: set[Node]) -> set[Node]:
     """Those of `wanted` of which no part needs float: as an output, a slice for other uses, or a part of a join."""
-    floats = set(graph.results)
+    floats = set(graph.results) - {graph.outputs[name] for name in graph.in_halves}
     for node in reversed(graph.nodes):
         if (node in floats and _moves_elements(node)) or (isinstance(node.op, Slice) and node not in wanted):
             floats.update(node.inputs)

@@ -10,6 +10,7 @@ from ...ir import Graph, Monoid, Node, build
 from ...ir.fused import Attention
 from ...ir.graph import postorder
 from ...ir.ops import (
+    Band,
     Broadcast,
     Cast,
     Constant,
@@ -21,6 +22,7 @@ from ...ir.ops import (
     Reshape,
     Select,
 )
+from ...ir.sizes import low
 from ...ir.types import BOOL, FLOAT16, FLOAT32
 from ..rewrite import transform, with_inputs
 from .offer import Offer
@@ -130,9 +132,24 @@ def _unstretched(node: Node) -> Node:
     return x if all(old in (1, new) for old, new in zip(x.shape, node.shape, strict=True)) else node
 
 
+def _band(scores: Node) -> Band | None:
+    """That outside which this step makes the scores -infinity, if it leaves each query a key."""
+    if not isinstance(scores.op, Select):
+        return None
+    mask, _, fill = scores.inputs
+    while isinstance(mask.op, Broadcast | Reshape) and mask.shape[-2:] == mask.inputs[0].shape[-2:]:
+        mask = mask.inputs[0]
+    fill = _unstretched(fill)
+    is_never = isinstance(fill.op, Constant) and np.all(fill.op.value == -np.inf)
+    if isinstance(mask.op, Band) and is_never and mask.shape == scores.shape[-2:]:
+        return mask.op if low(mask.op.keys - mask.op.queries) >= 0 else None
+    return None
+
+
 def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
     """A blank row gets equal scores, so that its result is finite just where the values are."""
-    product, *steps = found.steps
+    band = None if found.blanked else _band(found.steps[-1])
+    product, *steps = found.steps[:-1] if band else found.steps
     inner = {product: Input("", product.type)()}
     extras: dict[Node, Node] = {}
     for node in steps:
@@ -142,14 +159,16 @@ def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
                 inner[x] = Input(str(len(extras)), extra.type)()
                 extras[inner[x]] = extra
         inner[node] = node.op(*(inner[x] for x in node.inputs))
-    scores = inner[found.steps[-1]]
+    scores = inner[found.steps[-1].inputs[1] if band else found.steps[-1]]
     if found.blanked:
         for extra in (_blank_rows(found, scores, new), build.constant(np.zeros((1,) * scores.rank, scores.dtype))):
             extras[Input(str(len(extras)), extra.type)()] = extra
         scores = Select()(*list(extras)[-2:], scores)
     ports = {"": inner[product]} | {str(number): port for number, port in enumerate(extras)}
     (queries, left), (keys, right) = (_unscaled(new[x]) for x in product.inputs)
-    op = Attention(result.shape, left * right, found.drops_nan, Graph(ports, {"": scores}))
+    op = Attention(
+        result.shape, left * right, found.drops_nan, Graph(ports, {"": scores}), band.window if band else None
+    )
     return op(queries, keys, new[result.inputs[1]], *extras.values())
 
 

@@ -11,9 +11,9 @@ from ...ir.expr import TRUE, Call, Expr, call, literal, padded, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, affine, clamp, unravel
-from ...ir.ops import Constant, Pointwise
+from ...ir.ops import Band, Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
-from ...ir.sizes import Extent, high, is_live, low, maximum, typical
+from ...ir.sizes import Extent, high, is_live, low, maximum, minimum, typical
 from ...ir.types import FLOAT32, ceil_div, round_up
 from ...targets import MatrixUnit, Target
 from .. import cost
@@ -60,17 +60,27 @@ class FusedAttention(Algorithm):
     def channels(self) -> int:
         return self.node.shape[-1]
 
+    @property
+    def band(self) -> Band | None:
+        return self.op.band(self.keys)
+
     def resized(self, resize: Resize, target: Target) -> Self | None:
         found = super().resized(resize, target)
         return None if found is None or is_live(found.depth, found.channels) else found
 
     @property
     def is_worthwhile(self) -> bool:
-        return Attention.is_large(self.queries, self.keys) and max(self.depth, self.channels) <= _DEEPEST
+        is_prompt = self.band is not None and typical(self.queries) > 1  # Apart, its products would pack the cache.
+        return (is_prompt or Attention.is_large(self.queries, self.keys)) and max(self.depth, self.channels) <= _DEEPEST
 
     @property
     def flops(self) -> int:
-        return 2 * self.batch * self.queries * self.keys * (self.depth + self.channels)
+        """A band leaves out a triangle, and what is before its window."""
+        doubled = 2 * self.keys
+        if band := self.band:
+            doubled -= self.queries - 1
+            doubled = minimum(doubled, 2 * band.window) if band.window else doubled
+        return self.batch * self.queries * doubled * (self.depth + self.channels)
 
     def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], ptx: int = 0) -> None:
         """The template sees matrices, and positions past their ends are its own to guard."""
@@ -86,7 +96,7 @@ class FusedAttention(Algorithm):
 
             return read
 
-        def score(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
+        def unbanded(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
             value: Expr = Symbol(total.name, product.dtype, total.lane)
             values = {product: value if self.op.scale == 1 else call("mul", value, literal(self.op.scale, FLOAT32))}
             for node in self.op.scores.nodes:
@@ -98,6 +108,10 @@ class FusedAttention(Algorithm):
                 if operands:
                     values[node] = node.op.combine(*operands) if isinstance(node.op, Pointwise) else operands[0]
             return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
+
+        def score(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
+            is_seen = self.band.element((query, key)) if self.band else TRUE
+            return select(is_seen, unbanded(g, query, key, total, inside), literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
             value = padded(value, affine(self.keys) >= 1)  # The sum over no keys.
@@ -118,6 +132,7 @@ class FusedAttention(Algorithm):
             key_row=lambda g, row, channel, inside: key(g, channel, row, inside),
             value=reader(values, self.node),
             score=score,
+            unbanded=unbanded,
             finish=finish,
         )
 
