@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..ir import CompileError, blame, require
 from . import caffe, dlprim, nnef, nnir, onnx, pytorch, saved
 from .common.files import reading, require_content
+from .decoders import folders, gguf_files
 from .source import Request, Source
 
 __all__ = ["Source", "open_model"]
@@ -20,12 +21,14 @@ class Format(NamedTuple):
     takes_random_weights: bool = False
 
 
-FORMATS = (  # Saved IR is JSON too, so it is tried first.
+FORMATS = (  # DLPrimitives takes any JSON, so the other formats that are JSON come before it.
     Format("torch.export", pytorch.recognizes, pytorch.open_model),
+    Format("GGUF", gguf_files.recognizes, gguf_files.open_model),
     Format("ONNX", onnx.recognizes, onnx.open_model),
     Format("saved IR", saved.recognizes, saved.open_model),
     Format("NNEF", nnef.recognizes, nnef.open_model, takes_random_weights=True),
     Format("NNIR", nnir.recognizes, nnir.open_model, takes_random_weights=True),
+    Format("Hugging Face", folders.recognizes, folders.open_model),
     Format("DLPrimitives JSON", dlprim.recognizes, dlprim.open_model, has_weights_file=True, takes_random_weights=True),
     Format("Caffe", caffe.recognizes, caffe.open_model, has_weights_file=True, takes_random_weights=True),
 )

@@ -1,0 +1,1 @@
+"""The frontends for language models: GGUF files and Hugging Face folders."""
