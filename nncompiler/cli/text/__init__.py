@@ -1,0 +1,1 @@
+"""Text in and out of a language model: `nnrun --prompt` and `--chat`."""
