@@ -1,0 +1,1 @@
+"""Language models: their speed on prompts and in decoding."""
