@@ -14,6 +14,7 @@ from ..schedule.storage import Buffer, Space
 from ..schedule.weights import WeightFile
 from ..targets import Target
 from . import c, python
+from .decoder import Language, describe_decoder, text_files
 from .kernels import KernelFiles
 from .ownership import MANIFEST_FILE
 from .plans import describe_plan
@@ -24,6 +25,7 @@ class Interface(NamedTuple):
     outputs: Sequence[Port]
     # For each plan: those of both with independent rows, and what is negative where another plan is faster.
     uses: Sequence[tuple[Collection[str], Collection[str], Extent]]
+    language: Language | None
 
 
 class Bundle(NamedTuple):
@@ -31,6 +33,7 @@ class Bundle(NamedTuple):
 
     manifest: dict[str, Any]
     kernels: dict[str, str]
+    texts: dict[str, str]  # Other files, by name.
 
 
 def describe(
@@ -46,6 +49,8 @@ def describe(
         "extensions": files.extensions(),
         "ptx": max((launch.ptx for launch in launches), default=0) or None,
     }
+    language = interface.language
+    texts = text_files(language.decoder) if language else {}
     manifest = {
         "target": target.to_json(),
         "requires": requires,
@@ -55,9 +60,10 @@ def describe(
         "weights": {"segments": weights.segments, "crc32": weights.checksum},
         "kernels": _checksums(kernels),
         **({"state": state} if state else {}),
+        **({"decoder": describe_decoder(language, _checksums(texts))} if language else {}),
         "plans": described,
     }
-    return Bundle(manifest, kernels)
+    return Bundle(manifest, kernels, texts)
 
 
 def write(bundle: Bundle, directory: Path, name: str, version: str) -> None:
@@ -65,7 +71,7 @@ def write(bundle: Bundle, directory: Path, name: str, version: str) -> None:
     runners = dict([*python.runner_files(), *c.runner_files(name)])
     heading = {"format_version": FORMAT_VERSION, "compiler": f"nncompiler {version}", "runners": _checksums(runners)}
     head = json.dumps(heading | bundle.manifest, indent=1).removesuffix("\n}") + ",\n "
-    files = {f"kernels/{kernel}.cl": source for kernel, source in bundle.kernels.items()} | runners
+    files = {f"kernels/{kernel}.cl": source for kernel, source in bundle.kernels.items()} | runners | bundle.texts
     files[MANIFEST_FILE] = f'{head}"checksum": {text_checksum(head.encode())}\n}}\n'
     (directory / "kernels").mkdir()
     for file, text in files.items():

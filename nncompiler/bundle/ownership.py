@@ -53,6 +53,7 @@ def _listed_files(directory: Path) -> dict[str, int]:
     try:
         manifest = json.loads((directory / MANIFEST_FILE).read_bytes())
         listed = {f"kernels/{name}.cl": value for name, value in manifest["kernels"].items()} | manifest["runners"]
+        listed |= manifest.get("decoder", {}).get("files", {})
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return {}
     return {name: value for name, value in listed.items() if _LISTED.fullmatch(name)}

@@ -148,6 +148,7 @@ def add_model_flags(parser: Parser) -> None:
     )
     add("--dim", metavar="seq=1..512", type=_named_sizes, action=_ByName, help="a named dimension's range, or sizes")
     add("--bound", metavar="N", type=positive, help="the most for an extent or a trip count that depends on data")
+    add("--context", metavar="N", type=positive, help="the most tokens that a language model holds (default: 4096)")
     add("--set", metavar="sr=16000", type=_named_value, action=_ByName, dest="constants", help="fix an input's value")
     add("--state", metavar="OUT=IN", type=_fed_input, action=_ByName, help="feed an output to the next call; * matches")
     add("--outputs", metavar="A,B", type=lambda text: text.split(","), help="compute these tensors instead")
@@ -163,7 +164,7 @@ def add_model_flags(parser: Parser) -> None:
 
     add = parser.add_argument_group("the kernels").add_argument
     add("--fuse", action=argparse.BooleanOptionalAction, help="merge layers into fewer kernels (the default)")
-    add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32)")
+    add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32; halves for a language model)")
     add("--quantize", choices=QUANTIZATIONS, help="store large float weights in blocks of 8 or 4 bits")
     add("--conv", choices=CONV_ALGORITHMS, help="force a convolution algorithm wherever it is legal")
     add("--tune", action="store_true", default=None, help="time the most promising kernels, and keep the winners")

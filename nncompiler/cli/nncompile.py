@@ -26,7 +26,7 @@ def _parser() -> Parser:
         "%(prog)s MODEL -o DIR [options]\n       %(prog)s --list-devices [-o FILE.json] | --list-targets | --version",
     )
     add = parser.add_argument
-    formats = "ONNX, torch.export (.pt2), Caffe, NNEF, NNIR, DLPrimitives JSON or saved IR"
+    formats = "ONNX, torch.export (.pt2), GGUF, Hugging Face, Caffe, NNEF, NNIR, DLPrimitives JSON or saved IR"
     add("model", metavar="MODEL", nargs="?", type=Path, help=f"a file or folder, whose format is detected: {formats}")
     add("-o", "--output", metavar="DIR", type=Path, help="the folder to write")
     add("--batch", metavar="1,16", type=sizes_or_range, help="the batch sizes that get a plan, or a range: 1..64")

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from ..driver.options import Options
+from ..ir import Precision
 from ..profiling import sweep
 from ..profiling.measure import measure
 from ..profiling.peaks import measure_peaks
@@ -91,7 +92,7 @@ def _measure_batches(subject: Subject, arguments: argparse.Namespace, options: O
 
 
 def _sweep(device: cl.Device, peaks: Peaks, options: Options, seconds: float) -> list[Work]:
-    found, problems = [], sweep.problems(options.batch, peaks, options.precision)
+    found, problems = [], sweep.problems(options.batch, peaks, options.precision or Precision.FP32)
     for number, problem in enumerate(problems, 1):
         with working(f"Measuring {number} of {len(problems)}: {problem.name}", is_shown=not options.tune):
             found.append(sweep.solve(problem, device, options, seconds))
@@ -111,7 +112,7 @@ def _profile(arguments: argparse.Namespace, options: Options) -> None:
     device, brief = devices.select_device(options.device), arguments.seconds / 6
     named = Device(device.name.strip(), device.platform.name.strip(), device.driver_version.strip())
     say(f"Device: {named.name} ({named.platform}, driver {named.driver})")
-    profile = Profile(named, options.precision)
+    profile = Profile(named, options.precision or Precision.FP32)
 
     if arguments.model:
         with ExitStack() as files:

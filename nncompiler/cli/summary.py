@@ -51,6 +51,8 @@ def _print_loss(loss: Loss | None) -> None:
 
 def _served(compiled: Compilation) -> str:
     """Such as "any batch size, seq=1..512"."""
+    if compiled.language and compiled.bundle:
+        return f"a context of {compiled.language.context} tokens, in {compiled.bundle.manifest['precision']}"
     is_flexible = all(variant.batched_inputs for variant in compiled.variants)
     ranges = {  # The last plan has the whole of each.
         symbol.name: f"{symbol.name}={format_range(symbol.extents)}"

@@ -1,9 +1,10 @@
 """The value that goes from stage to stage."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..bundle.decoder import Language
 from ..bundle.manifest import Bundle
 from ..ir import Array, Graph, Port
 from ..ir.sizes import Extent
@@ -42,6 +43,7 @@ class Compilation:
     bundle: Bundle | None = None
     checked: tuple[str, float] | None = None  # The device, and the largest error.
     loss: Loss | None = None  # Of --quantize.
+    language: Language | None = None
 
     @classmethod
     def of(cls, graph: Graph) -> "Compilation":
@@ -50,4 +52,4 @@ class Compilation:
         return cls(inputs, outputs, [Variant(graph)], [graph])
 
     def with_variants(self, variants: Sequence[Variant]) -> "Compilation":
-        return Compilation(self.inputs, self.outputs, variants, [variant.graph for variant in variants], loss=self.loss)
+        return replace(self, variants=variants, plans=[variant.graph for variant in variants])

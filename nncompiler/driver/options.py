@@ -18,6 +18,7 @@ CONV_ALGORITHMS = ("auto", "direct", "gemm", "winograd")
 EMITS = ("bundle", "ir")
 QUANTIZATIONS = tuple(FORMATS)
 PRECISIONS = tuple(precision.value for precision in (Precision.FP32, Precision.TF32, Precision.FP16, Precision.BF16))
+_LONGEST_CONTEXT = 2**24  # A float holds every position.
 
 
 def _is_whole(value: object, least: int) -> bool:
@@ -71,9 +72,10 @@ class Options:
     shape: Mapping[str, Sequence[int | range]] = field(default_factory=dict)
     dim: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bound: int | None = None
+    context: int | None = None
     constants: Mapping[str, object] = field(default_factory=dict)  # The flag is --set.
     state: Mapping[str, str] = field(default_factory=dict)  # For a pattern of outputs, that of the inputs they feed.
-    precision: Precision = Precision.FP32  # Or its name.
+    precision: Precision | None = None  # Or its name. The default depends on the model.
     quantize: str | None = None
     conv: str = "auto"
     tune: bool = False
@@ -95,10 +97,11 @@ class Options:
         object.__setattr__(self, "check", self.check or self.check_inputs is not None)
         for name, choices in (("precision", PRECISIONS), ("conv", CONV_ALGORITHMS), ("emit", EMITS)):
             value = getattr(self, name)
-            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+            is_known = value in choices or (value is None and name == "precision")
+            require(is_known, f"{name} must be one of {', '.join(choices)}, not {value!r}")
         is_known = self.quantize is None or self.quantize in QUANTIZATIONS
         require(is_known, f"quantize must be one of {', '.join(QUANTIZATIONS)}, not {self.quantize!r}")
-        object.__setattr__(self, "precision", Precision(self.precision))
+        object.__setattr__(self, "precision", self.precision and Precision(self.precision))
         require(not (self.weights and self.random_weights), "give a weights file or random weights, not both")
         self._check_sizes()
         for name in self.constants:
@@ -120,6 +123,9 @@ class Options:
         require(all(self.dim.values()), "each dimension needs at least one size")
         is_valid = self.bound is None or (_is_whole(self.bound, 1) and self.bound <= LARGEST_EXTENT)
         require(is_valid, f"the bound must be a whole number within 1..{LARGEST_EXTENT}, not {self.bound!r}")
+        is_valid = self.context is None or (_is_whole(self.context, 2) and self.context <= _LONGEST_CONTEXT)
+        require(is_valid, f"the context must be a whole number within 2..{_LONGEST_CONTEXT}, not {self.context!r}")
+        object.__setattr__(self, "context", self.context and int(self.context))
 
     @property
     def shapes(self) -> ShapeFlags:

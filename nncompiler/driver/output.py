@@ -48,7 +48,7 @@ def write_ir(unit: Compilation, *, output: Output) -> Compilation:
 
 def describe_bundle(unit: Compilation, *, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
     uses = [(variant.batched_inputs, variant.batched_outputs, variant.when) for variant in unit.variants]
-    interface = manifest.Interface(unit.inputs, unit.outputs, uses)
+    interface = manifest.Interface(unit.inputs, unit.outputs, uses, unit.language)
     return replace(unit, bundle=manifest.describe(unit.plans, interface, target, precision, weights))
 
 

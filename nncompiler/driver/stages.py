@@ -3,7 +3,7 @@
 Each stage takes what the one before it gave, and the few settings that it needs. None calls back into an earlier one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -41,10 +41,11 @@ from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
 from .constants import set_inputs
 from .dump import dumped
+from .language import check_cache, default_precision, language_of, specialise_decoder
 from .micro_batches import micro_batch
 from .options import Options
 from .output import Output, describe_bundle, write_bundle, write_ir
-from .regimes import split_ranges
+from .regimes import split_decoder, split_ranges
 from .specialise import specialise
 
 
@@ -72,19 +73,24 @@ def simplify(graph: Graph, *, fuse: bool) -> Graph:
     return reduce(lambda graph, rewrite: stage(rewrite)(graph), (compute_in_integers, *passes, share_codes), graph)
 
 
-def stages(options: Options, output: Output) -> Iterator[Stage]:
-    """They are made as they are reached, so that nothing looks for a device, or makes a folder, sooner than it must."""
+def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
+    """They are made as they are reached, so that nothing looks for a device, or makes a folder, sooner than it must.
+
+    Each `yield` is sent what its stage gave, or None if that stage was skipped and its value is not at hand.
+    """
     # Import: a file becomes a graph for each set of input shapes.
-    yield stage(
+    source = yield stage(
         open_model,
         outputs=options.outputs,
         weights=options.weights,
         random_weights=options.random_weights,
         bound=options.bound,
+        context=options.context,
     )
+    language = None if source is None else language_of(source, options)
     if options.constants:
         yield stage(set_inputs, constants=options.constants)
-    yield stage(
+    importing = stage(
         specialise,
         shapes=options.shapes,
         state=options.state,
@@ -93,17 +99,21 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
         quantize=options.quantize,
         keeps_imported=options.check,
     )
+    if language:
+        importing = importing._replace(run=partial(specialise_decoder, language=language, specialise=importing.run))
+    unit = yield importing
     if options.emit == "ir":
         yield stage(write_ir, output=output)
         return
 
-    target, precision, conv = find_target(options.target, options.device), options.precision, options.conv
+    target, conv = find_target(options.target, options.device), options.conv
+    precision = options.precision or default_precision(unit.language, target)
     has_storage = target.has_half or precision is not Precision.FP16
     require(has_storage, f"target {target.name!r} cannot store float16: compile with --precision fp32 or bf16")
     check_name(options.name)
     if options.fuse:
         yield stage(micro_batch, target=target)
-    yield stage(split_ranges, target=target)
+    yield stage(split_decoder) if unit.language else stage(split_ranges, target=target)
     if options.check_inputs:
         yield stage(read_trials, path=options.check_inputs)
 
@@ -121,6 +131,8 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
     yield each(round_correctly)
     yield each(split_reductions)
     yield Stage("state_in_place", lambda unit: replace(unit, plans=state_in_place(unit.plans)))
+    if unit.language:
+        yield stage(check_cache)
     yield each(concat_in_place, fuse=options.fuse)
     yield each(separate_outputs)
     yield each(verify)
@@ -161,11 +173,15 @@ def stages(options: Options, output: Output) -> Iterator[Stage]:
 
 def run(value: Any, options: Options, output: Output, *, after: str = "", until: str = "") -> Any:
     """Take `value`, which the stage called `after` would have given, through those up to and including `until`."""
-    for current in stages(options, output):
+    remaining, given = stages(options, output), None
+    while True:
+        try:
+            current = remaining.send(given)
+        except StopIteration:
+            return value
         if after:
-            after = "" if current.name == after else after
+            after, given = ("", value) if current.name == after else (after, None)
             continue
-        value = current(value)
+        value = given = current(value)
         if current.name == until:
-            break
-    return value
+            return value

@@ -48,6 +48,7 @@ def open_model(
     weights: Path | None = None,
     random_weights: bool = False,
     bound: int | None = None,
+    context: int | None = None,
 ) -> Source:
     """Read a model in whichever format it has. `outputs` names tensors to compute in place of its own outputs."""
     with blame(repr(str(path))), reading():
@@ -59,4 +60,4 @@ def open_model(
         require(format.has_weights_file or weights is None, f"--weights {does_not_apply}")
         require(format.takes_random_weights or not random_weights, f"--random-weights {does_not_apply}")
         require(outputs is None or outputs, "the graph has no outputs")
-        return format.open(path, Request(outputs, weights, random_weights, bound))
+        return format.open(path, Request(outputs, weights, random_weights, bound, context))

@@ -44,7 +44,7 @@ class Subject:
                 raise
             unit, remark = specialise(options), f"Only the model's own shapes are measured ({reason})"
         cases = [compiled(unit.with_variants([variant]), options) for variant in unit.variants]
-        return cls(options.precision, cases, remark)
+        return cls(options.precision or Precision.FP32, cases, remark)
 
     @classmethod
     @contextmanager

@@ -179,6 +179,6 @@ def solve(problem: Problem, device: cl.Device, options: Options, seconds: float)
         is_product=any(work.is_product for work in parts),
         launches=sum(work.launches for work in parts),
         flops=problem.flops,
-        bytes=problem.elements * options.precision.storage.itemsize,
+        bytes=problem.elements * (options.precision or Precision.FP32).storage.itemsize,
         seconds=sum(work.seconds for work in parts),
     )

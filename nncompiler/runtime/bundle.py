@@ -10,6 +10,7 @@ from .errors import BundleError
 
 FORMAT_VERSION = 2
 PENDING = ".nncompile-pending"
+TOKENIZER_FILE, TEMPLATE_FILE = "tokenizer.json", "chat_template.jinja"
 
 
 def text_checksum(text: bytes) -> int:
@@ -52,15 +53,15 @@ def read_manifest(directory: Path) -> dict[str, Any]:
 
 def read_kernels(directory: Path, manifest: dict[str, Any]) -> dict[str, str]:
     """Every source by name. They are built later, by when the folder may hold another bundle or be gone."""
-    sources = {}
-    for kernel, checksum in manifest["kernels"].items():
-        name = f"kernels/{kernel}.cl"
-        try:
-            with open_file(directory, name) as file:
-                text = file.read().replace(b"\r", b"")
-        except OSError as error:
-            raise BundleError(f"cannot read {directory / name}: {error.strerror}") from None
-        if text_checksum(text) != checksum:
-            raise damaged(directory / name)
-        sources[kernel] = text.decode()
-    return sources
+    return {name: read_text(directory, f"kernels/{name}.cl", crc) for name, crc in manifest["kernels"].items()}
+
+
+def read_text(directory: Path, name: str, checksum: int) -> str:
+    try:
+        with open_file(directory, name) as file:
+            text = file.read().replace(b"\r", b"")
+    except OSError as error:
+        raise BundleError(f"cannot read {directory / name}: {error.strerror}") from None
+    if text_checksum(text) != checksum:
+        raise damaged(directory / name)
+    return text.decode()
