@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from .expr import Call, Expr, call, convert, literal, select
 from .graph import Operand
 from .index import Affine
-from .types import FLOAT32, INT32, UINT8, Array, DType, Shape
+from .types import FLOAT32, INT32, UINT8, Array, DType, Shape, ceil_div
 
 _MANTISSA, _BIAS = 23, 127  # Of float32.
+_CHUNK = 1 << 18  # Bytes, which fit the cache.
 _float_info: Callable[[DType], "np.finfo[Any]"] = ml_dtypes.finfo
+Position = TypeVar("Position", Affine, Array)
 
 
 def _with(function: str, x: Expr, number: int) -> Expr:
@@ -26,6 +28,14 @@ def _as_float(bits: Expr) -> Expr:
     return Call("as_float", (bits,), FLOAT32)
 
 
+def _narrowed(fields: Array, bits: int) -> Array:
+    """A contiguous vector of bytes that each hold `bits` or fewer, with neighbours merged until bytes are full."""
+    while bits < 8:
+        pairs = fields.view("<u2")
+        fields, bits = (pairs | pairs >> 8 - bits).astype(UINT8), 2 * bits
+    return fields
+
+
 @dataclass(frozen=True)
 class Code:
     """An integer of 2, 4 or 8 bits, in two's complement if it is signed."""
@@ -33,25 +43,38 @@ class Code:
     bits: int
     is_signed: bool
 
+    @property
+    def planes(self) -> tuple[int, ...]:
+        """The bits of each part of a number that is packed apart from the others, from the lowest up."""
+        return (self.bits,)
+
+    @property
+    def group(self) -> int:
+        """The fewest numbers that fill whole 32-bit words."""
+        return 32 // self.bits
+
+    def nbytes(self, count: int) -> int:
+        return ceil_div(count * self.bits, 8)
+
     def pack(self, numbers: Array) -> Array:
         """As bytes, each filled from its low bits up."""
-        if self.bits == 16:
-            return np.ascontiguousarray(numbers, "<u2").reshape(-1).view(UINT8)
-        flat = np.pad(numbers.reshape(-1).astype(UINT8), (0, -numbers.size % (8 // self.bits)))
-        fields = (flat & (1 << self.bits) - 1).reshape(-1, 8 // self.bits)
-        return np.asarray(sum(field << at * self.bits for at, field in enumerate(fields.T)))
+        if self.bits > 8:
+            return np.ascontiguousarray(numbers, f"<u{self.bits // 8}").reshape(-1).view(UINT8)
+        fields = numbers.reshape(-1).astype(UINT8, copy=False) & (1 << self.bits) - 1
+        spare = -fields.size % (8 // self.bits)
+        return _narrowed(np.pad(fields, (0, spare)) if spare else fields, self.bits)
 
     def unpack(self, codes: Array, shape: Shape) -> Array:
-        if self.bits == 16:
-            return codes.view("<u2").reshape(shape)
+        if self.bits > 8:
+            return codes.view(f"<u{self.bits // 8}").reshape(shape)
         raised = np.stack([codes << shift for shift in range(8 - self.bits, -1, -self.bits)], -1)
         numbers = raised.view(np.int8 if self.is_signed else UINT8) >> 8 - self.bits
         return np.asarray(numbers.reshape(-1)[: prod(shape)].reshape(shape))
 
     def pick(self, codes: Array, positions: Array) -> Array:
         """The numbers at a vector of positions, with no others unpacked."""
-        if self.bits == 16:
-            return np.asarray(codes.view("<u2")[positions])
+        if self.bits > 8:
+            return np.asarray(codes.view(f"<u{self.bits // 8}")[positions])
         count = 8 // self.bits
         fields = self.unpack(codes[positions // count], (positions.size, count))
         return np.asarray(fields[np.arange(positions.size), positions % count])
@@ -66,9 +89,10 @@ class Code:
 
     def read(self, codes: Operand, position: Affine) -> Expr:
         """The number at `position`, as a float."""
-        if self.bits == 16:
-            low, high = (convert(codes([position * 2 + at]), INT32) for at in range(2))
-            return self.value(call("bitor", low, _with("shl", high, 8)))
+        if (size := self.bits // 8) > 1:
+            low, *rest = (convert(codes([position * size + at]), INT32) for at in range(size))
+            raised = (_with("shl", byte, 8 * at) for at, byte in enumerate(rest, 1))
+            return self.value(reduce(partial(call, "bitor"), raised, low))
         count = 8 // self.bits
         byte = convert(codes([position // count]), INT32)
         return self.value(byte if count == 1 else call("shr", byte, position % count * self.bits))
@@ -81,8 +105,62 @@ class Code:
 
 
 @dataclass(frozen=True)
+class SplitCode(Code):
+    """An unsigned integer of 5 or 6 bits. A group of 32 is four words of their low nibbles, and then their high bits.
+
+    Those fill one or two words, in which each stays in the nibble where its low bits are. So one shift aligns a word's.
+    """
+
+    @property
+    def planes(self) -> tuple[int, ...]:
+        return 4, self.bits - 4
+
+    @property
+    def group(self) -> int:
+        return 32
+
+    def nbytes(self, count: int) -> int:
+        return ceil_div(count, self.group) * 4 * self.bits
+
+    def high_place(self, position: Position) -> tuple[Position, Position]:
+        """Which of the words of high bits has those of a position, and at what bit of their nibble they start."""
+        bits = self.planes[1]
+        return position // (32 // bits), position // 8 % (4 // bits) * bits
+
+    def _places(self, position: Position) -> list[tuple[Position, Position]]:
+        """The byte and the shift of each plane."""
+        start, within, shift = position // 32 * (4 * self.bits), position % 32, position % 2 * 4
+        word, bit = self.high_place(within)
+        return [(start + within // 2, shift), (start + 16 + word * 4 + within % 8 // 2, shift + bit)]
+
+    def pack(self, numbers: Array) -> Array:
+        fields, bits = numbers.reshape(-1).astype(UINT8, copy=False), self.planes[1]
+        fields = np.pad(fields, (0, spare)) if (spare := -fields.size % self.group) else fields
+        low, high = (_narrowed(part, 4).view("<u4") for part in (fields & 15, fields >> 4))
+        merged = reduce(np.bitwise_or, (high[at :: 4 // bits] << at * bits for at in range(4 // bits)))
+        words = np.empty(fields.size // self.group, [("low", "V16"), ("high", f"V{4 * bits}")])
+        words["low"], words["high"] = low.view("V16"), merged.view(f"V{4 * bits}")
+        return words.view(UINT8)
+
+    def unpack(self, codes: Array, shape: Shape) -> Array:
+        groups, ((low, shift), (high, high_shift)) = codes.reshape(-1, 4 * self.bits), self._places(np.arange(32))
+        numbers = self._merged(groups[:, low] >> shift.astype(UINT8), groups[:, high] >> high_shift.astype(UINT8))
+        return numbers.reshape(-1)[: prod(shape)].reshape(shape)
+
+    def pick(self, codes: Array, positions: Array) -> Array:
+        return self._merged(*(codes[byte] >> shift for byte, shift in self._places(positions)))
+
+    def _merged(self, low: Array, high: Array) -> Array:
+        return np.asarray((low & 15 | high << 4) & (1 << self.bits) - 1, UINT8)
+
+    def read(self, codes: Operand, position: Affine) -> Expr:
+        low, high = (call("shr", convert(codes([byte]), INT32), shift) for byte, shift in self._places(position))
+        return self.value(call("bitor", _with("bitand", low, 15), _with("shl", high, 4)))
+
+
+@dataclass(frozen=True)
 class FloatCode(Code):
-    """A float of 4, 8 or 16 bits. The numbers that it packs and unpacks are its bits, as unsigned integers."""
+    """A float of 4, 8, 16 or 32 bits. The numbers that it packs and unpacks are its bits, as unsigned integers."""
 
     dtype: DType
 
@@ -99,11 +177,12 @@ class FloatCode(Code):
             return np.arange(1 << self.bits, dtype=f"u{self.dtype.itemsize}").view(self.dtype).astype(FLOAT32)
 
     def values(self, numbers: Array) -> Array:
-        return np.asarray(self._table[numbers])
+        return numbers.view(FLOAT32).copy() if self.dtype == FLOAT32 else np.asarray(self._table[numbers])
 
     def largest(self, codes: Array) -> float:
-        magnitudes = self.unpack(codes, (codes.size * 8 // self.bits,)) & (1 << self.bits - 1) - 1
-        return float(self._table[magnitudes.max(initial=0)])
+        chunks = (codes[start : start + _CHUNK] for start in range(0, max(codes.size, 1), _CHUNK))
+        magnitudes = (self.unpack(chunk, (chunk.size * 8 // self.bits,)) & (1 << self.bits - 1) - 1 for chunk in chunks)
+        return float(self.values(np.array([each.max(initial=0) for each in magnitudes])).max())
 
     def value(self, field: Expr) -> Expr:
         """Exact even where a device flushes subnormals, as none of its arithmetic meets one."""
@@ -125,7 +204,8 @@ class FloatCode(Code):
 
 
 _FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
-CODES: dict[str, Code] = {  # By the names of their types in NumPy.
+CODES: dict[str, Code] = {  # By the names of their types in NumPy, where it has them.
     **{f"{'' if signed else 'u'}int{bits}": Code(bits, signed) for bits in (2, 4, 8) for signed in (True, False)},
-    **{name: FloatCode.of(np.dtype(name)) for name in ("float16", *_FLOATS)},
+    **{f"uint{bits}": SplitCode(bits, False) for bits in (5, 6)},
+    **{name: FloatCode.of(np.dtype(name)) for name in ("float32", "float16", *_FLOATS)},
 }

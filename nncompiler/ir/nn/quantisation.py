@@ -36,7 +36,7 @@ def decode(code: str, numbers: Array, scales: Array, zeros: Array, block: Shape)
 
 def widened_weights(code: str, numbers: Array) -> Node:
     """As float32. A large matrix or filter stays as small as it came."""
-    if code not in CODES or numbers.ndim < 2 or numbers.size < FEWEST_ENCODED:
+    if code not in CODES or code == "float32" or numbers.ndim < 2 or numbers.size < FEWEST_ENCODED:
         return constant(numbers, FLOAT32)
     ones = (1,) * numbers.ndim
     return decode(code, numbers, np.ones(ones, FLOAT32), np.zeros(ones, UINT8), ones)

@@ -67,7 +67,8 @@ def _stored_factor(node: Node) -> Factor | None:
             Decode("int8" | "uint8") as op, (Node(Constant(codes)), Node(Constant(scales)), Node(Constant(zeros)))
         ):
             if zeros.dtype.kind != "f":
-                levels, zero, scale = op.numbers.unpack(codes, op.shape), op.spread(zeros), op.spread(scales)
+                levels = op.numbers.unpack(codes, op.shape)
+                zero, scale = op.spread(zeros, op.block), op.spread(scales, op.block)
                 for view in views:
                     levels, zero, scale = (
                         view.evaluate(np.broadcast_to(x, levels.shape)) for x in [levels, zero, scale]
