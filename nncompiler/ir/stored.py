@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -45,7 +47,7 @@ def is_weight(node: Node) -> bool:
 
 
 def arrays_of(decode: Node) -> list[Array]:
-    """Its codes, its scales and its zero points."""
+    """Its codes, and what it has for each block."""
     return list(map(_array, decode.inputs))
 
 
@@ -104,9 +106,14 @@ class Stored:
         return self.inputs[1]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has one level of scales, and no offsets."""
+        return len(self.inputs) == 3
+
+    @property
     def is_bare(self) -> bool:
         """Whether one scale and one zero point serve it all."""
-        return self.inputs[1].size == self.inputs[2].size == 1
+        return self.is_plain and self.inputs[1].size == self.inputs[2].size == 1
 
     @property
     def largest(self) -> float:
@@ -121,6 +128,8 @@ class Stored:
 
     def for_each_block(self, x: Node) -> Node | None:
         """A finite float32 constant that broadcasts against the node, laid out as the scales are, if it can be."""
+        if not self.is_plain:
+            return None
         if not (isinstance(x.op, Constant) and x.dtype == self.node.dtype == FLOAT32 and np.isfinite(x.op.value).all()):
             return None
         shape, own = (1,) * (self.node.rank - x.rank) + x.shape, [1] * len(self.op.shape)
@@ -135,13 +144,13 @@ class Stored:
     def scaled(self, factors: Node) -> Node | None:
         """node * factors"""
         each = self.for_each_block(factors)
-        codes, scales, zeros = self.inputs
+        codes, scales, zeros, *_ = self.inputs
         return each and self._rebuilt(self.op, (codes, build.cast(scales, FLOAT32) * each, zeros), self.node.shape)
 
     def shifted(self, terms: Node) -> Node | None:
         """node + terms, if no scale has been applied yet."""
         each = self.for_each_block(terms)
-        codes, scales, zeros = self.inputs
+        codes, scales, zeros, *_ = self.inputs
         if not each or scales.op != Constant(np.ones(scales.shape, scales.dtype)):
             return None
         zeros = build.constant(compact_zeros(self.op.code, _array(build.cast(zeros, FLOAT32) - each)))
@@ -149,12 +158,13 @@ class Stored:
 
     def kind(self, axis: int) -> object:
         """Equal for those that can be joined along `axis`. None if this one cannot."""
-        if self.node.shape[axis] == 1 or self.node.shape[axis] % self.op.block[own := self.axis(axis)]:
+        if (extent := self.node.shape[axis]) == 1:
             return None
-        counts = (x.size // x.shape[own] * self.op.shape[own] // self.op.block[own] for x in self.inputs[1:])
-        if max(counts) * _LEAST_BLOCK > self.node.size:
-            return None
-        return self.op.code, self.op.block, self.order, own, *(x.dtype for x in (self.node, *self.inputs))
+        own, each = self.axis(axis), self.inputs[1:]
+        for x, block in zip(each, self.op.blocks(len(each)), strict=True):
+            if extent % block[own] or x.size // x.shape[own] * extent // block[own] * _LEAST_BLOCK > self.node.size:
+                return None
+        return self.op.code, self.op.levels, self.order, own, *(x.dtype for x in (self.node, *self.inputs))
 
     @classmethod
     def joined(cls, parts: Sequence[Self], axis: int) -> Node:
@@ -162,18 +172,22 @@ class Stored:
         first, own = parts[0], parts[0].axis(axis)
         op, code = first.op, first.op.numbers
 
-        def join(position: int) -> Node:
+        def join(position: int, block: Shape) -> Node:
             arrays = [part.inputs[position] for part in parts]
             if arrays[0].shape[own] == 1 and all(x.op == arrays[0].op for x in arrays):
                 return arrays[0]
             whole = tuple(np.max([x.shape for x in arrays], 0))
-            shapes = (replaced(whole, own, part.op.shape[own] // op.block[own]) for part in parts)
+            shapes = (replaced(whole, own, part.op.shape[own] // block[own]) for part in parts)
             return build.constant(np.concatenate(list(map(np.broadcast_to, map(_array, arrays), shapes)), own))
 
-        numbers = np.concatenate([code.unpack(_array(part.inputs[0]), part.op.shape) for part in parts], own)
-        inputs = build.constant(code.pack(numbers)), join(1), join(2)
-        shape = replaced(first.node.shape, axis, numbers.shape[own])
-        return first._rebuilt(replace(op, shape=numbers.shape), inputs, shape)
+        if prod(op.shape[:own]) == 1 and all(part.node.size % code.group == 0 for part in parts):
+            codes = np.concatenate([_array(part.inputs[0]) for part in parts])
+        else:
+            codes = code.pack(np.concatenate([code.unpack(_array(x.inputs[0]), x.op.shape) for x in parts], own))
+        inputs = build.constant(codes), *starmap(join, enumerate(op.blocks(len(first.inputs) - 1), 1))
+        extent = sum(part.op.shape[own] for part in parts)
+        joined = replace(op, shape=replaced(op.shape, own, extent))
+        return first._rebuilt(joined, inputs, replaced(first.node.shape, axis, extent))
 
 
 def _array(x: Node) -> Array:

@@ -1,31 +1,24 @@
-"""How encoded weights lie on the device. There is one layout for every target, multiply and number of rows.
+"""Encoded weights as kernels read them. `encoded_arrays.py` says how they lie on the device."""
 
-The weights are matrices [batch, k, n], cut into panels of 16 columns. A column's codes fill 32-bit words along k, so a
-row of a panel is one cache line, and a vector of words gives one k of several columns. The scales and the zero points
-lie in arrays of their own, in the same order.
-"""
-
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from math import gcd, prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from ..ir import Array, Node, Shape, TensorType
-from ..ir.codes import FloatCode
-from ..ir.expr import TRUE, Call, Expr, call, convert, literal, walk
-from ..ir.graph import Op, Operand
-from ..ir.index import ZERO, Affine, Division, Index, Quotient, Variable, atoms, ravel, variable, variables
+from ..ir import Node, Shape
+from ..ir.codes import Code, FloatCode, SplitCode
+from ..ir.expr import TRUE, Call, Expr, Literal, call, literal
+from ..ir.index import Affine
 from ..ir.live import symbols_in
 from ..ir.ops import Cast, Constant, Decode, Rearrangement, Slice
-from ..ir.ops.encoded import is_decode
-from ..ir.types import FLOAT16, FLOAT32, INT32, UINT8, ceil_div, round_up
-from .storage import Tensor, Weights
+from ..ir.ops.encoded import PerBlock, is_decode, product
+from ..ir.types import FLOAT16, FLOAT32, INT32, round_up
+from .encoded_arrays import PANEL as PANEL
+from .encoded_arrays import Blocks, Viewed, Words
+from .storage import Tensor
 
-PANEL = 16
-_WHOLE = 1 << 30  # The length of a block that covers its axis.
 _LONGEST_RUN = 32
 _FREE_BYTES = 4096  # Scales may grow by this much, however few the codes.
 
@@ -42,140 +35,18 @@ def is_encoded(node: Node) -> bool:
     return is_decode(node)
 
 
-@dataclass(frozen=True)
-class _Viewed:
-    """A Decode, and the views that make matrices of it, each with the type of its input."""
-
-    decode: Decode
-    views: tuple[tuple[Op, TensorType], ...]
-    shape: Shape
-
-    def place(self, each: Shape, index: Index) -> Affine:
-        """Where an element's scale or zero point is, in an array of the shape `each`."""
-
-        def own(at: Index, _: Expr) -> Expr:
-            axes = zip(at, self.decode.block, each, strict=True)
-            return ravel([ZERO if count == 1 else position // length for position, length, count in axes], each)
-
-        read: Callable[[Index, Expr], Any] = own
-        for op, source in self.views:
-            read = partial(lambda op, x, at, _: op.element(at, x), op, Operand(source, read))
-        found: Affine = read(index, TRUE)
-        return found
-
-    def block(self, each: Shape, axis: int) -> int:
-        """The longest block along an axis of the matrices within which that place provably stays the same."""
-        index = variables("i", self.shape)
-        place, extent = self.place(each, index), self.shape[axis]
-        if place.variables.isdisjoint(atoms([index[axis]])):
-            return _WHOLE
-        periods = {expr.divisor for expr in walk(place) if isinstance(expr, Division)}
-        lengths = {length for period in periods for length in range(2, min(period, extent) + 1) if period % length == 0}
-        for length in sorted(lengths, reverse=True):
-            within = variable("within", length)
-            position = variable("block", ceil_div(extent, length)) * length + within
-            if within.atom not in self.place(each, (*index[:axis], position, *index[axis + 1 :])).variables:
-                return length
-        return 1
-
-
-@dataclass(frozen=True, eq=False)
-class _Words(Weights):
-    """The codes, as [batch, panels, words, columns]. Signed ones are raised to start at zero."""
-
-    viewed: _Viewed
-
-    @property
-    def type(self) -> TensorType:
-        batch, k, n = self.viewed.shape
-        return TensorType(INT32, (batch, ceil_div(n, PANEL), ceil_div(k * self.viewed.decode.numbers.bits, 32), PANEL))
-
-    @property
-    def key(self) -> Hashable:
-        return id(self.value), self.viewed
-
-    def evaluate(self) -> Array:
-        decode, (batch, k, n) = self.viewed.decode, self.viewed.shape
-        fields = decode.numbers.unpack(self.value, decode.shape)
-        fields = fields.view(UINT8) + UINT8.type(_raise(decode)) if decode.numbers.is_signed else fields
-        fields = reduce(lambda x, view: view[0].evaluate(x), self.viewed.views, fields).swapaxes(1, 2)
-        columns = np.pad(fields, [(0, 0), (0, -n % PANEL), (0, -k % (32 // decode.numbers.bits))])
-        return decode.numbers.pack(columns).view(INT32).reshape(batch, ceil_div(n, PANEL), PANEL, -1).swapaxes(2, 3)
-
-
-@dataclass(frozen=True, eq=False)
-class _Blocks(Weights):
-    """Scales or zero points, as [batch, panels, blocks of k, columns]. Columns that share one make a panel of one."""
-
-    viewed: _Viewed
-
-    @cached_property
-    def depth(self) -> int:
-        return self.viewed.block(self.value.shape, 1)
-
-    @cached_property
-    def width(self) -> int:
-        return self.viewed.block(self.value.shape, 2)
-
-    @cached_property
-    def type(self) -> TensorType:
-        batch, k, n = self.viewed.shape
-        columns = PANEL if self.width == 1 else 1
-        shape = batch, ceil_div(n, self.width * columns), ceil_div(k, self.depth), columns
-        return TensorType(self.value.dtype, shape)
-
-    @property
-    def key(self) -> Hashable:
-        return id(self.value), self.viewed, self.value.shape
-
-    def evaluate(self) -> Array:
-        g, panel, block, column = np.indices(self.type.shape, sparse=True)
-        n = np.minimum((panel * column.size + column) * self.width, self.viewed.shape[2] - 1)
-        place = self.viewed.place(self.value.shape, variables("i", self.viewed.shape))
-        taken = self.value.take(_values(place, {"i0": g, "i1": block * self.depth, "i2": n}))
-        return np.broadcast_to(taken, self.type.shape)
-
-    @cached_property
-    def tensor(self) -> Tensor | None:
-        """A single number needs none."""
-        return Tensor.of(self) if self.value.size > 1 else None
-
-    @property
-    def growth(self) -> int:
-        """The bytes beyond twice those that came, not counting the columns that fill a panel."""
-        batch, k, n = self.viewed.shape
-        return (batch * ceil_div(k, self.depth) * ceil_div(n, self.width) - 2 * self.value.size) * self.value.itemsize
-
-    def read(self, g: Affine, k: Affine, n: Affine, when: Expr) -> Expr:
-        if self.tensor is None:
-            return literal(self.value.item(), FLOAT32)
-        panel, column = (n // PANEL, n % PANEL) if self.width == 1 else (n // self.width, ZERO)
-        inside = TRUE if self.width == 1 or self.width % PANEL == 0 else panel < self.type.shape[1]
-        return convert(self.tensor.load((g, panel, k // self.depth, column), when & inside), FLOAT32)
-
-
-def _values(index: Affine, known: dict[str, Array]) -> Any:
-    def of(atom: Expr) -> Any:
-        if isinstance(atom, Variable):
-            return known[atom.name]
-        assert isinstance(atom, Division)
-        return (np.floor_divide if isinstance(atom, Quotient) else np.mod)(_values(atom.numerator, known), atom.divisor)
-
-    return sum(of(atom) * scale for atom, scale in index.terms) + index.offset
-
-
-def _raise(decode: Decode) -> int:
-    return decode.numbers.is_signed << decode.numbers.bits - 1
+def _masked(word: Expr, mask: int, period: int) -> Expr:
+    """With the mask repeated every `period` bits."""
+    return call("bitand", word, literal(np.uint32(sum(mask << at for at in range(0, 32, period))).view(INT32), INT32))
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Encoded matrices [batch, k, n]. An element is its `steps` times its `scale`."""
+    """Encoded matrices [batch, k, n]. An element is its `steps` times its `scale`, plus any `offset`."""
 
-    _viewed: _Viewed
-    words: Tensor
-    _scales: _Blocks
-    _zeros: _Blocks
+    _viewed: Viewed
+    planes: tuple[Tensor, ...]  # The words of the codes, or of their low nibbles and then of their high bits.
+    _each: PerBlock[Blocks]
 
     @classmethod
     def of(cls, matrices: Node) -> Self | None:
@@ -186,28 +57,41 @@ class Encoded:
         while not isinstance(node.op, Decode):
             views += [] if isinstance(node.op, Cast) else [(node.op, node.inputs[0].type)]
             node = node.inputs[0]
-        viewed = _Viewed(node.op, tuple(reversed(views)), matrices.shape)
-        codes, scales, zeros = (x.op.value for x in node.inputs if isinstance(x.op, Constant))
-        found = cls(viewed, Tensor.of(_Words(codes, viewed)), _Blocks(scales, viewed), _Blocks(zeros, viewed))
-        growth = max(found._scales.growth, found._zeros.growth)
+        viewed = Viewed(node.op, tuple(reversed(views)), matrices.shape)
+        codes, *each = (x.op.value for x in node.inputs if isinstance(x.op, Constant))
+        planes = tuple(Tensor.of(Words(codes, viewed, plane)) for plane in range(len(node.op.numbers.planes)))
+        found = cls(viewed, planes, node.op.per_block(each, lambda x, block: Blocks(x, viewed, block)))
+        growth = max(blocks.growth for blocks in found._blocks)
         return found if growth <= found.words.buffer.nbytes // 8 + _FREE_BYTES else None
+
+    @property
+    def _blocks(self) -> tuple[Blocks, ...]:
+        return self._each.zeros, *self._each.scales, *self._each.offsets
+
+    @property
+    def _code(self) -> Code:
+        return self._viewed.decode.numbers
 
     @property
     def shape(self) -> Shape:
         return self._viewed.shape
 
     @property
+    def words(self) -> Tensor:
+        return self.planes[0]
+
+    @property
     def bits(self) -> int:
-        return self._viewed.decode.numbers.bits
+        return self._code.bits
 
     @property
     def terms(self) -> int:
-        """The codes in a word."""
-        return 32 // self.bits
+        """The codes in one of the `words`."""
+        return 32 // self._code.planes[0]
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.buffer.nbytes for tensor in (self.words, self._scales.tensor, self._zeros.tensor) if tensor)
+        return sum(x.buffer.nbytes for x in (*self.planes, *(blocks.tensor for blocks in self._blocks)) if x)
 
     @property
     def is_dense(self) -> bool:
@@ -215,32 +99,51 @@ class Encoded:
         return 4 * self.words.buffer.length * self.terms <= 5 * prod(self.shape)
 
     @property
+    def has_offsets(self) -> bool:
+        return bool(self._each.offsets)
+
+    @cached_property
+    def _depth(self) -> int:
+        return gcd(*(blocks.depth for blocks in self._blocks), _LONGEST_RUN)
+
+    @property
     def run(self) -> int:
-        """Kernels unroll this many of k: whole words, with one scale and one zero point if the blocks allow."""
-        return max(gcd(self._scales.depth, self._zeros.depth, _LONGEST_RUN), self.terms)
+        """Kernels unroll this many of k: whole words of every plane, and a single block if that is long enough."""
+        return max(self._depth, self._code.group)
+
+    @property
+    def span(self) -> int:
+        """How many of a run share their scale, zero point and offset, if that is whole `words`. Else 0."""
+        return self._depth if self._depth >= self.terms else 0
 
     @property
     def has_even_runs(self) -> bool:
-        """Whether one scale and one zero point serve a whole run."""
-        return gcd(self._scales.depth, self._zeros.depth) % self.run == 0
+        """Whether one scale, zero point and offset serve a whole run."""
+        return self.span == self.run
 
     def has_column(self, n: Affine) -> Expr:
         """The columns that fill the last panel may be read too. Their values are arbitrary."""
         return n < round_up(self.shape[2], PANEL)
 
     def scale(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
-        return self._scales.read(g, k, n, when)
+        return product([level.read(g, k, n, when) for level in self._each.scales])
+
+    def offset(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
+        return product([level.read(g, k, n, when) for level in self._each.offsets])
 
     def zero(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
-        return self._zeros.read(g, k, n, when)
+        return self._each.zeros.read(g, k, n, when)
 
     def word(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
         return self.words.load((g, n // PANEL, k // self.terms, n % PANEL), when)
 
     def steps(self, g: Affine, k: Affine, n: Affine, zero: Expr, when: Expr = TRUE) -> Expr:
         """A code less its zero point. The printer's `field` subtracts a whole number for free."""
-        word, shift, code = self.word(g, k, n, when), k % self.terms * self.bits, self._viewed.decode.numbers
-        raised = literal(_raise(self._viewed.decode), FLOAT32)
+        code, raised = self._code, literal(self._viewed.raised, FLOAT32)
+        if isinstance(code, SplitCode):  # Four codes share the work of merging their planes.
+            word, shift = self.fields(g, k // 8 * 8 + k % 2, n, 8, when), k % 8 // 2 * 8
+        else:
+            word, shift = self.word(g, k, n, when), k % self.terms * self.bits
 
         def less(whole: Expr) -> Expr:
             return Call("field", (word, shift, literal(2**self.bits - 1, INT32), whole), FLOAT32)
@@ -254,30 +157,43 @@ class Encoded:
     @property
     def integer_depth(self) -> int:
         """How many of k, at most 32, may be summed as integer `fields` and then scaled together. 0 if none may."""
-        is_integer = not isinstance(self._viewed.decode.numbers, FloatCode)
-        return self.run if is_integer and self.has_even_runs else 0
+        return 0 if isinstance(self._code, FloatCode) else self.span
 
     def fields(self, g: Affine, k: Affine, n: Affine, bits: int, when: Expr = TRUE) -> Expr:
         """An int32 with an unsigned code in each field of 8 or 16 `bits`: that of k, and every `stride(bits)`-th after.
 
         So k must be among the first `stride(bits)` of its word.
         """
-        mask = sum((1 << self.bits) - 1 << at for at in range(0, 32, bits))
-        moved = call("shr", self.word(g, k, n, when), k % self.terms * self.bits)
-        return call("bitand", moved, literal(np.uint32(mask).view(INT32), INT32))
+        code, shift = self._code, k % self.terms * self._code.planes[0]
+        low = _masked(call("shr", self.word(g, k, n, when), shift), (1 << code.planes[0]) - 1, bits)
+        if not isinstance(code, SplitCode):
+            return low
+        row, bit = code.high_place(k)
+        high, places = self.planes[1].load((g, n // PANEL, row, n % PANEL), when), shift + bit
+        if places.terms:
+            high = call("shl", call("shr", high, places), literal(4, INT32))
+        elif places.offset != 4:
+            high = call("shr" if places.offset > 4 else "shl", high, literal(abs(places.offset - 4), INT32))
+        return call("bitor", low, _masked(high, (1 << code.planes[1]) - 1 << 4, bits))
 
     def stride(self, bits: int) -> int:
-        return bits // self.bits
+        return bits // self._code.planes[0]
 
     def base(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
         """An element is its unsigned code times its `scale`, plus this."""
-        lowest = call("sub", literal(-_raise(self._viewed.decode), FLOAT32), self.zero(g, k, n, when))
-        return call("mul", lowest, self.scale(g, k, n, when))
+        zero, raised = self.zero(g, k, n, when), self._viewed.raised
+        if self.has_offsets and isinstance(zero, Literal) and zero.value + raised == 0:
+            return self.offset(g, k, n, when)
+        return self._scaled(call("sub", literal(-raised, FLOAT32), zero), g, k, n, when)
 
     @cached_property
     def _has_whole_zeros(self) -> bool:
-        zeros = self._zeros.value
+        zeros = self._each.zeros.value
         return zeros.itemsize == 1 or (zeros.size == 1 and zeros.item() in range(-256, 256))
 
+    def _scaled(self, steps: Expr, g: Affine, k: Affine, n: Affine, when: Expr) -> Expr:
+        scaled = call("mul", steps, self.scale(g, k, n, when))
+        return call("add", scaled, self.offset(g, k, n, when)) if self.has_offsets else scaled
+
     def element(self, g: Affine, k: Affine, n: Affine, when: Expr = TRUE) -> Expr:
-        return call("mul", self.steps(g, k, n, self.zero(g, k, n, when), when), self.scale(g, k, n, when))
+        return self._scaled(self.steps(g, k, n, self.zero(g, k, n, when), when), g, k, n, when)

@@ -1,7 +1,7 @@
 """Tensors in device memory, and the expressions that read and write them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -39,7 +39,8 @@ class Weights(ABC):
         """Equal for the same work on the same array, for as long as that array lives."""
 
     @abstractmethod
-    def evaluate(self) -> Array: ...
+    def pieces(self) -> Iterator[Array]:
+        """Its elements in row-major order, as any number of arrays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,8 @@ class PackedConstant(Weights):
     def key(self) -> Hashable:
         return id(self.value), tuple(node.op for node in self.recipe.nodes)
 
-    def evaluate(self) -> Array:
-        return interpret(self.recipe, {"": self.value})[""]
+    def pieces(self) -> Iterator[Array]:
+        yield interpret(self.recipe, {"": self.value})[""]
 
 
 class Space(StrEnum):

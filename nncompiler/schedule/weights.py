@@ -14,7 +14,7 @@ Place = tuple[int, int]  # A segment, and a byte offset within it.
 
 
 class WeightFile:
-    """Constants are packed, written and forgotten one at a time, so that memory never holds two copies of a model."""
+    """Constants are packed, written and forgotten piece by piece, so that memory never holds two copies of a model."""
 
     def __init__(self, stream: BinaryIO, largest_segment: int) -> None:
         self._stream, self._largest_segment = stream, largest_segment
@@ -26,20 +26,25 @@ class WeightFile:
     def place(self, constant: Weights) -> Place:
         recipe = constant.key
         if recipe not in self._by_recipe:
-            data = np.ascontiguousarray(constant.evaluate()).reshape(-1).view(np.uint8).data
-            digest = hashlib.sha256(data).digest()
-            if digest not in self._by_content:
-                self._by_content[digest] = self._append(data)
-            self._by_recipe[recipe] = constant.value, self._by_content[digest]  # Holding the value keeps its id taken.
+            self._by_recipe[recipe] = constant.value, self._append(constant)  # Holding the value keeps its id taken.
         return self._by_recipe[recipe][1]
 
-    def _append(self, data: memoryview) -> Place:
-        padding = bytes(-len(data) % ALIGNMENT)
-        if not self.segments or self.segments[-1] + len(data) + len(padding) > self._largest_segment:
+    def _append(self, constant: Weights) -> Place:
+        """If the same bytes turn out to be in the file already, the new ones are taken back."""
+        start, digest, checksum = self._stream.tell(), hashlib.sha256(), self.checksum
+        for piece in constant.pieces():
+            data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
+            self._stream.write(data)
+            digest.update(data)
+            checksum = zlib.crc32(data, checksum)
+        if (content := digest.digest()) in self._by_content:
+            self._stream.truncate(self._stream.seek(start))
+            return self._by_content[content]
+        padding = bytes((start - self._stream.tell()) % ALIGNMENT)
+        self._stream.write(padding)
+        self.checksum, size = zlib.crc32(padding, checksum), self._stream.tell() - start
+        if not self.segments or self.segments[-1] + size > self._largest_segment:
             self.segments.append(0)
-        place = len(self.segments) - 1, self.segments[-1]
-        for piece in (data, padding):
-            self._stream.write(piece)
-            self.checksum = zlib.crc32(piece, self.checksum)
-            self.segments[-1] += len(piece)
-        return place
+        self._by_content[content] = len(self.segments) - 1, self.segments[-1]
+        self.segments[-1] += size
+        return self._by_content[content]

@@ -86,7 +86,7 @@ class Bench:
         def memory(buffer: Buffer) -> cl.Buffer:
             if constant := buffer.constant:
                 if constant.key not in self._constants:
-                    self._constants[constant.key] = self._upload(constant.evaluate())
+                    self._constants[constant.key] = self._upload(np.concatenate(list(constant.pieces()), None))
                 return self._constants[constant.key]
             if buffer not in self._tensors and buffer not in scratch:
                 scratch[buffer] = self._allocate(buffer.nbytes)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import gguf
 import numpy as np
 
 import nncompiler
@@ -56,3 +57,19 @@ def way(found):
 
 def stored_bytes(bundle):
     return (bundle / "weights.bin").stat().st_size
+
+
+def random_rows(name, rows, k, seed=0):
+    """Bytes of a GGUF type, and their values. Some blocks have a `d` of 0."""
+    random, kind = np.random.default_rng(seed), gguf.GGMLQuantizationType[name]
+    length, size = gguf.GGML_QUANT_SIZES[kind]
+    if length == 1:
+        raw = gguf.quants.quantize(random.standard_normal((rows, k), np.float32), kind).view(np.uint8)
+    else:
+        blocks = random.integers(0, 256, (rows, k // length, size), np.uint8)
+        start, count = size - 2 if name == "Q6_K" else 0, 1 + (name in ("Q4_1", "Q5_1", "Q4_K", "Q5_K"))
+        halves = random.standard_normal((rows, k // length, count)) / length / (16 if name == "Q6_K" else 1)
+        halves[::5, 0, 0] = 0
+        blocks[..., start : start + 2 * count] = halves.astype(np.float16).view(np.uint8)
+        raw = blocks.reshape(rows, -1)
+    return raw, gguf.quants.dequantize(raw, kind)

@@ -7,7 +7,7 @@ import pytest
 import nncompiler
 from nncompiler.codegen.opencl import Printer
 from nncompiler.ir import build, nn
-from nncompiler.ir.codes import CODES
+from nncompiler.ir.codes import CODES, SplitCode
 from nncompiler.ir.interpreter import static_value
 from nncompiler.ir.saving import save_graph
 from nncompiler.ir.types import INT32
@@ -18,9 +18,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 
 
 def every_value(name):
-    """A Decode of them all, and what ml_dtypes makes of them."""
-    code, dtype = CODES[name], np.dtype(getattr(ml_dtypes, name, name))
-    fields = (np.arange(max(1 << code.bits, 32)) % (1 << code.bits)).astype(f"u{dtype.itemsize}").reshape(2, -1)
+    """A Decode of them all, or of float32 a spread, and what ml_dtypes makes of them."""
+    code = CODES[name]
+    dtype = np.dtype(np.uint8 if isinstance(code, SplitCode) else getattr(ml_dtypes, name, name))
+    fields = np.arange(34 if code.bits < 5 else min(1 << code.bits, 1 << 16) + 2) * (65537 if code.bits == 32 else 1)
+    fields = (fields % (1 << code.bits)).astype(f"u{dtype.itemsize}").reshape(2, -1)
     values = fields.view(dtype).astype(np.float32)
     return nn.decode(name, fields.view(dtype), np.ones((1, 1), np.float32), np.zeros((1, 1), np.uint8), (1, 1)), values
 

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import nncompiler
+from nncompiler.frontends.decoders.blocks import TYPES, matrix
 from nncompiler.ir import TensorType, build, nn
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.types import FLOAT32
 from nncompiler.schedule import algorithms
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import force, normal
-from tests.kernels.encoded import Weights, compile_graph, stored_bytes, way, weights
+from tests.kernels.encoded import Weights, compile_graph, random_rows, stored_bytes, way, weights
 from tests.onnx_models import assert_close, assert_outputs_close, make_model, node, run_onnxruntime
 
 WAYS = [
@@ -74,6 +75,44 @@ def test_codes_that_are_floats(code, name, target, tmp_path, monkeypatch):
     force(monkeypatch, random, lambda found: way(found) == name)
     w = Weights(encoded, values.astype(np.float64) * scales)
     check_product(random, normal(random, 3, 45), w, tmp_path, target=target)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "target"),
+    [
+        *((kind, *WAYS[at]) for at, kind in enumerate(TYPES)),
+        *(("Q6_K", *WAYS[at]) for at in (0, 3, 6)),
+        *(("Q5_K", *WAYS[at]) for at in (0, 4, 7)),
+    ],
+)
+def test_ggufs_types_as_tied_embeddings(kind, name, target, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    force(monkeypatch, random, lambda found: way(found) == name)
+    (raw, values), ids = random_rows(kind, 48, 512), random.integers(0, 48, 3, np.int32)
+    w = matrix(kind, [raw])
+
+    def layer(ids):
+        return build.matmul(build.gather(w, ids, 0), build.transpose(w, (1, 0)))
+
+    bundle = compile_graph(layer, {"ids": ids}, tmp_path, target=target)
+    assert_close(run_bundle(bundle, {"ids": ids})["y"], values[ids] @ values.T, tolerance=1e-5)
+    assert name == "direct" or stored_bytes(bundle) <= 1.03 * raw.size + 1024
+
+
+@pytest.mark.parametrize("kind", ["Q5_1", "Q6_K"])
+def test_ggufs_types_joined_and_cut(kind, tmp_path):
+    """Two layers are merged. The others take words apart, and read with no layout at all."""
+    (first, a), (second, b) = (random_rows(kind, 20, 512, seed) for seed in range(2))
+    x, v, w = normal(np.random.default_rng(0), 2, 512), matrix(kind, [first]), matrix(kind, [second])
+
+    def layer(x):
+        merged = [build.reshape(build.matmul(x, build.transpose(each, (1, 0))), (2, 4, 5)) for each in (v, w)]
+        cut = build.matmul(build.narrow(x, 1, 0, 100), build.transpose(build.narrow(v, 1, 16, 100), (1, 0)))
+        across = build.matmul(build.narrow(x, 1, 0, 20), w)
+        return build.concat([build.reshape(merged[0] * merged[1], (2, 20)), cut, across], 1)
+
+    expected = np.hstack([(x @ a.T) * (x @ b.T), x[:, :100] @ a[:, 16:116].T, x[:, :20] @ b])
+    assert_close(run_bundle(compile_graph(layer, {"x": x}, tmp_path), {"x": x})["y"], expected, tolerance=1e-5)
 
 
 @pytest.mark.parametrize(("name", "target"), [WAYS[0], WAYS[2], WAYS[5]])

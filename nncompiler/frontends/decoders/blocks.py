@@ -114,7 +114,7 @@ TYPES = {
 
 
 def _release(array: Array) -> None:
-    """If it lies in a file that is mapped for reading, the file's pages leave this process until they are read again."""
+    """If it lies in a file that is mapped for reading, the pages leave this process until they are read again."""
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
