@@ -1,7 +1,6 @@
 """GGUF's tensor types as encoded weights. The codes are put in order, and never widened."""
 
-import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -11,10 +10,9 @@ from ...ir import Array, Node, build, require
 from ...ir.codes import CODES
 from ...ir.interpreter import static_value
 from ...ir.ops import Decode
-from ...ir.types import FLOAT32, UINT8
+from ...ir.types import FLOAT32, UINT8, ceil_div
 
 _CHUNK = 1 << 18  # Bytes, whose codes fit the cache.
-_STRETCH = 1 << 25  # Bytes of a file that are resident at once.
 
 Read = Callable[[Array], Array]  # From a vector of blocks to something that each has, in order.
 
@@ -113,31 +111,12 @@ TYPES = {
 }
 
 
-def _release(array: Array) -> None:
-    """If it lies in a file that is mapped for reading, the pages leave this process until they are read again."""
-    owner: object = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)
-
-
-def _chunks(parts: Sequence[Array]) -> Iterator[Array]:
-    """A few rows at a time. A file and the copy that is made of it are never both in memory."""
-    for part in parts:
-        step = max(_CHUNK // part.shape[1], 1)
-        for count, start in enumerate(range(0, len(part), step), 1):
-            yield np.asarray(part[start : start + step])
-            if count % (_STRETCH // _CHUNK) == 0:
-                _release(part)
-        _release(part)
-
-
-def _stacked(parts: Sequence[Array], split: Callable[[Array], list[Array]]) -> list[Array]:
-    rows, done = sum(map(len, parts)), 0
-    arrays = [np.empty((rows, x.shape[1]), x.dtype) for x in split(parts[0][:1])]
-    for chunk in _chunks(parts):
-        for array, piece in zip(arrays, split(chunk), strict=True):
+def _stacked(kind: BlockType, parts: Sequence[Array]) -> list[Array]:
+    """The `arrays` of all the rows, of which only a few are unpacked at once."""
+    rows, done, step = sum(map(len, parts)), 0, ceil_div(_CHUNK, parts[0].shape[1])
+    arrays = [np.empty((rows, x.shape[1]), x.dtype) for x in kind.arrays(parts[0][:1])]
+    for chunk in (part[start : start + step] for part in parts for start in range(0, len(part), step)):
+        for array, piece in zip(arrays, kind.arrays(chunk), strict=True):
             array[done : done + len(chunk)] = piece
         done += len(chunk)
     return arrays
@@ -153,10 +132,10 @@ def matrix(type_name: str, parts: Sequence[Array]) -> Node:
     require(width % size == 0, f"a row of {width} bytes is not whole blocks of {type_name}")
     shape = sum(map(len, parts)), width // size * length
     if kind.fields:
-        codes, scales, *rest = _stacked(parts, kind.arrays)
+        codes, scales, *rest = _stacked(kind, parts)
         op = Decode(kind.code, shape, *((1, length) for length in kind.lengths))
     else:
-        codes = np.ascontiguousarray(parts[0]) if len(parts) == 1 else _stacked(parts, lambda rows: [rows])[0]
+        codes = np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
         op, scales, rest = Decode(kind.code, shape, (1, 1)), np.ones((1, 1), FLOAT32), []
     return op(*map(build.constant, (codes.reshape(-1), scales, zeros, *rest)))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import Array, Node, Shape, blame, build, require
 from ...ir.types import format_shape
-from . import floats as blocks
+from . import blocks
 from .architectures import QKV, Description
 
 _NAMES_SHOWN = 3
