@@ -11,6 +11,7 @@ from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Gemm, Multiply
 from ..multiplies.decoding import FewRowsMultiply, ManyRowsMultiply
+from ..multiplies.shorts import FewShortsMultiply, ManyShortsMultiply
 from ..multiplies.simt import SimtMultiply
 from ..multiplies.teams import TeamMultiply
 from ..samples import Resize
@@ -19,6 +20,7 @@ from .loaders import loader_for
 from .parts import summing_parts
 
 _LOADER_SLOWDOWN = 1.15  # Of the `simt` multiply, when it decodes.
+_WITHOUT_BARRIERS = (FewRowsMultiply, ManyRowsMultiply, FewShortsMultiply, ManyShortsMultiply)
 
 
 @lru_cache(maxsize=256)
@@ -29,12 +31,14 @@ def _multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
         return tiled
     if tiled:
         return *tiled, *TeamMultiply.candidates(gemm, target)
-    return *FewRowsMultiply.candidates(gemm, target), *ManyRowsMultiply.candidates(gemm, target)
+    return tuple(found for kind in _WITHOUT_BARRIERS for found in kind.candidates(gemm, target))
 
 
 def _gemm(node: Node, precision: Precision) -> Gemm | None:
     loader = loader_for(node, precision)
-    return replace(loader.gemm, encoded_bytes=loader.encoded.nbytes) if loader.encoded else None
+    if weights := loader.encoded:
+        return replace(loader.gemm, encoded_bytes=weights.nbytes, integer_depth=weights.integer_depth)
+    return None
 
 
 @dataclass(frozen=True)

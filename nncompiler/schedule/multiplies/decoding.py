@@ -73,9 +73,9 @@ class ManyRowsMultiply(VectorMultiply):
             return min(high(self.tiles), _MOST_TILES)
         return ceil_div(tiles, max(ceil_div(tiles, _MOST_TILES), wanted))
 
-    def _chunk(self, run: int) -> int:
-        chunks = ceil_div(4 * self.gemm.k * self.panel_width, _MOST_DECODED)
-        return round_up(ceil_div(self.gemm.k, chunks), run)
+    @property
+    def _chunks(self) -> int:
+        return ceil_div(4 * self.gemm.k * self.panel_width, _MOST_DECODED)
 
     def seconds(self, target: Target) -> float:
         decoded = ceil_div(self.tiles, self._stretch(target)) * self.gemm.b_size
@@ -85,6 +85,10 @@ class ManyRowsMultiply(VectorMultiply):
         gemm, stretch = self.gemm, self._stretch(builder.target)
         extents = [gemm.batch, ceil_div(self.tiles, stretch), self.panels]
         jobs = Jobs.distribute(extents, builder.target, 1)
-        context = {"stretch": stretch, "weights": edges.encoded, "chunk": self._chunk(edges.encoded.run)}
+        chunk = round_up(ceil_div(gemm.k, self._chunks), edges.encoded.run)
+        context = self._context(builder, edges) | {"stretch": stretch, "chunk": chunk}
         remark = f", decoded once for {stretch} of them"
         self._launch(builder, edges, stem, jobs, remark, extents=extents, together=1, **context)
+
+    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
+        return {"weights": edges.encoded}

@@ -34,6 +34,7 @@ class Gemm:
     pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
     encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
+    integer_depth: int = 0  # Then, how many of k may be summed as integer codes.
 
     @property
     def k(self) -> int:
