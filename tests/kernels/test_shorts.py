@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nncompiler.frontends.decoders.blocks import matrix
 from nncompiler.ir import Precision, TensorType, build, nn
 from nncompiler.ir.sizes import dimension
 from nncompiler.ir.types import FLOAT32
@@ -10,7 +11,7 @@ from nncompiler.schedule import algorithms
 from nncompiler.targets import find_target
 from tests.compiled import run_bundle
 from tests.kernels.contractions import force, normal
-from tests.kernels.encoded import Weights, compile_graph, way, weights
+from tests.kernels.encoded import Weights, compile_graph, random_rows, way, weights
 from tests.onnx_models import assert_close
 
 WAYS = ("FewShorts", "ManyShorts")
@@ -39,6 +40,14 @@ def test_each_format(name, case, tmp_path, monkeypatch):
     x, w = normal(random, 3 + 14 * case, shape[1]), weights(random, shape, *rest)
     actual = product(x, w, name, tmp_path, monkeypatch, target)
     assert_close(actual, (x @ w.values.T).astype(np.float32), tolerance=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", WAYS)
+@pytest.mark.parametrize("type", ["Q5_1", "Q4_K", "Q6_K"])
+def test_split_codes_offsets_and_two_levels_of_scales(name, type, tmp_path, monkeypatch):
+    (raw, values), x = random_rows(type, 24, 768), normal(np.random.default_rng(0), 7, 768)
+    actual = product(x, Weights(matrix(type, [raw]), values), name, tmp_path, monkeypatch)
+    assert_close(actual, x @ values.T, tolerance=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", WAYS)
