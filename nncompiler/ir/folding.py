@@ -12,7 +12,7 @@ import numpy as np
 from .graph import Node
 from .interpreter import static_value
 from .live import symbols_in
-from .ops import Cast, Constant, Elementwise, Extents, Gather, Pointwise, Reduce, Select, View
+from .ops import Broadcast, Cast, Constant, Elementwise, Extents, Gather, Pointwise, Rearrangement, Reduce, Select, View
 from .sizes import Extent, at_least, content, high, is_live, low, maximum, minimum
 from .types import BOOL, Array, DType, TensorType
 
@@ -58,6 +58,17 @@ def elements_of(node: Node) -> Array | None:
         values = array.ravel().tolist()
         if all(isinstance(value, int) or value.is_integer() for value in values):
             return np.array(list(map(int, values)), object).reshape(node.shape)
+    return None
+
+
+def fill_of(node: Node) -> Array | None:
+    """The one constant that it repeats, if it is such a tensor."""
+    match node:
+        case Node(Constant(value)) if value.size == 1:
+            return value.reshape(())
+        case Node(Broadcast() | Rearrangement() | Cast(), (x,)) if (fill := fill_of(x)) is not None:
+            with np.errstate(all="ignore"):
+                return fill.astype(node.dtype)
     return None
 
 

@@ -5,26 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import TypeAlias
 
-from ..ir import Graph, Node, blame
+from ..ir import Graph, Node
 from ..ir.graph import Layers, postorder
+from ..ir.transform import transform, with_inputs
+
+__all__ = ["Rule", "Uses", "rewrite", "transform", "with_inputs"]
 
 _MOST_LAYERS = 64  # Keeps a long chain that collapses into one node from taking quadratic time.
-
-
-def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
-    return node if tuple(inputs) == node.inputs else node.op(*inputs)
-
-
-def transform(graph: Graph, replace: Callable[[Node, list[Node]], Node]) -> Graph:
-    """Replace each old node, given the replacements of its inputs. New nodes inherit its layers."""
-    new: dict[Node, Node] = {}
-    layers: dict[Node, Layers] = {}
-    for node in graph.nodes:
-        with blame(graph.describe(node)):
-            new[node] = replace(node, [new[operand] for operand in node.inputs])
-        for made in postorder([new[node]], known=layers):
-            layers[made] = graph.layers.get(node, ()) if made.inputs else ()
-    return graph.rebuilt(new, layers)
 
 
 class Uses:

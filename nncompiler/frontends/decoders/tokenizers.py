@@ -18,11 +18,11 @@ Json = dict[str, Any]
 
 def text_of_folder(folder: Path) -> Text | None:
     """From the files that transformers saves."""
-    if not (tokenizer := _read_object(folder / "tokenizer.json")):
+    if not (tokenizer := read_object(folder / "tokenizer.json")):
         return None
-    config = _read_object(folder / "tokenizer_config.json")
+    config = read_object(folder / "tokenizer_config.json")
     # The map is the older home of these names, and transformers prefers it unless the configuration is of the new kind.
-    older = _read_object(folder / "special_tokens_map.json")
+    older = read_object(folder / "special_tokens_map.json")
     named = older | config if "added_tokens_decoder" in config else config | older
     spellings = {name: token.get("content") if isinstance(token, dict) else token for name, token in named.items()}
     return Text(
@@ -32,7 +32,7 @@ def text_of_folder(folder: Path) -> Text | None:
     )
 
 
-def _read_object(path: Path) -> Json:
+def read_object(path: Path) -> Json:
     """Empty if there is no such file."""
     if not path.exists():
         return {}
@@ -50,7 +50,7 @@ def _chat_template(folder: Path, config: Json) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
         with blame(path.name), reading():
             return read_text(path)
-    match config.get("chat_template") or _read_object(folder / "chat_template.json").get("chat_template"):
+    match config.get("chat_template") or read_object(folder / "chat_template.json").get("chat_template"):
         case str(template) | {"default": str(template)}:
             return template
         case list(named):

@@ -1,13 +1,14 @@
 """Read an ONNX file, and build its graph for given input shapes."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
-from ...ir import Array, CompileError, Graph, Port, Shape, TensorType, blame, build, require
+from ...ir import Array, CompileError, Graph, Node, Port, Shape, TensorType, blame, build, require
+from ...ir.build import GraphBuilder
 from ...ir.measuring import Measurer
 from ...ir.nn import random
 from ..common.files import head
@@ -51,9 +52,19 @@ class OnnxSource:
         return self._build(shapes, BatchTracker(batch))
 
     def _build(self, shapes: Mapping[str, Shape], tracker: BatchTracker | None) -> Graph:
-        builder, measurer = build.GraphBuilder(), Measurer(self.bound)
+        builder, measurer = GraphBuilder(), Measurer(self.bound)
         given = {x.name: builder.input(x.name, TensorType(x.dtype, tuple(shapes[x.name]))) for x in self.inputs}
         inputs = [given.get(name) or build.constant(self.values[name]) for name in self.body.inputs]
+        return random.with_key(builder.finish(self.lower(inputs, builder, measurer, tracker), measurer.checked))
+
+    def lower(
+        self,
+        inputs: Sequence[Node],
+        builder: GraphBuilder,
+        measurer: Measurer,
+        tracker: BatchTracker | None = None,
+    ) -> dict[str, Node]:
+        """Its outputs by name, given a node for each input of its body."""
         results = Importer(builder, self.nested, measurer, tracker).lower(self.body, inputs, {})
         tensors = {}
         for name, result in zip(self.body.outputs, results, strict=True):
@@ -62,14 +73,14 @@ class OnnxSource:
         for name, output in self.declared.items():
             dtype = tensors[name].dtype
             require(dtype == output.dtype, f"output {name!r} is declared as {output.dtype} but computed as {dtype}")
-        return random.with_key(builder.finish(tensors, measurer.checked))
+        return tensors
 
 
 def recognizes(path: Path) -> bool:
     return path.is_file() and (path.suffix.lower() == ".onnx" or head(path).startswith(_IR_VERSION_TAG))
 
 
-def _parse(path: Path) -> ModelProto:
+def parse(path: Path) -> ModelProto:
     require_size("it holds", path.stat().st_size, LARGEST_PROTOBUF)
     try:
         model = ModelProto.FromString(path.read_bytes())
@@ -94,9 +105,8 @@ def _ports(role: str, values: Iterable[ValueInfoProto]) -> tuple[Port, ...]:
     return tuple(ports)
 
 
-def open_model(path: Path, request: Request) -> OnnxSource:
-    model, outputs = _parse(path), request.outputs
-    graph, context = model.graph, _context(model, path)
+def read_model(model: ModelProto, path: Path, request: Request) -> OnnxSource:
+    graph, context, outputs = model.graph, _context(model, path), request.outputs
     wanted = tuple(dict.fromkeys((text(value.name) for value in graph.output) if outputs is None else outputs))
     require(wanted, "the graph has no outputs")
     require(all(wanted), "an output has no name")

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import TypeAlias
 
 from ....ir import Monoid, Node, build, nn
+from ....ir.folding import fill_of, holds
+from ....ir.sizes import is_live
 from .arguments import Ints, Lowering, Table, axes_from, ints
 from .shapes import flatten
 
@@ -19,6 +22,13 @@ def _reduction(layer: OverAxes) -> Lowering:
         return result if keepdims else build.squeeze(result, reduced)
 
     return lower
+
+
+def total(x: Node, axes: Sequence[int]) -> Node:
+    """The sum of a mask of ones is an extent, which nothing has to read back."""
+    result, count = nn.total(x, axes), prod(x.shape[axis] for axis in build.normalize_axes(axes, x.rank))
+    is_count = x.dtype.kind == "i" and fill_of(x) == 1 and is_live(count) and holds(x.dtype, count)
+    return build.broadcast(build.constant(count, x.dtype), result.shape) if is_count else result
 
 
 def sum_of_squares(x: Node, axes: Sequence[int]) -> Node:
@@ -58,7 +68,7 @@ OPERATORS: Table = {
     "ReduceMean": _reduction(nn.mean),
     "ReduceMin": _reduction(partial(build.reduce, Monoid.MIN)),
     "ReduceProd": _reduction(partial(build.reduce, Monoid.PRODUCT)),
-    "ReduceSum": _reduction(nn.total),
+    "ReduceSum": _reduction(total),
     "ReduceSumSquare": _reduction(sum_of_squares),
     "Softmax": _softmax_family(nn.softmax),
 }

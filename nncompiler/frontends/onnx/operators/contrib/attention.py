@@ -7,7 +7,9 @@ import numpy as np
 
 from .....ir import CompileError, Node, build, nn, require
 from .....ir.build import cast, elementwise, where
+from .....ir.folding import elements_of
 from .....ir.nn.indexing import diagonals, is_within, per_sample, take
+from .....ir.ops import Band
 from .....ir.sizes import Extent, at_least, high, is_live, maximum, minimum
 from .....ir.types import BOOL, FLOAT32, INT32, format_shape
 from ..arguments import Lowering, counted, integer
@@ -200,6 +202,13 @@ def _appended(past: Node | None, new: Node, start: Node, length: int) -> Node:
     return where(elementwise("lt", steps, 0), nn.stretched(kept, cache), cache)
 
 
+def _follows_past(past: Node | None, last_steps: Node, count: Extent, total: Extent) -> bool:
+    """Whether it is known that every sample's steps come right after the whole of its cache."""
+    lasts = elements_of(last_steps)
+    is_whole = past is not None and past.shape[2] + count == total
+    return is_whole and lasts is not None and all(last == total - 1 for last in lasts.flat)
+
+
 def _either(flag: Extent, chosen: Node, otherwise: Node) -> Node:
     if not is_live(flag):
         return chosen if flag else otherwise
@@ -243,7 +252,9 @@ def group_query_attention(
 
     require(all(x.rank == 4 for x in (past_key, past_value) if x), "its cache must have rank 4")
     last = per_sample(cast(build.reshape(last_steps, [-1]), INT32), query, 0)
-    start = _either(is_first, build.constant([[[[0]]]], INT32), last + (1 - count))
+    appends = _follows_past(past_key, last_steps, count, total)
+    start = last + (1 - count)
+    start = start if appends else _either(is_first, build.constant([[[[0]]]], INT32), start)
     steps = start + nn.positions(query, 2)
 
     if do_rotary:
@@ -254,19 +265,24 @@ def group_query_attention(
             counted_on = places + cast(nn.crop(positions, [1, 1], [0, 0]), INT32)
             places = _either(is_first, counted_on, positions)
         query, key = (_rotated(x, places, cosines, sines, interleaved=rotary_interleaved) for x in (query, key))
-    length = maximum(total, past_key.shape[2] if past_key else 0)
-    key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
+    if appends and past_key and past_value:
+        key, value = build.concat([past_key, key], 2), build.concat([past_value, value], 2)
+    else:
+        length = maximum(total, past_key.shape[2] if past_key else 0)
+        key, value = _appended(past_key, key, start, length), _appended(past_value, value, start, length)
 
     scores = _scores(query, build.slice_axis(key, 2, 0, total), scale)
     scores = biased(elementwise("tanh", scores / softcap) * softcap if softcap > 0 else scores, attention_bias)
     reach = local_window_size if local_window_size > 0 else total
-    keys = nn.positions(scores, 3)
-    is_seen = elementwise("and", is_within(steps - keys, reach), elementwise("le", keys, last))
+    if appends:
+        is_seen = Band(count, total, max(local_window_size, 0))()
+    else:
+        keys = nn.positions(scores, 3)
+        is_seen = elementwise("and", is_within(steps - keys, reach), elementwise("le", keys, last))
     sinks = nn.per_channel(sinks, scores) if sinks else build.constant(0) if smooth_softmax == 1 else None
     y = _weighted(where(is_seen, scores, -inf), build.slice_axis(value, 2, 0, total), sinks)
-    if (
-        is_first and local_window_size > 0 and high(count) > reach
-    ):  # The padding of a short prompt may lie a whole window beyond its last key.
+    # The padding of a short prompt may lie a whole window beyond its last key.
+    if is_first and not appends and local_window_size > 0 and high(count) > reach:
         y = where(elementwise("lt", steps - last, reach), y, 0)
     return [_joined(y), key, value]
 
