@@ -12,7 +12,7 @@ import numpy as np
 from .expr import Call, Expr, call, convert, literal, select
 from .graph import Operand
 from .index import Affine
-from .types import FLOAT32, INT32, UINT8, Array, DType, Shape, ceil_div
+from .types import FLOAT16, FLOAT32, INT32, UINT8, Array, DType, Shape, ceil_div
 
 _MANTISSA, _BIAS = 23, 127  # Of float32.
 _CHUNK = 1 << 18  # Bytes, which fit the cache.
@@ -186,6 +186,8 @@ class FloatCode(Code):
 
     def value(self, field: Expr) -> Expr:
         """Exact even where a device flushes subnormals, as none of its arithmetic meets one."""
+        if self.dtype == FLOAT16:  # Most devices have an instruction for it.
+            return Call("half_bits", (field,), FLOAT32)
         form, top = _float_info(self.dtype), 1 << self.bits - 1
         raised = _with("shl", field, 32 - self.bits)
         if form.nmant + 9 == self.bits:  # It is the upper part of a float32.
