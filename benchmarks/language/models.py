@@ -43,10 +43,8 @@ TYPES = {  # Of most matrices, of the output matrix, and of the values and the d
     "Q4_K_M": (Type.Q4_K, Type.Q6_K, Type.Q6_K),
 }
 _FALLBACKS = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0}  # For rows that are not whole blocks.
-_HALVES = {
-    Type.Q4_K: {0: 1, 1: 7.5},
-    Type.Q6_K: {-1: 1},
-}  # The places and proportions of scales that are not just first.
+# Where a block's scales lie, counted in halves, and their proportions. Other types have one, at the start.
+_HALVES: dict[Type, dict[int, float]] = {Type.Q4_K: {0: 1, 1: 7.5}, Type.Q6_K: {-1: 1}}
 _POOL = 262_139  # Blocks. It is prime, and above any number of rows, so no row of a matrix repeats.
 
 

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from nncompiler.frontends import open_model
 from nncompiler.ir.interpreter import interpret
-from nncompiler.ir.sizes import Symbol
+from nncompiler.ir.sizes.symbols import dimension
 
 CONFIG = {
     "model_type": "llama",
@@ -109,7 +109,8 @@ def gguf_tensors(architecture, config, tensors):
 def interpreted(path, ids, blocks):
     """The logits after each block of tokens, from one graph with live extents."""
     source = open_model(path)
-    extents = {"tokens": Symbol("tokens", 1, max(blocks), 1).size, "past": Symbol("past", 0, len(ids), 0).size}
+    ranges = {"tokens": range(1, max(blocks) + 1), "past": range(len(ids))}
+    extents = {name: dimension(name, each, "--context").extent for name, each in ranges.items()}
     graph = source.build({port.name: tuple(extents.get(n, n) for n in port.shape) for port in source.inputs})
     cache = {x.name: np.zeros([0 if n == "past" else n for n in x.shape], np.float32) for x in source.inputs[1:]}
     logits = []

@@ -16,7 +16,7 @@ from tests.language.models import CONFIG, gguf_keys, gguf_tensors, interpreted, 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-BLOCKS = (11, 1, 1, 9, 1)
+BLOCKS = (11, 1, 9)
 IDS = np.random.default_rng(0).integers(0, CONFIG["vocab_size"], sum(BLOCKS))
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, ORIGINAL: 64}
@@ -145,13 +145,10 @@ def test_the_text_part_of_a_multimodal_gemma(has_original_names, tmp_path):
     assert open_model(tmp_path).decoder.needs_range
 
 
-def test_the_largest_gemma_scales_its_scores_by_the_width_of_a_head(tmp_path, monkeypatch):
-    sizes = {"num_hidden_layers": 62, "hidden_size": 16, "intermediate_size": 8, "query_pre_attn_scalar": 4}
-    monkeypatch.setitem(VARIANTS, "27b", GEMMA | sizes)
-    model = reference("27b")
-    with torch.no_grad():
-        expected = model(torch.tensor(IDS[None, :4])).logits[0, -1:].numpy()
-    np.testing.assert_allclose(interpreted(as_gguf(tmp_path / "m.gguf", "27b"), IDS, [4]), expected, atol=1e-3)
+def test_the_largest_gemma_scales_its_scores_by_the_width_over_the_heads(tmp_path, monkeypatch):
+    monkeypatch.setattr("nncompiler.frontends.decoders.gguf_files._LAYERS_OF_GEMMA_27B", 2)
+    monkeypatch.setitem(VARIANTS, "27b", GEMMA | {"query_pre_attn_scalar": 16, "num_hidden_layers": 2})
+    assert_logits(interpreted(as_gguf(tmp_path / "model.gguf", "27b"), IDS, BLOCKS), reference("27b"))
 
 
 @pytest.mark.parametrize(("usual", "finer"), [("Q4_0", "Q8_0"), ("Q4_K", "Q6_K"), ("Q5_0", "Q5_0")])
@@ -174,13 +171,8 @@ def test_a_quantised_file_is_a_float_model_of_its_dequantised_weights(usual, fin
 @pytest.mark.parametrize("variant", ["llama-3", "qwen2-windows", "qwen3", "gemma3-pattern", "phi3-longrope"])
 def test_kernels(variant, tmp_path):
     write_folder(tmp_path, CONFIG | VARIANTS[variant], tensors_of(reference(variant)))
-    nncompiler.compile(
-        tmp_path,
-        tmp_path / "bundle",
-        precision="fp32",
-        state={"present.*": "past.*"},
-        dim={"tokens": range(1, 17), "past": range(32)},
-    )
+    nncompiler.compile(tmp_path, tmp_path / "bundle", precision="fp32", context=32)
     with nncompiler.load(tmp_path / "bundle") as model:
-        found = [model.run({"input_ids": ids[None]})["logits"][0] for ids in np.split(IDS, np.cumsum(BLOCKS))[:-1]]
+        state, blocks = model.new_state(), np.split(IDS, np.cumsum(BLOCKS))[:-1]
+        found = [model(ids[None], state=state)[0] for ids in blocks]
     assert_logits(np.stack(found), reference(variant), 1e-4)

@@ -21,7 +21,7 @@ from .rotary import Reach, Rotary, yarn_gain
 from .settings import Settings
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
-_NEUTRAL = {  # Other keys that nothing here reads mean nothing to transformers either.
+_NEUTRAL: Mapping[str, Any] = {  # Other keys that nothing here reads mean nothing to transformers either.
     "quantization_config": None,
     "quantization": None,
     "per_layer_config": {},

@@ -40,7 +40,7 @@ class Checkpoint:
         tensor, types = self.tensors[name], ", ".join(blocks.TYPES)
         with blame(f"tensor {name!r}"):
             require(tensor.type in blocks.TYPES, f"its type {tensor.type} is not supported; these are: {types}")
-            require(tensor.shape == shape, f"it is {format_shape(tensor.shape)}, and should be {format_shape(shape)}")
+            require(tensor.shape == shape, f"its shape is {format_shape(tensor.shape)}, not {format_shape(shape)}")
         return tensor
 
 
