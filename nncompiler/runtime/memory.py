@@ -1,7 +1,10 @@
 """Device memory, and the weights in it."""
 
+import functools
 import os
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from .quirks import Needs
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
 FEWEST_ELEMENTS = 64  # Kernels may read so many of an input or output with a live extent, even where it has fewer.
 _HUGE_PAGE = 2 << 20
+_PIECE, _LOADERS = 8 << 20, 8  # Bytes of weights that a thread loads at a time, and such threads.
 
 
 def _host_memory(size: int) -> NDArray[np.uint8]:
@@ -25,31 +29,52 @@ def _host_memory(size: int) -> NDArray[np.uint8]:
     return raw[-raw.ctypes.data % alignment :][:size]
 
 
-def allocate(queue: cl.CommandQueue, size: int, contents: NDArray[np.uint8] | None = None) -> cl.Buffer:
-    device, flags = queue.device, cl.mem_flags
+def allocate(queue: cl.CommandQueue, size: int, flags: int = cl.mem_flags.READ_WRITE) -> cl.Buffer:
+    device = queue.device
     if size > device.max_mem_alloc_size:
         raise DeviceError(Needs.BUFFER % (size, device.max_mem_alloc_size))
     if device.type & cl.device_type.CPU:
-        return cl.Buffer(
-            queue.context, flags.USE_HOST_PTR, hostbuf=_host_memory(size) if contents is None else contents
-        )
-    if contents is None:
-        return cl.Buffer(queue.context, flags.READ_WRITE, size)
-    return cl.Buffer(queue.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=contents)
+        return cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=_host_memory(size))
+    return cl.Buffer(queue.context, flags, size)
+
+
+def _crc_product(a: int, b: int) -> int:
+    """Of two polynomials, modulo that of CRC-32. The highest bit stands for 1."""
+    product = 0
+    for bit in reversed(range(32)):
+        product ^= b * (a >> bit & 1)
+        b = b >> 1 ^ 0xEDB88320 * (b & 1)
+    return product
+
+
+@functools.cache
+def _crc_factor(size: int) -> int:
+    """A checksum times this is its share of the checksum after `size` more bytes."""
+    if size < 2:
+        return 1 << 31 - 8 * size
+    return _crc_product(_crc_factor(size // 2), _crc_factor(size - size // 2))
 
 
 def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> list[cl.Buffer]:
-    """One buffer for each segment of a binary file."""
-    path, expected = Path(getattr(file, "name", "weights.bin")), sum(description["segments"])
-    if (size := file.seek(0, os.SEEK_END)) != expected:
-        raise BundleError(f"{path} has {size} bytes and should have {expected}: copy or compile it again")
-    buffers, checksum = [], 0
-    file.seek(0)
-    for size in description["segments"]:
-        segment = _host_memory(size)
-        file.readinto(segment.data)
-        checksum = zlib.crc32(segment.data, checksum)
-        buffers.append(allocate(queue, size, segment))
+    """One buffer for each segment of a binary file. A few threads read, check and upload its pieces side by side."""
+    path, sizes = Path(getattr(file, "name", "weights.bin")), description["segments"]
+    if (size := file.seek(0, os.SEEK_END)) != sum(sizes):
+        raise BundleError(f"{path} has {size} bytes and should have {sum(sizes)}: copy or compile it again")
+    buffers, reading = [allocate(queue, size, cl.mem_flags.READ_ONLY) for size in sizes], threading.Lock()
+
+    def load(place: tuple[int, int]) -> tuple[int, int]:
+        segment, offset = place
+        with reading:
+            file.seek(sum(sizes[:segment]) + offset)
+            piece = file.read(min(_PIECE, sizes[segment] - offset))
+        cl.enqueue_copy(queue, buffers[segment], piece, dst_offset=offset)
+        return zlib.crc32(piece), len(piece)
+
+    places = [(segment, offset) for segment, size in enumerate(sizes) for offset in range(0, size, _PIECE)]
+    checksum = 0
+    with ThreadPoolExecutor(_LOADERS) as pool:
+        for own, size in pool.map(load, places) if len(places) > 1 else map(load, places):
+            checksum = _crc_product(checksum, _crc_factor(size)) ^ own
     if checksum != description["crc32"]:
         raise damaged(path)
     return buffers

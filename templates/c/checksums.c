@@ -27,6 +27,21 @@ static uint32_t extend_crc(uint32_t crc, const void *data, size_t size) {
     return ~crc;
 }
 
+/* Of two polynomials, modulo that of CRC-32. The highest bit stands for 1. */
+static uint32_t crc_product(uint32_t a, uint32_t b) {
+    uint32_t product = 0;
+    for (; a; a <<= 1, b = (b >> 1) ^ (b & 1 ? 0xedb88320u : 0)) product ^= a >> 31 ? b : 0;
+    return product;
+}
+
+/* The share of a piece's checksum in that of a whole, which has `after` more bytes. Shares add up by xor. */
+static uint32_t crc_share(uint32_t crc, uint64_t after) {
+    for (uint32_t factor = 1u << 23; after; after >>= 1, factor = crc_product(factor, factor)) {
+        if (after & 1) crc = crc_product(crc, factor);
+    }
+    return crc;
+}
+
 enum { DIGEST_BYTES = 32 };
 
 typedef struct {

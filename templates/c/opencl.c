@@ -33,7 +33,7 @@ enum { TYPE_CPU = 1 << 1, TYPE_GPU = 1 << 2 };
 enum { QUEUE_OUT_OF_ORDER = 1 << 0 };
 enum { FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7 };
 enum { READ_WRITE = 1 << 0, WRITE_ONLY = 1 << 1, READ_ONLY = 1 << 2 };
-enum { USE_HOST_POINTER = 1 << 3, COPY_HOST_POINTER = 1 << 5 };
+enum { USE_HOST_POINTER = 1 << 3 };
 #define TYPE_ANY 0xffffffffu
 
 #define QUERY uint32_t, size_t, void *, size_t *

@@ -72,6 +72,19 @@ def test_weights_in_several_buffers(run, tmp_path):
     assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))
 
 
+def test_weights_that_are_loaded_in_pieces(run, tmp_path):
+    random, feeds = np.random.default_rng(0), {"x": np.arange(0, 9001, 100)}
+    weights = {name: random.random((9001, 300), np.float32) for name in "uv"}
+    nodes = [node("Gather", "u x", "a"), node("Gather", "v x", "b"), node("Sub", "a b", "y")]
+    model = make_model(nodes, feeds, weights=weights)
+    bundle = compile_model(model, tmp_path, target="generic,max_allocation=12000000")
+    assert len(manifest(bundle)["weights"]["segments"]) == 2
+    assert_all_close(run(bundle, feeds), run_onnxruntime(model, feeds))
+    rewrite(bundle / "weights.bin", lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:])
+    with pytest.raises(Refused, match=r"weights\.bin is damaged"):
+        run(bundle, feeds)
+
+
 def test_kernels_with_scalar_arguments(run, tmp_path):
     random = np.random.default_rng(0)
     feeds = {"x": random.standard_normal((1, 16, 8, 8), np.float32)}
