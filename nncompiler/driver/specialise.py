@@ -32,11 +32,11 @@ def specialise(
     state: Mapping[str, str],
     processing: Processing,
     simplify: Pass,
-    quantize: str | None,
+    compressor: Compressor | None,
     keeps_imported: bool,
 ) -> Compilation:
-    compressor, variants = Compressor(quantize) if quantize else None, list[Variant]()
-    importer = _Importer(source, state, processing, compressor, simplify, keeps_imported or bool(quantize))
+    variants: list[Variant] = []
+    importer = _Importer(source, state, processing, compressor, simplify, keeps_imported or bool(compressor))
     carried = carried_inputs(state, [port.name for port in source.inputs])
     for family in families(source.inputs, shapes, carried):
         family = complete(family, source.build, source.inputs, carried, has_flags=bool(shapes.shape or shapes.dim))

@@ -15,6 +15,7 @@ from ..frontends import open_model
 from ..ir import Graph, Precision, require
 from ..ir.verifier import verify
 from ..passes.canonical import canonicalise, fold_constants
+from ..passes.compression import Compressor
 from ..passes.deepening import deepen_images
 from ..passes.encoded import share_codes
 from ..passes.fusions import FUSIONS, fuse
@@ -79,6 +80,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     Each `yield` is sent what its stage gave, or None if that stage was skipped and its value is not at hand.
     """
     # Import: a file becomes a graph for each set of input shapes.
+    compressor = Compressor(options.quantize) if options.quantize else None
     source = yield stage(
         open_model,
         outputs=options.outputs,
@@ -86,6 +88,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         random_weights=options.random_weights,
         bound=options.bound,
         context=options.context,
+        encode=compressor.matrix if compressor else None,
     )
     language = None if source is None else language_of(source, options)
     if options.constants:
@@ -96,7 +99,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         state=options.state,
         processing=Processing(options.image, options.mean, options.scale, options.argmax),
         simplify=partial(simplify, fuse=options.fuse),
-        quantize=options.quantize,
+        compressor=compressor,
         keeps_imported=options.check,
     )
     if language:

@@ -8,7 +8,7 @@ from ..ir import CompileError, blame, require
 from . import caffe, dlprim, nnef, nnir, onnx, pytorch, saved
 from .common.files import reading, require_content
 from .decoders import folders, gguf_files
-from .source import Request, Source
+from .source import Encode, Request, Source
 
 __all__ = ["Source", "open_model"]
 
@@ -49,6 +49,7 @@ def open_model(
     random_weights: bool = False,
     bound: int | None = None,
     context: int | None = None,
+    encode: Encode | None = None,
 ) -> Source:
     """Read a model in whichever format it has. `outputs` names tensors to compute in place of its own outputs."""
     with blame(repr(str(path))), reading():
@@ -60,4 +61,4 @@ def open_model(
         require(format.has_weights_file or weights is None, f"--weights {does_not_apply}")
         require(format.takes_random_weights or not random_weights, f"--random-weights {does_not_apply}")
         require(outputs is None or outputs, "the graph has no outputs")
-        return format.open(path, Request(outputs, weights, random_weights, bound, context))
+        return format.open(path, Request(outputs, weights, random_weights, bound, context, encode))

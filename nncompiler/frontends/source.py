@@ -1,12 +1,14 @@
 """What every frontend hands to the compiler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from ..ir import Array, Graph, Port, Shape
+from ..ir import Array, Graph, Node, Port, Shape
 from ..ir.decoder import Decoder
+
+Encode = Callable[[Node, str], Node]  # From a matrix and the name of its layer to a smaller one.
 
 
 class Source(Protocol):
@@ -60,3 +62,4 @@ class Request:
     random_weights: bool = False
     bound: int | None = None  # For an extent or a trip count that depends on data, where the graph implies none.
     context: int | None = None  # The most tokens that a language model is to hold.
+    encode: Encode | None = None  # For each matrix of a language model, as soon as it is read.

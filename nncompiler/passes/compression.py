@@ -1,19 +1,20 @@
 """`--quantize`: encode the weights of a float model's large products and embeddings in blocks of a few bits."""
 
 import hashlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from math import sqrt
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Array, Graph, Node, build, nn
+from ..ir import Array, Graph, Node, build
 from ..ir.codes import CODES
 from ..ir.interpreter import static_value
-from ..ir.ops import Cast, Conv, ConvTranspose, Elementwise, Gather, MatMul, View
+from ..ir.ops import Cast, Conv, ConvTranspose, Decode, Elementwise, Gather, MatMul, View
 from ..ir.ops.encoded import is_decode
-from ..ir.stored import decodes_behind, is_weight
-from ..ir.types import FLOAT16, FLOAT32, UINT8
+from ..ir.stored import arrays_of, compact_zeros, decodes_behind, is_weight
+from ..ir.types import FLOAT16, FLOAT32, UINT8, ceil_div, round_up
 from .magnitudes import LARGEST_HALF
 from .rewrite import transform, with_inputs
 
@@ -22,6 +23,7 @@ _FEWEST = 4096  # Elements of a weight.
 _SHORTEST = BLOCK // 2  # Terms along the summed axis. With fewer, as in a first or a depthwise layer, scales take over.
 _LEAST_HALF_SCALE = 2.0**-20  # A smaller half has fewer than four bits.
 _CHUNK = 2048  # Blocks, which fit the cache.
+_MOST_KEPT = 1 << 30  # Bytes of a file's matrices that stay in memory, to measure the loss of the outputs by.
 
 
 class Format(NamedTuple):
@@ -71,7 +73,7 @@ def _in_storage(scales: Array) -> Array:
 @dataclass(frozen=True)
 class _Encoding:
     decode: Node
-    original: Node
+    original: Node | None  # Unless there was no room to keep it.
     layer: str  # The first that reads it.
     squared_error: float
     squared_size: float
@@ -81,26 +83,30 @@ class _Encoding:
         return sqrt(self.squared_error / self.squared_size) if self.squared_size else 0.0
 
 
-def _encode(original: Node, rows: Array, format: Format, layer: str) -> _Encoding:
-    """In blocks along the last axis."""
-    *outer, length = rows.shape
-    blocks = np.pad(rows, [*[(0, 0)] * len(outer), (0, -length % BLOCK)]).reshape(-1, BLOCK)
-    chunks = [slice(start, start + _CHUNK) for start in range(0, len(blocks), _CHUNK)]
-    scales = _in_storage(np.concatenate([_best_scales(blocks[chunk], format) for chunk in chunks]))
-    numbers, error, size = np.empty(blocks.shape, np.int8), 0.0, 0.0
-    for chunk in chunks:
-        values, own = blocks[chunk], scales[chunk].astype(FLOAT32)
-        steps = _steps(values, own, CODES[format.code].bits)
-        numbers[chunk] = steps + format.zero
-        error += np.square(values - steps * own, dtype=float).sum()
-        size += np.square(values, dtype=float).sum()
+def _encode(original: Node, rows: Callable[[int, int], Array], format: Format, layer: str) -> _Encoding | None:
+    """In blocks along the last axis, unless it holds a NaN or an infinity. `rows` gives a range of those as float32."""
+    *outer, length = original.shape
+    code, count, step = CODES[format.code], prod(outer), round_up(ceil_div(_CHUNK * BLOCK, length), 2)
+
+    def chunks() -> Iterator[Array]:
+        for start in range(0, count, step):
+            yield np.pad(rows(start, min(start + step, count)), [(0, 0), (0, -length % BLOCK)]).reshape(-1, BLOCK)
+
+    if not all(np.isfinite(blocks).all() for blocks in chunks()):
+        return None
+    scales = _in_storage(np.concatenate([_best_scales(blocks, format) for blocks in chunks()])).reshape(count, -1)
+    codes, error, size = np.empty(code.nbytes(original.size), UINT8), 0.0, 0.0
+    for start, blocks in zip(range(0, count, step), chunks(), strict=True):
+        own = scales[start : start + step].astype(FLOAT32).reshape(-1, 1)
+        steps = _steps(blocks, own, code.bits)
+        numbers = (steps + format.zero).astype(np.int8).reshape(-1, round_up(length, BLOCK))[:, :length]
+        codes[code.nbytes(start * length) : code.nbytes((start + step) * length)] = code.pack(numbers)
+        error += np.square(blocks - steps * own, dtype=float).sum()
+        size += np.square(blocks, dtype=float).sum()
     ones = (1,) * len(outer)
-    arrays = (
-        numbers.reshape(*outer, -1)[..., :length],
-        scales.reshape(*outer, -1),
-        np.full((*ones, 1), format.zero, UINT8),
-    )
-    return _Encoding(nn.decode(format.code, *arrays, (*ones, BLOCK)), original, layer, float(error), float(size))
+    arrays = codes, scales.reshape(*outer, -1), compact_zeros(format.code, np.full((*ones, 1), format.zero, UINT8))
+    decode = Decode(format.code, original.shape, (*ones, BLOCK))(*map(build.constant, arrays))
+    return _Encoding(decode, original, layer, float(error), float(size))
 
 
 def _only_gates(node: Node, graph: Graph) -> bool:
@@ -140,6 +146,7 @@ class Compressor:
     def __init__(self, format: str) -> None:
         self.format = format
         self._encodings: dict[object, _Encoding] = {}
+        self._bytes_read = 0
 
     def __call__(self, graph: Graph) -> Graph:
         def compress(old: Node, inputs: list[Node]) -> Node:
@@ -151,16 +158,33 @@ class Compressor:
 
         return transform(graph, compress)
 
+    def matrix(self, weights: Node, layer: str) -> Node:
+        """A Decode [outputs, inputs] that has just been read. A model that is encoded so is never whole in floats."""
+        if not (_is_float_weight(weights) and weights.shape[1] >= _SHORTEST):
+            return weights
+        op, (codes, *each) = weights.op, arrays_of(weights)
+        assert isinstance(op, Decode) and all(x.size == 1 for x in each)
+
+        def rows(start: int, end: int) -> Array:
+            part = replace(op, shape=(end - start, op.shape[1]))
+            return part.evaluate(codes.reshape(op.shape[0], -1)[start:end].reshape(-1), *each)
+
+        if not (found := _encode(weights, rows, FORMATS[self.format], f"layer {layer!r}")):
+            return weights
+        self._encodings[found.decode], self._bytes_read = found, self._bytes_read + codes.size
+        if self._bytes_read > _MOST_KEPT:
+            self._encodings = {key: replace(x, original=None) for key, x in self._encodings.items()}
+        return found.decode
+
     def _encoded(self, weights: Node, axis: int, layer: str) -> Node | None:
-        """Unless they hold a NaN or an infinity."""
         moved = build.move_axis(weights, axis, -1)
         original = build.reshape(moved, [*([n for n in moved.shape[:-1] if n != 1] or [1]), moved.shape[-1]])
-        rows = np.ascontiguousarray(static_value(original), FLOAT32)
-        key = rows.shape, hashlib.sha256(rows.data).digest()
+        rows = np.ascontiguousarray(static_value(original), FLOAT32).reshape(-1, moved.shape[-1])
+        key = original.shape, hashlib.sha256(rows.data).digest()
         if key not in self._encodings:
-            if not np.isfinite(rows).all():
+            if not (found := _encode(original, lambda start, end: rows[start:end], FORMATS[self.format], layer)):
                 return None
-            self._encodings[key] = _encode(original, rows, FORMATS[self.format], layer)
+            self._encodings[key] = found
         shared = self._encodings[key].decode
         own = build.cast(shared.op(*shared.inputs), weights.dtype)  # Each layer has a node of its own.
         return build.move_axis(build.reshape(own, moved.shape), -1, axis)
@@ -170,15 +194,15 @@ class Compressor:
         codes = {node.inputs[0] for node in graph.nodes if is_decode(node)}
         return {x: found for found in self._encodings.values() if (x := found.decode.inputs[0]) in codes}
 
-    def restored(self, graph: Graph) -> Graph:
-        """A graph that this gave, with the weights that it had before."""
-        used = self._used(graph)
+    def restored(self, graph: Graph) -> Graph | None:
+        """A graph that this gave, with the weights that it had before, if they were kept."""
+        originals = {codes: found.original for codes, found in self._used(graph).items()}
 
         def restore(old: Node, inputs: list[Node]) -> Node:
-            found = used.get(old.inputs[0]) if old.inputs else None
-            return Cast(FLOAT32)(found.original) if found else with_inputs(old, inputs)
+            original = originals.get(old.inputs[0]) if old.inputs else None
+            return Cast(FLOAT32)(original) if original else with_inputs(old, inputs)
 
-        return transform(graph, restore)
+        return transform(graph, restore) if all(originals.values()) else None
 
     def loss(self, graph: Graph) -> "Loss":
         """In the weights of a graph that this gave."""

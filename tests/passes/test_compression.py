@@ -10,11 +10,14 @@ from onnx import TensorProto
 import nncompiler
 from nncompiler import CompileError
 from nncompiler.cli.nncompile import main
+from nncompiler.driver.check.losses import measure_loss
 from nncompiler.frontends import open_model
 from nncompiler.ir import ops
+from nncompiler.ir.decoder import PAST, TOKENS
 from nncompiler.ir.interpreter import interpret, static_value
 from nncompiler.passes.compression import Compressor
 from tests.compiled import compile_model, run_bundle
+from tests.language.models import write_llama
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime, save
 
 ERRORS = {"q8": 6e-3, "q4": 9e-2}  # Of normal weights.
@@ -104,6 +107,22 @@ def tied():
 def test_tied_weights_are_stored_once_for_every_plan(format, bits, tmp_path):
     bundle = compile_model(tied(), tmp_path, quantize=format, batch=[1, 16])
     assert (bundle / "weights.bin").stat().st_size <= 512 * 128 * bits / 8 + 1024
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_language_model_is_encoded_as_it_is_read(is_kept, tmp_path, monkeypatch):
+    monkeypatch.setattr("nncompiler.passes.compression._CHUNK", 20)
+    monkeypatch.setattr("nncompiler.passes.compression._MOST_KEPT", 1 << 30 if is_kept else 50_000)
+    folder, compressor = write_llama(tmp_path, dtype=ml_dtypes.bfloat16), Compressor("q8")
+    plain, source = open_model(folder), open_model(folder, encode=compressor.matrix)
+    shapes = {port.name: [{TOKENS: 3, PAST: 2}.get(n, n) for n in port.shape] for port in source.inputs}
+    graph = source.build(shapes)
+    actual, expected = (static_value(each.weights.layers[1].down.matrix) for each in (source, plain))
+    assert source.weights.embeddings.matrix.op.code == "int8"
+    assert 0 < relative(actual, expected) < ERRORS["q8"]
+    loss = measure_loss(graph, compressor)
+    assert (loss.tensors, loss.weights) == (10, pytest.approx(relative(actual, expected), 0.1))
+    assert 0 < loss.output[1] < 0.05 if is_kept else loss.output is None
 
 
 def test_the_summary_gives_the_errors_and_the_check_passes(tmp_path, capsys):

@@ -50,11 +50,13 @@ def _feeds(graph: Graph, point: Point) -> dict[str, Array]:
 def measure_loss(graph: Graph, compressor: Compressor) -> Loss:
     """The outputs are left out if no input is affordable, or if the model refuses the seeded one."""
     loss = compressor.loss(graph)
+    if not (restored := compressor.restored(graph)):
+        return loss
     points = [x for x in Points(graph, lambda _: True).chosen() if loss.tensors and _work(graph, x) <= _AFFORDABLE]
     errors = {}
     with suppress(CompileError):
         for feeds in (_feeds(graph, point) for point in points[-1:]):
-            actual, expected = interpret(graph, feeds), interpret(compressor.restored(graph), feeds)
+            actual, expected = interpret(graph, feeds), interpret(restored, feeds)
             floats = (name for name, y in expected.items() if y.dtype.kind == "f" and y.shape == actual[name].shape)
             errors = {name: relative_error(actual[name], expected[name]) for name in floats if name not in graph.state}
     return replace(loss, output=max(errors.items(), key=lambda pair: pair[1], default=None))

@@ -138,4 +138,4 @@ def language_model(
         longest = min(longest, reach.tokens)
     ends = tuple(token for token in dict.fromkeys(end_tokens) if 0 <= token < model.vocabulary)
     decoder = Decoder(model.vocabulary, longest, ends, text, model.architecture.needs_range)
-    return LanguageModel(model, read_weights(model, checkpoint), decoder)
+    return LanguageModel(model, read_weights(model, checkpoint, request.encode), decoder)

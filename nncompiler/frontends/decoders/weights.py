@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ir import Array, Node, Shape, blame, build, require
 from ...ir.types import format_shape
+from ..source import Encode
 from . import blocks
 from .architectures import QKV, Description
 
@@ -104,6 +105,7 @@ def _norms(model: Description) -> dict[str, int]:
 class _Reader:
     model: Description
     checkpoint: Checkpoint
+    encode: Encode | None
 
     def expected(self) -> Iterator[tuple[str, Shape]]:
         model, name = self.model, self.checkpoint.name
@@ -138,6 +140,7 @@ class _Reader:
         with blame(f"tensor {name!r}"):
             rows = [self.in_order(role, self.tensor(role, layer).read()) for role in roles]
             weights = blocks.matrix(self.tensor(roles[0], layer).type, rows)
+        weights = self.encode(weights, name) if self.encode else weights
         if roles[0] in self.model.biases:
             biases = [self.in_order(role, self.tensor(role, layer, "bias").floats()) for role in roles]
             bias = build.constant(np.concatenate(biases))
@@ -155,9 +158,9 @@ class _Reader:
         return Layer(name("attn", layer), name("ffn", layer), norms, qkv, output, gate_up, down)
 
 
-def read_weights(model: Description, checkpoint: Checkpoint) -> Weights:
+def read_weights(model: Description, checkpoint: Checkpoint, encode: Encode | None) -> Weights:
     """Every tensor is checked before any is read. The largest come first, while there is room for their bytes too."""
-    reader, extra = _Reader(model, checkpoint), dict(checkpoint.tensors)
+    reader, extra = _Reader(model, checkpoint, encode), dict(checkpoint.tensors)
     for name, shape in reader.expected():
         checkpoint.checked(name, shape)
         del extra[name]
