@@ -1,9 +1,16 @@
 """What the bundle of a language model has besides its plans."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..ir import Node
 from ..ir.decoder import Decoder
 from ..runtime.bundle import TEMPLATE_FILE, TOKENIZER_FILE
+from ..schedule.plan import PlacedPlan
+from .kernels import KernelFiles
+from .plans import describe_plan
+
+_SAMPLERS = ("greedy", "random")
 
 
 class Language(NamedTuple):
@@ -20,7 +27,9 @@ def text_files(decoder: Decoder) -> dict[str, str]:
     return {name: contents for name, contents in files.items() if contents}
 
 
-def describe_decoder(language: Language, files: dict[str, int]) -> dict[str, Any]:
+def describe_decoder(
+    language: Language, files: dict[str, int], samplers: Sequence[PlacedPlan[str]], kernels: KernelFiles
+) -> dict[str, Any]:
     """`files` has the checksums of its text files."""
     decoder = language.decoder
     return {
@@ -30,4 +39,15 @@ def describe_decoder(language: Language, files: dict[str, int]) -> dict[str, Any
         "end_tokens": list(decoder.end_tokens),
         "special_tokens": dict(decoder.text.special_tokens) if decoder.text else {},
         "files": files,
+        "samplers": {name: _sampler(plan, kernels) for name, plan in zip(_SAMPLERS, samplers, strict=True)},
     }
+
+
+def _sampler(placed: PlacedPlan[str], kernels: KernelFiles) -> dict[str, Any]:
+    """In the form of a manifest, so that runners read it as they do the model."""
+
+    def ports(nodes: Mapping[str, Node]) -> list[dict[str, Any]]:
+        return [{"name": name, "dtype": node.dtype.name, "shape": node.shape} for name, node in nodes.items()]
+
+    graph, plan = placed.plan.graph, describe_plan(placed, (), (), 0, kernels)
+    return {"inputs": ports(graph.inputs), "outputs": ports(graph.outputs), "plans": [plan]}

@@ -39,9 +39,12 @@ class Bundle(NamedTuple):
 def describe(
     plans: Sequence[PlacedPlan[str]], interface: Interface, target: Target, precision: Precision, weights: WeightFile
 ) -> Bundle:
-    files = KernelFiles()
-    described = [describe_plan(plan, *use, files) for plan, use in zip(plans, interface.uses, strict=True)]
-    state = _state([placed.plan.graph for placed in plans])
+    """Any plans after those of the interface are a language model's samplers."""
+    files, language, count = KernelFiles(), interface.language, len(interface.uses)
+    described = [describe_plan(plan, *use, files) for plan, use in zip(plans[:count], interface.uses, strict=True)]
+    state = _state([placed.plan.graph for placed in plans[:count]])
+    texts = text_files(language.decoder) if language else {}
+    decoder = language and describe_decoder(language, _checksums(texts), plans[count:], files)
     kernels, launches = dict(files.sources()), [call.launch for plan in plans for call in each_call(plan.calls)]
     requires = {  # So that a runner can refuse a device before building anything.
         "work_group": max((launch.grid.work_group or 1 for launch in launches), default=1),
@@ -49,8 +52,6 @@ def describe(
         "extensions": files.extensions(),
         "ptx": max((launch.ptx for launch in launches), default=0) or None,
     }
-    language = interface.language
-    texts = text_files(language.decoder) if language else {}
     manifest = {
         "target": target.to_json(),
         "requires": requires,
@@ -60,7 +61,7 @@ def describe(
         "weights": {"segments": weights.segments, "crc32": weights.checksum},
         "kernels": _checksums(kernels),
         **({"state": state} if state else {}),
-        **({"decoder": describe_decoder(language, _checksums(texts))} if language else {}),
+        **({"decoder": decoder} if decoder else {}),
         "plans": described,
     }
     return Bundle(manifest, kernels, texts)

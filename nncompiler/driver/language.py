@@ -1,12 +1,15 @@
-"""What follows from a model's being a language model: its context, its ranges and state, and its precision."""
+"""What follows from being a language model: its context, its ranges and state, its precision, its samplers."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from ..bundle.decoder import Language
 from ..frontends.source import Generates, Source
-from ..ir import Precision, require
-from ..ir.decoder import CACHE, PAST, TOKENS
+from ..ir import Graph, Node, Precision, TensorType, build, require
+from ..ir.decoder import CACHE, LOGITS, PAST, TOKENS
+from ..ir.ops import Input, Sample
+from ..ir.ops.sampling import SETTINGS
+from ..ir.types import FLOAT32, INT64
 from ..targets import Target
 from .compilation import Compilation
 from .options import Options
@@ -49,6 +52,18 @@ def default_precision(language: Language | None, target: Target) -> Precision:
     if not language:
         return Precision.FP32
     return Precision.FP16 if target.has_half and not language.decoder.needs_range else Precision.BF16
+
+
+def add_samplers(unit: Compilation) -> Compilation:
+    """Two plans after the model's own, greedy and random, from its logits to a token in the form of its input."""
+    assert unit.language
+    logits = Input(LOGITS, TensorType(FLOAT32, (unit.language.decoder.vocabulary,)))()
+
+    def sampler(**inputs: Node) -> Graph:
+        return Graph(inputs, {"token": build.cast(Sample()(*inputs.values()), INT64)})
+
+    samplers = sampler(logits=logits), sampler(logits=logits, settings=Input("settings", SETTINGS)())
+    return replace(unit, plans=[*unit.plans, *samplers])
 
 
 def check_cache(unit: Compilation) -> Compilation:

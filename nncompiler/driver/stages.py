@@ -42,7 +42,7 @@ from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
 from .constants import set_inputs
 from .dump import dumped
-from .language import check_cache, default_precision, language_of, specialise_decoder
+from .language import add_samplers, check_cache, default_precision, language_of, specialise_decoder
 from .micro_batches import micro_batch
 from .options import Options
 from .output import Output, describe_bundle, write_bundle, write_ir
@@ -119,6 +119,8 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     yield stage(split_decoder) if unit.language else stage(split_ranges, target=target)
     if options.check_inputs:
         yield stage(read_trials, path=options.check_inputs)
+    if unit.language:
+        yield stage(add_samplers)
 
     # Passes: graph to graph.
     yield each(fold_constants)

@@ -18,9 +18,10 @@ def _growing_axis(graph: Graph, output: str) -> int | None:
 
 
 def state_in_place(graphs: Sequence[Graph]) -> list[Graph]:
-    """One state serves all the plans, so they must agree on how it lies."""
-    kept = {name for name in graphs[0].state if len({_growing_axis(graph, name) for graph in graphs}) == 1}
-    return [_in_place(graph, {name for name in kept if _growing_axis(graph, name) is not None}) for graph in graphs]
+    """One state serves all the plans that have any, so they must agree on how it lies."""
+    axes = {name: {_growing_axis(graph, name) for graph in graphs if graph.state} for name in graphs[0].state}
+    kept = {name for name, found in axes.items() if len(found) == 1 and None not in found}
+    return [_in_place(graph, kept & graph.state.keys()) for graph in graphs]
 
 
 def _in_place(graph: Graph, kept: set[str]) -> Graph:

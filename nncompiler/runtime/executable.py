@@ -99,16 +99,22 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
             if not self._is_open:
                 return
             self._is_open = False
-            for plan in self.plans:
+            for plan in self._all_plans():
                 turns.enter_context(plan.lock)
             try:
                 self.queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
             except cl.Error as error:
                 raise DeviceError(f"{self.queue.device.name.strip()} failed to finish its work: {error}") from error
             finally:
-                self.plans, self._weights, self._spare = [], [], None
-                self._pool.stop_holding()
-                del self._programs, self._router
+                self._release()
+
+    def _all_plans(self) -> list[Plan]:
+        return self.plans
+
+    def _release(self) -> None:
+        self.plans, self._weights, self._spare = [], [], None
+        self._pool.stop_holding()
+        del self._programs, self._router
 
     def __exit__(self, *error: object) -> None:
         self.close()

@@ -1,7 +1,7 @@
 """The model, which is all that a program sees of the runner."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,8 +9,11 @@ import pyopencl as cl
 
 from .bundle import read_manifest
 from .devices import claim_process
+from .errors import InputError
 from .executable import Executable, open_queue, tensor_specs
+from .language import LanguageModel
 from .pickling import Reference
+from .sampling import Sampling
 from .shapes import Served, served_shapes
 from .state import State
 
@@ -46,7 +49,8 @@ class Model:
     def _open(self, device: str | None, queue: cl.CommandQueue | None) -> Executable:
         self.queue = open_queue(device, queue)
         self._device_spec = device if queue is None else queue.device.name.strip()
-        self._executable = Executable.read(self.queue, self._directory, self._manifest)
+        kind = LanguageModel if "decoder" in self._manifest else Executable
+        self._executable = kind.read(self.queue, self._directory, self._manifest)
         return self._executable
 
     def close(self) -> None:
@@ -112,3 +116,31 @@ class Model:
     def __call__(self, *inputs: Any, state: State | None = None) -> Any:
         """Like `run`, by position: returns the output, or a tuple if there are several."""
         return self._opened().call(inputs, state)
+
+    def generate(
+        self,
+        ids: Iterable[int],
+        max_tokens: int | None = 64,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int | None = None,
+        state: State | None = None,
+        stop: Iterable[int] | None = None,
+    ) -> Generator[int, None, None]:
+        """The tokens with which a language model goes on from `ids`, as they come.
+
+        They end after `max_tokens`, or after one of `stop`, which by default are the model's end tokens. A temperature
+        of 0 takes the best token. Any other samples, and gives the same tokens for the same seed.
+
+        From this call on, `state` holds what it held, then `ids`, and then every token that has been yielded.
+        """
+        executable = self._opened()
+        if not isinstance(executable, LanguageModel):
+            raise InputError("this bundle is not a language model, so it cannot generate")
+        sampling = Sampling.checked(temperature, top_k, top_p, seed)
+        return self._keeping_open(executable.generate(ids, max_tokens, sampling, state, stop))
+
+    def _keeping_open(self, tokens: Iterator[int]) -> Generator[int, None, None]:
+        """A model closes when it is dropped, and this refers to it."""
+        yield from tokens

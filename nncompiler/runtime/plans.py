@@ -191,6 +191,14 @@ class Plan:
             for slot in self.outputs
         )
 
+    def launch_at(self, extents: Sequence[int]) -> None:
+        """Enqueue the steps for an extent of each dimension, on what the slots are bound to."""
+        registers = self.enter(extents)
+        if self._block:
+            self._block.evaluate(registers)
+        self.registers = registers
+        self.launch()
+
     def launch(self) -> list[int]:
         """Enqueue the steps of the latest run, on what the slots are bound to. Returns the registers as they end."""
         if block := self._block:

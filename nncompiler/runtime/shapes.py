@@ -15,6 +15,9 @@ Served = tuple[int | range | None, ...]
 def served_shapes(manifest: Mapping[str, Any]) -> list[dict[str, Served]]:
     """Each distinct set of the caller's inputs. None stands for any batch, or an extent that follows from others."""
     found: list[dict[str, Served]] = []
+    if "decoder" in manifest:  # Its ids are cut into blocks.
+        (ids,) = callers_ports(manifest, "inputs")
+        return [{manifest["inputs"][ids]["name"]: (1, range(1, manifest["decoder"]["context"] + 1))}]
     for plan in manifest["plans"]:
         own = {manifest["inputs"][n]["name"]: _served(plan, n) for n in callers_ports(manifest, "inputs")}
         if own not in found:

@@ -32,6 +32,7 @@ class Slot:
         self._least_size = FEWEST_ELEMENTS * dtype.itemsize if "bound" in description else 1
         self._own: cl.Buffer | None = None
         self._is_own_bound = False
+        self._lender: object = None
         self._offset: int | None = None
         self._specimen: cl_array.Array | None = None
         is_on_cpu = queue.device.type & cl.device_type.CPU
@@ -55,13 +56,19 @@ class Slot:
         return row * each, present * each, (rows - present) * each
 
     def point_at(self, buffer: Any, offset: int) -> None:
-        self._is_own_bound = False
+        self._is_own_bound, self._lender = False, None
         for kernel, number, _ in self.arguments:
             kernel.set_arg(number, buffer)
         if offset != self._offset:
             for kernel, number, base in self.arguments:
                 kernel.set_arg(number + 1, np.int32(offset // self.dtype.itemsize + base))
             self._offset = offset
+
+    def borrow(self, buffer: cl.Buffer, lender: object) -> None:
+        """Point at `buffer`, which is always the same for one `lender`. The slot does not keep it alive."""
+        if lender is not self._lender:
+            self.point_at(buffer, 0)
+            self._lender = lender
 
     def _suits_kernels(self, memory: Any) -> bool:
         """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer.

@@ -54,6 +54,10 @@ class StateMemory:
         self.progress: tuple[tuple[Shape, ...] | None, int] = None, 0  # Its shapes, and the side that holds them.
         self._all = [(tensor, self._sides(tensor)) for tensor in layout.tensors]
         self._swapped = [pair for pair in self._all if not pair[0].is_in_place]
+        # A language model's state has no shapes, but tokens, of which the buffers hold the first `cached`.
+        self.tokens: list[int] = []
+        self.cached = 0
+        self.workspace: Any = None
 
     def _sides(self, tensor: Carried) -> list[cl.Buffer]:
         """The memory is the driver's, even on a CPU, so a state may be dropped while its kernels are still queued."""
@@ -66,6 +70,12 @@ class StateMemory:
 
     def reset(self) -> None:
         self.progress = None, 0
+        self.hold([], 0)
+
+    def hold(self, tokens: list[int], cached: int) -> None:
+        """`tokens` is a new list, by which a generator that has the old one knows that it has been overtaken."""
+        self.cached = min(self.cached, cached)  # In case this is interrupted.
+        self.tokens, self.cached = tokens, cached
 
     def start(self, input_shapes: Sequence[Shape]) -> None:
         """Enqueue the first contents, now that a plan has given it shapes."""
@@ -95,7 +105,8 @@ class StateMemory:
 
     def copy_from(self, other: "StateMemory") -> None:
         self.progress = shapes, side = other.progress
-        if shapes is not None:
+        self.hold(other.tokens.copy(), other.cached)
+        if shapes is not None or self.cached:
             for (_, own), (_, others) in zip(self._all, other._all, strict=True):
                 cl.enqueue_copy(self.layout.queue, own[side], others[side])
 
@@ -135,6 +146,20 @@ class State:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a State lives on its model's device, and cannot be pickled")
+
+
+def tokens_in(state: State) -> list[int]:
+    """All that a language model's state has been given or has generated."""
+    with state._memory.lock:
+        return state._memory.tokens.copy()
+
+
+def rewind(state: State, length: int) -> None:
+    """Keep only the first `length` tokens of a language model's state."""
+    memory = state._memory
+    with memory.lock:
+        tokens = memory.tokens[:length]
+        memory.hold(tokens, min(memory.cached, len(tokens)))
 
 
 def memory_of(state: object, layout: StateLayout) -> StateMemory:

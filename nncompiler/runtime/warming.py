@@ -28,7 +28,7 @@ _MIXED_TRIALS = 32
 _ASSUMED_TRIPS = 2
 
 
-def warm_plan(plan: Plan, state: StateMemory) -> None:
+def warm_plan(plan: Plan, state: StateMemory | None) -> None:
     """The plan must be prepared. Both are the caller's to lock, and the state's contents are lost."""
     buffers = _bind(plan, state)
     stepper, launched = Stepper(plan), set[object]()
@@ -70,11 +70,13 @@ def warm_plan(plan: Plan, state: StateMemory) -> None:
         block.launcher.is_new = False
 
 
-def _bind(plan: Plan, state: StateMemory) -> Mapping[tuple[str, int], cl.Buffer]:
+def _bind(plan: Plan, state: StateMemory | None) -> Mapping[tuple[str, int], cl.Buffer]:
     """Bind the plan to memory of its own, and return all of that by space and index."""
-    state.reset()
-    plan.bind_state(state)
-    buffers = {("arena", number): arena for number, arena in enumerate(plan.arenas)} | state.buffers()
+    buffers = {("arena", number): arena for number, arena in enumerate(plan.arenas)}
+    if state:
+        state.reset()
+        plan.bind_state(state)
+        buffers |= state.buffers()
     for space, slots in (("input", plan.inputs), ("output", plan.written)):
         for number, slot in enumerate(slots):
             if slot.arguments and (space, number) not in buffers:

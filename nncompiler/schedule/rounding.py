@@ -42,12 +42,12 @@ def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
 def halve_caches(graphs: Sequence[Graph], precision: Precision) -> list[Graph]:
     """Store in halves the state that grows in place, if every plan reads it only in products that round it."""
     names = graphs[0].in_place if precision.storage in HALVES else frozenset()
-    for graph in graphs:
+    for graph in (graph for graph in graphs if graph.state):
         names = frozenset(name for name in names if _is_cache(graph.outputs[name], graph))
         if names:
             halves = choose_rounding(replace(graph, in_halves=names), precision).halves
             names = frozenset(name for name in names if graph.outputs[name] in halves)
-    return [replace(graph, in_halves=names) for graph in graphs]
+    return [replace(graph, in_halves=names & graph.in_place) for graph in graphs]
 
 
 def _is_cache(join: Node, graph: Graph) -> bool:

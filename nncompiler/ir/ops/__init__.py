@@ -8,6 +8,7 @@ from .leaves import Band, Constant, Extents, Input, Positions
 from .pointwise import BoundedCast, Cast, Elementwise, Pointwise, Select
 from .quantised import Dequantise, IntegerConv, IntegerMatMul, IntegerProduct, Quantise
 from .reductions import Reduce, Window
+from .sampling import Sample
 from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
 from .views import Broadcast, Concat, Expect, Gather, InPlaceConcat, Pad, Rearrangement, Reshape, Slice, Transpose, View

@@ -4,10 +4,11 @@ Every element of a result has exactly one writer, and none needs an atomic. So e
 """
 
 from ...ir import Node
-from ...ir.ops import Scan, Scatter, Serial, Sort, Suppress
+from ...ir.ops import Sample, Scan, Scatter, Serial, Sort, Suppress
 from ..builder import KernelBuilder
 from ..layout import Order
 from .common import SerialBuilder
+from .sampling import sample
 from .scanning import scan
 from .scattering import scatter
 from .sorting import sort
@@ -27,4 +28,6 @@ def lower(builder: KernelBuilder, node: Node, order: Order) -> str:
             scatter(serial, node, node.op)
         case Suppress():
             suppress(serial, node, node.op)
+        case Sample():
+            sample(serial, node)
     return type(node.op).__name__.lower()
