@@ -21,7 +21,6 @@ from .architectures import Architecture
 from .configs import describe, text_config
 from .graph import LanguageModel, language_model
 from .settings import Settings
-from .tokenizers import text_of_folder
 from .weights import Checkpoint, Tensor
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
@@ -125,6 +124,8 @@ def _tie(checkpoint: Checkpoint, shape: tuple[int, int]) -> Checkpoint:
 
 
 def open_model(path: Path, request: Request) -> LanguageModel:
+    from .tokenizers import text_of_folder  # Only language models wait for the import of gguf.
+
     file = path / _CONFIG if path.is_dir() else path
     document = _document(file, file.name)
     with blame(file.name):

@@ -22,7 +22,6 @@ from .architectures import (
 from .graph import LanguageModel, language_model
 from .rotary import Reach, Rotary, yarn_gain
 from .settings import Settings
-from .tokenizers import text_of_gguf
 from .weights import Checkpoint
 
 _NEUTRAL = {
@@ -142,7 +141,8 @@ def _end_tokens(tokenizer: Settings) -> list[int]:
 
 
 def open_model(path: Path, request: Request) -> LanguageModel:
-    from .gguf_headers import read_header  # Only this format waits for the import.
+    from .gguf_headers import read_header  # Only language models wait for the import of gguf.
+    from .tokenizers import text_of_gguf
 
     fields, tensors = read_header(path)
     general = _under("general.", fields)

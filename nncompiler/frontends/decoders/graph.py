@@ -10,7 +10,7 @@ from ...ir.sizes import high
 from ...ir.types import FLOAT32, INT64
 from ..source import Request
 from .architectures import ACTIVATIONS, Attention, Description
-from .rotary import Rotation
+from .rotary import rotated, waves
 from .weights import Checkpoint, Dense, Layer, Norm, Weights, read_weights
 
 
@@ -29,9 +29,7 @@ class _Pass:
         self.model, self.builder, self.inputs = model, builder, inputs
         self.tokens, self.past = inputs[IDS].shape[1], inputs["past.0.key"].shape[2]
         self.present: dict[str, Node] = {}
-        self.rotations = {rotary: Rotation.at(rotary, self.past, self.tokens) for rotary in model.rotaries}
-        for rotation in self.rotations.values():
-            builder.label("rotary", rotation)
+        self.waves = {each: self.named("rotary", waves(each, self.past, self.tokens)) for each in model.rotaries}
 
     def named(self, name: str, x: Node) -> Node:
         self.builder.label(name, [x])
@@ -48,7 +46,7 @@ class _Pass:
 
     def embedded(self, table: Dense) -> Node:
         ids = self.inputs[IDS]
-        for reach in filter(None, (rotary.reach for rotary in self.rotations)):
+        for reach in filter(None, (rotary.reach for rotary in self.waves)):
             ids = build.provided(ids, reach.tokens - self.past - self.tokens, reach.refusal)
         x = build.gather(table.matrix, ids, 0)
         return self.named(
@@ -62,7 +60,7 @@ class _Pass:
         return build.unsqueeze(present, [2])
 
     def attended(self, x: Node, number: int, layer: Layer, attention: Attention) -> Node:
-        model, tokens, rotated = self.model, self.tokens, self.rotations[attention.rotary]
+        model, tokens, turns = self.model, self.tokens, self.waves[attention.rotary]
         queries, keys, values = (
             build.reshape(part, (1, tokens, part.shape[-1] // model.head_size, model.head_size))
             for part in self.projected(self.normalised(x, layer.norms["attn_norm"]), layer.qkv)
@@ -70,8 +68,8 @@ class _Pass:
         queries = self.normalised(queries, layer.norms.get("attn_q_norm"))
         keys = self.normalised(keys, layer.norms.get("attn_k_norm"))
         grouped = (1, tokens, model.kv_heads, model.heads // model.kv_heads, model.head_size)
-        queries = build.transpose(build.reshape(rotated(queries), grouped), (0, 2, 3, 1, 4))
-        keys, values = self.appended(f"{number}.key", rotated(keys)), self.appended(f"{number}.value", values)
+        queries = build.transpose(build.reshape(rotated(queries, turns), grouped), (0, 2, 3, 1, 4))
+        keys, values = self.appended(f"{number}.key", rotated(keys, turns)), self.appended(f"{number}.value", values)
 
         seen = self.past + tokens
         scores = build.matmul(queries, build.transpose(keys, (0, 1, 2, 4, 3))) * model.score_scale

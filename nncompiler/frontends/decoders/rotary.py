@@ -72,24 +72,19 @@ def yarn_gain(factor: float, weight: float = 1) -> float:
     return 1 + 0.1 * weight * math.log(max(factor, 1))
 
 
-class Rotation(NamedTuple):
-    """A rotary at the positions of one call. Both nodes broadcast against [1, tokens, heads, 2, frequencies]."""
+def waves(rotary: Rotary, past: Extent, tokens: Extent) -> Node:
+    """[1, tokens, 1, 4, frequencies]: cos, cos, -sin and sin. They are one tensor, so that one kernel computes them."""
+    positions = build.reshape(build.cast(build.positions(tokens) + past, FLOAT32), (1, tokens, 1, 1, 1))
+    angles = positions * build.constant(np.tile(rotary.frequencies, (4, 1)))
+    is_cosine = build.constant([[True], [True], [False], [False]])
+    gains = build.constant(rotary.gain * np.array([[1], [1], [-1], [1]]), FLOAT32)
+    return build.where(is_cosine, build.elementwise("cos", angles), build.elementwise("sin", angles)) * gains
 
-    cosines: Node
-    sines: Node  # Negated for the first channel of each pair.
 
-    @staticmethod
-    def at(rotary: Rotary, past: Extent, tokens: Extent) -> "Rotation":
-        positions = build.reshape(build.cast(build.positions(tokens) + past, FLOAT32), (1, tokens, 1, 1, 1))
-        angles = positions * build.constant(rotary.frequencies)
-        cosines, sines = (build.elementwise(function, angles) for function in ("cos", "sin"))
-        gains = build.constant([[-rotary.gain], [rotary.gain]], FLOAT32)
-        return Rotation(cosines if rotary.gain == 1 else cosines * rotary.gain, sines * gains)
-
-    def __call__(self, x: Node) -> Node:
-        """`x` is [1, tokens, heads, channels]."""
-        count = self.cosines.shape[-1]
-        turning, *staying = nn.cut(x, -1, [n for n in (2 * count, x.shape[-1] - 2 * count) if n])
-        pairs = build.reshape(turning, (*x.shape[:-1], 2, count))
-        turned = pairs * self.cosines + build.narrow(pairs, -2, 1, 2, step=-1) * self.sines
-        return build.concat([build.reshape(turned, turning.shape), *staying], -1)
+def rotated(x: Node, waves: Node) -> Node:
+    """`x` is [1, tokens, heads, channels]."""
+    (cosines, sines), count = nn.cut(waves, -2, [2, 2]), waves.shape[-1]
+    turning, *staying = nn.cut(x, -1, [n for n in (2 * count, x.shape[-1] - 2 * count) if n])
+    pairs = build.reshape(turning, (*x.shape[:-1], 2, count))
+    turned = pairs * cosines + build.narrow(pairs, -2, 1, 2, step=-1) * sines
+    return build.concat([build.reshape(turned, turning.shape), *staying], -1)
