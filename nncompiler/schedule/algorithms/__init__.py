@@ -22,13 +22,14 @@ from .implicit_gemm import ImplicitGemm
 from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
+from .step_attention import StepAttention
 from .winograd import Winograd
 
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow),
-    *(TensorAttention, VectorAttention),
+    *(TensorAttention, VectorAttention, StepAttention),
 )
 _FINALISTS = 12
 

@@ -83,6 +83,10 @@ class FusedAttention(Algorithm):
         return self.batch * self.queries * doubled * (self.depth + self.channels)
 
     def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], ptx: int = 0) -> None:
+        how, edges = f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}", self._edges(builder, extras)
+        builder.launch(self.template, grid, self.stem, how, flops=self.flops, ptx=ptx, tile=self, **edges)
+
+    def _edges(self, builder: KernelBuilder, extras: list[Operand]) -> dict[str, Callable[..., Expr]]:
         """The template sees matrices, and positions past their ends are its own to guard."""
         product, *ports = self.op.scores.inputs.values()
 
@@ -119,22 +123,15 @@ class FusedAttention(Algorithm):
 
         queries, keys, values, *_ = self.node.inputs
         key = reader(keys, product)
-        builder.launch(
-            self.template,
-            grid,
-            self.stem,
-            f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}",
-            flops=self.flops,
-            ptx=ptx,
-            tile=self,
-            query=reader(queries, product),
-            key=key,
-            key_row=lambda g, row, channel, inside: key(g, channel, row, inside),
-            value=reader(values, self.node),
-            score=score,
-            unbanded=unbanded,
-            finish=finish,
-        )
+        return {
+            "query": reader(queries, product),
+            "key": key,
+            "key_row": lambda g, row, channel, inside=TRUE: key(g, channel, row, inside),
+            "value": reader(values, self.node),
+            "score": score,
+            "unbanded": unbanded,
+            "finish": finish,
+        }
 
 
 @dataclass(frozen=True)
@@ -152,7 +149,8 @@ class VectorAttention(FusedAttention):
             return
         if target.is_cpu:
             width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
-            for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
+            most = max(target.vector_registers // 8, 3 if single.band else 1)  # More queries share a widened block.
+            for vectors in range(1, min(most, single.queries // width) + 1):
                 yield cls(node, node.op, width, vectors, target)
         else:
             yield single
