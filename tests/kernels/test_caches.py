@@ -95,13 +95,29 @@ def algorithms(bundle, plan):
 def test_prompts_and_steps(target, precision, layer, tmp_path):
     bundle = layer.compile(tmp_path, target, precision)
     assert "attention" in algorithms(bundle, 1)
+    assert "attention" in algorithms(bundle, 0) or not target.startswith("cpu")
     layer.check(bundle, precision, [1, 1, 3, 150, 1, 37, 64, 1, 1, 129, 1])
 
 
-@pytest.mark.parametrize(("target", "tokens"), [("cpu-avx2", 37), ("nvidia-hopper", 70)])
+@pytest.mark.parametrize(
+    ("target", "tokens"), [("cpu-avx2,compute_units=1", 3), ("cpu-avx2", 37), ("nvidia-hopper", 70)]
+)
 def test_blocks_of_one_length(target, tokens, tmp_path):
     layer = Layer(heads=1, group=2, window=50)
     layer.check(layer.compile(tmp_path, target, "fp16", tokens=(tokens,)), "fp16", [tokens] * 3)
+
+
+def test_a_step_on_a_cpu_reads_a_key_once_for_all_the_heads_that_share_it(tmp_path):
+    bundle = Layer(group=3).compile(tmp_path, "cpu-avx2,chain_groups=0", "fp16", tokens=(1,))
+    (path,) = bundle.glob("kernels/*attention_step.cl")
+    assert all(f"dot0_{head} += row0 *" in path.read_text() for head in range(3))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_keys_that_overflow_a_half_give_nan(precision, tmp_path):
+    with nncompiler.load(Layer().compile(tmp_path, "cpu-avx2", precision, (1,), range(13))) as model:
+        q, k = np.ones((1, 2, 3, 1, 16), "f"), np.full((1, 2, 1, 16), 1e5, "f")
+        assert np.isnan(model(q, k, k)).all() if precision == "fp16" else np.allclose(model(q, k, k), 1e5, 1e-2)
 
 
 @pytest.mark.parametrize("depth", [64, 96, 128, 256])

@@ -101,6 +101,7 @@ class FusedAttention(Algorithm):
             return read
 
         def unbanded(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
+            """It is arbitrary where `inside` is false, and outside the band."""
             value: Expr = Symbol(total.name, product.dtype, total.lane)
             values = {product: value if self.op.scale == 1 else call("mul", value, literal(self.op.scale, FLOAT32))}
             for node in self.op.scores.nodes:
@@ -111,10 +112,10 @@ class FusedAttention(Algorithm):
                 ]
                 if operands:
                     values[node] = node.op.combine(*operands) if isinstance(node.op, Pointwise) else operands[0]
-            return select(inside, values[self.op.scores.outputs[""]], literal(-inf, FLOAT32))
+            return values[self.op.scores.outputs[""]]
 
         def score(g: Affine, query: Affine, key: Affine, total: Symbol, inside: Expr = TRUE) -> Expr:
-            is_seen = self.band.element((query, key)) if self.band else TRUE
+            is_seen = inside & self.band.element((query, key)) if self.band else inside
             return select(is_seen, unbanded(g, query, key, total, inside), literal(-inf, FLOAT32))
 
         def finish(g: Affine, query: Affine, channel: Affine, value: Expr) -> Store:
@@ -149,8 +150,7 @@ class VectorAttention(FusedAttention):
             return
         if target.is_cpu:
             width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
-            most = max(target.vector_registers // 8, 3 if single.band else 1)  # More queries share a widened block.
-            for vectors in range(1, min(most, single.queries // width) + 1):
+            for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
                 yield cls(node, node.op, width, vectors, target)
         else:
             yield single
