@@ -177,7 +177,7 @@ class FloatCode(Code):
             return np.arange(1 << self.bits, dtype=f"u{self.dtype.itemsize}").view(self.dtype).astype(FLOAT32)
 
     def values(self, numbers: Array) -> Array:
-        return numbers.view(FLOAT32).copy() if self.dtype == FLOAT32 else np.asarray(self._table[numbers])
+        return numbers.view(self.dtype).astype(FLOAT32) if self.bits > 8 else np.asarray(self._table[numbers])
 
     def largest(self, codes: Array) -> float:
         chunks = (codes[start : start + _CHUNK] for start in range(0, max(codes.size, 1), _CHUNK))

@@ -38,27 +38,28 @@ FORMATS = {
 }
 
 
-def _steps(blocks: Array, scales: Array, bits: int) -> Array:
-    steps = blocks * np.divide(1, scales, np.zeros_like(scales), where=scales != 0)
+def _steps(blocks: Array, factors: Array | float, bits: int) -> Array:
+    steps = blocks * factors
     return np.asarray(np.rint(steps, steps).clip(-(1 << bits - 1), (1 << bits - 1) - 1, steps))
 
 
 def _dots(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", a, b))[:, None]
+    return np.asarray(np.einsum("ij,ij->j", a, b))
 
 
 def _best_scales(blocks: Array, format: Format) -> Array:
-    """Of the scales that each reach rounds to and least squares then refines, the one that errs least.
+    """For each column, of the scales that each reach rounds to and least squares then refines, the one that errs least.
 
     A scale takes the sign that puts the largest value below zero, where there is one step more.
     """
-    peaks = np.take_along_axis(blocks, abs(blocks).argmax(1)[:, None], 1)
+    lows, highs = blocks.min(0), blocks.max(0)
+    peaks = np.where(highs > -lows, highs, lows)
     units = blocks / np.where(peaks == 0, 1, peaks)
     best, least = np.zeros_like(peaks), np.full_like(peaks, np.inf)
     for reach in format.reaches:
-        steps = _steps(units, np.full_like(peaks, -1 / reach), CODES[format.code].bits)
+        steps = _steps(units, -reach, CODES[format.code].bits)
         scales = _dots(units, steps) / np.maximum(_dots(steps, steps), 1)
-        misses = units - steps * scales
+        misses = np.subtract(units, np.multiply(steps, scales, steps), steps)
         errors = _dots(misses, misses)
         best, least = np.where(errors < least, scales, best), np.minimum(errors, least)
     return np.asarray(best * peaks)
@@ -90,15 +91,18 @@ def _encode(original: Node, rows: Callable[[int, int], Array], format: Format, l
 
     def chunks() -> Iterator[Array]:
         for start in range(0, count, step):
-            yield np.pad(rows(start, min(start + step, count)), [(0, 0), (0, -length % BLOCK)]).reshape(-1, BLOCK)
+            chunk = rows(start, min(start + step, count))
+            yield (np.pad(chunk, [(0, 0), (0, -length % BLOCK)]) if length % BLOCK else chunk).reshape(-1, BLOCK)
 
-    if not all(np.isfinite(blocks).all() for blocks in chunks()):
+    with np.errstate(invalid="ignore"):
+        best = np.concatenate([_best_scales(np.ascontiguousarray(blocks.T), format) for blocks in chunks()])
+    if not np.isfinite(best).all():
         return None
-    scales = _in_storage(np.concatenate([_best_scales(blocks, format) for blocks in chunks()])).reshape(count, -1)
+    scales = _in_storage(best).reshape(count, -1)
     codes, error, size = np.empty(code.nbytes(original.size), UINT8), 0.0, 0.0
     for start, blocks in zip(range(0, count, step), chunks(), strict=True):
         own = scales[start : start + step].astype(FLOAT32).reshape(-1, 1)
-        steps = _steps(blocks, own, code.bits)
+        steps = _steps(blocks, np.divide(1, own, np.zeros_like(own), where=own != 0), code.bits)
         numbers = (steps + format.zero).astype(np.int8).reshape(-1, round_up(length, BLOCK))[:, :length]
         codes[code.nbytes(start * length) : code.nbytes((start + step) * length)] = code.pack(numbers)
         error += np.square(blocks - steps * own, dtype=float).sum()
