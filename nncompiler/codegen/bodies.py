@@ -1,6 +1,7 @@
 """Print the statements of each launch. Only that shows which buffers it reaches, and how much local memory it takes."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from ..ir import DType, require
 from ..ir.types import FLOAT16, FLOAT64, round_up
@@ -10,7 +11,10 @@ from ..schedule.storage import Buffer
 from ..targets import Target
 from .environment import render
 from .opencl import Printer
+from .prefetch import Prefetch
 from .types import value_type
+
+_AWAIT = "\0"  # Stands in a template's text where its prelude ends.
 
 
 def print_bodies(plan: Plan[Template], *, target: Target) -> Plan[Body]:
@@ -54,6 +58,8 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
         printer,
         target=target,
         local=local,
+        prefetch=partial(Prefetch, printer),
+        await_inputs=_AWAIT,
         store=lambda store: printer.store(template.before_store(store)),
         stored=lambda store: template.before_store(store).value,
         **{name: getattr(printer, name) for name in ("assign", "pointer", "address", "helper", "packer", "unpacker")},
@@ -61,4 +67,5 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
     )
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
     scalars = *printer.sizes.values(), *launch.scalars
-    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes), printer
+    prelude, _, text = text.rpartition(_AWAIT)
+    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes, prelude), printer

@@ -34,7 +34,7 @@ from ..passes.trimming import trim_to_slices
 from ..schedule import algorithms
 from ..schedule.chains import form_chains
 from ..schedule.limits import check_buffers, check_memory, fit_launches
-from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, lower
+from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, form_rows, lower
 from ..schedule.placement import place_tensors
 from ..schedule.rounding import halve_caches
 from ..schedule.weights import WeightFile
@@ -152,6 +152,8 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         from ..tuning import tune  # Loads OpenCL.
 
         yield Stage("tune", lambda unit: replace(unit, plans=tune(unit.plans, target, conv, options.device)))
+    if options.fuse:
+        yield each(form_rows, target=target)
     yield each(lower, target=target)
     yield each(print_bodies, target=target)
 

@@ -28,6 +28,8 @@ class Needs:
     WORK_GROUP_ADVICE = "add ,max_work_group=%d to its target, as in --target auto,max_work_group=%d"
     BUFFER = "it needs a buffer of %d bytes, and the limit is %d"
     PTX = "it needs PTX for an NVIDIA GPU of compute capability %d.%d or later"
+
+    # The mark of NVIDIA's driver, which gives 256 as the limit of every kernel, and runs any size that one requires.
     PTX_EXTENSION = "cl_nv_device_attribute_query"
 
 

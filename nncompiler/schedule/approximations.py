@@ -57,9 +57,7 @@ def _cheapen(value: Call) -> Expr:
     return value
 
 
-def approximate_halves(store: Store) -> Store:
-    """With its value computed only as well as its buffer would keep it."""
-
+def approximate(value: Expr) -> Expr:
     @cache
     def visit(node: Expr) -> Expr:
         match node:
@@ -69,5 +67,10 @@ def approximate_halves(store: Store) -> Store:
                 return _cheapen(Call(function, tuple(map(visit, arguments)), node.dtype))
         return node
 
+    return visit(value)
+
+
+def approximate_halves(store: Store) -> Store:
+    """With its value computed only as well as its buffer would keep it."""
     is_half = store.buffer.type.dtype in HALVES
-    return Store(store.buffer, store.offset, visit(store.value), store.guard) if is_half else store
+    return Store(store.buffer, store.offset, approximate(store.value), store.guard) if is_half else store

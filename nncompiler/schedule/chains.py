@@ -9,15 +9,15 @@ of a loop.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
-from typing import TypeAlias
+from itertools import groupby
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ..ir.expr import Expr, literal
 from ..ir.index import variable
 from ..ir.ops import Loop
-from ..ir.sizes import Counter, Extent, Symbol, high, is_live, minimum, opaque, substitute, symbols_of
+from ..ir.sizes import Counter, Extent, Symbol, high, is_live, minimum, opaque, substitute, symbols_of, typical
 from ..ir.types import INT32, TensorType
 from ..targets import Target
 from . import cost
@@ -29,7 +29,7 @@ from .plan import Argument, Call, PlacedPlan, Repeat, each_call
 from .storage import Buffer, PackedConstant, Space, Tensor
 from .weights import WeightFile
 
-_FEWEST_LINKS, _MOST_LINKS = 3, 256
+_FEWEST_LINKS, _MOST_LINKS, _MOST_WIDE_LINKS = 3, 256, 1024
 _MOST_BODIES = 64
 _CPU_WORKERS = 1024  # A driver deals them to its threads many at a time. Those that start too late end at once.
 _COUNTER_GAP = 64  # Ints. Each counter has a cache line to itself.
@@ -42,10 +42,10 @@ _PTX_FOR_COUNTERS = 70  # Loads that acquire, and sums that release.
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """The code of a chain's kernel. A case is a body, and the memories in which its tensors lie."""
+    """The code of a chain's kernel."""
 
     bodies: Mapping[Body, Launch[Body]]
-    cases: Sequence[tuple[Body, tuple[int, ...]]]
+    sources: Mapping[Body, Sequence[int | None]]  # The memory of each tensor. None if the table says which.
     memories: Sequence[tuple[Space, int]]
     prefetched: tuple[Space, int] | None
     table: Sequence[Sequence[int]]
@@ -135,7 +135,10 @@ def _is_often_broken(calls: Sequence[Call[Body]], target: Target) -> bool:
 
 
 def is_chainable(launch: Launch[Body], target: Target) -> bool:
+    """One with a prelude gains whatever its size, as that runs while the links before it end."""
     grid = launch.grid
+    if launch.code.prelude:
+        return bool(target.chain_groups) and launch.code.local_bytes <= target.tensor_local_memory // 2
     return cost.joins_chain(grid.work_group, grid.groups, launch.code.local_bytes, launch.bytes, launch.flops, target)
 
 
@@ -152,19 +155,39 @@ def _cut(calls: Iterable[Call[Body]], target: Target, extra_arguments: int) -> I
     memories: set[tuple[Space, int]] = set()
     kernels: set[tuple[Body, str, str]] = set()
     live: set[Extent] = set()
+    widths: set[str] = set()
     for call in calls:
         own, sizes = {argument.memory for argument in call.arguments}, set(filter(is_live, _numbers(call.launch)))
         kernel = call.launch.code, call.launch.stem, call.launch.how
-        is_full = len(run) == _MOST_LINKS or (target.is_cpu and len(kernels | {kernel}) > _MOST_BODIES)
+        widths.add(_width(call.launch, target))
+        is_full = len(run) >= (_MOST_WIDE_LINKS if "wide" in widths else _MOST_LINKS) or widths >= {"wide", "narrow"}
+        is_full |= target.is_cpu and len(kernels | {kernel}) > _MOST_BODIES
         taken = (len(memories | own) + extra_arguments) * BYTES_PER_TENSOR + len(live | sizes) * INT32.itemsize
         if run and (is_full or run[-1].read or taken > target.max_argument_bytes):
             yield run
-            run, memories, kernels, live = [], set(), set(), set()
+            run, memories, kernels, live, widths = [], set(), set(), set(), {_width(call.launch, target)}
         run.append(call)
         memories |= own
         live |= sizes
         kernels.add(kernel)
     yield run
+
+
+def _width(launch: Launch[Body], target: Target) -> Literal["wide", "narrow", "any"]:
+    """The work-groups that it needs of its chain. Wide ones are few, and have few registers for each work-item."""
+    if launch.grid.work_group > target.work_group:
+        return "wide"
+    return "narrow" if launch.ptx or typical(launch.grid.groups) > target.compute_units else "any"
+
+
+def _must_wait(links: Sequence[Call[Body]]) -> Iterator[bool]:
+    """For each link, whether it needs all before it to be done. The others run beside those since the last that does."""
+    running: list[tuple[Argument, bool]] = []
+    for link in links:
+        own = [(x, tensor.is_written) for x, tensor in zip(link.arguments, link.launch.code.tensors, strict=True)]
+        waits = not running or any((writes or wrote) and x.overlaps(y) for x, writes in own for y, wrote in running)
+        running = own if waits else running + own
+        yield waits
 
 
 def _numbers(launch: Launch[Body]) -> list[Extent]:
@@ -177,7 +200,7 @@ def _chain(
     launches = [link.launch for link in links]
     memories = list(dict.fromkeys(a.memory for link in links for a in link.arguments))
     prefetched = next((memory for memory in memories if memory[0] is Space.WEIGHTS), None)
-    cases: dict[tuple[Body, tuple[int, ...]], int] = {}
+    bodies, sources = {launch.code: launch for launch in launches}, _sources(links, memories)
     table, tickets = [], opaque(sum(opaque(launch.grid.groups, "groups") for launch in launches), "tickets")
     numbers = list(dict.fromkeys([tickets, *(number for launch in launches for number in _numbers(launch))]))
     names: dict[Extent, str] = {}
@@ -190,23 +213,26 @@ def _chain(
     laps = spelled(trips) if loop else None
     if loop and (len(memories) + 2) * BYTES_PER_TENSOR + len(names) * INT32.itemsize > target.max_argument_bytes:
         raise NoFormulaError
-    for link, end in zip(links, accumulate(launch.grid.groups for launch in launches), strict=True):
-        sources = tuple(memories.index(a.memory) for a in link.arguments)
-        case = cases.setdefault((link.launch.code, sources), len(cases))
+    for link, waits in zip(links, _must_wait(links), strict=True):
+        body = link.launch.code
+        varying = (
+            memories.index(a.memory) for a, known in zip(link.arguments, sources[body], strict=True) if known is None
+        )
         span = max((a.span for a in link.arguments if a.memory == prefetched), key=len, default=range(0))
         count, *scalars = map(numbers.index, _numbers(link.launch)) if sizes else _numbers(link.launch)
-        head = *((0, count) if sizes else (end - count, end)), case, span.start // _LINE, span.stop // _LINE
-        table.append([*head, *(argument.offset for argument in link.arguments), *scalars])
+        head = count, int(waits), list(bodies).index(body), span.start // _LINE, span.stop // _LINE
+        table.append([*head, *(argument.offset for argument in link.arguments), *scalars, *varying])
     stored = [_store(table, weights)] if weights else []
 
-    groups = minimum(_CPU_WORKERS if target.is_cpu else target.chain_groups * target.compute_units, tickets * trips)
+    work_group = max(launch.grid.work_group for launch in launches)
+    resident = max(target.chain_groups * target.work_group // work_group, 1) * target.compute_units
+    groups = minimum(_CPU_WORKERS if target.is_cpu else resident, tickets * trips)
     has_ptx = target.matrix_unit and target.matrix_unit.ptx
-    bodies = {launch.code: launch for launch in launches}
     workers = f"{'up to ' * is_live(groups)}{high(groups)}"
     usual: dict[Symbol, Extent] = {loop: trips // 2} if loop else {}
     chain = Launch(
-        Chain(bodies, list(cases), memories, prefetched, table, bool(stored), sizes, list(names.values()), laps),
-        Grid(groups * target.work_group, target.work_group),
+        Chain(bodies, sources, memories, prefetched, table, bool(stored), sizes, list(names.values()), laps),
+        Grid(groups * work_group, work_group),
         "chain",
         f"{len(links)} launches in {'a loop' if loop else 'turn'}, by {workers} work-groups",
         {name: size for size, name in names.items()},
@@ -217,6 +243,16 @@ def _chain(
     layers = tuple(dict.fromkeys(layer for link in links for layer in link.layers))
     arguments = *(Argument(*memory) for memory in memories), *stored, counters
     return Call(chain, arguments, layers=layers, links=links, read=links[-1].read)
+
+
+def _sources(links: Sequence[Call[Body]], memories: Sequence[tuple[Space, int]]) -> dict[Body, list[int | None]]:
+    found: dict[Body, list[int | None]] = {}
+    for link in links:
+        own: list[int | None] = [memories.index(argument.memory) for argument in link.arguments]
+        found[link.launch.code] = [
+            a if a == b else None for a, b in zip(own, found.get(link.launch.code, own), strict=True)
+        ]
+    return found
 
 
 def _store(table: Sequence[list[int]], weights: WeightFile) -> Argument:

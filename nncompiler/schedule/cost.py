@@ -7,6 +7,7 @@ from ..targets import Target
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
 SLOTS_FOR_PAIRS = 1.25  # A product of pairs of shorts needs an addition of its own.
+WIDE = 512  # Work-items. One such work-group has a compute unit to itself, with 128 registers for each.
 
 
 def section_for(section: str, precision: Precision) -> str:
@@ -23,6 +24,12 @@ def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: int, fl
     fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
     least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))
     return fits and least <= launch_seconds(target)
+
+
+def wide_work_group(target: Target) -> int:
+    """For a kernel whose work-groups all repeat some work, and so had better be few. Only PTX can chain it to others."""
+    is_allowed = target.matrix_unit and target.matrix_unit.ptx and target.max_work_group >= WIDE
+    return WIDE if is_allowed else target.work_group
 
 
 def launch_seconds(target: Target, is_chained: bool = False) -> float:

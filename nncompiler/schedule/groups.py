@@ -60,9 +60,14 @@ class _Use(NamedTuple):
     needs_strides: bool = False  # Tiled kernels walk their input with pointers.
 
 
+def _is_lookup(node: Node) -> bool:
+    """Whether it decodes rows of a table."""
+    return isinstance(node.op, ops.Gather) and is_encoded(node.inputs[0])
+
+
 def _new_tensors(node: Node) -> int:
     """How many more tensors a kernel reads when it computes `node` instead of loading it. Scalars become literals."""
-    promised = 2 * (isinstance(node.op, ops.Gather) and is_encoded(node.inputs[0]))  # Its scales and zero points.
+    promised = 2 * _is_lookup(node)  # Its scales and zero points.
     return sum(not isinstance(x.op, ops.Constant) or x.size > 1 for x in set(node.inputs)) - 1 + promised
 
 
@@ -163,7 +168,7 @@ class _Partition:
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
         must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
         is_cheap = isinstance(node.op, ops.View | ops.Decode) or _widens(node) or _is_zero_point(node)
-        most = _MOST_COPIES if is_cheap else 1
+        most = _MOST_COPIES if is_cheap and not _is_lookup(node) else 1
         optional = [use for use in uses if not (is_encoded(node) and _reads_in_place(use))]
         if must_store or len(optional) > most or not all(self._accepts(use, node) for use in optional):
             return False

@@ -56,6 +56,7 @@ class Body:
     arrays: tuple[LocalArray, ...]
     helpers: tuple[tuple[str, str], ...]
     needs_double: bool
+    prelude: str = ""  # Statements before `text`, which need nothing of earlier launches.
 
     @property
     def local_bytes(self) -> int:

@@ -17,6 +17,7 @@ from .limits import most_tensors
 from .pairing import pair_groups
 from .plan import Plan, Step
 from .rounding import choose_rounding
+from .staging import stage_rows
 from .storage import Buffer, Space, Tensor
 
 
@@ -51,6 +52,14 @@ def choose_algorithms(schedule: Schedule, *, target: Target, conv: str) -> Sched
 
     anchors = {g.anchor: g.producer for g in schedule.groups if g.anchor and isinstance(g.anchor.op, Contraction)}
     return replace(schedule, algorithms={node: choose(node, producer) for node, producer in anchors.items()})
+
+
+def form_rows(schedule: Schedule, *, target: Target) -> Schedule:
+    def stages_left(product: Node) -> bool:
+        return schedule.algorithms[product].stages_left
+
+    groups, unstored = stage_rows(schedule.graph, schedule.groups, stages_left, most_tensors(target))
+    return replace(schedule, groups=groups, storage={x: y for x, y in schedule.storage.items() if x not in unstored})
 
 
 def lower(schedule: Schedule, *, target: Target) -> Plan[Template]:

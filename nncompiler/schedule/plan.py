@@ -55,6 +55,9 @@ class Argument:
     def memory(self) -> tuple[Space, int]:
         return self.space, self.index
 
+    def overlaps(self, other: "Argument") -> bool:
+        return self.memory == other.memory and self.span.start < other.span.stop and other.span.start < self.span.stop
+
 
 class Read(NamedTuple):
     symbol: Measured

@@ -22,6 +22,7 @@ from .implicit_gemm import ImplicitGemm
 from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
+from .split_attention import SplitAttention
 from .step_attention import StepAttention
 from .winograd import Winograd
 
@@ -29,7 +30,7 @@ __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pa
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow),
-    *(TensorAttention, VectorAttention, StepAttention),
+    *(TensorAttention, VectorAttention, StepAttention, SplitAttention),
 )
 _FINALISTS = 12
 

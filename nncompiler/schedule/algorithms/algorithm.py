@@ -59,6 +59,11 @@ class Algorithm(ABC):
         """For a fused op, if that is known without comparing predictions."""
         return None
 
+    @property
+    def stages_left(self) -> bool:
+        """Whether its first input is one row, which it can as well compute as load."""
+        return False
+
     @abstractmethod
     def seconds(self, target: Target) -> float:
         """The predicted time, for fixed shapes. It needs no device."""

@@ -150,7 +150,8 @@ class VectorAttention(FusedAttention):
             return
         if target.is_cpu:
             width = min(target.vector_width, 1 << (single.queries.bit_length() - 1))
-            for vectors in range(1, min(max(target.vector_registers // 8, 1), single.queries // width) + 1):
+            most = max(target.vector_registers // 8, 3 if single.band else 1)  # More queries share a widened block.
+            for vectors in range(1, min(most, single.queries // width) + 1):
                 yield cls(node, node.op, width, vectors, target)
         else:
             yield single

@@ -11,6 +11,7 @@ from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Gemm, Multiply
 from ..multiplies.decoding import FewRowsMultiply, ManyRowsMultiply
+from ..multiplies.row import RowMultiply
 from ..multiplies.shorts import FewShortsMultiply, ManyShortsMultiply
 from ..multiplies.simt import SimtMultiply
 from ..multiplies.teams import TeamMultiply
@@ -30,7 +31,7 @@ def _multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     if gemm.taps > 1:
         return tiled
     if tiled:
-        return *tiled, *TeamMultiply.candidates(gemm, target)
+        return *tiled, *TeamMultiply.candidates(gemm, target), *RowMultiply.candidates(gemm, target)
     return tuple(found for kind in _WITHOUT_BARRIERS for found in kind.candidates(gemm, target))
 
 
@@ -57,6 +58,10 @@ class DecodingGemm(Algorithm):
         gemm = _gemm(node, self.multiply.gemm.precision)
         multiply = self.multiply.resized(gemm, target) if gemm else None
         return type(self)(node, multiply) if multiply else None
+
+    @property
+    def stages_left(self) -> bool:
+        return isinstance(self.multiply, RowMultiply)
 
     def seconds(self, target: Target) -> float:
         return self.multiply.seconds(target) * (_LOADER_SLOWDOWN if isinstance(self.multiply, SimtMultiply) else 1)

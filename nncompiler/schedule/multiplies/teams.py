@@ -19,6 +19,7 @@ _ROWS = (1, 2, 4)
 _TEAMS = (2, 4, 8, 16, 32, 64)
 _QUADS = PANEL // 4
 _USUAL_RUN = 32
+_WAITING = 1.25  # It loads nothing ahead, and so reaches less of the bandwidth.
 _DECODING, _ROW = 4.0, 2.2  # Issue slots for each weight: to decode it, and for each row that it meets.
 _RUN_CYCLES, _LEVEL_CYCLES = 800, 60  # The wait for a run's codes, and for one level of a team's sum.
 
@@ -66,7 +67,7 @@ class TeamMultiply(Multiply):
         work = instructions * self.threads / cost.lanes_per_unit(target)
         alone = instructions + runs * _RUN_CYCLES + levels * _LEVEL_CYCLES
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
-        reading = cost.weight_seconds(gemm.b_bytes, target) * target.coefficients["memory"].stream
+        reading = cost.weight_seconds(gemm.b_bytes, target) * target.coefficients["memory"].stream * _WAITING
         is_chained = cost.joins_chain(self.threads, self.groups, self.local_bytes, gemm.b_bytes, gemm.flops, target)
         return cost.launch_seconds(target, is_chained) + cost.overlap(compute, reading)
 
