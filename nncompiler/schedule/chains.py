@@ -181,7 +181,7 @@ def _width(launch: Launch[Body], target: Target) -> Literal["wide", "narrow", "a
 
 
 def _must_wait(links: Sequence[Call[Body]]) -> Iterator[bool]:
-    """For each link, whether it needs all before it to be done. The others run beside those since the last that does."""
+    """For each link, whether all before it must be done. The others run beside those since the last that waits."""
     running: list[tuple[Argument, bool]] = []
     for link in links:
         own = [(x, tensor.is_written) for x, tensor in zip(link.arguments, link.launch.code.tensors, strict=True)]

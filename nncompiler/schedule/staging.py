@@ -33,7 +33,7 @@ def stage_rows(
         takers = [x for x in found if x and homes[x.root] is homes[group.root]]
         if len(takers) == len(found) and all(x.tensors + group.tensors - 2 <= most_tensors for x in takers):
             new |= {group: None} | {x: replace(x, members=[*x.members, *group.members]) for x in takers}
-    kept = [found for group in groups if (found := new.get(group, group))]
+    kept = [own for group in groups if (own := new.get(group, group))]
     return kept, {group.root for group in new if not new[group]}
 
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from math import prod
 
 from ..ir import Array, DType, Node, Shape, TensorType, require
-from ..ir.expr import FALSE, TRUE, Expr, literal
+from ..ir.expr import FALSE, TRUE, Expr, literal, walk
 from ..ir.graph import Graph
-from ..ir.index import ZERO, Affine, dot, row_major_strides
+from ..ir.index import ZERO, Affine, Atom, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
-from ..ir.sizes import Counter, Extent, high, is_live, symbols_of
+from ..ir.sizes import Counter, Extent, high, is_live, symbols_of, typical
 from ..ir.types import INT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
@@ -97,9 +97,12 @@ class Buffer:
 
 
 def traffic(buffer: Buffer, address: Affine, width: int = 1) -> Extent:
-    """The bytes that a launch moves at such an address: the whole buffer, or in a loop the part for one trip."""
+    """The bytes that a launch moves at such an address: the whole buffer, the rows that it looks up, or one trip's part."""
     if any(isinstance(symbol, Counter) for symbol in symbols_of(address.offset)):
         return prod(atom.extent for atom, _ in address.terms) * width * buffer.type.dtype.itemsize
+    if any(isinstance(part, Load) for part in walk(address)):
+        count = prod(atom.extent for atom in address.variables if isinstance(atom, Atom)) * width
+        return min(count * buffer.type.dtype.itemsize, buffer.type.nbytes, key=typical)
     return buffer.type.nbytes
 
 

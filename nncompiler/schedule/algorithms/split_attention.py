@@ -113,7 +113,7 @@ class SplitAttention(FusedAttention):
         context = {"tile": self, "split": tile, "parts": parts, "statistics": statistics, **edges}
         jobs = Jobs.distribute([self.batch, self.channels], builder.target)
         grid = Grid(self.batch // tile.heads * tile.splits * tile.threads, tile.threads)
-        how = f"{self.batch} x {self.keys} scores in {tile.splits} parts, {tile.heads} head(s) by {tile.block} keys at a time"
+        how = f"{self.batch} x {self.keys} scores in {tile.splits} parts, {tile.heads} head(s) at a time"
         unit = builder.target.matrix_unit
         builder.launch(self.template, grid, self.stem, how, flops=self.flops, ptx=unit.ptx if unit else 0, **context)
         builder.launch("attention/join", jobs.grid, "attention_join", f"{tile.splits} parts", jobs=jobs, **context)
