@@ -12,10 +12,10 @@ from ..templates import environment
 _LIBRARY = (
     *("support.c", "checksums.c", "json.c", "bundle.c"),
     *("opencl.c", "devices.c", "pocl.c", "programs.c", "choice.c", "memory.c"),
-    *("sizes.c", "slots.c", "steps.c", "plans.c", "shapes.c", "states.c", "batches.c", "refusals.c"),
-    *("calls.c", "warming.c", "api.c"),
+    *("sizes.c", "slots.c", "steps.c", "plans.c", "shapes.c", "samplers.c", "sequences.c", "states.c"),
+    *("batches.c", "refusals.c", "calls.c", "language.c", "generation.c", "warming.c", "api.c"),
 )
-_PROGRAM = ("npy.c", "run.c")
+_PROGRAM = ("npy.c", "arguments.c", "run.c")
 _QUIRKS = {
     f"{group.__name__.upper()}_{name}": value
     for group in (Choice, Needs, Build, Pocl)

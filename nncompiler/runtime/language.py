@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from .errors import InputError, RunnerError
+from .errors import DeviceError, InputError
 from .executable import Executable
 from .memory import FEWEST_ELEMENTS
 from .plans import Plan
@@ -209,7 +209,7 @@ class LanguageModel(Executable):
         for position in range(first, end):
             with memory.lock, self._on_device():
                 if memory.tokens is not tokens:
-                    raise InputError("the state has been changed since this generator was made: call generate again")
+                    raise InputError("the state has been changed since this generation began: call generate again")
                 self._check_room(position, 0, is_continued=True)
                 for coming in range(position + len(due), min(position + self._ahead + 1, last)):
                     if coming == first:
@@ -222,7 +222,7 @@ class LanguageModel(Executable):
                 arrival.wait()
                 copies.clear()
                 if (token := inbox.item()) < 0:
-                    raise RunnerError(
+                    raise DeviceError(
                         f"the model's logits are not numbers after {position} tokens: if its values overflow, "
                         "compile it with --precision bf16 or fp32"
                     )

@@ -18,15 +18,15 @@ static bool load(nn_runner *runner, const char *directory, const char *spec, Que
     if (!read_bundle(pool, bundle, directory) || !(runner->device = open_device(pool, spec, queue))) return false;
     const Json *manifest = bundle->manifest;
     if (!check_requirements(runner->device, member(manifest, "requires"))) return unfit(runner->device, manifest);
-    runner->segment_count = member(member(manifest, "weights"), "segments")->count;
     runner->programs.device = runner->device;
     runner->programs.bundle = bundle;
     runner->programs.built = take(pool, bundle->source_count, sizeof(Program));
     runner->inputs = read_ports(pool, bundle, INPUTS);
     runner->outputs = read_ports(pool, bundle, OUTPUTS);
-    runner->weights = take(pool, runner->segment_count, sizeof *runner->weights);
+    runner->weights = take(pool, bundle->segments->count, sizeof *runner->weights);
     if (!runner->programs.built || !runner->inputs || !runner->outputs || !runner->weights) return false;
     if (!read_plans(pool, &runner->plans, bundle, runner->device)) return false;
+    if (!read_language(pool, &runner->language, bundle, runner->device)) return false;
     return load_weights(pool, bundle, runner->device, runner->weights);
 }
 
@@ -58,13 +58,12 @@ nn_status nn_create_on_queue(nn_runner **runner, const char *bundle, struct _cl_
 static void let_go(nn_runner *runner) {
     if (__atomic_sub_fetch(&runner->references, 1, __ATOMIC_ACQ_REL)) return;
     if (runner->spare) discard(runner->spare);
+    if (runner->idle) discard(runner->idle);
     if (runner->device) {
-        EACH_PLAN(plan, &runner->plans) {
-            release_plan(plan);
-            pthread_mutex_destroy(&plan->lock);
-        }
+        release_plans(&runner->plans);
+        EACH_SAMPLER(sampler, &runner->language) release_plans(&sampler->plans);
         release_programs(&runner->programs);
-        release_buffers(runner->weights, runner->segment_count);
+        release_buffers(runner->weights, runner->bundle.segments->count);
         cl.ReleaseCommandQueue(runner->device->queue);
     }
     pthread_mutex_destroy(&runner->programs.lock);
@@ -93,11 +92,15 @@ const nn_tensor *nn_output(const nn_runner *runner, size_t index) {
 
 size_t nn_shape_set_count(const nn_runner *runner) {
     size_t count = 0;
+    if (runner && runner->language.context) return 1;
     while (runner && shape_set(&runner->plans, count)) ++count;
     return count;
 }
 
 nn_extents nn_served_extents(const nn_runner *runner, size_t set, size_t input, size_t axis) {
+    if (runner && runner->language.context) {
+        return set || input || axis > 1 ? UNSTATED : (nn_extents){1, axis ? (int64_t)runner->language.context : 1, 1};
+    }
     const Plan *plan = input < nn_input_count(runner) ? shape_set(&runner->plans, set) : NULL;
     return plan && axis < plan->inputs[input].tensor.rank ? served_along(plan, input, axis) : UNSTATED;
 }
@@ -111,6 +114,7 @@ struct _cl_command_queue *nn_queue(const nn_runner *runner) { return runner ? ru
 const char *nn_error_message(void) { return failure.message; }
 
 static bool describe(const nn_runner *runner, const nn_state *state, const nn_tensor *inputs, nn_tensor *outputs) {
+    if (runner->language.context) return describe_logits(runner, state, inputs, outputs);
     Pool pool = {NULL};
     Request request = {&runner->plans, inputs, state, NULL};
     Service service;
@@ -143,19 +147,29 @@ nn_status nn_describe_outputs_with_state(const nn_runner *runner, nn_state *stat
     return status_of(is_described);
 }
 
+static nn_status make_call(Call call) {
+    return status_of(execute(call, call.runner && call.runner->language.context ? serve_ids : serve));
+}
+
 nn_status nn_run_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs) {
-    return status_of(execute((Call){runner, state, inputs, outputs, false}));
+    return make_call((Call){runner, state, inputs, outputs, false});
 }
 
 nn_status nn_enqueue_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs) {
-    return status_of(execute((Call){runner, state, inputs, outputs, true}));
+    return make_call((Call){runner, state, inputs, outputs, true});
+}
+
+nn_status nn_generate(nn_runner *runner, nn_state *state, const int64_t *ids, size_t count,
+                      const nn_generation *settings, nn_token_callback *callback, void *user) {
+    static const nn_generation usual = NN_DEFAULT_GENERATION;
+    return status_of(generate(runner, state, ids, count, settings ? settings : &usual, callback, user));
 }
 
 nn_status nn_create_state(nn_state **state, nn_runner *runner, uint64_t seed) {
     if (!is_given(state, "the place for the state")) return failure.status;
     *state = NULL;
     if (!is_given(runner, "the runner") || !refuse_fork()) return failure.status;
-    if (!(*state = start_afresh(&runner->bundle, runner->device, seed))) {
+    if (!(*state = start_afresh(&runner->bundle, &runner->language, runner->device, seed))) {
         return status_of(unfit(runner->device, runner->bundle.manifest));
     }
     __atomic_add_fetch(&runner->references, 1, __ATOMIC_RELAXED);
@@ -178,7 +192,7 @@ nn_status nn_copy_state(nn_state **copy, nn_state *state) {
 void nn_reset_state(nn_state *state) {
     if (!state || is_forked()) return;
     pthread_mutex_lock(&state->lock);
-    state->has_shapes = false;
+    forget(state);
     pthread_mutex_unlock(&state->lock);
 }
 

@@ -140,6 +140,28 @@ nn_status nn_describe_outputs_with_state(const nn_runner *runner, nn_state *stat
 nn_status nn_run_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs);
 nn_status nn_enqueue_with_state(nn_runner *runner, nn_state *state, const nn_tensor *inputs, nn_tensor *outputs);
 
+/* How a language model generates. Start from NN_DEFAULT_GENERATION. */
+typedef struct nn_generation {
+    size_t max_tokens;   /* With SIZE_MAX, only an end token or a full context stops it. */
+    double temperature;  /* 0 takes the best token. Any other samples, */
+    size_t top_k;        /* from this many of the best, unless it is 0, */
+    double top_p;        /* and from the fewest of those that have this share of their probability. */
+    uint64_t seed;       /* The Python runner gives the same tokens for the same seed. */
+    const int64_t *stop; /* The `stop_count` tokens after which it ends. NULL means the model's end tokens. */
+    size_t stop_count;
+} nn_generation;
+
+#define NN_DEFAULT_GENERATION {64, 0, 0, 1, 0, NULL, 0}
+
+/* It returns 0 for more tokens. It may call any function here, but must not destroy the runner or the state. */
+typedef int nn_token_callback(int64_t token, void *user);
+
+/* Go on from `state` and then `count` ids, and hand each new token to `callback` as it comes. `state` and `settings`
+ * may be NULL. Unless the arguments are refused, the state holds what it held, the ids, and every token that the
+ * callback has been given. Once the context is full, it fails with NN_INPUT_ERROR. */
+nn_status nn_generate(nn_runner *runner, nn_state *state, const int64_t *ids, size_t count,
+                      const nn_generation *settings, nn_token_callback *callback, void *user);
+
 /* Why the latest call that failed on this thread did so, and what to do about it. */
 const char *nn_error_message(void);
 

@@ -25,7 +25,7 @@ static const struct {
 
 typedef struct {
     const char *directory;
-    const Json *manifest;
+    const Json *manifest, *segments;
     Source *sources; /* They are built later, by when the folder may hold another bundle or be gone. */
     size_t source_count, state_count;
     size_t counts[2]; /* Of the inputs and of the outputs that callers see. */
@@ -126,6 +126,12 @@ static bool is_consistent(const Bundle *bundle) {
            are_sound_ports(bundle, OUTPUTS);
 }
 
+static void count_ports(Bundle *bundle) {
+    bundle->state_count = member(bundle->manifest, "state")->count;
+    bundle->counts[INPUTS] = member(bundle->manifest, "inputs")->count - bundle->state_count;
+    bundle->counts[OUTPUTS] = member(bundle->manifest, "outputs")->count - bundle->state_count;
+}
+
 static bool read_manifest(Pool *pool, Bundle *bundle) {
     char *text = read_text(pool, bundle, "manifest.json");
     if (!text) return false;
@@ -140,9 +146,8 @@ static bool read_manifest(Pool *pool, Bundle *bundle) {
         explain(", and this runner reads %d", FORMAT_VERSION);
         return explain(": use the runner that came with the bundle, or compile it again");
     }
-    bundle->state_count = member(manifest, "state")->count;
-    bundle->counts[INPUTS] = member(manifest, "inputs")->count - bundle->state_count;
-    bundle->counts[OUTPUTS] = member(manifest, "outputs")->count - bundle->state_count;
+    bundle->segments = member(member(manifest, "weights"), "segments");
+    count_ports(bundle);
     return member(manifest, "checksum")->integer == checksum || damaged(bundle, "manifest.json");
 }
 

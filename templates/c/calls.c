@@ -6,11 +6,12 @@ struct nn_runner {
     nn_tensor *inputs, *outputs;
     const Device *device;
     Buffer *weights;
-    size_t segment_count;
     Programs programs;
     Plans plans;
+    Language language;
     pthread_mutex_t spare_lock;
     nn_state *spare;   /* For calls that bring no state. The first of them makes it. */
+    nn_state *idle;    /* For a generation that brings none. */
     size_t references; /* The caller's, and one for each of its states. */
 };
 
@@ -39,10 +40,13 @@ static bool check_type(const nn_tensor *given, const nn_tensor *declared) {
     return true;
 }
 
+static bool check_owner(const nn_runner *runner, const nn_state *state) {
+    return !state || state->runner == runner || fail(NN_INPUT_ERROR, "the state belongs to another runner");
+}
+
 static bool check_arguments(const nn_runner *runner, const nn_state *state, const nn_tensor *inputs,
                             const nn_tensor *outputs) {
-    if (!is_given(runner, "the runner")) return false;
-    if (state && state->runner != runner) return fail(NN_INPUT_ERROR, "the state belongs to another runner");
+    if (!is_given(runner, "the runner") || !check_owner(runner, state)) return false;
     if (runner->bundle.counts[OUTPUTS] && !is_given(outputs, "the array of outputs")) return false;
     if (runner->bundle.counts[INPUTS] && !is_given(inputs, "the array of inputs")) return false;
     for (size_t n = 0; n < runner->bundle.counts[INPUTS]; ++n) {
@@ -223,23 +227,23 @@ static bool serve(const Call *call) {
 
 /* The runner's own state, as if it were new. Called with its lock held. */
 static nn_state *renew_spare(nn_runner *runner) {
-    if (!runner->spare && !(runner->spare = start_afresh(&runner->bundle, runner->device, 0))) {
+    if (!runner->spare && !(runner->spare = start_afresh(&runner->bundle, &runner->language, runner->device, 0))) {
         unfit(runner->device, runner->bundle.manifest);
         return NULL;
     }
-    runner->spare->has_shapes = false;
+    forget(runner->spare);
     return runner->spare;
 }
 
-static bool execute(Call call) {
+static bool execute(Call call, bool (*serves)(const Call *)) {
     if (!refuse_fork() || !check_arguments(call.runner, call.state, call.inputs, call.outputs)) return false;
     if (!call.runner->bundle.state_count) {
         call.state = NULL;
-        return serve(&call);
+        return serves(&call);
     }
     pthread_mutex_t *lock = call.state ? &call.state->lock : &call.runner->spare_lock;
     pthread_mutex_lock(lock);
-    bool is_done = (call.state || (call.state = renew_spare(call.runner))) && serve(&call);
+    bool is_done = (call.state || (call.state = renew_spare(call.runner))) && serves(&call);
     pthread_mutex_unlock(lock);
     return is_done;
 }

@@ -7,6 +7,7 @@ typedef struct _cl_command_queue *Queue;
 typedef struct _cl_mem *Memory;
 typedef struct _cl_program *Program;
 typedef struct _cl_kernel *Kernel;
+typedef struct _cl_event *Event;
 
 enum {
     PLATFORM_VERSION = 0x0901,
@@ -33,7 +34,8 @@ enum { TYPE_CPU = 1 << 1, TYPE_GPU = 1 << 2 };
 enum { QUEUE_OUT_OF_ORDER = 1 << 0 };
 enum { FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7 };
 enum { READ_WRITE = 1 << 0, WRITE_ONLY = 1 << 1, READ_ONLY = 1 << 2 };
-enum { USE_HOST_POINTER = 1 << 3 };
+enum { USE_HOST_POINTER = 1 << 3, ALLOCATE_HOST_POINTER = 1 << 4 };
+enum { MAP_WRITE = 1 << 1 };
 #define TYPE_ANY 0xffffffffu
 
 #define QUERY uint32_t, size_t, void *, size_t *
@@ -65,11 +67,15 @@ enum { USE_HOST_POINTER = 1 << 3 };
     X(37, int32_t, ReleaseKernel, Kernel)                                                                          \
     X(38, int32_t, SetKernelArg, Kernel, uint32_t, size_t, const void *)                                           \
     X(40, int32_t, GetKernelWorkGroupInfo, Kernel, DeviceId, QUERY)                                                \
+    X(41, int32_t, WaitForEvents, uint32_t, const Event *)                                                         \
+    X(44, int32_t, ReleaseEvent, Event)                                                                            \
     X(46, int32_t, Flush, Queue)                                                                                   \
     X(47, int32_t, Finish, Queue)                                                                                  \
     X(48, int32_t, EnqueueReadBuffer, Queue, Memory, uint32_t, size_t, size_t, void *, EVENTS)                     \
     X(49, int32_t, EnqueueWriteBuffer, Queue, Memory, uint32_t, size_t, size_t, const void *, EVENTS)              \
     X(50, int32_t, EnqueueCopyBuffer, Queue, Memory, Memory, size_t, size_t, size_t, EVENTS)                       \
+    X(56, void *, EnqueueMapBuffer, Queue, Memory, uint32_t, uint64_t, size_t, size_t, EVENTS, int32_t *)          \
+    X(58, int32_t, EnqueueUnmapMemObject, Queue, Memory, void *, EVENTS)                                           \
     X(59, int32_t, EnqueueNDRangeKernel, Queue, Kernel, uint32_t, const size_t *, const size_t *, const size_t *,  \
       EVENTS)                                                                                                      \
     X(61, int32_t, EnqueueNativeKernel, Queue, void (*)(void *), void *, size_t, uint32_t, const Memory *,         \

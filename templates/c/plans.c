@@ -136,6 +136,13 @@ static void release_plan(Plan *plan) {
     plan->is_prepared = false;
 }
 
+static void release_plans(Plans *plans) {
+    EACH_PLAN(plan, plans) {
+        release_plan(plan);
+        pthread_mutex_destroy(&plan->lock);
+    }
+}
+
 /* The slot that a launch's tensor lies in, or NULL if it lies in the weights or in an arena. */
 static Slot *slot_at(const Plan *plan, const Json *tensor) {
     const char *space = member(tensor, "space")->text;

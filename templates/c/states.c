@@ -14,7 +14,8 @@ struct nn_state {
     Kept *items;
     size_t count;
     uint64_t seed;
-    bool has_shapes; /* Until its first call has succeeded, it has none, and its buffers hold nothing. */
+    bool has_shapes;   /* Until its first call has succeeded, it has none, and its buffers hold nothing. */
+    Sequence sequence; /* A language model has this, and never any shapes. */
 };
 
 #define EACH_KEPT(kept, state) for (Kept *kept = (state)->items; kept < (state)->items + (state)->count; ++kept)
@@ -22,6 +23,7 @@ struct nn_state {
 /* Nothing that uses it may still be queued. */
 static void discard(nn_state *state) {
     EACH_KEPT(kept, state) release_buffers(kept->buffers, COUNT(kept->buffers));
+    release_sequence(&state->sequence);
     pthread_mutex_destroy(&state->lock);
     Pool pool = state->pool; /* The state is in it. */
     drain(&pool);
@@ -43,16 +45,22 @@ static bool allocate_kept(nn_state *state, const Bundle *bundle, const Device *d
     return true;
 }
 
-static nn_state *start_afresh(const Bundle *bundle, const Device *device, uint64_t seed) {
+static nn_state *start_afresh(const Bundle *bundle, const Language *language, const Device *device, uint64_t seed) {
     Pool pool = {NULL};
     nn_state *state = take(&pool, 1, sizeof *state);
     if (!state) return NULL;
     state->pool = pool;
     state->seed = seed;
     pthread_mutex_init(&state->lock, NULL);
-    if (allocate_kept(state, bundle, device)) return state;
+    if (allocate_kept(state, bundle, device) && allocate_sequence(&state->pool, &state->sequence, language, device))
+        return state;
     discard(state);
     return NULL;
+}
+
+static void forget(nn_state *state) {
+    state->has_shapes = false;
+    hold(&state->sequence, 0, 0);
 }
 
 static bool is_empty(const nn_tensor *tensor) {
@@ -62,7 +70,8 @@ static bool is_empty(const nn_tensor *tensor) {
 
 /* `copy` has no shapes yet. */
 static bool copy_kept(nn_state *copy, const nn_state *state, const Device *device) {
-    for (size_t n = 0; state->has_shapes && n < state->count; ++n) {
+    const Sequence *sequence = &state->sequence;
+    for (size_t n = 0; (state->has_shapes || sequence->cached) && n < state->count; ++n) {
         const Kept *from = state->items + n;
         Kept *to = copy->items + n;
         to->tensor = from->tensor;
@@ -71,6 +80,8 @@ static bool copy_kept(nn_state *copy, const nn_state *state, const Device *devic
                                             from->tensor.size, NO_EVENTS);
         if (!succeeded(code, "copy a state")) return false;
     }
+    if (sequence->length) memcpy(copy->sequence.tokens, sequence->tokens, sequence->length * sizeof *sequence->tokens);
+    hold(&copy->sequence, sequence->length, sequence->cached);
     copy->has_shapes = state->has_shapes;
     return true;
 }

@@ -77,12 +77,12 @@ static size_t count_steps(const Json *list, const Device *device) {
 }
 
 static void check_place(Decoder *decoder, const Json *tensor) {
-    const Json *plan = decoder->plan, *segments = member(member(decoder->bundle->manifest, "weights"), "segments");
+    const Json *plan = decoder->plan;
     const char *space = member(tensor, "space")->text;
     size_t count = equals(space, "input")     ? member(plan, "inputs")->count
                    : equals(space, "output")  ? member(plan, "outputs")->count + (open_axis_count(plan) > 0)
                    : equals(space, "arena")   ? member(plan, "arenas")->count
-                   : equals(space, "weights") ? segments->count
+                   : equals(space, "weights") ? decoder->bundle->segments->count
                                               : 0;
     decode_index(decoder, member(tensor, "index"), count);
 }

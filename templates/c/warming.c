@@ -153,7 +153,7 @@ static bool try_all(Walk walk) {
 }
 
 static bool bind_zeros(Plan *plan, const nn_state *state, const Device *device) {
-    if (!bind_kept(plan, state)) return false;
+    if (plan->bundle->state_count && !bind_kept(plan, state)) return false;
     for (size_t n = 0; n < plan->bundle->counts[OUTPUTS]; ++n) {
         if (!bind_own(plan->outputs + n, device)) return false;
     }
@@ -174,17 +174,23 @@ static bool warm_plan(Plan *plan, const nn_state *state, Piece piece) {
     return plan->is_warm = !plan->size_count || try_all(walk);
 }
 
-static bool warm_plans(nn_runner *runner) {
-    Pool pool = {NULL};
-    int64_t *sizes = take(&pool, 2 * runner->plans.size_count, sizeof *sizes); /* The second half is for probes. */
-    Piece piece = {runner->device, false, sizes, 0, ALL_ROWS, ALL_ROWS};
-    nn_state *state = sizes ? start_afresh(&runner->bundle, runner->device, 0) : NULL;
-    bool is_fine = state;
-    EACH_PLAN(plan, &runner->plans) {
+static bool warm_each(nn_runner *runner, const Plans *plans, const nn_state *state, Piece piece) {
+    bool is_fine = true;
+    EACH_PLAN(plan, plans) {
         pthread_mutex_lock(&plan->lock);
         is_fine = is_fine && prepare_plan(plan, &runner->programs, runner->weights) && warm_plan(plan, state, piece);
         pthread_mutex_unlock(&plan->lock);
     }
+    return is_fine;
+}
+
+static bool warm_plans(nn_runner *runner) {
+    Pool pool = {NULL};
+    int64_t *sizes = take(&pool, 2 * runner->plans.size_count, sizeof *sizes); /* The second half is for probes. */
+    Piece piece = {runner->device, false, sizes, 0, ALL_ROWS, ALL_ROWS};
+    nn_state *state = sizes ? start_afresh(&runner->bundle, &runner->language, runner->device, 0) : NULL;
+    bool is_fine = state && warm_each(runner, &runner->plans, state, piece);
+    EACH_SAMPLER(sampler, &runner->language) is_fine = is_fine && warm_each(runner, &sampler->plans, state, piece);
     int32_t code = cl.Finish(runner->device->queue);
     if (state) discard(state);
     drain(&pool);

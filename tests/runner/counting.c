@@ -35,6 +35,9 @@ static int32_t count_launch(Queue queue, Kernel kernel, uint32_t rank, const siz
     return real.EnqueueNDRangeKernel(queue, kernel, rank, offset, size, group, count, events, event);
 }
 
+/* As on a GPU. */
+void run_ahead(model_runner *runner) { runner->language.ahead = MOST_AHEAD; }
+
 /* Once a runner has been created. */
 void start_counting(void) {
     memset(&counts, 0, sizeof counts);
