@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tests.compiled import compile_model
-from tests.runner.harness import SANITIZERS, cmake_build, run_program, run_python, small_model
+from tests.runner.harness import SANITIZERS, build, cmake_build, run_program, run_python, small_model
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +28,11 @@ def program(small, tmp_path_factory):
 def library(small, tmp_path_factory):
     out = cmake_build(small, tmp_path_factory.mktemp("shared"), "", "-DBUILD_SHARED_LIBS=ON")
     return next(out.glob("libmodel.*"))
+
+
+@pytest.fixture(scope="session")
+def counting(small, tmp_path_factory):
+    return build(small, "counting.c", tmp_path_factory.mktemp("counting") / "counting.so", "-shared", "-fPIC")
 
 
 @pytest.fixture(params=["python", "c"])

@@ -121,6 +121,13 @@ def cmake_build(source, out, flags="", *definitions):
     return out
 
 
+def build(small, source, out, *flags):
+    succeed(
+        "cc", *WARNINGS.split(), f"-I{small}", Path(__file__).parent / source, *flags, "-pthread", "-ldl", "-o", out
+    )
+    return out
+
+
 class Refused(Exception):
     """Either runner declined, with this message."""
 

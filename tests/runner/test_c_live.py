@@ -16,10 +16,10 @@ from tests.runner import sketches
 from tests.runner.harness import (
     ROOT,
     SANITIZERS,
-    WARNINGS,
     Both,
     CModel,
     Refused,
+    build,
     edit_manifest,
     python,
     run_program,
@@ -28,8 +28,6 @@ from tests.runner.harness import (
     used_part,
 )
 from tests.runner.sketches import dim, elements, launch, plan, port, shifting, size, tensor, write
-
-HERE = ROOT / "tests/runner"
 
 
 @pytest.fixture
@@ -283,20 +281,10 @@ def test_a_model_with_no_state_takes_one(load):
         assert_array_equal(model(elements(9, 2), state=model.new_state().copy())[0], elements(9, 2) + 1)
 
 
-def build(small, source, out, *flags):
-    succeed("cc", *WARNINGS.split(), f"-I{small}", HERE / source, *flags, "-pthread", "-ldl", "-o", out)
-    return out
-
-
 def test_states_under_the_sanitizers(small, tmp_path):
     program = build(small, "decoding.c", tmp_path / "decoding", small / "model.c", *SANITIZERS.split())
     printed = succeed(program, sketches.decoder(tmp_path / "bundle"))
     assert printed.split() == ["1", "3", "refused", "refused", "6", "7", "16", "9"]
-
-
-@pytest.fixture(scope="module")
-def counting(small, tmp_path_factory):
-    return build(small, "counting.c", tmp_path_factory.mktemp("counting") / "counting.so", "-shared", "-fPIC")
 
 
 def count(model, action):
