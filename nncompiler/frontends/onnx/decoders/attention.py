@@ -7,15 +7,12 @@ cache itself, and a mask that is proved to be causal becomes a Band. Attention o
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf, prod
-from typing import Any
 
 from ....ir import Graph, Monoid, Node, Shape, build, nn, require
-from ....ir.expr import TRUE, Expr
 from ....ir.folding import fill_of
 from ....ir.graph import Operand, postorder
-from ....ir.index import Index, ravel, variables
+from ....ir.index import Affine, Index, ravel, unravel, variables
 from ....ir.ops import (
     Band,
     Broadcast,
@@ -50,15 +47,13 @@ def _scores(weights: Node) -> Node:
         case Node(Reshape(), (x,)) if _keeps_matrices(weights):
             return _scores(x)
         case Node(Elementwise("div"), (Node(Elementwise("exp"), (Node(Elementwise("sub"), (x, peak)),)) as e, total)):
-            last = (weights.rank - 1,)
-            if (peak.op, *peak.inputs, total.op, *total.inputs) == (
-                Reduce(Monoid.MAX, last),
-                x,
-                Reduce(Monoid.SUM, last),
-                e,
-            ):
+            if _reduces_rows(peak, Monoid.MAX, x) and _reduces_rows(total, Monoid.SUM, e):
                 return x
     raise _OtherFormError
+
+
+def _reduces_rows(node: Node, monoid: Monoid, x: Node) -> bool:
+    return node.op == Reduce(monoid, (x.rank - 1,)) and node.inputs == (x,)
 
 
 def _without_nan_guard(weights: Node) -> Node:
@@ -76,30 +71,44 @@ def _unscaled(x: Node) -> tuple[Node, float]:
     return x, 1
 
 
-def _unrepeated(x: Node, heads: int) -> Node:
+def _origin(view: Node, index: Index) -> tuple[Node, Index]:
+    """The tensor that it rearranges or repeats, and where in that an element comes from."""
+    if not isinstance(view.op, Rearrangement | Broadcast):
+        return view, index
+    (x,) = view.inputs
+    place = view.op.element(index, Operand(x.type, lambda at, _: ravel(at, x.shape)))
+    assert isinstance(place, Affine)
+    return _origin(x, unravel(place, x.shape))
+
+
+def _unrepeated(x: Node) -> Node:
     """The [1, kv_heads, keys, channels] of which `x` repeats each head for neighbouring heads of queries."""
-    views = []
-    source = x
-    while isinstance(source.op, Rearrangement | Broadcast):
-        views.append(source)
-        (source,) = source.inputs
-    if not (source.rank == 4 and source.shape[0] == 1 and prod(x.shape[:-2]) in (1, heads)):
+    source, _ = _origin(x, variables("i", x.shape))
+    if not (source.rank == 4 and source.shape == (1, source.shape[1], *x.shape[-2:])):
         raise _OtherFormError
-    kv_heads, copies = source.shape[1], prod(x.shape[:-2])
-    if source.shape[2:] != x.shape[-2:] or copies % kv_heads != 0:
-        raise _OtherFormError
-    grouped = build.reshape(x, (1, kv_heads, copies // kv_heads, *x.shape[-2:]))
-    read: Callable[[Index, Expr], Any] = lambda at, _: ravel(at, source.shape)  # noqa: E731
-    for view in (*reversed(views), *[grouped] * (grouped is not x)):
-        read = partial(lambda op, operand, at, _: op.element(at, operand), view.op, Operand(view.inputs[0].type, read))
-    index = variables("i", grouped.shape)
-    if read(index, TRUE) is not ravel((*index[:2], *index[3:]), source.shape):
-        raise _OtherFormError
-    return source
+    if prod(x.shape[:-2]) % source.shape[1] == 0:
+        grouped = build.reshape(x, (1, source.shape[1], prod(x.shape[:-2]) // source.shape[1], *x.shape[-2:]))
+        index = variables("i", grouped.shape)
+        if _origin(grouped, index)[1] == index[:2] + index[3:]:
+            return source
+    raise _OtherFormError
 
 
 def _hides(x: Node) -> bool:
     return (fill := fill_of(x)) is not None and bool(fill <= HIDING)
+
+
+def _may_mask(step: Node, x: Node) -> bool:
+    """Whether the step keeps or hides each of the scores `x` just as it would a zero."""
+    if step.op == Elementwise("max") or isinstance(step.op, Select):
+        a, b = step.inputs[-2:]
+        return (x is a and _hides(b)) or (x is b and _hides(a))
+    return step.op == Elementwise("add") and x in step.inputs
+
+
+def _pairs_heads(left: Node, right: Node) -> bool:
+    """Whether each matrix on the left of a product has its own on the right, or all have the same."""
+    return right.shape[:-2] == left.shape[:-2] or prod(right.shape[:-2]) == 1
 
 
 @dataclass
@@ -118,43 +127,37 @@ class _Layer:
         self._count_step(scores)
         if _keeps_matrices(scores):
             return self.unmasked(scores.inputs[0])
-        data = [x for x in scores.inputs if self.is_data(x)]
-        match scores, data:
-            case Node(Elementwise("add")), [x]:
-                pass
-            case Node(Elementwise("max") | Select(), (*_, a, b)), [x] if (x is a and _hides(b)) or (
-                x is b and _hides(a)
-            ):
-                pass
-            case _:
-                return self.grouped(scores)
-        penalty = scores.op(*(nn.with_rank(build.constant(0, x.dtype), x.rank) if y is x else y for y in scores.inputs))
-        if (window := self.masks.window(penalty, *self.shape[-2:])) is None:
-            return scores.op(
-                *(
-                    self.unmasked(y) if y is x and scores.op == Elementwise("add") else self.operand(y, scores)
-                    for y in scores.inputs
-                )
-            )
-        self.windows += [window] * (window != UNMASKED)
-        return self.unmasked(x)
+        x, *others = [x for x in scores.inputs if self.is_data(x)] or [scores]
+        if others or not _may_mask(scores, x):
+            return self.grouped(scores)
+        zero = nn.with_rank(build.constant(0, x.dtype), x.rank)
+        window = self.masks.window(scores.op(*(zero if y is x else y for y in scores.inputs)), *self.shape[-2:])
+        if window is not None:
+            self.windows += [window] * (window != UNMASKED)
+            return self.unmasked(x)
+        if scores.op == Elementwise("add"):  # A bias may as well come before the mask.
+            return scores.op(*(self.unmasked(y) if y is x else self.operand(y, scores) for y in scores.inputs))
+        return self.grouped(scores)
 
     def grouped(self, scores: Node) -> Node:
         self._count_step(scores)
         match scores:
-            case Node(MatMul(), (queries, keys)) if prod(queries.shape[:-2]) == prod(self.shape[:-2]):
-                (queries, left), (keys, right) = _unscaled(queries), _unscaled(keys)
-                cache = _unrepeated(build.move_axis(keys, -1, -2), prod(self.shape[:-2]))
-                if cache.shape[1] == self.shape[1]:
-                    queries = build.reshape(queries, self.shape[:3] + queries.shape[-2:])
-                    return nn.scaled(
-                        build.matmul(queries, build.move_axis(build.unsqueeze(cache, [2]), -1, -2)), left * right
-                    )
+            case Node(MatMul(), (queries, keys)):
+                return self.product(queries, keys)
             case Node(Reshape(), (x,)) if _keeps_matrices(scores):
                 return self.grouped(x)
             case Node(Pointwise()):
                 return scores.op(*(self.operand(x, scores) for x in scores.inputs))
         raise _OtherFormError
+
+    def product(self, queries: Node, keys: Node) -> Node:
+        """A scale moves to the scores, so that the cache is read as it is."""
+        (queries, left), (keys, right) = _unscaled(queries), _unscaled(keys)
+        cache = _unrepeated(build.move_axis(keys, -1, -2))
+        if cache.shape[1] != self.shape[1] or not _pairs_heads(queries, keys):
+            raise _OtherFormError
+        queries = build.reshape(queries, self.shape[:3] + queries.shape[-2:])
+        return nn.scaled(build.matmul(queries, build.move_axis(build.unsqueeze(cache, [2]), -1, -2)), left * right)
 
     def operand(self, x: Node, step: Node) -> Node:
         if self.is_data(x):
@@ -173,9 +176,9 @@ class _Layer:
 def _attention(product: Node, is_data: Callable[[Node], bool], masks: Masks, is_causal: bool) -> Node:
     guarded, values = product.inputs
     weights, heads = _without_nan_guard(guarded), prod(product.shape[:-2])
-    scores, cache = _scores(weights), _unrepeated(values, heads)
+    scores, cache = _scores(weights), _unrepeated(values)
     kv_heads, (queries, keys) = cache.shape[1], scores.shape[-2:]
-    if not (isinstance(cache.op, Concat) and isinstance(cache.inputs[0].op, Input)):
+    if not (isinstance(cache.op, Concat) and isinstance(cache.inputs[0].op, Input) and _pairs_heads(guarded, values)):
         raise _OtherFormError
     layer = _Layer((1, kv_heads, heads // kv_heads, queries, keys), is_data, masks)
     scores = layer.unmasked(scores)

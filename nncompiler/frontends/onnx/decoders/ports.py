@@ -12,6 +12,7 @@ from ....ir import CompileError, Graph, Node, Port, Shape, TensorType, blame, bu
 from ....ir.decoder import IDS, LOGITS, PAST, TOKENS, Decoder
 from ....ir.measuring import Measurer
 from ....ir.nn import random
+from ....ir.ops import Band
 from ....ir.sizes import Extent
 from ....ir.types import FLOAT32, INT64, format_shape
 from ...source import Request
@@ -65,7 +66,11 @@ class OnnxDecoder:
         graph = builder.finish({name: build.cast(x, FLOAT32) for name, x in outputs.items()}, measurer.checked)
         graph = widen_halves(trim_tables(encode_matrices(graph)))
         # A merged model's branch for a cache was traced for one token, which may have needed no mask.
-        return random.with_key(group_attention(graph, is_causal=_USES_CACHE in self.model.body.inputs))
+        is_merged = _USES_CACHE in self.model.body.inputs
+        graph = group_attention(graph, is_causal=is_merged)
+        is_masked = not is_merged or 2 * sum(isinstance(x.op, Band) for x in graph.nodes) >= len(self.cache)
+        require(is_masked, f"its branch for a cache may take only one token: export it without {_USES_CACHE!r}")
+        return random.with_key(graph)
 
 
 def _implied(tokens: Extent, past: Extent) -> dict[str, Node]:

@@ -23,7 +23,6 @@ IGNORED: dict[str, Collection[str]] = {
     "Dropout": ["ratio"],  # It is an attribute only in the opsets that have no training mode.
     "EmbedLayerNormalization": ["mask_index_type"],  # It says only whether anything reads the second result.
     "Gemm": ["broadcast"],  # It permits what later opsets always do.
-    "GroupQueryAttention": ["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"],  # The norms' inputs are refused.
     "GRU": ["output_sequence"],  # It says only whether the first result may be left out.
     "LabelEncoder": ["default_string"],  # It goes with values that are strings, which are refused.
     "LinearClassifier": ["multi_class"],  # It says how the model was trained.

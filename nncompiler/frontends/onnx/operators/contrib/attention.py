@@ -228,6 +228,10 @@ def group_query_attention(
     positions: Node | None = None,
     attention_bias: Node | None = None,
     sinks: Node | None = None,
+    key_scale: Node | None = None,
+    value_scale: Node | None = None,
+    query_norm: Node | None = None,
+    key_norm: Node | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -237,13 +241,21 @@ def group_query_attention(
     do_rotary: bool = False,
     rotary_interleaved: bool = False,
     smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
 ) -> list[Node]:
     """Causal attention. A first prompt starts at step 0, and anything else ends at its sample's last step."""
     require(local_window_size > 0 or local_window_size == -1, f"a window of {local_window_size} steps is empty")
     require(bool(key) == bool(value) and bool(past_key) == bool(past_value), "its keys and values do not pair up")
+    require(not (key_scale or value_scale), "a quantised cache is not supported")
+    require(bool(query_norm) == bool(key_norm), "it needs norms of both queries and keys, or of neither")
     counts = num_heads, kv_num_heads, kv_num_heads
     parts = (query, key, value) if key and value else nn.split(query, -1, counts)
     query, key, value = map(_heads, parts, counts)
+    if query_norm and key_norm:
+        query = nn.rms_norm(query, query_norm, [-1], q_norm_epsilon or qk_norm_epsilon)
+        key = nn.rms_norm(key, key_norm, [-1], k_norm_epsilon or qk_norm_epsilon)
     count, total = query.shape[2], integer(total_length, "total_sequence_length")
     mismatch = f"its steps do not fit a total length of {total}"
     query = build.provided(query, minimum(count - 1, total - count), mismatch)
