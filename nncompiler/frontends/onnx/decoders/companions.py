@@ -1,6 +1,6 @@
 """What the files that come with an exported decoder say of it. They lie beside it, or one folder up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,11 @@ from ...decoders.tokenizers import read_object, text_of_folder
 
 _GENAI = "genai_config.json"
 _FILES = (_GENAI, "generation_config.json", "config.json")  # The first that has a key decides.
-_CONTEXT_KEYS = ("context_length", "max_position_embeddings", "n_positions")
+_CONTEXT_KEYS = (
+    *("context_length", "max_position_embeddings", "n_positions"),
+    "original_max_position_embeddings",  # Beyond it, Phi-3's rotary angles change for the whole sequence.
+)
+_PROVIDER_KEYS = ("multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_offset")  # The same length.
 
 
 def _settings(folder: Path, name: str) -> Settings:
@@ -52,12 +56,21 @@ class Companions:
         require(size, f"its last extent is open, and no {_GENAI} or config.json beside the model gives the head size")
         return size
 
-    def decoder(self, vocabulary: int) -> Decoder:
+    def _provider_limits(self) -> Iterator[int]:
+        with blame(_GENAI):
+            session = Settings(self.files[_GENAI].get("session_options", dict, {}))
+            for provider in map(Settings, session.get("provider_options", Sequence[dict[str, Any]], [])):
+                for options in (Settings(provider.get(name, dict)) for name in provider.values):
+                    offsets = (options.get(key, str, "") for key in _PROVIDER_KEYS)
+                    yield from (int(offset) for offset in offsets if offset.isdecimal())
+
+    def decoder(self, vocabulary: int, reach: int | None) -> Decoder:
+        limits = reach, *self._provider_limits(), *(self._get([key], int) for key in _CONTEXT_KEYS)
         ends = dict.fromkeys(self._get(["eos_token_id"], Sequence[int]) or ())
         family = self._get(["type", "model_type"], str)
         return Decoder(
             vocabulary,
-            self._get(_CONTEXT_KEYS, int),
+            min(filter(None, limits), default=None),
             tuple(token for token in ends if 0 <= token < vocabulary),
             self.text,
             any(each.needs_range for each in ARCHITECTURES if family in (each.model_type, each.gguf_name)),

@@ -19,6 +19,7 @@ from ...source import Request
 from ..reader import OnnxSource, read_model
 from .attention import group_attention
 from .companions import Companions
+from .genai import keep_short_angles, keep_whole_cache
 from .weights import encode_matrices, trim_tables, widen_halves
 
 _MASK, _POSITIONS, _USES_CACHE = "attention_mask", "position_ids", "use_cache_branch"
@@ -31,6 +32,7 @@ class OnnxDecoder:
     model: OnnxSource
     cache: Mapping[str, tuple[int, int]]  # The heads and the channels of "0.key" and so on.
     companions: Companions
+    reach: int | None  # The longest sequence for which its graph is right, if it shows one.
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -48,7 +50,7 @@ class OnnxDecoder:
         if not isinstance(vocabulary, int):
             one = {x.name: tuple(n if isinstance(n, int) else 1 for n in x.shape or ()) for x in self.inputs}
             vocabulary = self.build(one).outputs[LOGITS].shape[1]
-        return self.companions.decoder(vocabulary)
+        return self.companions.decoder(vocabulary, self.reach)
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         builder, measurer = build.GraphBuilder(), Measurer(self.model.bound)
@@ -109,14 +111,6 @@ def _cache_names(model: ModelProto) -> list[str]:
     return cache
 
 
-def _keep_whole_cache(model: ModelProto) -> None:
-    """GroupQueryAttention may be told to evict what has left its window. That changes no logit."""
-    for node in model.graph.node:
-        for attribute in node.attribute:
-            if (node.op_type, attribute.name) == ("GroupQueryAttention", "sliding_window_cache"):
-                attribute.i = 0
-
-
 def _heads_and_channels(past: Port, companions: Companions) -> tuple[int, int]:
     with blame(f"input {past.name!r}"):
         require(past.dtype.kind == "f", f"a cache of {past.dtype} is not supported")
@@ -130,11 +124,12 @@ def read_decoder(model: ModelProto, path: Path, request: Request) -> OnnxDecoder
     with blame("--context"):
         require(request.outputs is None, "--outputs does not apply to a language model")
         names = _cache_names(model)
-    _keep_whole_cache(model)
+    keep_whole_cache(model)
+    reach = keep_short_angles(model, path)
     source, companions = read_model(model, path, request), Companions.of(path)
     ports = {x.name: x for x in source.inputs}
     with blame("--context"):
         if isinstance(tokens := (ports[IDS].shape or [None])[-1], int):
             raise CompileError(f"its input {IDS!r} takes {tokens} token(s), and must take any number: {_EXPORT}")
         cache = {name: _heads_and_channels(ports[f"past_key_values.{name}"], companions) for name in names}
-    return OnnxDecoder(source, cache, companions)
+    return OnnxDecoder(source, cache, companions, reach)
