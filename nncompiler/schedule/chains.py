@@ -218,7 +218,8 @@ def _chain(
         varying = (
             memories.index(a.memory) for a, known in zip(link.arguments, sources[body], strict=True) if known is None
         )
-        span = max((a.span for a in link.arguments if a.memory == prefetched), key=len, default=range(0))
+        spans = (a.span for a in link.arguments if a.memory == prefetched and len(a.span) <= high(link.launch.bytes))
+        span = max(spans, key=len, default=range(0))  # Not a table of which it looks up a few rows.
         count, *scalars = map(numbers.index, _numbers(link.launch)) if sizes else _numbers(link.launch)
         head = count, int(waits), list(bodies).index(body), span.start // _LINE, span.stop // _LINE
         table.append([*head, *(argument.offset for argument in link.arguments), *scalars, *varying])

@@ -20,6 +20,7 @@ from .attention import FusedAttention
 _LANES = 8  # Channels of one work-item: 16 bytes of a cache of halves.
 _MOST_HEADS, _MOST_SPLITS = 4, 32
 _KEYS_AT_ONCE = 64
+_MOST_TEAMS = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class SplitTile:
 
     @property
     def teams(self) -> int:
-        return min(self.threads // max(self.members, self.heads), _KEYS_AT_ONCE) // 4 * 4
+        return min(self.threads // max(self.members, self.heads), _MOST_TEAMS) // 4 * 4
 
     @property
     def turns(self) -> int:

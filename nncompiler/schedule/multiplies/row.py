@@ -128,7 +128,7 @@ class RowMultiply(Multiply):
             run=Run.of(weights, run, is_integer),
             team=team,
             steps=steps,
-            slots=max(min(int(_RING_REGISTERS / registers), steps), 1),
+            slots=min(max(int(_RING_REGISTERS / registers), 2), steps),
             order=_order(weights) if is_integer else None,
             **_staging(edges, self.may_round),
         )
