@@ -174,8 +174,11 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     yield stage(write_bundle, output=output, name=options.name)
     if options.check:
         from .check.bundles import check_bundle  # Loads OpenCL.
+        from .check.samplers import check_samplers
 
         yield stage(check_bundle, directory=output.folder, precision=precision, device=options.device)
+        if unit.language:
+            yield stage(check_samplers, directory=output.folder, device=options.device)
 
 
 def run(value: Any, options: Options, output: Output, *, after: str = "", until: str = "") -> Any:

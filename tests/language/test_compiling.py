@@ -3,9 +3,15 @@
 import pytest
 
 import nncompiler
+from nncompiler.bundle.decoder import Language
 from nncompiler.cli.nncompile import main
+from nncompiler.driver.language import default_precision
 from nncompiler.frontends.decoders import tokenizers
-from nncompiler.ir.decoder import Text
+from nncompiler.ir import Precision
+from nncompiler.ir.decoder import Decoder, Text
+from nncompiler.ir.expr import literal
+from nncompiler.schedule.serial import sampling
+from nncompiler.targets import find_target
 from tests.compiled import compile_model, manifest
 from tests.language.models import write_llama
 from tests.runner.harness import small_model
@@ -45,6 +51,17 @@ def test_the_command_checks_a_language_model(source, tmp_path, capsys):
     assert main([str(source), "-o", str(tmp_path), "--context", "24", "--check"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "a context of 24 tokens, in fp16" in printed and "Check passed" in printed
+
+
+def test_the_check_finds_a_wrong_sampler(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "_weight", lambda logit, greatest, temperature: literal(1, logit.dtype))
+    with pytest.raises(nncompiler.CompileError, match=r"check failed: for Sampling\(temperature=1, top_k=0"):
+        nncompiler.compile(source, tmp_path, context=24, check=True)
+
+
+def test_a_model_that_needs_the_range_takes_bfloat16():
+    language = Language(Decoder(96, None, needs_range=True), 8, 8)
+    assert default_precision(language, find_target("generic", None)) is Precision.BF16
 
 
 @pytest.mark.parametrize(
