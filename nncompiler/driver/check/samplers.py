@@ -21,7 +21,7 @@ def check_samplers(unit: Compilation, *, directory: Path, device: str | None) ->
     with LanguageModel.read(open_queue(device), directory, read_manifest(directory)) as model:
         assert isinstance(model, LanguageModel)
         (logits,) = model.call([np.zeros((1, 1), np.int64)])
-        for sampling in (Sampling(*settings, seed) for settings in _SETTINGS for seed in range(_SEEDS)):
+        for sampling in (Sampling(t, k, p, seed) for t, k, p in _SETTINGS for seed in range(_SEEDS)):
             (token,) = model.generate([0], 1, sampling, None, ())
             shifts = np.outer((-_SLACK, _SLACK), (0, 0, 0, 1))
             draws = [[sampling.settings(1) + shift] for shift in shifts] if sampling.temperature else [[], []]
