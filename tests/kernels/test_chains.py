@@ -1,5 +1,7 @@
 """Runs of launches joined into one kernel."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,13 @@ def test_check_names_a_wrong_layer_inside_a_chain(tmp_path, monkeypatch):
     monkeypatch.setattr(Window, "element", lambda self, index, x: x(index))
     with pytest.raises(nncompiler.CompileError, match="first layer that differs is 'pool'"):
         compile_model(small_network()[0], tmp_path, target=hopper_target(tmp_path, chain_groups=4), check=True)
+
+
+def test_links_wait_only_for_those_whose_memory_they_share(tmp_path):
+    feeds = {"x": normal(np.random.default_rng(0), 64, 64)}
+    nodes = [node("Softmax", "x", "a", axis=0), node("Softmax", "x", "b", axis=1), node("Add", "a b", "y")]
+    model = make_model(nodes, feeds, ["a", "b", "y"])
+    bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), shape={"x": (64, 64)})
+    source = (bundle / "kernels" / f"{enqueued(bundle)[1]['kernel']}.cl").read_text()
+    assert re.findall(r"^ *\{\d+, (\d),", source, re.MULTILINE) == ["1", "0", "1"]
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
