@@ -97,7 +97,7 @@ class Buffer:
 
 
 def traffic(buffer: Buffer, address: Affine, width: int = 1) -> Extent:
-    """The bytes that a launch moves at such an address: the whole buffer, the rows that it looks up, or one trip's part."""
+    """The bytes that a launch moves at such an address: the whole buffer, a few rows of a table, or a trip's part."""
     if any(isinstance(symbol, Counter) for symbol in symbols_of(address.offset)):
         return prod(atom.extent for atom, _ in address.terms) * width * buffer.type.dtype.itemsize
     if any(isinstance(part, Load) for part in walk(address)):

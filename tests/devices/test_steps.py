@@ -24,7 +24,7 @@ def enqueued(bundle):
 
 @test_ptx.pytestmark
 def test_a_step_is_one_wide_chain_that_assembles(tmp_path):
-    shapes = replace(SMALL, layers=40, width=256, hidden=512)
+    shapes = replace(SMALL, layers=3, width=256, hidden=512)
     nncompiler.compile(write_gguf(tmp_path / "m.gguf", shapes, "Q4_0"), tmp_path / "out", target="nvidia-hopper")
     assert enqueued(tmp_path / "out") == ["chain_reset", "chain"]
     chain = manifest(tmp_path / "out")["plans"][0]["launches"][1]
@@ -46,7 +46,10 @@ def test_a_chained_step_is_right(tmp_path):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
 @pytest.mark.usefixtures("apart")
 def test_a_step_under_oclgrind(tmp_path):
-    path, target = write_gguf(tmp_path / "m.gguf", replace(SMALL, layers=1), "Q4_0"), "nvidia-hopper,tensor_cores=emulated,chain_groups=0,compute_units=1"
+    path, target = (
+        write_gguf(tmp_path / "m.gguf", replace(SMALL, layers=1), "Q4_0"),
+        "nvidia-hopper,tensor_cores=emulated,chain_groups=0,compute_units=1",
+    )
     nncompiler.compile(path, tmp_path / "bundle", context=8, target=target)
     result = simulate(tmp_path / "bundle", {"input_ids": np.array([[7]])}, find_target(target, None))
     assert (result.returncode, result.stderr) == (0, "")

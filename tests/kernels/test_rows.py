@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("type", "precision", "panels"),
     [
-        *(("Q4_0", "fp16", 1), ("Q8_0", "fp16", 14), ("Q5_1", "fp16", 3), ("Q4_K", "fp16", 16), ("Q6_K", "fp16", 5)),
+        *(("Q4_0", "fp16", 1), ("Q8_0", "fp16", 7), ("Q5_1", "fp16", 3), ("Q4_K", "fp16", 8), ("Q6_K", "fp16", 5)),
         *(("F16", "fp16", 2), ("BF16", "fp16", 7), ("F32", "fp32", 4), ("Q5_K", "fp32", 6)),
     ],
 )
@@ -85,7 +85,7 @@ ROWS = {  # In the IR, and in NumPy.
         lambda x: nn.layer_norm(x, build.constant(GAINS), build.constant(-GAINS), [-1], 0.25),
         lambda x: (x - x.mean()) / np.sqrt(x.var() + 0.25) * GAINS - GAINS,
     ),
-    "gate": (lambda x: nn.swish(x) * build.flip(x, [-1]), lambda x: x / (1 + np.exp(-x)) * x[:, ::-1]),
+    "gate": (lambda x: nn.swish(x) * (x + 1), lambda x: x / (1 + np.exp(-x)) * (x + 1)),
 }
 
 

@@ -16,7 +16,7 @@ def stems(bundle):
 def split(nodes, feeds, weights, folder, target):
     model = make_model(nodes, feeds, weights=weights)
     bundle = compile_model(model, folder, target=target, shape={name: x.shape for name, x in feeds.items()})
-    assert stems(bundle) == ["attention_split", "attention_join"]
+    assert stems(bundle) == ["attention_split", "attention_merge"]
     return model, run_bundle(bundle, feeds)
 
 
@@ -46,7 +46,7 @@ def test_masked_rows_nan_and_infinity(drops_nan, tmp_path):
     ("layer", "heads"), [(Layer(heads=1, group=8, depth=128), 4), (Layer(heads=2, group=3, depth=96, window=77), 3)]
 )
 def test_heads_that_share_a_long_cache_read_it_together(layer, heads, tmp_path, monkeypatch):
-    monkeypatch.setattr("nncompiler.schedule.algorithms.split_attention._MOST_SPLITS", 2)
+    monkeypatch.setattr("nncompiler.schedule.algorithms.team_attention._MOST_SPLITS", 2)
     bundle = layer.compile(tmp_path, "nvidia-hopper", "fp16", tokens=(1,), past=range(140))
     assert f"{heads} head(s) at a time" in next(bundle.glob("kernels/*attention_split.cl")).read_text()
     layer.check(bundle, "fp16", [1] * 140)

@@ -22,15 +22,15 @@ from .implicit_gemm import ImplicitGemm
 from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
-from .split_attention import SplitAttention
 from .step_attention import StepAttention
+from .team_attention import TeamAttention
 from .winograd import Winograd
 
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow),
-    *(TensorAttention, VectorAttention, StepAttention, SplitAttention),
+    *(TensorAttention, VectorAttention, StepAttention, TeamAttention),
 )
 _FINALISTS = 12
 

@@ -1,21 +1,19 @@
 """Attention for a decoder's step on a CPU, which should take as long as reading the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import gcd
 from typing import Self
 
 from ...ir import Node, Precision
-from ...ir.expr import Expr
 from ...ir.fused import Attention
-from ...ir.index import ZERO, atoms, variable
 from ...ir.sizes import content, typical
 from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Jobs
-from .attention import FusedAttention
+from .split_attention import SplitAttention
 
 _MOST_FLOATS = 8192  # Of a job's queries and sums.
 _MOST_SHARING = 8
@@ -27,17 +25,13 @@ def _divisors(number: int, most: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class StepAttention(FusedAttention):
-    """Lanes are channels. A job takes one query of many heads over a part of its keys, and so a stretch of the cache.
-
-    A second launch merges the parts.
-    """
+class StepAttention(SplitAttention):
+    """Lanes are channels. A job takes one query of many heads over a part of its keys: a stretch of the cache."""
 
     template, stem = "attention/step", "attention_step"
-    beats_decomposition = True
+    exp = "inline_decay"
     block = 32  # Keys at a time.
-    target: Target
-    group: int = 1  # Neighbouring heads that share keys and values. Only their addresses tell, so `lower` sets it.
+    group: int = 1  # Neighbouring heads that share keys and values. `lower` sets it.
 
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
@@ -75,24 +69,10 @@ class StepAttention(FusedAttention):
         """Loads and sums across lanes take about as long as the multiplies."""
         return 2 * cost.launch_seconds(target) + cost.fma_seconds(self.flops * target.vector_width / self.width, target)
 
-    def _is_shared(self, read: Callable[..., Expr], group: int) -> bool:
-        member = variable("member", group)
-        return read(variable("g", self.batch // group) * group + member, ZERO, ZERO).variables.isdisjoint(
-            atoms([member])
-        )
-
     def lower(self, builder: KernelBuilder) -> None:
-        edges = self._edges(builder, list(map(builder.operand, self.node.inputs[3:])))
-        groups = _divisors(self.heads, _MOST_SHARING)
-        group = max(n for n in groups if self._is_shared(edges["key"], n) and self._is_shared(edges["value"], n))
-        rows = self.batch, self.queries
-        context = edges | {
-            "tile": replace(self, group=group),
-            "sums": builder.scratch((self.parts, *rows, self.channels)),
-            "statistics": builder.scratch((self.parts, *rows, 2)),  # The peak and the total.
-        }
+        group = max(n for n in _divisors(self.heads, _MOST_SHARING) if self._is_shared(builder, n))
+        context = replace(self, group=group)._context(builder, self.parts)
         jobs = Jobs.distribute([self.batch // self.heads, self.queries, self.parts], self.target, longest_run=1)
         how = f"{self.batch} x [{self.queries} x {self.keys}] scores, in {self.parts} part(s) of the keys"
         builder.launch(self.template, jobs.grid, self.stem, how, flops=self.flops, jobs=jobs, **context)
-        jobs = Jobs.distribute(list(rows), self.target)
-        builder.launch("attention/step_merge", jobs.grid, "attention_merge", how, jobs=jobs, **context)
+        self._merge(builder, context)

@@ -74,8 +74,9 @@ class RowMultiply(Multiply):
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         if target.matrix_unit and (gemm.batch, gemm.m, gemm.taps) == (1, 1, 1) and gemm.k % (2 * BLOCK) == 0:
-            for panels in range(1, min(_MOST_PANELS, ceil_div(gemm.n, PANEL)) + 1):
-                found = cls(gemm, panels, cost.wide_work_group(target), gemm.precision.storage in HALVES)
+            threads = cost.wide_work_group(target)
+            for panels in range(1, min(_MOST_PANELS, threads // PANEL, ceil_div(gemm.n, PANEL)) + 1):
+                found = cls(gemm, panels, threads, gemm.precision.storage in HALVES)
                 if found.local_bytes <= target.usable_tensor_local_memory:
                     yield found
 
