@@ -7,6 +7,7 @@ from typing import Self
 
 from ...ir import Node, Precision
 from ...ir.ops import Convolution
+from ...ir.types import FLOAT32
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Gemm, Multiply
@@ -69,6 +70,8 @@ class DecodingGemm(Algorithm):
     def lower(self, builder: KernelBuilder) -> None:
         loader = loader_for(self.node, self.multiply.gemm.precision)
         assert loader.encoded
+        is_staged = builder.target.is_cpu and self.multiply.wants_staging(loader.edges(builder.fresh(), loader.encoded))
+        staged = builder.rearranged(self.node.inputs[0], loader.depth_last, FLOAT32) if is_staged else None
         with summing_parts(builder, self.node) as sink:
-            edges = loader.edges(builder, loader.encoded, sink=sink)
+            edges = loader.edges(builder, loader.encoded, staged, sink)
             self.multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -6,6 +6,7 @@ from typing import Self
 
 from ...ir import Node, Precision
 from ...ir.ops import Constant, Convolution, MatMul
+from ...ir.types import HALVES
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
@@ -15,6 +16,8 @@ from ..vectors import VECTOR_FLOATS
 from .algorithm import Algorithm
 from .loaders import loader_for
 from .parts import summing_parts
+
+_CONVERTING_SLOWDOWN = 2.0  # Of a CPU's multiply on halves, beside those that decode weights to floats themselves.
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class ImplicitGemm(Algorithm):
         return type(self)(node, multiply) if multiply else None
 
     def seconds(self, target: Target) -> float:
-        return self.multiply.seconds(target) + decoding_seconds(self.node.inputs[1], self.multiply.gemm.dtype, target)
+        decoding = decoding_seconds(self.node.inputs[1], self.multiply.gemm.dtype, target)
+        converts = bool(decoding) and target.is_cpu and self.multiply.gemm.dtype in HALVES
+        return self.multiply.seconds(target) * (_CONVERTING_SLOWDOWN if converts else 1) + decoding
 
     def lower(self, builder: KernelBuilder) -> None:
         multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)

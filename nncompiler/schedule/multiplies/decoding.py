@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ...ir.index import Affine
+from ...ir.expr import walk
+from ...ir.index import Affine, variables
 from ...ir.sizes import high, is_live, typical
-from ...ir.types import ceil_div, round_up
+from ...ir.types import HALVES, ceil_div, round_up
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..encoded import PANEL
 from ..launch import Jobs
+from ..storage import Load
 from .gemm import Edges, Gemm
 from .vector import VectorMultiply
 
@@ -22,7 +24,18 @@ _MOST_TILES = 32
 
 
 @dataclass(frozen=True)
-class FewRowsMultiply(VectorMultiply):
+class DecodingMultiply(VectorMultiply):
+    def wants_staging(self, edges: Edges) -> bool:
+        """Halves are widened once, as a scalar's conversion would take as long as its multiply-adds."""
+        g, m, k = variables("i", (self.gemm.batch, self.gemm.m, self.gemm.k))
+        return any(isinstance(part, Load) and part.dtype in HALVES for part in walk(edges.a(g, m, k)))
+
+    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
+        return {"weights": edges.encoded}
+
+
+@dataclass(frozen=True)
+class FewRowsMultiply(DecodingMultiply):
     """Codes are decoded in registers, for each tile again. A run's sum is scaled, and not its weights."""
 
     template = "contraction/gemm_few_rows"
@@ -51,12 +64,9 @@ class FewRowsMultiply(VectorMultiply):
     def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
         return None
 
-    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
-        return {"weights": edges.encoded}
-
 
 @dataclass(frozen=True)
-class ManyRowsMultiply(VectorMultiply):
+class ManyRowsMultiply(DecodingMultiply):
     """On a CPU, a job decodes one panel into its stack, a chunk of k at a time, for a `stretch` of tiles."""
 
     template = "contraction/gemm_many_rows"
@@ -89,6 +99,3 @@ class ManyRowsMultiply(VectorMultiply):
         context = self._context(builder, edges) | {"stretch": stretch, "chunk": chunk}
         remark = f", decoded once for {stretch} of them"
         self._launch(builder, edges, stem, jobs, remark, extents=extents, together=1, **context)
-
-    def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
-        return {"weights": edges.encoded}

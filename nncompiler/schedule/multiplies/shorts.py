@@ -16,9 +16,8 @@ from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Jobs
 from ..storage import Tensor
-from .decoding import FewRowsMultiply, ManyRowsMultiply
+from .decoding import DecodingMultiply, FewRowsMultiply, ManyRowsMultiply
 from .gemm import Edges, Gemm
-from .vector import VectorMultiply
 
 _ROUNDING = (Precision.TF32, Precision.FP16, Precision.BF16)  # Beside fp16, tf32 serves what is too large for a half.
 _LANES = 16  # Of the vectors in which a block is quantised.
@@ -62,7 +61,7 @@ class Shorts:
 
 
 @dataclass(frozen=True)
-class _ShortsMultiply(VectorMultiply):
+class _ShortsMultiply(DecodingMultiply):
     @staticmethod
     def is_legal(gemm: Gemm, target: Target) -> bool:
         has_blocks = gemm.integer_depth >= _LANES and gemm.k % gemm.integer_depth == 0
@@ -70,6 +69,9 @@ class _ShortsMultiply(VectorMultiply):
 
     @property
     def steps_back(self) -> bool:
+        return False
+
+    def wants_staging(self, edges: Edges) -> bool:
         return False
 
     def _tile_slots(self, step: float) -> float:
