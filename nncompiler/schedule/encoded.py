@@ -186,6 +186,13 @@ class Encoded:
             return self.offset(g, k, n, when)
         return self._scaled(call("sub", literal(-raised, FLOAT32), zero), g, k, n, when)
 
+    @property
+    def origin(self) -> int | None:
+        """The unsigned code that stands for zero, if that is the same whole number for every element."""
+        zeros = self._each.zeros.value
+        is_shared = zeros.size == 1 and self._has_whole_zeros and not self.has_offsets
+        return int(zeros.item()) + self._viewed.raised if is_shared else None
+
     @cached_property
     def _has_whole_zeros(self) -> bool:
         zeros = self._each.zeros.value

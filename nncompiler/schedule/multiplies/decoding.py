@@ -70,6 +70,8 @@ class ManyRowsMultiply(DecodingMultiply):
     """On a CPU, a job decodes one panel into its stack, a chunk of k at a time, for a `stretch` of tiles."""
 
     template = "contraction/gemm_many_rows"
+    decoded_bytes = 4  # Of one weight.
+    decoding_slots = _DECODE_SLOTS + 1  # To put a vector of weights on the stack.
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
@@ -83,19 +85,18 @@ class ManyRowsMultiply(DecodingMultiply):
             return min(high(self.tiles), _MOST_TILES)
         return ceil_div(tiles, max(ceil_div(tiles, _MOST_TILES), wanted))
 
-    @property
-    def _chunks(self) -> int:
-        return ceil_div(4 * self.gemm.k * self.panel_width, _MOST_DECODED)
+    def _chunk(self, run: int) -> int:
+        chunks = ceil_div(self.decoded_bytes * self.gemm.k * self.panel_width, _MOST_DECODED)
+        return round_up(ceil_div(self.gemm.k, chunks), run)
 
     def seconds(self, target: Target) -> float:
         decoded = ceil_div(self.tiles, self._stretch(target)) * self.gemm.b_size
-        return super().seconds(target) + cost.fma_seconds(decoded * (_DECODE_SLOTS + 1), target)
+        return super().seconds(target) + cost.fma_seconds(decoded * self.decoding_slots, target)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, stretch = self.gemm, self._stretch(builder.target)
         extents = [gemm.batch, ceil_div(self.tiles, stretch), self.panels]
         jobs = Jobs.distribute(extents, builder.target, 1)
-        chunk = round_up(ceil_div(gemm.k, self._chunks), edges.encoded.run)
-        context = self._context(builder, edges) | {"stretch": stretch, "chunk": chunk}
+        context = self._context(builder, edges) | {"stretch": stretch, "chunk": self._chunk(edges.encoded.run)}
         remark = f", decoded once for {stretch} of them"
         self._launch(builder, edges, stem, jobs, remark, extents=extents, together=1, **context)

@@ -22,10 +22,10 @@ from .gemm import Edges, Gemm
 _ROUNDING = (Precision.TF32, Precision.FP16, Precision.BF16)  # Beside fp16, tf32 serves what is too large for a half.
 _LANES = 16  # Of the vectors in which a block is quantised.
 _QUANTISING_SLOTS = 1.0  # For one element, in vector multiply-adds.
-_DECODE_SLOTS = 1.0  # For a vector of pairs.
+_DECODE_SLOTS = 1.5  # For a vector of pairs.
 _SCALING_SLOTS = 2.5  # For a vector of a block's sums.
+_PLAIN_SLOWDOWN = 3.0  # With narrow vectors a CPU is taken for an Arm, on which a pair takes two multiplications.
 _LINK_SECONDS = 2e-7  # For the cores to meet once more inside a chain.
-_MOST_DECODED = 16 << 10  # Bytes, so that they stay in the first cache.
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ class _ShortsMultiply(DecodingMultiply):
     def seconds(self, target: Target) -> float:
         slots = self.gemm.batch * self.gemm.m * self.gemm.k * _QUANTISING_SLOTS
         launch = _LINK_SECONDS if target.chain_groups else cost.launch_seconds(target)
-        return launch + cost.fma_seconds(slots * target.vector_width, target) + super().seconds(target)
+        product = super().seconds(target) * (1 if target.vector_width >= 8 else _PLAIN_SLOWDOWN)
+        return launch + cost.fma_seconds(slots * target.vector_width, target) + product
 
     def _context(self, builder: KernelBuilder, edges: Edges) -> dict[str, Any]:
         return super()._context(builder, edges) | {"shorts": Shorts.of(builder, edges, self.rows)}
@@ -109,6 +110,8 @@ class ManyShortsMultiply(_ShortsMultiply, ManyRowsMultiply):
     """A job makes pairs of one panel's codes on its stack, a chunk of k at a time, for a stretch of tiles."""
 
     template = "contraction/gemm_many_shorts"
+    decoded_bytes = 2
+    decoding_slots = _DECODE_SLOTS / 2
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
@@ -119,7 +122,3 @@ class ManyShortsMultiply(_ShortsMultiply, ManyRowsMultiply):
     @property
     def _slots(self) -> float:
         return self._tile_slots(cost.tile_slots(self.rows, self.vectors) * cost.SLOTS_FOR_PAIRS)
-
-    @property
-    def _chunks(self) -> int:
-        return ceil_div(2 * self.gemm.k * self.panel_width, _MOST_DECODED)
