@@ -227,5 +227,19 @@ def test_a_model_in_half(rows, tmp_path):
     random = np.random.default_rng(0)
     w, x = weights(random, (64, 40), (32, 1), scales=np.float16), normal(random, rows, 64).astype(np.float16)
     bundle = compile_graph(lambda x: build.matmul(x, build.cast(w.node, np.float16)), {"x": x}, tmp_path)
-    assert len(launches(bundle)) == 1
+    *widening, product = launches(bundle)
+    assert "matmul" in product["kernel"] and all("pack" in launch["kernel"] for launch in widening)
+    assert all(tensor["space"] != "weights" for launch in widening for tensor in launch["tensors"])
     assert_close(nncompiler.load(bundle).run({"x": x})["y"], (x @ w.values).astype(np.float16), tolerance=1e-3)
+
+
+def test_a_cpu_multiplies_half_weights_as_floats(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    taken, choose = [], algorithms.choose
+    monkeypatch.setattr(algorithms, "choose", lambda *problem: taken.append(choose(*problem)) or taken[-1])
+    (raw, values), x = random_rows("F16", 64, 64), normal(random, 500, 64)
+    w = build.transpose(matrix("F16", [raw]), (1, 0))
+    options = {"target": "cpu-avx2", "precision": "fp16"}
+    bundle = compile_graph(lambda x: build.matmul(build.matmul(x, w), w), {"x": x}, tmp_path, **options)
+    assert set(map(way, taken)) == {"ManyRows"}
+    assert_close(run_bundle(bundle, {"x": x})["y"], x @ values.T @ values.T, tolerance=1e-3)

@@ -37,9 +37,11 @@ def _multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
 
 
 def _gemm(node: Node, precision: Precision) -> Gemm | None:
+    """A product of halves has their precision even where the options allow no further rounding."""
     loader = loader_for(node, precision)
     if weights := loader.encoded:
-        return replace(loader.gemm, encoded_bytes=weights.nbytes, integer_depth=weights.integer_depth)
+        depth = weights.integer_depth if node.dtype == FLOAT32 else 0
+        return replace(loader.gemm, encoded_bytes=weights.nbytes, integer_depth=depth)
     return None
 
 
