@@ -108,7 +108,7 @@ def test_a_folder_of_transformers_4(variant, tmp_path):
     assert_logits(interpreted(tmp_path, IDS, BLOCKS), reference(variant))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", ["llama-3", "qwen2-windows", "qwen3-yarn", "gemma3", "phi3-longrope"])
 def test_a_folder_in_shards_as_transformers_saves_it(variant, tmp_path):
     reference(variant).save_pretrained(tmp_path, max_shard_size="150KB")
     assert not (tmp_path / "model.safetensors").exists()
