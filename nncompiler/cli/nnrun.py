@@ -3,8 +3,10 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
+from math import inf
 from pathlib import Path
 
 from PIL import ImageColor
@@ -20,8 +22,11 @@ from .running.images import Preprocessing
 from .running.inputs import find_runs
 from .running.labels import read_labels
 from .running.layout import Layout
+from .text import generation
 
 _DEFAULT_TOP = 5
+_TEXT_FLAGS = ("max_tokens", "temperature", "top_k", "top_p")
+_ARRAY_FLAGS = ("output", "top", "labels", *(flag.name for flag in fields(Preprocessing)))
 
 
 def _resize(text: str) -> str | int:
@@ -45,15 +50,40 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _number(kind: type[float], most: float, expected: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if 0 <= (value := kind(text)) <= most:
+                return value
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+
+    return parse
+
+
 def _parser() -> Parser:
-    parser = Parser("nnrun", "Run a bundle on arrays and images.", "%(prog)s BUNDLE INPUT... [options]")
+    parser = Parser(
+        "nnrun",
+        "Run a bundle on arrays and images, or a language model on text.",
+        "%(prog)s BUNDLE INPUT... [options]\n       %(prog)s BUNDLE --prompt TEXT | --chat [options]",
+    )
     add = parser.add_argument
     add("bundle", metavar="BUNDLE", type=Path, help="a folder that nncompile wrote")
-    add("inputs", metavar="INPUT", type=Path, nargs="+", help="a .npy, .npz or image file, or a folder of them")
+    add("inputs", metavar="INPUT", type=Path, nargs="*", help="a .npy, .npz or image file, or a folder of them")
     add("-o", "--output", metavar="OUT.npz", type=Path, help="save the outputs")
     add("--top", metavar="K", type=positive, help="print the K best classes of the first output")
     add("--labels", metavar="FILE", type=Path, help=f"class names, as lines or JSON (implies --top {_DEFAULT_TOP})")
-    add("--seed", metavar="N", type=_seed, help="seed the model's random operators (default: 0)")
+    add("--seed", metavar="N", type=_seed, help="seed the model's random operators (default: 0), or the sampling")
+    text = parser.add_argument_group("language models")
+    add = text.add_mutually_exclusive_group().add_argument
+    add("--prompt", metavar="TEXT", help="continue this text")
+    add("--chat", action="store_true", help="reply to each line of standard input")
+    add = text.add_argument
+    add("--max-tokens", metavar="N", type=positive, help="stop a text or a reply here (default: at an end token)")
+    heat, count = _number(float, sys.float_info.max, "a number of at least 0"), _number(int, inf, "a whole number")
+    share = _number(float, 1, "a number from 0 to 1")
+    add("--temperature", metavar="T", type=heat, help="sample, in place of taking the best token (default: 0)")
+    add("--top-k", metavar="K", type=count, help="sample among the K best tokens (default: 0, for all)")
+    add("--top-p", metavar="P", type=share, help="sample among the best tokens that add up to this probability")
     images = parser.add_argument_group("images")
     add = images.add_argument
     add("--resize", metavar="HOW", type=_resize, help="crop (default), stretch, or a shorter side to crop from")
@@ -63,11 +93,41 @@ def _parser() -> Parser:
     return parser
 
 
+def _given(arguments: argparse.Namespace, *flags: str) -> dict[str, object]:
+    return {flag: value for flag in flags if (value := getattr(arguments, flag)) is not None and value is not False}
+
+
+def _check_usage(parser: Parser, arguments: argparse.Namespace) -> None:
+    is_text = bool(_given(arguments, "prompt", "chat"))
+    if is_text == bool(arguments.inputs):
+        parser.error("give either an INPUT, or --prompt or --chat")
+    for flag in _given(arguments, *(_ARRAY_FLAGS if is_text else _TEXT_FLAGS)):
+        reason = "does not go with" if is_text else "needs"
+        parser.error(f"--{flag.replace('_', '-')} {reason} --prompt or --chat")
+
+
 def _run(arguments: argparse.Namespace) -> None:
-    labels = read_labels(arguments.labels) if arguments.labels else None
-    require_writable(arguments.output)
     if arguments.bundle.is_file():
         raise CommandError(f"{str(arguments.bundle)!r} is a file, not a bundle: compile it first, with nncompile")
+    if arguments.inputs:
+        _run_files(arguments)
+    else:
+        _run_text(arguments)
+
+
+def _run_text(arguments: argparse.Namespace) -> None:
+    if not arguments.temperature and (idle := _given(arguments, "top_k", "top_p", "seed")):
+        say(f"Warning: --{min(idle).replace('_', '-')} has no effect without a --temperature above 0", stderr=True)
+    settings = {"max_tokens": None} | _given(arguments, *_TEXT_FLAGS, "seed")
+    if arguments.chat:
+        generation.chat(arguments.bundle, arguments.device, settings)
+    else:
+        generation.continue_prompt(arguments.bundle, arguments.device, arguments.prompt, settings)
+
+
+def _run_files(arguments: argparse.Namespace) -> None:
+    labels = read_labels(arguments.labels) if arguments.labels else None
+    require_writable(arguments.output)
     model = runner.Model(arguments.device, bundle=arguments.bundle)
     layout = Layout.of(arguments.bundle)
     runs = find_runs(arguments.inputs, layout.specs)
@@ -117,6 +177,7 @@ def _progress() -> Progress:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
+    _check_usage(parser, arguments)
     return run(parser.prog, lambda: _run(arguments))
 
 

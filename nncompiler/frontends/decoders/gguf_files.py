@@ -152,5 +152,4 @@ def open_model(path: Path, request: Request) -> LanguageModel:
     model = _describe(architecture, _under(f"{architecture.gguf_name}.", fields), checkpoint)
     weights = {name: each for name, each in tensors.items() if name not in (_FACTORS, _SHORT_FACTORS, _LONG_FACTORS)}
     ends = _end_tokens(_under("tokenizer.ggml.", fields))
-    text = text_of_gguf({key: value for key, value in fields.items() if key.startswith("tokenizer.")})
-    return language_model(model, replace(checkpoint, tensors=weights), ends, text, request)
+    return language_model(model, replace(checkpoint, tensors=weights), ends, text_of_gguf(fields), request)
