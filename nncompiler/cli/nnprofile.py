@@ -15,10 +15,11 @@ import pyopencl as cl
 from ..driver.options import Options
 from ..ir import Precision
 from ..profiling import sweep
+from ..profiling.language import measure_speeds
 from ..profiling.measure import measure
 from ..profiling.peaks import measure_peaks
-from ..profiling.points import Request, has_ranges
-from ..profiling.results import Batch, Device, Peaks, Profile, Work
+from ..profiling.points import Request
+from ..profiling.results import Batch, Device, Peaks, Profile, Speeds, Work
 from ..profiling.startup import measure_with_startup
 from ..profiling.subjects import Subject, is_bundle
 from ..runtime import devices
@@ -74,12 +75,10 @@ def _check_usage(parser: Parser, arguments: argparse.Namespace) -> None:
 
 
 def _open_subject(path: Path, options: Options, files: ExitStack) -> Subject:
-    with working("Reading", is_shown=not (options.tune and has_ranges(options))):
+    with working("Reading", is_shown=not options.tune):
         if is_bundle(path):
             return Subject.of_bundle(path, Request.of(options), options.device)
-        if has_ranges(options):
-            return files.enter_context(Subject.of_ranged_model(path, options))
-        return Subject.of_model(path, options)
+        return files.enter_context(Subject.of_model(path, options))
 
 
 def _measure_batches(subject: Subject, arguments: argparse.Namespace, options: Options) -> list[Batch]:
@@ -89,6 +88,11 @@ def _measure_batches(subject: Subject, arguments: argparse.Namespace, options: O
             request = case, options.device, arguments.seconds, bool(arguments.layers or arguments.html)
             batches.append(measure_with_startup(*request) if arguments.startup else measure(*request)[0])
     return batches
+
+
+def _measure_speeds(subject: Subject, device: str | None, seconds: float) -> Speeds | None:
+    with working("Generating", is_shown=bool(subject.language_model)):
+        return measure_speeds(subject.language_model, device, seconds) if subject.language_model else None
 
 
 def _sweep(device: cl.Device, peaks: Peaks, options: Options, seconds: float) -> list[Work]:
@@ -118,14 +122,17 @@ def _profile(arguments: argparse.Namespace, options: Options) -> None:
         with ExitStack() as files:
             subject = _open_subject(arguments.model, options, files)
             batches = _measure_batches(subject, arguments, options)
+            speeds = _measure_speeds(subject, options.device, arguments.seconds)
         name = Path(os.path.abspath(arguments.model)).name
-        profile = Profile(named, subject.precision, name, batches)
+        profile = Profile(named, subject.precision, name, batches, speeds=speeds)
         sheet = replace(sheets.batch_sheet(profile), notes=[subject.remark] if subject.remark else [])
         _show(f"{name}, {profile.precision}", sheet)
-    if arguments.layers or arguments.html or arguments.peak:
+    if arguments.layers or arguments.html or arguments.peak or profile.speeds:
         with working("Measuring the device's peaks"):
             peaks = measure_peaks(device, brief)
         profile = replace(profile, peaks=peaks)
+        if profile.speeds:
+            _show("Generating", sheets.speed_sheet(profile.speeds, profile))
         if arguments.layers or arguments.peak:
             _show("The device at its best", sheets.peak_sheet(peaks))
         for batch in profile.batches if arguments.layers else ():

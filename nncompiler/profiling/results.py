@@ -126,6 +126,29 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Speeds:
+    """Of a language model."""
+
+    prompt_tokens: int
+    steps: int  # Those that follow the prompt.
+    prompt: Timing  # Until the first new token.
+    step: Timing  # Each sample is the mean of a run of steps.
+    step_bytes: int  # The weights and the cache that one reads.
+
+    @property
+    def prompt_tokens_per_second(self) -> float:
+        return self.prompt_tokens / self.prompt.median
+
+    @property
+    def decode_tokens_per_second(self) -> float:
+        return 1 / self.step.median
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.step_bytes / self.step.median
+
+
+@dataclass(frozen=True)
 class Device:
     name: str
     platform: str
@@ -140,6 +163,7 @@ class Profile:
     batches: Sequence[Batch] = ()
     peaks: Peaks | None = None
     sweep: Sequence[Work] = ()
+    speeds: Speeds | None = None
 
     def to_json(self) -> dict[str, Any]:
         """docs/profiling.md describes the format."""
@@ -152,7 +176,13 @@ class Profile:
             "batches": list(map(self._batch_json, self.batches)),
             "peaks": self.peaks and asdict(self.peaks),
             "sweep": list(map(self._work_json, self.sweep)),
+            **({"language": self._speeds_json(self.speeds)} if self.speeds else {}),
         }
+
+    @property
+    def share_of_bandwidth(self) -> float:
+        assert self.speeds and self.peaks, "a language model is only ever measured together with the peaks"
+        return self.speeds.bytes_per_second / self.peaks.bandwidth
 
     def bound(self, work: Work) -> Bound:
         assert self.peaks, "kernels are only ever timed together with the peaks"
@@ -168,6 +198,14 @@ class Profile:
             "memory_bytes": asdict(batch.memory),
             "startup_seconds": batch.startup and asdict(batch.startup),
             "kernels": list(map(self._work_json, batch.work)),
+        }
+
+    def _speeds_json(self, speeds: Speeds) -> dict[str, Any]:
+        fields = ("prompt_tokens", "steps", "prompt_tokens_per_second", "decode_tokens_per_second", "step_bytes")
+        return {
+            **{name: getattr(speeds, name) for name in fields},
+            "seconds": {"prompt": asdict(speeds.prompt), "step": asdict(speeds.step)},
+            "share_of_bandwidth": self.share_of_bandwidth,
         }
 
     def _work_json(self, work: Work) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ..driver.compilation import Compilation
 from ..driver.compiler import compile_model
+from ..driver.language import language_of
 from ..driver.options import Options
 from ..driver.output import Output
 from ..driver.shapes import families
@@ -17,8 +18,9 @@ from ..driver.stages import run
 from ..ir import CompileError, Precision
 from ..runtime import bundle
 from ..runtime.executable import Executable, open_queue, tensor_specs
+from .language import prompt_and_step
 from .measure import Case
-from .points import Request, batch_size, choose_cases
+from .points import Request, batch_size, choose_cases, has_ranges
 
 DEFAULT_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -30,11 +32,25 @@ class Subject:
     precision: Precision
     cases: Sequence[AbstractContextManager[Case]]
     remark: str | None = None
+    language_model: Path | None = None  # Its bundle, if it is one.
 
     @classmethod
-    def of_model(cls, path: Path, options: Options) -> Self:
+    @contextmanager
+    def of_model(cls, path: Path, options: Options) -> Iterator[Self]:
+        """A model with ranges gets one bundle for all of them, as it would be deployed."""
+        source = run(path, options, Output(), until="open_model")
+        if has_ranges(options) or language_of(source, options):
+            with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
+                compile_model(source, Path(folder), options, after="open_model")
+                del source  # The weights that it holds are in the bundle now.
+                yield cls.of_bundle(Path(folder), Request(options.batch), options.device)
+        else:
+            yield cls._of_batches(source, options)
+
+    @classmethod
+    def _of_batches(cls, source: Any, options: Options) -> Self:
         """A bundle for each batch size, whose memory and start-up time are then those of deploying that size."""
-        source, remark = run(path, options, Output(), until="open_model"), None
+        remark = None
         specialise = partial(run, source, output=Output(), after="open_model", until="specialise")
         asked = families(source.inputs, options.shapes)[0].batches
         try:
@@ -47,18 +63,14 @@ class Subject:
         return cls(options.precision or Precision.FP32, cases, remark)
 
     @classmethod
-    @contextmanager
-    def of_ranged_model(cls, path: Path, options: Options) -> Iterator[Self]:
-        """One bundle for all of its ranges, as it would be deployed."""
-        with tempfile.TemporaryDirectory(prefix="nnprofile-") as folder:
-            compile_model(path, Path(folder), options)
-            yield cls.of_bundle(Path(folder), Request(options.batch), options.device)
-
-    @classmethod
     def of_bundle(cls, path: Path, request: Request, device: str | None) -> Self:
         with Executable.read(open_queue(device), path, bundle.read_manifest(path)) as model:
-            cases, remark = choose_cases(model, path, request)
-        return cls(Precision(model.manifest["precision"]), [nullcontext(case) for case in cases], remark)
+            decoder = model.manifest.get("decoder")
+            is_chosen = not decoder or request.dims or request.shapes
+            points = [request] if is_chosen else prompt_and_step(model.manifest["decoder"], request.batches)
+            found = [choose_cases(model, path, point) for point in points]
+        cases = [nullcontext(case) for own, _ in found for case in own]
+        return cls(Precision(model.manifest["precision"]), cases, found[0][1], path if decoder else None)
 
 
 def is_bundle(path: Path) -> bool:

@@ -7,7 +7,7 @@ from math import floor, log10
 from rich.filesize import decimal
 
 from ...ir.types import format_shape
-from ...profiling.results import Batch, Peaks, Profile, Work
+from ...profiling.results import Batch, Peaks, Profile, Speeds, Work
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,21 @@ def batch_sheet(profile: Profile) -> Sheet:
     return Sheet(columns, rows)
 
 
+def speed_sheet(speeds: Speeds, profile: Profile) -> Sheet:
+    share, count = profile.share_of_bandwidth, speeds.prompt_tokens
+    phases = (
+        ("Prompt", count, speeds.prompt_tokens_per_second, speeds.prompt),
+        (f"Decode after {count}", speeds.steps, speeds.decode_tokens_per_second, speeds.step),
+    )
+    rows = [[name, str(tokens), figure(rate), f"{timing.spread:.1%}"] for name, tokens, rate, timing in phases]
+    notes = [
+        f"A step reads {decimal(speeds.step_bytes)} in {milliseconds(speeds.step.median)} ms: "
+        f"{giga(speeds.bytes_per_second)} GB/s, or {share:.0%} of the device's bandwidth."
+    ]
+    return Sheet(("Phase", ">Tokens", ">Tokens\n/s", ">Spread"), rows, notes + [_FROM_CACHE] * (share >= 1.005))
+
+
+_FROM_CACHE = "Above 100% of memory, the data came from a cache."
 _RATE_COLUMNS = (">ms", ">GFLOP/s", ">GB/s", ">Of peak", "Bound")
 
 
@@ -102,7 +117,7 @@ def _excess_notes(works: Sequence[Work], profile: Profile) -> list[str]:
 
     def cause(work: Work) -> str:
         if profile.bound(work).peak == "memory":
-            return "Above 100% of memory, the data came from a cache."
+            return _FROM_CACHE
         if work.algorithm == "winograd" and work in profile.sweep:
             return "Winograd can pass 100%: it needs fewer operations than the definition, whose operations count here."
         return "Above 100% of an arithmetic peak, the machine was busy or the kernel has faster instructions."

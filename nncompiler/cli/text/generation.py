@@ -4,7 +4,8 @@ import io
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ class _Writer:
 
     def write(self, ids: list[int], after: Sequence[int], end: str) -> str:
         """The new text, which goes on from that of `after`. `end` is written behind it, however it stops."""
-        kept = len(commonprefix([tokens_in(self._state), ids[:-1]]))
+        kept = _shared(tokens_in(self._state), ids[:-1])  # The last is fed in any case, for its logits.
         rewind(self._state, kept)
         times, pieces = [time.perf_counter()], []
         try:
@@ -109,6 +110,11 @@ class _Writer:
             times.append(time.perf_counter())
             if token not in self._ends:
                 yield token
+
+
+def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of their longest common prefix."""
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def _speeds(fed: int, times: Sequence[float]) -> str:
