@@ -32,7 +32,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     features = log_mel(read_sound(arguments.sound))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # A step that version 1 added.
     encoder, projector, decoder = compile_all(arguments.device)
     hidden = encoder(cl_array.to_device(encoder.queue, features))
     heard = projector(np.zeros((1, 1), np.int64), hidden)  # It reads only the shape of the token.

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from ...ir.decoder import REFUSAL
@@ -61,14 +62,15 @@ class Tokenizer:
         SentencePiece drops the space that starts a text, so every later piece is decoded behind an anchor.
         """
         anchor, pending = self._anchor if set(after) - self._special else [], []
-        for token in tokens:
-            if token not in self._special:
+        try:
+            for token in filterfalse(self._special.__contains__, tokens):
                 pending.append(token)
                 if not (text := self._decode(anchor, pending)).endswith(_INCOMPLETE):
                     anchor, pending = self._anchor, []
                     yield text
-        if pending:
-            yield self._decode(anchor, pending)
+        finally:  # Even if the tokens end in an error.
+            if pending:
+                yield self._decode(anchor, pending)
 
     def _decode(self, anchor: list[int], tokens: list[int]) -> str:
         return str(self._library.decode(anchor + tokens))[len(self._library.decode(anchor)) :]
