@@ -1,8 +1,11 @@
 """Compile a model, and run it on the default OpenCL device."""
 
 import json
+import shutil
 from dataclasses import replace
 from functools import cache
+
+import pytest
 
 import nncompiler
 from nncompiler.bundle.manifest import unchained
@@ -17,6 +20,11 @@ TARGETS = ("auto", "nvidia-hopper", "cpu-avx2", "generic")
 @cache
 def has_tensor_cores():
     return find_target("auto", None).tensor_cores == "wgmma"
+
+
+needs_oclgrind = pytest.mark.skipif(
+    not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)"
+)
 
 
 def hopper_target(folder, tensor_cores="wgmma", chain_groups=0):

@@ -34,7 +34,8 @@ def print_kernel(body: Body, work_group: int) -> str:
 
 
 def _print_chain(chain: Chain, target: Target) -> str:
-    names = {(space, index): f"{space}{index}" for space, index in chain.memories}
+    """Memories are named by their places among its arguments, so that chains over different ones share a kernel."""
+    names = {memory: f"{memory[0]}{place}" for place, memory in enumerate(chain.memories)}
     source = render(
         "chain/cpu" if target.is_cpu else "chain/gpu",
         name=KERNEL_NAME,

@@ -10,7 +10,7 @@ import pytest
 import nncompiler
 from nncompiler.runtime.programs import Programs
 from nncompiler.targets import find_target
-from tests.compiled import compile_model, manifest, run_bundle
+from tests.compiled import compile_model, manifest, needs_oclgrind, run_bundle
 from tests.devices import test_ptx
 from tests.devices.test_simulated import apart, simulate  # noqa: F401
 from tests.kernels.contractions import force
@@ -139,7 +139,7 @@ def test_a_stand_in_for_each_function_gives_the_exact_sums(vendor, sign, kind, t
     case.check(run_bundle(bundle, case.feeds))
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
+@needs_oclgrind
 @pytest.mark.usefixtures("apart")
 @pytest.mark.parametrize(
     ("kind", "product"),

@@ -1,22 +1,17 @@
 """The kernels for encoded weights stay within their buffers under Oclgrind, and build for NVIDIA."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from nncompiler.ir import build
 from nncompiler.targets import find_target
+from tests.compiled import needs_oclgrind
 from tests.devices import test_ptx
 from tests.devices.test_dot_products import assembly, needs_clang
 from tests.devices.test_simulated import apart, simulate  # noqa: F401
 from tests.kernels.contractions import force, normal
 from tests.kernels.encoded import compile_graph, way, weights
 from tests.onnx_models import assert_close
-
-needs_oclgrind = pytest.mark.skipif(
-    not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)"
-)
 
 
 def by(w):

@@ -13,14 +13,14 @@ from nncompiler.schedule import placement
 from nncompiler.schedule.memory import Arenas
 from nncompiler.schedule.weights import WeightFile
 from nncompiler.targets import find_target, shipped_targets
-from tests.compiled import compile_model, launches, manifest
+from tests.compiled import compile_model, launches, manifest, needs_oclgrind
 from tests.devices.networks import mnist, mobilenet
 from tests.kernels.test_attention import attention
 from tests.kernels.test_selection import suppression
 from tests.onnx_models import assert_close, assert_outputs_close, make_model, run_onnxruntime
 from tests.runner.harness import cmake_build, edit_manifest, execute
 
-pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
+pytestmark = needs_oclgrind
 
 RUN = """
 import numpy

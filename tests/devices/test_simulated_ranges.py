@@ -5,13 +5,12 @@ theirs at the top of the ranges.
 """
 
 import pickle
-import shutil
 import sys
 
 import numpy as np
 import pytest
 
-from tests.compiled import compile_model
+from tests.compiled import compile_model, needs_oclgrind
 from tests.devices.test_simulated import apart  # noqa: F401
 from tests.frontends.onnx_loop_cases import LOOP_CASES
 from tests.kernels.contractions import normal
@@ -21,7 +20,7 @@ from tests.onnx_models import assert_outputs_close, node, run_onnx_reference, ru
 from tests.runner.harness import execute
 
 pytestmark = [
-    pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)"),
+    needs_oclgrind,
     pytest.mark.usefixtures("apart"),
 ]
 

@@ -1,6 +1,5 @@
 """A decoder's step on a GPU: one chain, which builds for NVIDIA, and whose kernels have no race under Oclgrind."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import nncompiler
 from benchmarks.language.models import SHAPES, write_gguf
 from nncompiler.targets import find_target
-from tests.compiled import hopper_target, manifest
+from tests.compiled import hopper_target, manifest, needs_oclgrind
 from tests.devices import test_ptx
 from tests.devices.test_simulated import apart, simulate  # noqa: F401
 from tests.language.models import interpreted
@@ -43,7 +42,7 @@ def test_a_chained_step_is_right(tmp_path):
             assert_close(model(np.array([[token]]), state=state)[0], np.ravel(expected), tolerance=3e-3)
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
+@needs_oclgrind
 @pytest.mark.usefixtures("apart")
 def test_a_step_under_oclgrind(tmp_path):
     path, target = (

@@ -1,12 +1,10 @@
 """Bytes, and int32 beside them, in vectors and in their tails, against NumPy."""
 
-import shutil
-
 import numpy as np
 import pytest
 from onnx import helper
 
-from tests.compiled import compile_model, run_compiled
+from tests.compiled import compile_model, needs_oclgrind, run_compiled
 from tests.devices.test_simulated_ranges import simulate
 from tests.kernels.quantised import levels
 from tests.passes.quantised_models import Net
@@ -121,7 +119,7 @@ def test_on_the_device(generate, dtype, size, tmp_path):
     check(generate, dtype, size, lambda model, feeds: run_compiled(model, feeds, tmp_path))
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed (apt install oclgrind)")
+@needs_oclgrind
 @pytest.mark.parametrize(
     ("generate", "dtype", "size"),
     [(arithmetic, np.uint8, 96), (quantisation, np.int8, 96), (quantisation, np.int16, 98)],

@@ -24,7 +24,7 @@ def test_products_and_caches_get_halves_and_the_residual_stream_does_not(tmp_pat
 
 
 def test_a_rare_activation_that_overflows_is_an_error(tmp_path):
-    config = CONFIG | {"num_hidden_layers": 1}
+    config = CONFIG | {"num_hidden_layers": 2}  # The last computes only one row, which a GPU never rounds to halves.
     tensors = llama_tensors(config)
     for name in "gate", "up":
         tensors[f"model.layers.0.mlp.{name}_proj.weight"][:2, 7] = 30000, -30000

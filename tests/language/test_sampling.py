@@ -17,6 +17,7 @@ from nncompiler.ir.ops.sampling import SETTINGS
 from nncompiler.ir.types import FLOAT32, INT64
 from nncompiler.runtime.sampling import uniform_at
 from nncompiler.targets import find_target
+from tests.compiled import needs_oclgrind
 from tests.devices.test_simulated import apart, simulate  # noqa: F401
 
 VOCABULARY = 20011  # No whole number of runs, nor of runs for each member of a team.
@@ -108,6 +109,7 @@ def test_the_ends_of_the_temperatures(choose):
     assert choose(logits, 1e30, 0, 1, 0.5)[1] == VOCABULARY // 2
 
 
+@needs_oclgrind
 @pytest.mark.parametrize(("target", "vocabulary"), [("nvidia", 1100), ("mali", 70), ("cpu-avx2,chain_groups=0", 5)])
 def test_no_kernel_races_or_strays(target, vocabulary, tmp_path, apart):  # noqa: F811
     logits, bundle = logits_of("spread")[:vocabulary], compile_samplers(tmp_path / "bundle", target, vocabulary)
