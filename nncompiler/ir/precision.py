@@ -25,6 +25,11 @@ class Precision(StrEnum):
         return INT32 if self in (Precision.INT8, Precision.PAIRS) else FLOAT32
 
     @property
+    def rounds_operands(self) -> bool:
+        """To 11 bits or fewer, so that any form with more will do as well."""
+        return self in (Precision.TF32, Precision.FP16, Precision.BF16)
+
+    @property
     def bound(self) -> float:
         """The relative error that a whole network may have."""
         return {Precision.TF32: 5e-3, Precision.FP16: 2e-2, Precision.BF16: 5e-2}.get(self, 1e-4)

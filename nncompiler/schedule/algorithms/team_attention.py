@@ -7,7 +7,7 @@ from typing import Self
 from ...ir import Node, Precision
 from ...ir.fused import Attention
 from ...ir.sizes import Extent, high, maximum, typical
-from ...ir.types import HALVES, ceil_div
+from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -66,7 +66,7 @@ class TeamAttention(SplitAttention):
     @classmethod
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         if isinstance(node.op, Attention) and not target.is_cpu:
-            found = cls(node, node.op, target, precision.storage in HALVES)
+            found = cls(node, node.op, target, precision.rounds_operands)
             has_vectors = found.depth == found.channels and found.channels % _LANES == 0 and found.channels > 0
             if found.queries == 1 and has_vectors and found._split(1):
                 yield found

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from ...ir.expr import Call, Expr, Fold, call, literal, substitute, walk
 from ...ir.index import ZERO, Affine, Atom, unravel, variable
-from ...ir.types import FLOAT32, HALVES, ceil_div
+from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..approximations import approximate
@@ -76,7 +76,7 @@ class RowMultiply(Multiply):
         if target.matrix_unit and (gemm.batch, gemm.m, gemm.taps) == (1, 1, 1) and gemm.k % (2 * BLOCK) == 0:
             threads = cost.wide_work_group(target)
             for panels in range(1, min(_MOST_PANELS, threads // PANEL, ceil_div(gemm.n, PANEL)) + 1):
-                found = cls(gemm, panels, threads, gemm.precision.storage in HALVES)
+                found = cls(gemm, panels, threads, gemm.precision.rounds_operands)
                 if found.local_bytes <= target.usable_tensor_local_memory:
                     yield found
 

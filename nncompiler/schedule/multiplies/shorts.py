@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ...ir import Precision
 from ...ir.sizes import Extent
 from ...ir.types import INT32, ceil_div
 from ...targets import Target
@@ -19,7 +18,6 @@ from ..storage import Tensor
 from .decoding import DecodingMultiply, FewRowsMultiply, ManyRowsMultiply
 from .gemm import Edges, Gemm
 
-_ROUNDING = (Precision.TF32, Precision.FP16, Precision.BF16)  # Beside fp16, tf32 serves what is too large for a half.
 _LANES = 16  # Of the vectors in which a block is quantised.
 _QUANTISING_SLOTS = 1.0  # For one element, in vector multiply-adds.
 _DECODE_SLOTS = 1.5  # For a vector of pairs.
@@ -65,7 +63,7 @@ class _ShortsMultiply(DecodingMultiply):
     @staticmethod
     def is_legal(gemm: Gemm, target: Target) -> bool:
         has_blocks = gemm.integer_depth >= _LANES and gemm.k % gemm.integer_depth == 0
-        return target.is_cpu and target.vector_width >= 4 and gemm.precision in _ROUNDING and has_blocks
+        return target.is_cpu and target.vector_width >= 4 and gemm.precision.rounds_operands and has_blocks
 
     @property
     def steps_back(self) -> bool:
