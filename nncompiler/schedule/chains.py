@@ -228,7 +228,6 @@ def _chain(
     work_group = max(launch.grid.work_group for launch in launches)
     resident = max(target.chain_groups * target.work_group // work_group, 1) * target.compute_units
     groups = minimum(_CPU_WORKERS if target.is_cpu else resident, tickets * trips)
-    has_ptx = target.matrix_unit and target.matrix_unit.ptx
     workers = f"{'up to ' * is_live(groups)}{high(groups)}"
     usual: dict[Symbol, Extent] = {loop: trips // 2} if loop else {}
     chain = Launch(
@@ -239,7 +238,7 @@ def _chain(
         {name: size for size, name in names.items()},
         flops=substitute(sum(launch.flops for launch in launches), usual) * trips,
         bytes=substitute(sum(launch.bytes for launch in launches), usual) * trips,
-        ptx=max(_PTX_FOR_COUNTERS if has_ptx and not target.is_cpu else 0, *(launch.ptx for launch in launches)),
+        ptx=max(_PTX_FOR_COUNTERS if target.ptx and not target.is_cpu else 0, *(launch.ptx for launch in launches)),
     )
     layers = tuple(dict.fromkeys(layer for link in links for layer in link.layers))
     arguments = *(Argument(*memory) for memory in memories), *stored, counters

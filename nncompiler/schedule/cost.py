@@ -28,8 +28,7 @@ def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: int, fl
 
 def wide_work_group(target: Target) -> int:
     """For a kernel whose work-groups all repeat some work, and so had better be few. Chaining it needs PTX."""
-    is_allowed = target.matrix_unit and target.matrix_unit.ptx and target.max_work_group >= WIDE
-    return WIDE if is_allowed else target.work_group
+    return WIDE if target.ptx and target.max_work_group >= WIDE else target.work_group
 
 
 def launch_seconds(target: Target, is_chained: bool = False) -> float:

@@ -9,6 +9,8 @@ from ..ir.scopes import Scopes
 from ..ir.types import FLOAT32
 from .groups import Group
 
+MOST_SUMS = 2  # As many as a layer norm has.
+
 
 def stage_rows(
     graph: Graph, groups: Sequence[Group], stages_left: Callable[[Node], bool], most_tensors: int
@@ -44,4 +46,8 @@ def _is_row(group: Group) -> bool:
         is_sum = isinstance(node.op, Reduce) and node.op.monoid is Monoid.SUM and node.dtype == FLOAT32
         return is_sum and node.size == 1 and node.inputs[0].size == group.root.size
 
-    return not group.anchor and all(is_whole_sum(node) for node, _ in group.reductions)
+    return (
+        not group.anchor
+        and len(group.reductions) <= MOST_SUMS
+        and all(is_whole_sum(node) for node, _ in group.reductions)
+    )

@@ -92,6 +92,11 @@ class Target:
     def matrix_unit(self) -> MatrixUnit | None:
         return MATRIX_UNITS.get(self.tensor_cores)
 
+    @property
+    def ptx(self) -> int:
+        """The compute capability whose PTX its kernels may use. 0 if they may use none."""
+        return self.matrix_unit.ptx if self.matrix_unit else PTX_FOR_DP4A * (self.dot_product == "dp4a")
+
     @cached_property
     def coefficients(self) -> dict[str, Coefficients]:
         return read_costs(self.costs)

@@ -77,7 +77,7 @@ class TeamAttention(SplitAttention):
 
     @property
     def exp(self) -> str | None:
-        return "rough_exp" if self.may_round and self.target.matrix_unit else None
+        return "rough_exp" if self.may_round and self.target.ptx else None
 
     @property
     def first_key(self) -> Extent:
@@ -97,10 +97,9 @@ class TeamAttention(SplitAttention):
 
     def lower(self, builder: KernelBuilder) -> None:
         shared = (heads for heads in range(_MOST_HEADS, 0, -1) if self._is_shared(builder, heads))
-        split, unit = next(filter(None, map(self._split, shared))), self.target.matrix_unit
+        split, ptx = next(filter(None, map(self._split, shared))), self.target.ptx
         context = self._context(builder, split.splits)
         grid = Grid(self.batch // split.heads * split.splits * split.threads, split.threads)
         how = f"{self.batch} x {self.keys} scores in {split.splits} parts, {split.heads} head(s) at a time"
-        ptx = unit.ptx if unit else 0
         builder.launch(self.template, grid, self.stem, how, flops=self.flops, ptx=ptx, split=split, **context)
         self._merge(builder, context)

@@ -1,4 +1,4 @@
-"""The multiply for one row by encoded weights on a GPU with a matrix unit, which is most of a decoder's step."""
+"""The multiply for one row by encoded weights on an NVIDIA GPU, which is most of a decoder's step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from ..approximations import approximate
 from ..builder import KernelBuilder
 from ..encoded import PANEL, Encoded
 from ..launch import Grid
+from ..staging import MOST_SUMS
 from ..storage import Symbol
 from ..vectors import lanes
 from .gemm import Edges, Gemm, Multiply
@@ -69,15 +70,18 @@ class RowMultiply(Multiply):
 
     panels: int
     threads: int
-    may_round: bool  # Whether the row may become shorts.
+    is_integer: bool  # Whether the row becomes shorts.
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        if target.matrix_unit and (gemm.batch, gemm.m, gemm.taps) == (1, 1, 1) and gemm.k % (2 * BLOCK) == 0:
+        """Without NVIDIA's dot product it is no faster than the team multiply."""
+        is_row = (gemm.batch, gemm.m, gemm.taps) == (1, 1, 1) and gemm.k % (2 * BLOCK) == 0
+        if (target.ptx or target.matrix_unit) and is_row:
             threads = cost.wide_work_group(target)
+            is_integer = gemm.precision.rounds_operands and gemm.integer_depth >= BLOCK
             for panels in range(1, min(_MOST_PANELS, threads // PANEL, ceil_div(gemm.n, PANEL)) + 1):
-                found = cls(gemm, panels, threads, gemm.precision.rounds_operands)
-                if found.local_bytes <= target.usable_tensor_local_memory:
+                found = cls(gemm, panels, threads, is_integer)
+                if found.local_bytes <= max(target.usable_local_memory, target.usable_tensor_local_memory):
                     yield found
 
     def resized(self, gemm: Gemm, target: Target) -> Self | None:
@@ -93,36 +97,33 @@ class RowMultiply(Multiply):
 
     @property
     def local_bytes(self) -> int:
-        """At most."""
-        return 4 * self.gemm.k + 32 * self.threads
+        """At most: the row, the sums of the results, those of a norm, and what aligns them."""
+        return self.blocks * (40 if self.is_integer else 64) + (16 + 4 * MOST_SUMS) * self.threads + 256
 
     def seconds(self, target: Target) -> float:
         """A work-group gets no more than its unit's share of the arithmetic, and a little more of the bandwidth."""
         resident = cost.WIDE // self.threads * target.compute_units
         rounds = ceil_div(self.groups, resident)
         stretch = rounds * resident * self.panels * PANEL / self.gemm.n
-        is_narrow = self.may_round and self.gemm.b_bytes < 1.5 * self.gemm.b_size
-        slots = _SLOTS_AS_SHORTS if is_narrow else _SLOTS_AS_FLOATS
+        slots = _SLOTS_AS_SHORTS if self.is_integer else _SLOTS_AS_FLOATS
         compute = cost.fma_seconds(slots * self.gemm.b_size, target) * stretch
         reading = cost.weight_seconds(self.gemm.b_bytes, target) * target.coefficients["memory"].stream
         start = cost.launch_seconds(target, bool(target.chain_groups)) + (rounds - 1) * _STAGING_SECONDS
         return start + max(compute, reading * stretch**0.5)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
-        weights, unit = edges.encoded, builder.target.matrix_unit
-        assert unit
-        is_integer = self.may_round and weights.integer_depth >= BLOCK
+        weights, is_integer = edges.encoded, self.is_integer
         run = gcd(max(_WORDS * weights.terms, BLOCK * is_integer), 2 * BLOCK)
         steps = ceil_div(self.gemm.k // run, self.threads // (_QUADS * self.panels))
         team = ceil_div(self.gemm.k // run, steps)
-        registers = 4 * run * weights.nbytes / (4 * self.gemm.b_size)
+        registers = run * weights.nbytes / self.gemm.b_size
         builder.launch(
             "contraction/gemm_row",
             Grid(self.groups * self.threads, self.threads),
             f"{stem}_row",
             f"{self.gemm} as {'shorts' if is_integer else 'floats'}, {self.panels} panel(s) by teams of {team}",
             flops=self.gemm.flops,
-            ptx=unit.ptx,
+            ptx=builder.target.ptx,
             tile=self,
             edges=edges,
             weights=weights,
@@ -131,7 +132,7 @@ class RowMultiply(Multiply):
             steps=steps,
             slots=min(max(int(_RING_REGISTERS / registers), 2), steps),
             order=_order(weights) if is_integer else None,
-            **_staging(edges, self.may_round),
+            **_staging(edges),
         )
 
 
@@ -142,7 +143,7 @@ def _order(weights: Encoded) -> list[int]:
     return [start + byte * stride for start in starts for byte in range(4)]
 
 
-def _staging(edges: Edges, may_round: bool) -> dict[str, object]:
+def _staging(edges: Edges) -> dict[str, object]:
     """The row's `elements` in one block, a `factor` that they leave out, and the `sums` that those refer to by name."""
 
     def block(count: int) -> Affine:
@@ -157,7 +158,8 @@ def _staging(edges: Edges, may_round: bool) -> dict[str, object]:
     elements, factor = _factored(row) if sums else (row, _ONE)
     early = {x.name for expr in (elements, *(each.term for each in sums)) for x in walk(expr) if isinstance(x, Symbol)}
     sums = [each._replace(is_late=each.name not in early) for each in sums]
-    return {"elements": approximate(elements) if may_round else elements, "factor": factor, "sums": sums}
+    elements = approximate(elements) if edges.gemm.precision.rounds_operands else elements
+    return {"elements": elements, "factor": factor, "sums": sums}
 
 
 def _factored(row: Expr) -> tuple[Expr, Expr]:

@@ -23,8 +23,7 @@ def terms_of(gemm: Gemm) -> int:
 
 def ptx_for(gemm: Gemm, target: Target) -> int:
     """The compute capability that a word's product needs. A target that emulates its matrix unit uses no PTX."""
-    is_emulated = target.matrix_unit and not target.matrix_unit.ptx
-    return PTX_FOR_DP4A if terms_of(gemm) > 1 and target.dot_product == "dp4a" and not is_emulated else 0
+    return PTX_FOR_DP4A if terms_of(gemm) > 1 and target.dot_product == "dp4a" and target.ptx else 0
 
 
 def steps_for(gemm: Gemm, target: Target) -> int:
