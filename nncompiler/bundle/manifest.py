@@ -10,7 +10,7 @@ from ..ir.graph import KEY
 from ..ir.sizes import Extent
 from ..runtime.bundle import FORMAT_VERSION, text_checksum
 from ..schedule.plan import PlacedPlan, each_call
-from ..schedule.storage import Buffer, Space
+from ..schedule.storage import state_bytes
 from ..schedule.weights import WeightFile
 from ..targets import Target
 from . import c, python
@@ -94,9 +94,7 @@ def _state(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
     first = graphs[0]
 
     def room(output: str) -> int:
-        sides = (node for graph in graphs for node in (graph.outputs[output], graph.inputs[graph.state[output]]))
-        itemsize = 2 if output in first.in_halves else first.outputs[output].dtype.itemsize
-        return max(Buffer(Space.INPUT, node.type).length for node in sides) * itemsize
+        return max(state_bytes(graph, output) for graph in graphs)
 
     return [
         {"input": list(first.inputs).index(fed), "output": list(first.outputs).index(output), "bytes": room(output)}

@@ -7,13 +7,14 @@ work-groups are independent, so any launch can be cut into slices of them.
 from dataclasses import replace
 from math import ceil
 
-from ..ir import require
+from ..ir import CompileError, require
 from ..ir.sizes import high, minimum
 from ..ir.types import ceil_div
 from ..targets import Target
 from . import cost
 from .launch import Body, Grid, Launch
 from .plan import PlacedPlan, Plan
+from .storage import state_bytes
 from .weights import WeightFile
 
 BYTES_PER_TENSOR = 16  # Of a kernel's arguments: a pointer and an offset, with padding.
@@ -67,27 +68,31 @@ def _checked(launch: Launch[Body], target: Target) -> Launch[Body]:
     return launch
 
 
+def _advice(*, is_for_weights: bool) -> str:
+    smaller = "" if is_for_weights else "a smaller --batch, --shape or --context, or for "
+    return f"compile for {smaller}another device"
+
+
 def check_buffers(plan: Plan[Body], *, target: Target, limit: int) -> Plan[Body]:
     for step in plan.steps:
-        size = max((buffer.nbytes for launch in step.launches for buffer in launch.buffers), default=0)
-        require(
-            size <= limit,
-            f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {size:,} bytes, and "
-            f"{target.name} allows {limit:,}: compile for a smaller --batch or --shape, or for another device",
-        )
+        for buffer in (buffer for launch in step.launches for buffer in launch.buffers if buffer.nbytes > limit):
+            raise CompileError(
+                f"{plan.graph.describe(step.group.anchor or step.group.root)} needs a buffer of {buffer.nbytes:,} "
+                f"bytes, and {target.name} allows {limit:,}: {_advice(is_for_weights=bool(buffer.constant))}"
+            )
     return plan
 
 
 def check_memory(placed: PlacedPlan[object], *, target: Target, weights: WeightFile) -> PlacedPlan[object]:
     """Only the plans that run take memory, so each is counted alone."""
     graph, stored = placed.plan.graph, sum(weights.segments)
-    tensors = sum(placed.arenas) + sum(
-        node.type.bound.nbytes for node in (*graph.inputs.values(), *graph.outputs.values())
-    )
-    advice = "a smaller --batch or --shape, or for another device" if stored < target.memory else "another device"
+    shared = {graph.state[name] for name in graph.in_place}  # Each of these inputs is in its output's buffer.
+    tensors = sum(placed.arenas) + sum(state_bytes(graph, name) for name in graph.in_place)
+    tensors += sum(node.type.bound.nbytes for name, node in graph.inputs.items() if name not in shared)
+    tensors += sum(node.type.bound.nbytes for name, node in graph.outputs.items() if name not in graph.in_place)
     require(
         stored + tensors <= target.memory,
         f"the model needs {stored + tensors:,} bytes ({stored:,} for weights and {tensors:,} for tensors), and "
-        f"{target.name} has {target.memory:,}: compile for {advice}",
+        f"{target.name} has {target.memory:,}: {_advice(is_for_weights=stored >= target.memory)}",
     )
     return placed

@@ -96,6 +96,13 @@ class Buffer:
         return self.length * self.type.dtype.itemsize
 
 
+def state_bytes(graph: Graph, output: str) -> int:
+    """Of a buffer that can hold this output, and the input that it is in the next call."""
+    sides = graph.outputs[output], graph.inputs[graph.state[output]]
+    itemsize = 2 if output in graph.in_halves else sides[0].dtype.itemsize
+    return max(Buffer(Space.INPUT, node.type).length for node in sides) * itemsize
+
+
 def traffic(buffer: Buffer, address: Affine, width: int = 1) -> Extent:
     """The bytes that a launch moves at such an address: the whole buffer, a few rows of a table, or a trip's part."""
     if any(isinstance(symbol, Counter) for symbol in symbols_of(address.offset)):

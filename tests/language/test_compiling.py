@@ -86,6 +86,26 @@ def test_options_that_make_no_sense_are_refused(source, tmp_path, options, messa
         compiled(source, tmp_path, **options)
 
 
+def test_a_long_context_stores_no_scores(tmp_path):
+    source = write_llama(tmp_path / "long", num_hidden_layers=1, max_position_embeddings=1 << 20)
+    prompt = compiled(source, tmp_path / "out", context=1 << 20)["plans"][1]
+    assert sum(prompt["arenas"]) < 1 << 20
+
+
+def test_the_cache_counts_once_against_a_targets_memory(tmp_path):
+    source = write_llama(tmp_path / "long", num_hidden_layers=1, max_position_embeddings=1 << 20)
+    options = {"context": 1 << 20, "target": f"cpu-avx2,memory={130 << 20}"}
+    assert sum(each["bytes"] for each in compiled(source, tmp_path / "out", **options)["state"]) > 128 << 20
+    with pytest.raises(nncompiler.CompileError, match=r"the model needs .* a smaller --batch, --shape or --context"):
+        compiled(source, tmp_path / "out", precision="fp32", **options)
+
+
+def test_weights_too_large_for_a_buffer_need_another_device(tmp_path):
+    source = write_llama(tmp_path / "wide", num_hidden_layers=1, vocab_size=9000)
+    with pytest.raises(nncompiler.CompileError, match="allows 1,048,576: compile for another device"):
+        compiled(source, tmp_path / "out", context=4, target=f"generic,max_allocation={1 << 20}")
+
+
 def test_other_models_keep_float32_and_take_no_context(tmp_path):
     assert manifest(compile_model(small_model(), tmp_path, batch=1, target="generic"))["precision"] == "fp32"
     with pytest.raises(nncompiler.CompileError, match="--context"):

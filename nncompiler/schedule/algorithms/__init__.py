@@ -95,6 +95,8 @@ def pair_saving(first: Node, node: Node, target: Target, precision: Precision) -
 def fusion_pays(node: Node, *, target: Target, conv: str, precision: Precision) -> bool:
     """Whether a fused op has a kernel that is expected to beat the launches of its decomposition."""
     legal = candidates(node, target, conv, precision)
+    if any(found.is_needed(target) for found in legal):
+        return True
     verdicts = [found.at_samples(target)[0].beats_decomposition for found in legal]
     if None not in verdicts:  # Or there is no kernel at all.
         return any(verdicts)

@@ -59,6 +59,10 @@ class Algorithm(ABC):
         """For a fused op, if that is known without comparing predictions."""
         return None
 
+    def is_needed(self, target: Target) -> bool:
+        """For a fused op, whether its decomposition would not fit the target at the ends of its ranges."""
+        return False
+
     @property
     def stages_left(self) -> bool:
         """Whether its first input is one row, which it can as well compute as load."""

@@ -73,6 +73,10 @@ class FusedAttention(Algorithm):
         is_prompt = self.band is not None and typical(self.queries) > 1  # Apart, its products would pack the cache.
         return (is_prompt or Attention.is_large(self.queries, self.keys)) and max(self.depth, self.channels) <= _DEEPEST
 
+    def is_needed(self, target: Target) -> bool:
+        """A cache at its longest is far from typical."""
+        return self.band is not None and 4 * high(self.batch * self.queries * self.keys) > target.max_allocation
+
     @property
     def flops(self) -> int:
         """A band leaves out a triangle, and what is before its window."""
