@@ -105,7 +105,7 @@ def test_only_a_few_modules_import_opencl():
 def test_compiling_onnx_for_a_named_target_loads_neither_opencl_nor_the_readers_of_text(tmp_path):
     script = (
         "import sys, nncompiler; nncompiler.compile(*sys.argv[1:], target='generic');"
-        "print(sys.modules.keys() & {'pyopencl', 'bs4', 'jsonyx'})"
+        "print(sys.modules.keys() & {'pyopencl', 'bs4', 'jsonyx', 'gguf'})"
     )
     command = [sys.executable, "-c", script, ROOT / "tests/models/digits.onnx", tmp_path]
     assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == "set()\n"

@@ -1,6 +1,5 @@
 """A Hugging Face folder: config.json, and weights as safetensors."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,12 +14,12 @@ from safetensors import SafetensorError, safe_open
 
 from ...ir import Array, CompileError, blame, require
 from ...ir.types import UINT8
-from ..common.files import find_file, head, reading, sidecar
+from ..common.files import find_file, head, sidecar
 from ..source import Request
 from .architectures import Architecture
 from .configs import describe, text_config
 from .graph import LanguageModel, language_model
-from .settings import Settings
+from .settings import Settings, read_object
 from .weights import Checkpoint, Tensor
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
@@ -55,17 +54,6 @@ def recognizes(path: Path) -> bool:
     return path.name.lower() == _CONFIG and b'"model_type"' in head(path, 1 << 20)
 
 
-def _document(config: Path, name: str) -> dict[str, Any]:
-    with blame(name), reading():
-        try:
-            document = json.loads(sidecar(config, name).read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise CompileError(f"it is not valid JSON: {error}") from None
-        if not isinstance(document, dict):
-            raise CompileError("it must hold one JSON object")
-    return document
-
-
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
@@ -86,7 +74,7 @@ def _shards(config: Path) -> list[str]:
     require(
         find_file(config.parent, _INDEX, [""]), f"it has neither {_WEIGHTS} nor {_INDEX}; only safetensors are read"
     )
-    index = Settings(_document(config, _INDEX))
+    index = Settings(read_object(config.with_name(_INDEX)))
     with blame(_INDEX):
         files = Settings(index.get("weight_map", dict))
         return sorted({files.get(name, str) for name in files.values})
@@ -127,14 +115,13 @@ def open_model(path: Path, request: Request) -> LanguageModel:
     from .tokenizers import text_of_folder  # Only language models wait for the import of gguf.
 
     file = path / _CONFIG if path.is_dir() else path
-    document = _document(file, file.name)
+    document = read_object(file)
     with blame(file.name):
         architecture, config = text_config(document)
         model, ends = describe(architecture, config), config.get("eos_token_id", Sequence[int], [])
-    if file.with_name(_GENERATION).exists():
-        generation = Settings(_document(file, _GENERATION))
-        with blame(_GENERATION):
-            ends = generation.get("eos_token_id", Sequence[int], ends)
+    generation = Settings(read_object(file.with_name(_GENERATION)))
+    with blame(_GENERATION):
+        ends = generation.get("eos_token_id", Sequence[int], ends)
     checkpoint = Checkpoint(_tensors(file), partial(_name, architecture), norm_offset=architecture.norm_offset)
     if model.is_tied:
         checkpoint = _tie(checkpoint, (model.vocabulary, model.width))

@@ -1,11 +1,15 @@
 """A model's hyperparameters, as config.json or a GGUF file's header has them."""
 
+import json
 import math
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from ...ir import blame, require
+from ...ir import CompileError, blame, require
+from ..common.files import reading, require_content
 from ..common.lowering import convert
 
 _REQUIRED: Any = object()
@@ -42,3 +46,17 @@ class Settings:
 
     def refuse_unread(self, ignoring: Iterable[str] = ()) -> None:
         self.accept_only(dict.fromkeys(sorted(self.values.keys() - self._read - set(ignoring))))
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Of a JSON file. It is empty if there is no such file, but a link that leads nowhere is refused."""
+    if not os.path.lexists(path):
+        return {}
+    with blame(path.name), reading():
+        require_content(path)
+        try:
+            found = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise CompileError(f"it is not valid JSON: {error}") from None
+        require(isinstance(found, dict), "it must hold a JSON object")
+    return dict(found)

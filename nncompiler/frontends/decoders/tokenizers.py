@@ -8,10 +8,11 @@ from typing import Any
 
 from gguf import TokenType
 
-from ...ir import CompileError, blame, require
+from ...ir import blame, require
 from ...ir.decoder import Text
-from ..common.files import reading, require_content
+from ..common.files import reading
 from ..common.text import read_text
+from .settings import read_object
 
 Json = dict[str, Any]
 
@@ -30,20 +31,6 @@ def text_of_folder(folder: Path) -> Text | None:
         _chat_template(folder, config),
         {name: token for name, token in spellings.items() if name.endswith("_token") and isinstance(token, str)},
     )
-
-
-def read_object(path: Path) -> Json:
-    """Empty if there is no such file."""
-    if not path.exists():
-        return {}
-    with blame(path.name), reading():
-        require_content(path)
-        try:
-            found = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise CompileError(f"it is not valid JSON: {error}") from None
-        require(isinstance(found, dict), "it must hold a JSON object")
-    return dict(found)
 
 
 def _chat_template(folder: Path, config: Json) -> str | None:

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from ..source import Request, Source
-from .decoders import read_decoder
 from .operators.arguments import NeedsValuesError
 from .reader import parse, read_model, recognizes
 
 
 def open_model(path: Path, request: Request) -> Source:
-    read = read_model if request.context is None else read_decoder
-    return read(parse(path), path, request)
+    if request.context is None:
+        return read_model(parse(path), path, request)
+    from .decoders import read_decoder  # Only language models wait for the import of gguf.
+
+    return read_decoder(parse(path), path, request)

@@ -8,8 +8,8 @@ from typing import Any, Self
 from ....ir import blame, require
 from ....ir.decoder import Decoder, Text
 from ...decoders.architectures import ARCHITECTURES
-from ...decoders.settings import Settings
-from ...decoders.tokenizers import read_object, text_of_folder
+from ...decoders.settings import Settings, read_object
+from ...decoders.tokenizers import text_of_folder
 
 _GENAI = "genai_config.json"
 _FILES = (_GENAI, "generation_config.json", "config.json")  # The first that has a key decides.
