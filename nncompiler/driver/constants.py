@@ -13,8 +13,8 @@ from ..frontends.source import ReadsShapes, ReadsValues, Source
 from ..ir import Array, CompileError, DType, Graph, Node, Port, Shape, blame, build, require
 from ..ir.archives import read_array
 from ..ir.ops import Input
+from ..ir.transform import transform, with_inputs
 from ..ir.types import format_shape
-from ..passes.rewrite import transform, with_inputs
 from .shapes import NO_NAMES
 
 

@@ -9,7 +9,7 @@ from ..ir.live import symbols_in
 from ..ir.ops import Broadcast, Concat, Either, Handover, Input, Loop, Reshape
 from ..ir.ops.control import carried_pairs
 from ..ir.sizes import Extent, symbols_of
-from .rewrite import transform, with_inputs
+from ..ir.transform import transform, with_inputs
 
 
 @dataclass(frozen=True)

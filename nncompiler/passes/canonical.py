@@ -7,9 +7,10 @@ from ..ir.interpreter import static_value
 from ..ir.live import symbols_in
 from ..ir.ops import Broadcast, Concat, Constant, Control, Decode, Elementwise, Input, Pad, Reduce, Scatter, Window
 from ..ir.sizes import is_live
+from ..ir.transform import transform, with_inputs
 from ..ir.types import INT32
 from .encoded import decode_small_operands, fold_encoded_operands
-from .rewrite import Rule, Uses, rewrite, transform, with_inputs
+from .rewrite import Rule, Uses, rewrite
 
 
 def is_constant(node: Node) -> bool:

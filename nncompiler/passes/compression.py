@@ -14,9 +14,9 @@ from ..ir.interpreter import static_value
 from ..ir.ops import Cast, Conv, ConvTranspose, Decode, Elementwise, Gather, MatMul, View
 from ..ir.ops.encoded import is_decode
 from ..ir.stored import arrays_of, compact_zeros, decodes_behind, is_weight
+from ..ir.transform import transform, with_inputs
 from ..ir.types import FLOAT16, FLOAT32, UINT8, ceil_div, round_up
 from .magnitudes import LARGEST_HALF
-from .rewrite import transform, with_inputs
 
 BLOCK = 32
 _FEWEST = 4096  # Elements of a weight.

@@ -7,7 +7,8 @@ from ..ir.interpreter import static_value
 from ..ir.ops import Broadcast, Concat, Constant, Contraction, Control, Elementwise, MatMul
 from ..ir.ops.encoded import is_decode
 from ..ir.stored import FEWEST_ENCODED, Stored, arrays_of, decodes_behind, is_read_in_place, is_weight
-from .rewrite import Uses, transform, with_inputs
+from ..ir.transform import transform, with_inputs
+from .rewrite import Uses
 
 _FINGERPRINT = 256  # Elements, which tell most constants apart at once.
 

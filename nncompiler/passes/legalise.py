@@ -7,8 +7,8 @@ from ..ir import Graph, Monoid, Node, build
 from ..ir.ops import Concat, Control, Either, InPlaceConcat, Loop, Pointwise, Reduce, Reshape, Scan, Slice, View
 from ..ir.scopes import Scopes
 from ..ir.sizes import high
+from ..ir.transform import transform, with_inputs
 from ..ir.types import arithmetic_dtype, ceil_div, replaced
-from .rewrite import transform, with_inputs
 
 _LONGEST_REDUCTION = 4096
 _LONGEST_SCAN = 256

@@ -11,8 +11,8 @@ from ..ir import CompileError, Graph, Node, TensorType, build
 from ..ir.graph import postorder
 from ..ir.ops import BoundedCast, Cast, Constant, Extents, Input
 from ..ir.ranges import Range, value_ranges
+from ..ir.transform import transform, with_inputs
 from ..ir.types import NARROWED
-from .rewrite import transform, with_inputs
 
 
 def narrow_integers(graph: Graph) -> Graph:

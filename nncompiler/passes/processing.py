@@ -13,8 +13,8 @@ from ..ir import Graph, Monoid, Node, Shape, TensorType, blame, build, nn, requi
 from ..ir.graph import postorder
 from ..ir.ops import Input
 from ..ir.sizes import high
+from ..ir.transform import transform, with_inputs
 from ..ir.types import arithmetic_dtype, format_shape
-from .rewrite import transform, with_inputs
 
 _MOST_CHANNELS = 4
 

@@ -16,8 +16,8 @@ from ..ir.ops import Cast, Constant, Contraction, Control, Elementwise, Loop, Po
 from ..ir.ops.control import carried_pairs
 from ..ir.ranges import count_terms
 from ..ir.sizes import typical
+from ..ir.transform import transform, with_inputs
 from .magnitudes import estimate_peaks
-from .rewrite import transform, with_inputs
 
 _LONGEST_ANGLE, _LONGEST_BF16_ANGLE = 8, 2  # Radians that eleven bits, and eight, hold well enough for their bounds.
 _FEWEST_TO_AVERAGE = 16  # A reduction of this many values has the relative error of the large ones among them.

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from ..ir import Graph, Node
 from ..ir.ops import Constant, Input, View
 from ..ir.scopes import Scopes
-from .rewrite import transform, with_inputs
+from ..ir.transform import transform, with_inputs
 
 _LARGEST_COMPARED = 64  # Elements of a constant. Larger ones are equal only if they are the same node.
 

@@ -9,8 +9,8 @@ from ..ir import Graph, Node, build
 from ..ir.ops import Constant, Elementwise, MatMul, Rearrangement, Reshape
 from ..ir.scopes import Scopes
 from ..ir.stored import Stored
+from ..ir.transform import transform, with_inputs
 from .magnitudes import stored_fit_half, weights_fit_half
-from .rewrite import transform, with_inputs
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ..ir import Graph, Node
 from ..ir.ops import Concat, InPlaceConcat
+from ..ir.transform import transform, with_inputs
 from .legalise import copy
-from .rewrite import transform, with_inputs
 
 
 def _growing_axis(graph: Graph, output: str) -> int | None:

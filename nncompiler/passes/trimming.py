@@ -5,8 +5,8 @@ from ..ir.live import symbols_in
 from ..ir.ops import MatMul, Pointwise, Reduce, Slice, Transpose
 from ..ir.sizes import Counter, typical
 from ..ir.stored import is_weight
+from ..ir.transform import transform, with_inputs
 from .canonical import canonicalise
-from .rewrite import transform, with_inputs
 
 
 def trim_to_slices(graph: Graph) -> Graph:

@@ -16,8 +16,8 @@ from nncompiler.frontends import open_model
 from nncompiler.ir import build
 from nncompiler.ir.expr import Literal, call, literal
 from nncompiler.ir.ops import Dequantise, IntegerProduct, Quantise
+from nncompiler.ir.transform import transform, with_inputs
 from nncompiler.ir.types import FLOAT32
-from nncompiler.passes.rewrite import transform, with_inputs
 from tests.commands import open_models
 from tests.kernels.contractions import normal
 from tests.onnx_models import node, save

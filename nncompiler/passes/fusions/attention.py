@@ -23,8 +23,8 @@ from ...ir.ops import (
     Select,
 )
 from ...ir.sizes import low
+from ...ir.transform import transform, with_inputs
 from ...ir.types import BOOL, FLOAT16, FLOAT32
-from ..rewrite import transform, with_inputs
 from .offer import Offer
 
 _MOST_STEPS = 24  # Between a product and the softmax.

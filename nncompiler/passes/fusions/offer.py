@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ...ir import Graph, Node
 from ...ir.graph import Layers
-from ..rewrite import transform, with_inputs
+from ...ir.transform import transform, with_inputs
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ...ir import Graph, Node, build
 from ...ir.graph import Layers, postorder
 from ...ir.ops import Constant, Control, IntegerMatMul, Pointwise, Rearrangement, Reshape
 from ...ir.scopes import Scopes
-from ..rewrite import transform, with_inputs
+from ...ir.transform import transform, with_inputs
 from .moving import are_equal
 
 _DEEPEST = 6  # How far back the scales and the zero points of two products are compared.

@@ -5,8 +5,8 @@ After a ReLU their zero point is then 0, so padding needs no copy. CPUs also mul
 
 from ...ir import Graph, Node, build, nn
 from ...ir.ops import Cast, Constant, Dequantise, Quantise
+from ...ir.transform import transform, with_inputs
 from ...ir.types import INT8, INT32, UINT8
-from ..rewrite import transform, with_inputs
 from .moving import moved_inputs
 
 
