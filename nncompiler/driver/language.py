@@ -6,10 +6,15 @@ from dataclasses import replace
 from ..bundle.decoder import Language
 from ..frontends.source import Generates, Source
 from ..ir import Graph, Node, Precision, TensorType, build, require
-from ..ir.decoder import CACHE, LOGITS, PAST, TOKENS
+from ..ir.decoder import CACHE, IDS, LOGITS, PAST, TOKENS
 from ..ir.ops import Input, Sample
 from ..ir.ops.sampling import SETTINGS
+from ..ir.sizes import is_live
 from ..ir.types import FLOAT32, INT64
+from ..schedule.chains import form_chains
+from ..schedule.launch import Body
+from ..schedule.plan import PlacedPlan
+from ..schedule.weights import WeightFile
 from ..targets import Target
 from .compilation import Compilation
 from .options import Options
@@ -72,3 +77,10 @@ def check_cache(unit: Compilation) -> Compilation:
         for name in graph.state:
             require(name in graph.in_place, f"{name!r} must be {graph.state[name]!r} with the new tokens appended")
     return unit
+
+
+def chain_steps(placed: PlacedPlan[Body], *, target: Target, weights: WeightFile) -> PlacedPlan[object]:
+    """On a GPU a block gets no chains. It would have many short ones, which take seconds to build and save little."""
+    ids = placed.plan.graph.inputs.get(IDS)
+    is_apart = ids and is_live(*ids.shape) and not target.is_cpu
+    return placed if is_apart else form_chains(placed, target=target, weights=weights)

@@ -42,7 +42,7 @@ from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
 from .constants import set_inputs
 from .dump import dumped
-from .language import add_samplers, check_cache, default_precision, language_of, specialise_decoder
+from .language import add_samplers, chain_steps, check_cache, default_precision, language_of, specialise_decoder
 from .micro_batches import micro_batch
 from .options import Options
 from .output import Output, describe_bundle, write_bundle, write_ir
@@ -164,7 +164,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     weights = WeightFile(output.weights, target.max_allocation)
     yield each(place_tensors, target=target, weights=weights)
     if options.fuse:
-        yield each(form_chains, target=target, weights=weights)
+        yield each(chain_steps if unit.language else form_chains, target=target, weights=weights)
     if target.memory:
         yield each(check_memory, target=target, weights=weights)
     yield each(print_kernels, target=target)
