@@ -166,3 +166,12 @@ def test_a_damaged_file_is_named(tmp_path, content, cause):
     (tmp_path / "tokenizer.json").write_text(content)
     with pytest.raises(CompileError, match=f"tokenizer.json: .*{cause}"):
         text_of_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("ggml.tokens", 5), ("ggml.scores", ["a"]), ("ggml.pre", ["a"]), ("ggml.bos_token_id", "a"), ("chat_template", 5)],
+)
+def test_a_key_of_the_wrong_type_is_named(key, value):
+    with pytest.raises(CompileError, match=f"'tokenizer.{key}': it must be"):
+        text_of_gguf({"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": ["a"], f"tokenizer.{key}": value})

@@ -48,7 +48,7 @@ def byte_level():
 
 def byte_level_keys(pre="gpt-2", **more):
     tokens, merges = byte_level()
-    kinds = [TokenType.CONTROL if token in SPECIAL else TokenType.NORMAL for token in tokens]
+    kinds = [int(TokenType.CONTROL if token in SPECIAL else TokenType.NORMAL) for token in tokens]
     keys = {"tokens": tokens, "token_type": kinds, "merges": list(map(" ".join, merges))}
     return _keys(model="gpt2", pre=pre, **keys | more)
 
@@ -70,4 +70,6 @@ def sentencepiece_keys(**more):
         **dict.fromkeys(("<think>", "▁▁▁"), TokenType.USER_DEFINED),
     }
     scores = [pieces().get(token, 0.0) for token in kinds]
-    return _keys(model="llama", **{"tokens": list(kinds), "token_type": list(kinds.values()), "scores": scores} | more)
+    return _keys(
+        model="llama", **{"tokens": list(kinds), "token_type": list(map(int, kinds.values())), "scores": scores} | more
+    )

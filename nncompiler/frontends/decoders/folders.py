@@ -54,6 +54,11 @@ def recognizes(path: Path) -> bool:
     return path.name.lower() == _CONFIG and b'"model_type"' in head(path, 1 << 20)
 
 
+def _beside(config: Path, name: str) -> Path:
+    with blame(name):
+        return sidecar(config, name)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
@@ -74,7 +79,7 @@ def _shards(config: Path) -> list[str]:
     require(
         find_file(config.parent, _INDEX, [""]), f"it has neither {_WEIGHTS} nor {_INDEX}; only safetensors are read"
     )
-    index = Settings(read_object(config.with_name(_INDEX)))
+    index = Settings(read_object(_beside(config, _INDEX)))
     with blame(_INDEX):
         files = Settings(index.get("weight_map", dict))
         return sorted({files.get(name, str) for name in files.values})
@@ -119,9 +124,10 @@ def open_model(path: Path, request: Request) -> LanguageModel:
     with blame(file.name):
         architecture, config = text_config(document)
         model, ends = describe(architecture, config), config.get("eos_token_id", Sequence[int], [])
-    generation = Settings(read_object(file.with_name(_GENERATION)))
-    with blame(_GENERATION):
-        ends = generation.get("eos_token_id", Sequence[int], ends)
+    if file.with_name(_GENERATION).exists():
+        generation = Settings(read_object(_beside(file, _GENERATION)))
+        with blame(_GENERATION):
+            ends = generation.get("eos_token_id", Sequence[int], ends)
     checkpoint = Checkpoint(_tensors(file), partial(_name, architecture), norm_offset=architecture.norm_offset)
     if model.is_tied:
         checkpoint = _tie(checkpoint, (model.vocabulary, model.width))

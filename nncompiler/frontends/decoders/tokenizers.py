@@ -12,7 +12,7 @@ from ...ir import blame, require
 from ...ir.decoder import Text
 from ..common.files import reading
 from ..common.text import read_text
-from .settings import read_object
+from .settings import Settings, read_object
 
 Json = dict[str, Any]
 
@@ -92,17 +92,27 @@ _SPLITTINGS = {
 _SPACE = "▁"  # As SentencePiece spells it.
 _SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)
 _TEMPLATE_NAMES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
+_PREFIX = "tokenizer.ggml."
+_TYPES: dict[str, Any] = {  # Of the keys that are read.
+    **dict.fromkeys(("model", "pre"), str),
+    **dict.fromkeys(("tokens", "merges"), Sequence[str]),
+    **dict.fromkeys(("add_bos_token", "add_eos_token", "add_space_prefix"), bool),
+    **{f"{key}_token_id": float for key in _TEMPLATE_NAMES},  # 2**32 - 1 stands for none.
+    "token_type": Sequence[int],
+    "scores": Sequence[float],
+}
 
 
 def text_of_gguf(fields: Mapping[str, Any]) -> Text | None:
     """From a file's keys, as plain values. A tokenizer that is not known here is refused only when it is used."""
-    keys = {key.removeprefix("tokenizer.ggml."): value for key, value in fields.items()}
+    settings = Settings(fields)
+    keys = {key: settings.get(name, type) for key, type in _TYPES.items() if (name := _PREFIX + key) in fields}
     if keys.get("model") in (None, "none", "no_vocab") or not keys.get("tokens"):
         return None
     tokens = list(keys["tokens"])
     kinds = _for_each_token(keys, "token_type", TokenType.NORMAL)
     special = {key: keys[f"{key}_token_id"] for key in _TEMPLATE_NAMES if f"{key}_token_id" in keys}
-    special = {key: index for key, index in special.items() if index in range(len(tokens))}
+    special = {key: int(index) for key, index in special.items() if 0 <= index < len(tokens)}
 
     if keys["model"] == "llama":
         # A user-defined token is looked for in the text as it comes, before its spaces are respelled.
@@ -123,7 +133,7 @@ def text_of_gguf(fields: Mapping[str, Any]) -> Text | None:
     ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
     parts["model"] |= {"type": "BPE", "vocab": dict(reversed(ids.items()))}
     # Phi-3's markers swallow the white space after them, which no key of the file says.
-    swallows = keys.get("general.architecture") == "phi3" and keys["model"] == "llama"
+    swallows = fields.get("general.architecture") == "phi3" and keys["model"] == "llama"
     added = [
         {
             "id": index,
@@ -142,7 +152,7 @@ def text_of_gguf(fields: Mapping[str, Any]) -> Text | None:
     tokenizer = {"version": "1.0", "added_tokens": added, "post_processor": _framing(first, last), **parts}
     return Text(
         json.dumps(tokenizer, ensure_ascii=False),
-        keys.get("tokenizer.chat_template"),
+        settings.get("tokenizer.chat_template", str, None),
         {_TEMPLATE_NAMES[key]: tokens[index] for key, index in special.items()},
     )
 
@@ -150,7 +160,7 @@ def text_of_gguf(fields: Mapping[str, Any]) -> Text | None:
 def _for_each_token(keys: Json, key: str, default: float) -> Sequence[Any]:
     count = len(keys["tokens"])
     values: Sequence[Any] = keys.get(key, [default] * count)
-    require(len(values) == count, f"tokenizer.ggml.{key} has {len(values)} entries, for {count} tokens")
+    require(len(values) == count, f"{_PREFIX}{key} has {len(values)} entries, for {count} tokens")
     return values
 
 
