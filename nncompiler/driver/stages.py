@@ -161,7 +161,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     yield each(fit_launches, target=target)
     if limit := largest_buffer(target, options.target, options.device):
         yield each(check_buffers, target=target, limit=limit)
-    weights = WeightFile(output.weights, target.max_allocation)
+    weights = WeightFile(output.weights, target.largest_shared_buffer)
     yield each(place_tensors, target=target, weights=weights)
     if options.fuse:
         yield each(chain_steps if unit.language else form_chains, target=target, weights=weights)

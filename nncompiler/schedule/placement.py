@@ -17,7 +17,7 @@ from .weights import WeightFile
 def place_tensors(plan: Plan[Body], *, target: Target, weights: WeightFile) -> PlacedPlan[Body]:
     scopes = Scopes(plan.graph)
     lifetimes = _lifetimes(plan, scopes)
-    arenas = plan_memory(list(lifetimes.values()), target.max_allocation)
+    arenas = plan_memory(list(lifetimes.values()), target.largest_shared_buffer)
     places = dict(zip(lifetimes, arenas.places, strict=True))
 
     def argument(buffer: Buffer, base: int) -> Argument:

@@ -8,9 +8,8 @@ import pyopencl as cl
 from ..runtime.devices import compute_capability
 from ..runtime.programs import vnni_prelude
 from ..runtime.quirks import Needs, Pocl
-from .target import PTX_FOR_DP4A, Target
+from .target import LARGEST_OFFSET, PTX_FOR_DP4A, Target
 
-_LARGEST_BUFFER = 1 << 31  # Offsets into a buffer are ints.
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
 
@@ -22,7 +21,7 @@ def describe(device: cl.Device) -> Target:
         "name": device.name.strip(),
         "description": f"{device.platform.name.strip()}, driver {device.driver_version.strip()}",
         "max_work_group": min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        "max_allocation": min(device.max_mem_alloc_size, _LARGEST_BUFFER),
+        "max_allocation": min(device.max_mem_alloc_size, LARGEST_OFFSET),
         "max_argument_bytes": device.max_parameter_size,
         "kernels_per_program": Target.kernels_per_program if is_full else 1,
         "has_long": has_long,

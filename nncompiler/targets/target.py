@@ -13,6 +13,7 @@ from .matrix_units import MATRIX_UNITS, MatrixUnit
 FORMAT_VERSION = 1
 DOT_PRODUCTS = ("vnni", "dp4a")
 PTX_FOR_DP4A = 61  # The compute capability.
+LARGEST_OFFSET = 1 << 31  # Offsets into a buffer are ints.
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
@@ -100,6 +101,11 @@ class Target:
     @cached_property
     def coefficients(self) -> dict[str, Coefficients]:
         return read_costs(self.costs)
+
+    @property
+    def largest_shared_buffer(self) -> int:
+        """For one that holds several tensors. A tensor that is larger gets a buffer of its own."""
+        return min(self.max_allocation, LARGEST_OFFSET)
 
     @property
     def usable_local_memory(self) -> int:

@@ -86,6 +86,13 @@ def test_what_cannot_fit_is_refused(shape, dtype, options, reason, tmp_path):
         compile_model(model, tmp_path, target="videocore4", **options)
 
 
+def test_offsets_fit_in_32_bits_however_large_a_buffer_may_be(tmp_path):
+    nodes = [node("Neg", "x", "a"), node("Neg", "a", "b"), node("Neg", "b", "c"), node("Sum", "a b c", "y")]
+    model, target = make_model(nodes, {"x": np.empty(300 << 20, np.float32)}), f"generic,max_allocation={8 << 30}"
+    (plan,) = manifest(compile_model(model, tmp_path, target=target, fuse=False))["plans"]
+    assert sum(plan["arenas"]) > 1 << 31 >= max(plan["arenas"])
+
+
 def test_fields_are_changed_on_the_command_line(tmp_path):
     (tmp_path / "a,b.json").write_text(json.dumps(find_target("mali", None).to_json()))
     target = find_target(f"{tmp_path}/a,b.json,max_work_group=24,has_long=false,name=board", None)
