@@ -8,7 +8,7 @@ the zero points, and each level of the scales and offsets lie in arrays of their
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -55,6 +55,7 @@ class Viewed:
         found: Affine = read(index, TRUE)
         return found
 
+    @lru_cache(maxsize=1024)  # noqa: B019  It holds only shapes, which layers and candidates share.
     def length(self, each: Shape, block: Shape, axis: int) -> int:
         """The longest block along an axis of the matrices within which that place provably stays the same."""
         index = variables("i", self.shape)
