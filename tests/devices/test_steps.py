@@ -11,7 +11,7 @@ from nncompiler.targets import find_target
 from tests.compiled import hopper_target, manifest, needs_oclgrind
 from tests.devices import test_ptx
 from tests.devices.test_simulated import apart, simulate  # noqa: F401
-from tests.language.models import interpreted
+from tests.language.models import interpreted, write_llama
 from tests.onnx_models import assert_close
 
 SMALL = replace(SHAPES["Llama-3-8B"], layers=2, width=64, hidden=96, heads=4, kv_heads=2, vocabulary=50)
@@ -40,6 +40,14 @@ def test_a_chained_step_is_right(tmp_path):
         state = model.new_state()
         for token, expected in zip(ids, interpreted(path, ids, [1] * ids.size), strict=True):
             assert_close(model(np.array([[token]]), state=state)[0], np.ravel(expected), tolerance=3e-3)
+
+
+def test_a_chained_step_of_odd_widths_is_right(tmp_path):
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16}
+    path = write_llama(tmp_path / "m", num_hidden_layers=1, hidden_size=50, intermediate_size=130, **heads)
+    nncompiler.compile(path, tmp_path / "out", context=2, target=hopper_target(tmp_path, chain_groups=4))
+    with nncompiler.load(tmp_path / "out") as model:
+        assert_close(model([[7]]), interpreted(path, np.array([7]), [1]), tolerance=3e-3)
 
 
 @needs_oclgrind
