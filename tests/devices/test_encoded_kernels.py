@@ -66,7 +66,11 @@ def test_shorts_use_vnni_where_the_cpu_has_it(bits, tmp_path, monkeypatch):
 @test_ptx.pytestmark
 @pytest.mark.parametrize(
     ("rows", "precision", "stem", "instruction"),
-    [(1, "fp32", "matmul_stream", "ld.global.nc.v4.u32"), (512, "fp16", "pack", "st.global.v4")],
+    [
+        (1, "fp32", "matmul_row", "ld.global.cs.v4"),
+        (2, "fp32", "matmul_stream", "ld.global.nc.v4.u32"),
+        (512, "fp16", "pack", "st.global.v4"),
+    ],
 )
 def test_wide_accesses_on_nvidia(rows, precision, stem, instruction, tmp_path):
     random = np.random.default_rng(0)
