@@ -1,4 +1,4 @@
-"""Two ways to make a new graph from an old one, each in one sweep."""
+"""Make a new graph from an old one by rules, in one sweep."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -7,9 +7,7 @@ from typing import TypeAlias
 
 from ..ir import Graph, Node
 from ..ir.graph import Layers, postorder
-from ..ir.transform import transform, with_inputs
-
-__all__ = ["Rule", "Uses", "rewrite", "transform", "with_inputs"]
+from ..ir.transform import with_inputs
 
 _MOST_LAYERS = 64  # Keeps a long chain that collapses into one node from taking quadratic time.
 

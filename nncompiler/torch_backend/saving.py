@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..ir import Graph, Node, Op, build
 from ..ir.ops import Broadcast, Cast, Rearrangement, Slice
-from ..passes.rewrite import transform, with_inputs
+from ..ir.transform import transform, with_inputs
 from ..schedule.layout import Order, choose_layout
 
 

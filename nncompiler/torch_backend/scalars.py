@@ -11,7 +11,7 @@ import numpy as np
 from ..ir import Graph, Node
 from ..ir.graph import postorder
 from ..ir.ops import Constant, Input
-from ..passes.rewrite import transform, with_inputs
+from ..ir.transform import transform, with_inputs
 
 
 def split_off_scalars(graph: Graph, on_host: Collection[str]) -> tuple[Graph, Graph]:
