@@ -1,6 +1,6 @@
 """The flags that the benchmarks share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,6 +16,18 @@ def add_timing(parser: ArgumentParser) -> None:
     add("--rounds", type=positive, default=5, metavar="N", help="turns that each side takes (default: %(default)s)")
     add("--seconds", type=float, default=1.0, metavar="S", help="time for each side of a row (default: %(default)s)")
     add("--json", type=new_file, metavar="FILE", help="also write the results here")
+
+
+def parse_with_models(parser: ArgumentParser) -> Namespace:
+    """With one more flag, whose folder is made only once all the others have been accepted."""
+    parser.add_argument("--models", type=Path, metavar="DIR", help="keep the models that it makes here, and reuse them")
+    arguments = parser.parse_args()
+    if arguments.models:
+        try:
+            arguments.models.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            parser.error(f"argument --models: cannot make the folder {arguments.models}: {error.strerror}")
+    return arguments
 
 
 def new_file(text: str) -> Path:

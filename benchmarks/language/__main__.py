@@ -12,7 +12,7 @@ from rich.console import Console
 
 import nncompiler
 
-from ..arguments import add_device, new_file, positive
+from ..arguments import add_device, new_file, parse_with_models, positive
 from ..compare import TOLERANCES
 from ..ours import Ours, describe
 from ..report import TABLE_WIDTH
@@ -87,7 +87,6 @@ def parse_arguments() -> Namespace:
     add_device(parser)
     add("--precision", choices=("fp32", "fp16", "bf16"), default="fp16", help="default: %(default)s")
     add("--llama-bench", type=program, metavar="PATH", help="also time llama.cpp, through this program")
-    add("--models", type=Path, metavar="DIR", help="keep the random models' files here, and reuse those that are there")
     count("--jobs", 1, "models to compile at once")
     count("--prompt", 512, "tokens of the timed prompt")
     count("--steps", 128, "tokens to decode after it")
@@ -95,13 +94,7 @@ def parse_arguments() -> Namespace:
     count("--rounds", 3, "turns that each side takes")
     count("--repeats", 3, "runs in each turn")
     add("--json", type=new_file, metavar="FILE", help="also write the results here")
-    arguments = parser.parse_args()
-    if arguments.models:
-        try:
-            arguments.models.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            parser.error(f"argument --models: cannot make the folder {arguments.models}: {error.strerror}")
-    return arguments
+    return parse_with_models(parser)
 
 
 def model(text: str) -> Path | str:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import pyopencl as cl
 from rich.console import Console
 
-from ..arguments import add_device, add_timing, batches, chosen
+from ..arguments import add_device, add_timing, batches, chosen, parse_with_models
 from ..ours import Ours, describe
 from ..peers.ort import OnnxRuntime
 from ..report import TABLE_WIDTH
@@ -64,15 +64,8 @@ def parse_arguments() -> Namespace:
     add("--networks", type=networks, metavar="A,B", help=f"any of {names}, or without its form for both (default: all)")
     add("--batch", type=batches, metavar="N,M", help="of images (default: 1,16 on a CPU and 64,128,256 on a GPU)")
     add("--peer", choices=PEERS, help="default: onnxruntime on a CPU, and fp16 on a GPU")
-    add("--models", type=Path, metavar="DIR", help="keep the models' files here, and reuse those that are there")
     add_timing(parser)
-    arguments = parser.parse_args()
-    if arguments.models:
-        try:
-            arguments.models.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            parser.error(f"argument --models: cannot make the folder {arguments.models}: {error.strerror}")
-    return arguments
+    return parse_with_models(parser)
 
 
 def networks(text: str) -> list[Model]:
