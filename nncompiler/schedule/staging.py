@@ -16,9 +16,11 @@ def stage_rows(
     graph: Graph, groups: Sequence[Group], stages_left: Callable[[Node], bool], most_tensors: int
 ) -> tuple[list[Group], set[Node]]:
     """The groups, and the roots that are no longer stored."""
-    homes, roots = Scopes(graph).of, {group.root for group in groups}
     products = {g.anchor: g for g in groups if g.anchor and isinstance(g.anchor.op, Contraction) and not g.producer}
     products = {node: group for node, group in products.items() if stages_left(node)}
+    if not products:
+        return list(groups), set()
+    homes, roots = Scopes(graph).of, {group.root for group in groups}
     new: dict[Group, Group | None] = {}
 
     def readers(node: Node) -> Iterator[Group | None]:
@@ -30,7 +32,7 @@ def stage_rows(
             else:
                 yield products.get(user) if user.inputs.index(node) == 0 else None
 
-    for group in filter(_is_row, groups) if products else ():
+    for group in filter(_is_row, groups):
         found = set(readers(group.root))
         takers = [x for x in found if x and homes[x.root] is homes[group.root]]
         if len(takers) == len(found) and all(x.tensors + group.tensors - 2 <= most_tensors for x in takers):
