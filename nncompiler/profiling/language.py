@@ -13,7 +13,6 @@ from ..runtime.bundle import read_manifest
 from ..runtime.executable import open_queue
 from ..runtime.language import LanguageModel
 from ..runtime.sampling import Sampling
-from ..runtime.state import callers_ports
 from ..runtime.walking import Stepper, follow, value_of
 from .clock import repeat_for
 from .points import Request
@@ -68,13 +67,12 @@ def _fitted(context: int, prompt: int, steps: int) -> tuple[int, int]:
 
 
 def _weights_read(model: LanguageModel) -> int:
-    """By the launches of a step with an empty cache. The one that takes the ids reads only a row of its table."""
-    (ids,), plan, total = callers_ports(model.manifest, "inputs"), model.plans[0], 0
+    """By the launches of a step with an empty cache."""
+    plan, total = model.plans[0], 0
     registers = plan.enter([0])
     for due in Stepper(plan).walk(registers):
         for launch in due.description.get("links", [due.description]):
-            tensors = {(tensor["space"], tensor["index"]) for tensor in launch["tensors"]}
-            if ("input", ids) not in tensors and any(space == "weights" for space, _ in tensors):
+            if any(tensor["space"] == "weights" for tensor in launch["tensors"]):
                 follow(launch.get("costs", ()), registers)
                 total += value_of(launch["bytes"], registers)
     return total
