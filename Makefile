@@ -25,7 +25,7 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/mypy
 
 sweep: $(VENV)/.with-test
-	NNCOMPILER_SEEDS=400 $(BIN)/pytest --numprocesses 2 tests/kernels/test_random_graphs.py -k ranged $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m sweep $(ARGS)
 
 conformance: $(VENV)/.with-test
 	$(BIN)/python -m tests.conformance $(ARGS)

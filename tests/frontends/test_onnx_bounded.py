@@ -72,6 +72,7 @@ def with_open_axis(case, names, axis):
     return model, feeds
 
 
+@pytest.mark.sweep
 def test_every_operator_is_right_or_refused_along_every_axis(tmp_path):
     carried = 0
     for label, case in (OPERATOR_CASES | COMPOSITE_CASES).items():

@@ -10,6 +10,7 @@ from nncompiler.passes.fusions import fuse, fuse_attention
 from tests.compiled import compile_model, launches, manifest, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnx_reference, run_onnxruntime, save
+from tests.sweeps import combinations
 
 # A target, a precision and its tolerance. The GPU with one unit is filled by few queries.
 FORMS = {
@@ -56,8 +57,7 @@ def check(nodes, feeds, weights, form, folder, outputs=("y",)):
     return [launch["algorithm"] for launch in launches(bundle)]
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("seed", range(len(MASKS)))
+@pytest.mark.parametrize(("form", "seed"), combinations(FORMS, range(len(MASKS))))
 def test_random_shapes(form, seed, tmp_path):
     random = np.random.default_rng([seed, list(FORMS).index(form)])
     queries, keys = random.choice([8, 13, 32, 70, 131], 2).tolist()

@@ -10,6 +10,7 @@ from nncompiler.schedule.multiplies import simt
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
 from tests.kernels.contractions import force, normal, random_conv, random_matmul, random_winograd, sandwich
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.sweeps import seeds
 
 KINDS = {
     "conv-gemm": ("gemm", random_conv, 32),
@@ -24,7 +25,10 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(kind, seed) for kind in KINDS for seed in range(KINDS[kind][2])])
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [case for kind, (*_, total) in KINDS.items() for case in seeds(max(total // 2, len(TARGETS)), total, kind)],
+)
 def test_random_geometry(kind, seed, tmp_path, monkeypatch):
     algorithm, generate, _ = KINDS[kind]
     random = np.random.default_rng([seed, list(KINDS).index(kind)])
@@ -35,7 +39,7 @@ def test_random_geometry(kind, seed, tmp_path, monkeypatch):
     assert_outputs_close(actual, run_onnxruntime(model, feeds))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(12, 24))
 def test_shallow_convs_on_a_cpu(seed, tmp_path, monkeypatch):
     random = np.random.default_rng(seed)
     kernel, stride, width = random.integers(2, 8), random.integers(1, 4), random.choice([5, 16, 24, 50, 64])

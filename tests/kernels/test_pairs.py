@@ -11,6 +11,7 @@ from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, hopper_target, launches, run_bundle
 from tests.kernels.contractions import normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.sweeps import combinations
 
 
 def force_pairs(monkeypatch, random, kind):
@@ -53,9 +54,9 @@ def check(model, feeds, folder, precision="fp16", tensor_cores="wgmma", **option
     return [launch for launch in launches(bundle) if "second" in launch["layers"]]
 
 
-@pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("precision", ["fp16", "tf32"])
-@pytest.mark.parametrize("kind", [Separable, BackToBack])
+@pytest.mark.parametrize(
+    ("kind", "precision", "seed"), combinations([Separable, BackToBack], ["fp16", "tf32"], range(8))
+)
 def test_random_geometry(kind, precision, seed, tmp_path, monkeypatch):
     random = np.random.default_rng([seed, precision == "fp16", kind is Separable])
     middle, rank = (8, 24, 32, 40, 64, 96, 144, 256)[seed], 1 if seed == 2 else 2

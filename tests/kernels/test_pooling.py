@@ -10,6 +10,7 @@ from nncompiler.schedule.multiplies import simt, tensor, vector
 from tests.compiled import TARGETS, compile_model, launches, run_bundle, run_compiled
 from tests.kernels.contractions import CHANNELS, force, normal
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.sweeps import combinations
 
 HALVE = {"kernel_shape": [2, 2], "strides": [2, 2]}
 
@@ -45,8 +46,7 @@ def block(feeds, weights, steps, outputs=("y",), **attributes):
     return make_model(nodes, feeds, list(outputs), weights)
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("form", "seed"), combinations(FORMS, range(5)))
 def test_random_geometry(form, seed, tmp_path, monkeypatch, always_pools):
     target, precision, accepts = FORMS[form]
     random = np.random.default_rng([seed, list(FORMS).index(form)])

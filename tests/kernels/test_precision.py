@@ -8,6 +8,7 @@ from tests.compiled import TARGETS, compile_model, hopper_target, launches, mani
 from tests.kernels.contractions import force, normal, random_conv, random_matmul, sandwich
 from tests.kernels.test_random_graphs import RandomGraph
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.sweeps import seeds
 
 ONE_PRODUCT = 2e-3  # What a few roundings to eleven bits can cost.
 FP16 = 2e-2
@@ -17,7 +18,7 @@ def is_tensor(found):
     return isinstance(getattr(found, "multiply", None), tensor.TensorMultiply)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(12, 24))
 def test_tensor_cores_on_random_geometry(seed, tmp_path, monkeypatch):
     random = np.random.default_rng([seed, 100])
     generate = (random_conv, random_matmul, lambda random: random_conv(random, transposed=True))[seed % 3]

@@ -1,7 +1,5 @@
 """Random graphs through the whole compiler, against onnxruntime."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ from nncompiler.ir import sizes
 from tests.compiled import TARGETS, run_bundle, run_compiled
 from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.sweeps import seeds
 
 
 class RandomGraph:
@@ -131,7 +130,7 @@ class RandomGraph:
         self.add("Resize", [x, "", scales], (n, c, 2 * h, w), mode=self.pick("nearest", "linear"))
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", seeds(40, 80))
 def test_random_graph(seed, tmp_path):
     graph = RandomGraph(seed)
     actual = run_compiled(graph.model, graph.feeds, tmp_path, target=TARGETS[seed % 4], fuse=seed % 7 != 0)
@@ -179,7 +178,7 @@ class RangedGraph(RandomGraph):
         self.add("Slice", [x, *bounds], (*shape[:axis], -(-shape[axis] // abs(step)), *shape[axis + 1 :]))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NNCOMPILER_SEEDS", 24))))
+@pytest.mark.parametrize("seed", seeds(8, 400))
 def test_a_ranged_bundle_equals_fixed_ones(seed, tmp_path):
     graph, options = RangedGraph(seed), {"target": TARGETS[seed % 4], "fuse": seed % 7 != 0}
     ranged = graph.ranged

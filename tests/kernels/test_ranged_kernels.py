@@ -12,6 +12,7 @@ from tests.kernels.ranged import Ranged
 from tests.kernels.test_attention import FORMS
 from tests.kernels.test_pairs import force_pairs
 from tests.onnx_models import node, run_onnx_reference
+from tests.sweeps import combinations
 
 FORMS_OF_PRODUCTS = [*((target, "fp32", 1e-4) for target in TARGETS), FORMS["fp16"], FORMS["tf32"]]
 
@@ -70,8 +71,7 @@ def test_winograd_takes_as_many_chunks_as_its_tiles_need(tmp_path):
     assert sum("winograd_input" in launch.get("kernel", "") for launch in launches(bundle, -1)) > 3
 
 
-@pytest.mark.parametrize("form", range(len(FORMS_OF_PRODUCTS)))
-@pytest.mark.parametrize("live", ["m", "n", "k", "bmnk"])
+@pytest.mark.parametrize(("live", "form"), combinations(["m", "n", "k", "bmnk"], range(len(FORMS_OF_PRODUCTS))))
 def test_products_from_no_elements_up(live, form, tmp_path, monkeypatch):
     random = np.random.default_rng([form, *live.encode()])
     target, precision, tolerance = FORMS_OF_PRODUCTS[form]
@@ -90,11 +90,10 @@ def ranged_attention(mask, least=1):
     return Ranged([*nodes, node("MatMul", "p v", "y")], shapes, ranges)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("mask", "least"), [("keys", 1), ("shared", 1), ("own", 70)])
-def test_attention(mask, least, form, tmp_path):
+@pytest.mark.parametrize(("mask", "form"), combinations(["keys", "shared", "own"], FORMS))
+def test_attention(mask, form, tmp_path):
     target, precision, tolerance = FORMS[form]
-    model = ranged_attention(mask, least)
+    model = ranged_attention(mask, 70 if mask == "own" else 1)
     bundle = model.check(tmp_path, np.random.default_rng(0), 2 * tolerance, target=target, precision=precision)
     assert {launch["algorithm"] for launch in launches(bundle, -1) if "kernel" in launch} == {"attention"}
 
