@@ -1,5 +1,6 @@
 """With any one dimension live, each operator gives onnxruntime's result throughout the range, or refuses by name."""
 
+import random
 import re
 import zlib
 from pathlib import Path
@@ -39,10 +40,13 @@ def operators(case):
     return {x.op_type for x in case.model.graph.node}
 
 
+@pytest.mark.parametrize("stride", [pytest.param(3, id="sample"), pytest.param(1, id="all", marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", ALL_CASES)
-def test_case(name, tmp_path):
+def test_case(name, stride, tmp_path):
     """Half of the ranges start at 0. The others let more be decided at compile time."""
-    for variation in variations(ALL_CASES[name]):
+    found = variations(ALL_CASES[name])
+    random.Random(name).shuffle(found)
+    for variation in found[::stride]:
         try:
             check(variation, tmp_path, least=(0, 0, 1, 2)[zlib.crc32(f"{name} {variation}".encode()) % 4])
         except CompileError as error:

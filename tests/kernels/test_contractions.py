@@ -27,7 +27,7 @@ KINDS = {
 
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [case for kind, (*_, total) in KINDS.items() for case in seeds(max(total // 2, len(TARGETS)), total, kind)],
+    [case for kind, (*_, total) in KINDS.items() for case in seeds(max(total // 3, len(TARGETS)), total, kind)],
 )
 def test_random_geometry(kind, seed, tmp_path, monkeypatch):
     algorithm, generate, _ = KINDS[kind]

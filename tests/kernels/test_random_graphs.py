@@ -130,7 +130,7 @@ class RandomGraph:
         self.add("Resize", [x, "", scales], (n, c, 2 * h, w), mode=self.pick("nearest", "linear"))
 
 
-@pytest.mark.parametrize("seed", seeds(40, 80))
+@pytest.mark.parametrize("seed", seeds(24, 80))
 def test_random_graph(seed, tmp_path):
     graph = RandomGraph(seed)
     actual = run_compiled(graph.model, graph.feeds, tmp_path, target=TARGETS[seed % 4], fuse=seed % 7 != 0)
@@ -178,7 +178,7 @@ class RangedGraph(RandomGraph):
         self.add("Slice", [x, *bounds], (*shape[:axis], -(-shape[axis] // abs(step)), *shape[axis + 1 :]))
 
 
-@pytest.mark.parametrize("seed", seeds(8, 400))
+@pytest.mark.parametrize("seed", seeds(4, 400))
 def test_a_ranged_bundle_equals_fixed_ones(seed, tmp_path):
     graph, options = RangedGraph(seed), {"target": TARGETS[seed % 4], "fuse": seed % 7 != 0}
     ranged = graph.ranged

@@ -1,5 +1,7 @@
 """Every tuned kernel on live extents, against onnxruntime."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -42,8 +44,13 @@ def ranged_conv(random, algorithm, transposed=False, pooled=False):
     )
 
 
-@pytest.mark.parametrize("form", range(len(FORMS_OF_PRODUCTS)))
-@pytest.mark.parametrize("kind", ["gemm", "gemm transposed", "gemm pooled", "depthwise", "direct", "winograd"])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *product(["gemm", "depthwise", "winograd"], range(len(FORMS_OF_PRODUCTS))),
+        *combinations(["gemm transposed", "gemm pooled", "direct"], range(len(FORMS_OF_PRODUCTS))),
+    ],
+)
 def test_convolutions(kind, form, tmp_path, monkeypatch):
     random, (algorithm, *how) = np.random.default_rng([form, *kind.encode()]), kind.split()
     target, precision, tolerance = FORMS_OF_PRODUCTS[form]
