@@ -28,20 +28,21 @@ class Schedule:
 
     rounds: int
     seconds: float
+    clock: Callable[[], float] = time.perf_counter
 
-    def alternate(self, functions: Sequence[Callable[[], None]]) -> list[Timing]:
+    def alternate(self, functions: Sequence[Callable[[], object]]) -> list[Timing]:
         """Time the functions in turns, so that a drift in the machine's speed reaches them all alike."""
         rounds = [[self._turn(function) for function in functions] for _ in range(self.rounds)]
         return [Timing(times) for times in zip(*rounds, strict=True)]
 
-    def _turn(self, function: Callable[[], None]) -> float:
+    def _turn(self, function: Callable[[], object]) -> float:
         wait_until_idle()
-        deadline = time.perf_counter() + self.seconds / self.rounds
+        deadline = self.clock() + self.seconds / self.rounds
         samples: list[float] = []
-        while not samples or time.perf_counter() < deadline:
-            start = time.perf_counter()
+        while not samples or self.clock() < deadline:
+            start = self.clock()
             function()
-            samples.append(time.perf_counter() - start)
+            samples.append(self.clock() - start)
         return 1000 * median(samples[1:] or samples)  # The first call finds its threads asleep and its caches cold.
 
 

@@ -1,0 +1,1 @@
+"""Every ONNX operator by itself, timed beside onnxruntime."""
