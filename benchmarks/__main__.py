@@ -9,7 +9,7 @@ from rich.console import Console
 from .arguments import add_device, add_timing, batches, chosen
 from .compare import TOLERANCES, compare
 from .contenders import Unavailable
-from .networks import GROUPS, NETWORKS
+from .networks import GROUPS, NETWORKS, default_batches
 from .ours import Ours, describe
 from .peers import PEERS, default_peers
 from .report import TABLE_WIDTH, Report, one_line
@@ -21,7 +21,6 @@ def main() -> None:
     ours = Ours(arguments.device, arguments.conv, arguments.precision, arguments.tune)
     device = ours.find_device()
     gpu = bool(device.type & cl.device_type.GPU)
-    sizes = arguments.batch or ([1, 16, 64] if gpu else [1, 16])
     rivals = {name: PEERS[name](ours.precision) for name in arguments.peer or default_peers(gpu)}
     if len({peer.resident for peer in rivals.values()}) > 1:
         sys.exit("error: peers on a GPU keep their data there and those on a CPU do not, so they need separate runs")
@@ -34,6 +33,7 @@ def main() -> None:
     progress = Console(stderr=True, highlight=False, style="dim", soft_wrap=True)
     progress.print(f"Timing on {report.device}", markup=False)
     for network in arguments.networks:
+        sizes = arguments.batch or default_batches(network, gpu)
         for comparison in compare(network, sizes, ours, rivals, schedule):
             progress.print(one_line(comparison))
             report.comparisons.append(comparison)
@@ -58,7 +58,7 @@ def parse_arguments() -> Namespace:
         metavar="A,B",
         help=f"any of {', '.join(NETWORKS)}, or the groups {', '.join(GROUPS)} (default: %(default)s)",
     )
-    add("--batch", type=batches, metavar="N,M", help="default: 1,16 on a CPU and 1,16,64 on a GPU")
+    add("--batch", type=batches, metavar="N,M", help="default: each network's own, up to 16 on a CPU and 64 on a GPU")
     add("--conv", choices=("auto", "direct", "gemm", "winograd"), default="auto", help="force a conv algorithm")
     add("--precision", choices=TOLERANCES, default="fp32", help="ours, and that of a peer on a GPU")
     add(

@@ -15,6 +15,7 @@ Weights: TypeAlias = Mapping[str, Floats]
 Extent: TypeAlias = int | str  # A number, or the name of a vector that holds one at run time.
 
 OPSET = 17
+END = 2**63 - 1  # Where a slice stops if it runs to the end.
 TRANSPOSED = ".T"  # Ends the name of an initializer that holds a parameter's transpose.
 
 
@@ -98,7 +99,7 @@ class Graph:
         self._graph.initializer.add(name=name, dims=values.shape, data_type=kind, raw_data=values.tobytes())
         return name
 
-    def extent(self, x: Tensor, axis: int) -> Extent:
+    def extent(self, x: Tensor, axis: int) -> str:
         """The size of an axis at run time, which is how an exported graph learns its batch."""
         size = self.node("Gather", self.node("Shape", x.name), self.integers(axis), axis=0)
         return self.node("Unsqueeze", size, self.integers([0]))
@@ -114,6 +115,12 @@ class Graph:
 
     def select(self, x: Tensor, axis: int, index: int) -> Tensor:
         return self.apply("Gather", x, self.integers(index), axis=axis)
+
+    def slice(self, x: Tensor, axis: int, start: int, stop: int = END, step: int = 1) -> Tensor:
+        return self.apply("Slice", x, *(self.integers([n]) for n in (start, stop, axis, step)))
+
+    def roll(self, x: Tensor, axis: int, shift: int) -> Tensor:
+        return self.apply("Concat", self.slice(x, axis, -shift), self.slice(x, axis, 0, -shift).name, axis=axis)
 
     def flatten(self, x: Tensor, pixels: int = 1) -> Tensor:
         return replace(self.apply("Flatten", x, axis=1), channels=x.channels * pixels)

@@ -19,14 +19,17 @@ class Layers(Graph):
         padding: int | None = None,
         groups: int = 1,
         bias: bool = False,
+        dilation: int = 1,
+        axes: int = 2,
     ) -> Tensor:
-        """A square convolution, padded by half its kernel unless `padding` says otherwise."""
+        """A convolution that is alike along its `axes`, padded by half its window unless `padding` says otherwise."""
         self.scope = name
-        parameters = [self._filters(x, (channels, x.channels // groups, kernel, kernel))]
+        parameters = [self._filters(x, (channels, x.channels // groups, *[kernel] * axes))]
         if bias:
             parameters.append(self._offsets("bias", channels))
-        window = _window(kernel, stride, kernel // 2 if padding is None else padding)
-        return Tensor(self.node("Conv", x.name, *parameters, dilations=[1, 1], group=groups, **window), channels)
+        window = _window(kernel, stride, kernel // 2 * dilation if padding is None else padding, axes)
+        y = self.node("Conv", x.name, *parameters, dilations=[dilation] * axes, group=groups, **window)
+        return Tensor(y, channels)
 
     def conv_transpose(self, name: str, x: Tensor, channels: int, stride: int) -> Tensor:
         """A transposed convolution whose windows tile its result."""
@@ -57,9 +60,12 @@ class Layers(Graph):
         self.scope = name
         return Tensor(self.node("Gather", self.parameter("weight", (rows, channels), -1, 1), indices), channels, 1 / 3)
 
-    def attention(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, scale: float | None = None
+    ) -> Tensor:
         """scaled_dot_product_attention on [batch, head, token, channel], given a `key` with its last two swapped."""
-        query, key = (self.apply("Mul", x, self.constant(x.channels**-0.25)) for x in (query, key))
+        root = query.channels**-0.25 if scale is None else sqrt(scale)
+        query, key = (self.apply("Mul", x, self.constant(root)) for x in (query, key))
         scores = self.node("MatMul", query.name, key.name)
         if mask is None:
             shares = self.node("Softmax", scores, axis=-1)
@@ -100,6 +106,9 @@ class Layers(Graph):
     def silu(self, x: Tensor) -> Tensor:
         return replace(self.gate(x, by=x), power=x.power / 2)
 
+    def hard_swish(self, x: Tensor) -> Tensor:
+        return Tensor(self.node("HardSwish", x.name), x.channels, x.power / 2)
+
     def gelu(self, x: Tensor) -> Tensor:
         erf = self.node("Erf", self.node("Div", x.name, self.constant(sqrt(2))))
         doubled = self.node("Mul", x.name, self.node("Add", erf, self.constant(1)))
@@ -108,6 +117,12 @@ class Layers(Graph):
     def gate(self, x: Tensor, by: Tensor) -> Tensor:
         """x * sigmoid(by)."""
         return Tensor(self.node("Mul", x.name, self.node("Sigmoid", by.name)), x.channels, 0.3 * x.power)
+
+    def hard_gate(self, x: Tensor, by: Tensor) -> Tensor:
+        """hardsigmoid(by) * x."""
+        return Tensor(
+            self.node("Mul", self.node("HardSigmoid", by.name, alpha=1 / 6), x.name), x.channels, 0.3 * x.power
+        )
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         return Tensor(self.node("Add", a.name, b.name), a.channels, a.power + b.power)
@@ -131,6 +146,12 @@ class Layers(Graph):
         modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
         return self.apply("Resize", x, "", self.constant([1, 1, factor, factor]), **modes)
 
+    def interpolate(self, x: Tensor, like: Tensor) -> Tensor:
+        """Resize bilinearly, to the height and width of `like`."""
+        kept = self.slice(self.apply("Shape", x), 0, 0, 2)
+        sizes = self.node("Concat", kept.name, self.extent(like, 2), self.extent(like, 3), axis=0)
+        return self.apply("Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode="half_pixel")
+
     def _filters(self, x: Tensor, shape: tuple[int, ...]) -> str:
         bound = _bound(x, prod(shape[1:]))
         return self.parameter("weight", shape, -bound, bound)
@@ -152,5 +173,5 @@ def _bound(x: Tensor, terms: int) -> float:
     return sqrt(3 / (terms * x.power))
 
 
-def _window(kernel: int, stride: int, padding: int) -> dict[str, Sequence[int]]:
-    return {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
+def _window(kernel: int, stride: int, padding: int, axes: int = 2) -> dict[str, Sequence[int]]:
+    return {"kernel_shape": [kernel] * axes, "strides": [stride] * axes, "pads": [padding] * 2 * axes}

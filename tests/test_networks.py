@@ -19,16 +19,23 @@ PUBLISHED_PARAMETERS = {
     "resnext50_32x4d": 25_028_904,
     "efficientnet_b0": 5_288_548,
     "regnet_y_400mf": 4_344_144,
+    "regnet_y_800mf": 6_432_512,
+    "mobilenet_v3_large": 5_483_032,
+    "swin_t": 28_288_354,
+    "deeplabv3_resnet50": 42_004_074 - 2_365_205,  # Less the auxiliary head.
     "densenet121": 7_978_856,
     "convnext_tiny": 28_589_128,
     "unet": 7_763_041,
     "yolov8n": 3_157_200,
     "vit_b_16": 86_567_656,
     "bert_base": 109_482_240 - 768 * 769,  # Less the pooler.
+    "whisper_encoder": 20_590_592,
+    "llama_0_5b": 494_032_768 - (151_936 - 8192) * 896 - 24 * 1152,  # Qwen2.5's, less most tokens and the biases.
 }
+LARGE = {"llama_0_5b"}
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.sweep] * (name in LARGE)) for name in NETWORKS])
 def test_a_network_is_valid_and_has_its_published_size(name):
     model = build(name)
     weights = model.graph.initializer

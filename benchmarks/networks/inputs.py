@@ -55,3 +55,29 @@ class Sentences:
         lengths = random.integers(self.tokens // 2, self.tokens * 7 // 8, (batch, 1), endpoint=True)
         mask = (np.arange(self.tokens) < lengths).astype(np.int64)
         return {"input_ids": mask * random.integers(1, self.vocabulary, mask.shape), "attention_mask": mask}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Token ids, without padding."""
+
+    tokens: int
+    vocabulary: int
+
+    def declare(self, graph: Graph) -> list[Tensor]:
+        return [graph.input("input_ids", self.tokens, dtype=np.int64)]
+
+    def sample(self, batch: int, random: np.random.Generator) -> Feeds:
+        return {"input_ids": random.integers(self.vocabulary, size=(batch, self.tokens))}
+
+
+@dataclass(frozen=True)
+class Spectrograms:
+    bands: int
+    frames: int
+
+    def declare(self, graph: Graph) -> list[Tensor]:
+        return [graph.input("input_features", self.bands, self.frames)]
+
+    def sample(self, batch: int, random: np.random.Generator) -> Feeds:
+        return {"input_features": random.standard_normal((batch, self.bands, self.frames), np.float32)}

@@ -61,7 +61,8 @@ class CuDNN:
             importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
             module = torch.compile(module, dynamic=False)
         inputs = (torch.tensor(array, device=device) for array in feeds.values())
-        return module, [x.to(**form) if x.is_floating_point() else x for x in inputs]
+        inputs = (x.to(form["dtype"]) if x.is_floating_point() else x for x in inputs)
+        return module, [x.to(**form) if x.dim() == 4 else x for x in inputs]
 
 
 class GraphReplay:

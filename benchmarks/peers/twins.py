@@ -12,6 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from ..contenders import Network, Unavailable
 from ..graph import state_dict
 from ..networks import NETWORKS
+from . import hugging_face
 
 
 class SelfAttention(nn.Module):  # type: ignore[misc]
@@ -28,48 +29,47 @@ class SelfAttention(nn.Module):  # type: ignore[misc]
         return self.original.out_proj(y.transpose(1, 2).flatten(2)), None
 
 
-class LastHiddenState(nn.Module):  # type: ignore[misc]
-    """BertModel without its mask helpers, which may read the mask on the host. A CUDA graph cannot hold that."""
+class Segmentation(nn.Module):  # type: ignore[misc]
+    """The one tensor in a segmentation model's dictionary."""
 
-    def __init__(self, bert: Any) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.bert = bert
+        self.model = model
 
-    def forward(self, ids: Any, mask: Any) -> Any:
-        x = self.bert.embeddings(input_ids=ids)
-        bias = (1 - mask[:, None, None, :]).to(x.dtype) * torch.finfo(x.dtype).min
-        return self.bert.encoder(x, attention_mask=bias)[0]
+    def forward(self, x: Any) -> Any:
+        return self.model(x)["out"]
 
 
 def twin(network: Network, device: str) -> Any:
     """The library's module, as it comes, with the network's weights."""
     with torch.device(device):  # Drawing the initial weights on the host would take seconds.
         match NETWORKS[network.name].twin:
+            case "torchvision" if network.name in torchvision.models.list_models(torchvision.models.segmentation):
+                module = torchvision.models.get_model(network.name, weights=None, weights_backbone=None)
             case "torchvision":
                 module = torchvision.models.get_model(network.name, weights=None)
             case "transformers":
-                module = _bert()
+                module = hugging_face.create(network.name)
             case None:
                 raise Unavailable("neither torchvision nor transformers has this network")
-    module.load_state_dict({name: torch.tensor(array) for name, array in state_dict(onnx.load(network.path)).items()})
+    indices = {name: buffer for name, buffer in module.state_dict().items() if not buffer.is_floating_point()}
+    weights = {name: torch.tensor(array) for name, array in state_dict(onnx.load(network.path)).items()}
+    module.load_state_dict(indices | weights)
     return module.eval().requires_grad_(False)
 
 
 def for_inference(module: Any) -> Any:
-    """Fold batch norms, and send all attention through scaled_dot_product_attention. This changes `module`."""
+    """Fold batch norms, send attention through scaled_dot_product_attention, and return one tensor.
+
+    This changes `module`.
+    """
     for parent in list(module.modules()):
         _fold_batch_norms(parent)
         if isinstance(parent, torchvision.models.vision_transformer.EncoderBlock):
             parent.self_attention = SelfAttention(parent.self_attention)
-    return LastHiddenState(module) if type(module).__name__ == "BertModel" else module
-
-
-def _bert() -> Any:
-    try:
-        from transformers import BertConfig, BertModel
-    except ImportError as error:
-        raise Unavailable(f"this network needs transformers ({error})") from error
-    return BertModel(BertConfig(attn_implementation="sdpa"), add_pooling_layer=False)
+    if isinstance(module, torchvision.models.segmentation.DeepLabV3):
+        return Segmentation(module)
+    return hugging_face.capturable(module)
 
 
 def _fold_batch_norms(parent: Any) -> None:
