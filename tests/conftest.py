@@ -3,6 +3,7 @@ import os
 
 # The workers already fill the cores, so the idle threads of PyTorch and OpenBLAS would spin in their time.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("NNCOMPILER_BUILD_PROCESSES", "1")
 
 
 def pytest_collection_finish():

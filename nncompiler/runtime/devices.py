@@ -8,9 +8,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from .building import Builder
 from .errors import DeviceError
 from .pocl import pocl_cache_fault, prepare_pocl
-from .programs import Programs
 from .quirks import Choice, Needs
 
 
@@ -86,7 +86,7 @@ def select_device(spec: str | None = None) -> cl.Device:
 def _builds_kernels(device: cl.Device) -> bool:
     """The trial goes through the program cache, so a device that has passed it once compiles nothing for it."""
     try:
-        Programs(cl.CommandQueue(shared_context(device)), {}).program(Choice.TRIAL)
+        Builder(shared_context(device), device).program(Choice.TRIAL)
     except (cl.Error, DeviceError):
         logging.getLogger("nncompiler").warning(Choice.SKIPPED, device.name.strip())
         return False

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from .errors import DeviceError
-from .programs import Progress
+from .progress import Progress
 from .sizes import tuple_getter
 
 Enqueued = tuple[cl.Kernel, tuple[int], tuple[int] | None]  # What pyopencl's `enqueue_nd_range_kernel` takes.
@@ -130,10 +130,10 @@ class Launcher:
 
     def _enqueue_slowly(self, first: int) -> None:
         launches = [launch for launch in self.launches() if launch[1][0]][first:]
-        progress = Progress("Preparing kernels", len(launches))  # Some drivers compile only now.
-        for launch in launches:
-            event = cl.enqueue_nd_range_kernel(self._queue, *launch)
-            if self.is_new:
-                event.wait()
-                progress.advance()
+        with Progress("Preparing kernels", len(launches) * self.is_new) as progress:  # Some drivers compile only now.
+            for launch in launches:
+                event = cl.enqueue_nd_range_kernel(self._queue, *launch)
+                if self.is_new:
+                    event.wait()
+                    progress.advance()
         self.is_new = False

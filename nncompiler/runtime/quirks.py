@@ -43,6 +43,11 @@ class Build:
     CACHE_KEY = ("platform.name", "platform.version", "name", "driver_version")
     CACHE_VARIABLE, CACHE_FOLDER = "NNCOMPILER_CACHE", "nncompiler"
 
+    # A program has a fixed cost, but is built by one process. So it takes kernels in order, until it would pass the
+    # target's count or its share of the bytes that are due. No share depends on the machine, so neither do the keys.
+    # A driver with its own cache gets no workers, and only the count applies.
+    SHARES, LEAST_SHARE = 32, 8192
+
     # NVIDIA has no option for the PTX target sm_90a, which wgmma needs, so kernels hide such instructions in PTX
     # comments. The source is built behind the prelude, the markers are blanked, the target gains its "a", and that PTX
     # is loaded. If a step fails, the plain source serves, with older instructions.

@@ -16,7 +16,7 @@ import pyopencl as cl
 from .errors import InputError
 from .plans import Plan
 from .pocl import is_pocl_cpu
-from .programs import Progress
+from .progress import Progress
 from .quirks import Pocl
 from .state import StateMemory
 from .steps import Listed, blocks_of
@@ -53,19 +53,20 @@ def warm_plan(plan: Plan, state: StateMemory | None) -> None:
     def clear(buffer: cl.Buffer) -> None:
         cl.enqueue_fill_buffer(plan.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
 
-    for buffer in buffers.values():
-        clear(buffer)
-    with contextlib.suppress(InputError):
-        for due in stepper.walk(plan.enter([dim.nearest(1) for dim in plan.dims])):
-            launch(due)
-    for due in _possible_launches(plan) if "sizes" in plan.description else ():
-        if form(due) not in launched:
-            for place in {(tensor["space"], tensor["index"]) for tensor in due.description["tensors"]} & buffers.keys():
-                clear(buffers[place])
-            group = due.description["local_size"]
-            fewest = -(-(large if due.size >= large else 1) // group) * group if group else due.size
-            launch(due._replace(size=fewest))
-    progress.advance(len(names))
+    with progress:
+        for buffer in buffers.values():
+            clear(buffer)
+        with contextlib.suppress(InputError):
+            for due in stepper.walk(plan.enter([dim.nearest(1) for dim in plan.dims])):
+                launch(due)
+        for due in _possible_launches(plan) if "sizes" in plan.description else ():
+            if form(due) not in launched:
+                places = {(tensor["space"], tensor["index"]) for tensor in due.description["tensors"]}
+                for place in places & buffers.keys():
+                    clear(buffers[place])
+                group = due.description["local_size"]
+                fewest = -(-(large if due.size >= large else 1) // group) * group if group else due.size
+                launch(due._replace(size=fewest))
     for block in blocks:
         block.launcher.is_new = False
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyopencl as cl
 
+from ..runtime.building import vnni_prelude
 from ..runtime.devices import compute_capability
-from ..runtime.programs import vnni_prelude
 from ..runtime.quirks import Needs, Pocl
 from .target import LARGEST_OFFSET, PTX_FOR_DP4A, Target
 

@@ -8,7 +8,8 @@ typedef struct {
     Program *built; /* For each of the bundle's sources, a reference to the program that holds it, or NULL. */
 } Programs;
 
-static bool caches_programs_itself(const Device *device) { return is_pocl(device->platform_name); }
+/* PoCL has a cache of its own. */
+static bool uses_binaries(const Device *device) { return !is_pocl(device->platform_name); }
 
 static const char *build_options(const Device *device) {
     return device->single_fp_config & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? BUILD_ROUNDING_OPTIONS : BUILD_OPTIONS;
@@ -164,7 +165,7 @@ static const char *with_vnni(Pool *pool, const Device *device, const char *sourc
 static Program obtain_program(Pool *pool, const Device *device, const char *source, const char *name) {
     Entry entry;
     if (!(source = with_vnni(pool, device, source))) return NULL;
-    bool is_cached = !caches_programs_itself(device) && locate_entry(pool, &entry, device, source);
+    bool is_cached = uses_binaries(device) && locate_entry(pool, &entry, device, source);
     Program program = is_cached ? load_entry(pool, &entry, device) : NULL;
     if (program) return program;
     if (!(program = build_for_sm90a(pool, device, source, name))) program = build_source(pool, device, source, name);
@@ -190,18 +191,25 @@ static bool build_together(Programs *programs, const size_t *numbers, size_t cou
     return true;
 }
 
-/* Build those of these sources that are not built yet, into the same programs as the Python runner. Each program's
- * sources are gathered at the start of `numbers`. */
+/* Build those of these sources that are not built yet, into the same programs as the Python runner. They are gathered
+ * at the start of `numbers`. */
 static bool build_kernels(Programs *programs, size_t *numbers, size_t total) {
     size_t per_program = (size_t)member(member(programs->bundle->manifest, "target"), "kernels_per_program")->integer;
-    for (size_t next = 0, count = 0; next < total; ++next) {
+    const Source *sources = programs->bundle->sources;
+    size_t count = 0, share = 0;
+    for (size_t next = 0; next < total; ++next) {
         bool is_new = !programs->built[numbers[next]];
         for (size_t n = 0; n < count; ++n) is_new &= numbers[n] != numbers[next];
-        if (is_new) numbers[count++] = numbers[next];
-        if (count && (count == per_program || next + 1 == total)) {
-            if (!build_together(programs, numbers, count)) return false;
-            count = 0;
+        if (is_new) share += strlen(sources[numbers[count++] = numbers[next]].text);
+    }
+    if (uses_binaries(programs->device))
+        share = share / BUILD_SHARES > BUILD_LEAST_SHARE ? share / BUILD_SHARES : BUILD_LEAST_SHARE;
+    for (size_t first = 0, end; first < count; first = end) {
+        size_t bytes = strlen(sources[numbers[first]].text);
+        for (end = first + 1; end < count && end - first != per_program; ++end) {
+            if ((bytes += strlen(sources[numbers[end]].text)) > share) break;
         }
+        if (!build_together(programs, numbers + first, end - first)) return false;
     }
     return true;
 }

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.skipif(not (CLANG and BUILT_INS.exists() and PTXAS), re
 
 
 def assemble(source, architecture, folder):
-    """The PTX of a kernel, if it assembles. For sm_90a it is what a runner makes of it: see runtime/programs.py."""
+    """The PTX of a kernel, if it assembles. For sm_90a it is what a runner makes of it: see runtime/building.py."""
     flags = ["-x", "cl", "-cl-std=CL1.2", "-O3", "-w", "-target", "nvptx64--nvidiacl", "-march=sm_80"]
     for flag in ("-target-feature", "+ptx70", "-finclude-default-header", "-mlink-builtin-bitcode", BUILT_INS):
         flags += ["-Xclang", flag]

@@ -2,16 +2,17 @@
 
 import hashlib
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
 import pytest
 
-from nncompiler.runtime import devices, programs
+from nncompiler.runtime import building, devices
 from tests.compiled import compile_model
 from tests.onnx_models import make_model, node
-from tests.runner.harness import SANITIZERS, cmake_build, run_program, run_python
+from tests.runner.harness import SANITIZERS, cmake_build, edit_manifest, run_program, run_python
 
 FEEDS = {"x": np.arange(8, dtype=np.float32)}
 
@@ -26,8 +27,8 @@ def bundles(tmp_path_factory):
 @pytest.fixture(scope="module")
 def caching_program(bundles, tmp_path_factory):
     folder = shutil.copytree(bundles[2], tmp_path_factory.mktemp("caching") / "bundle")
-    before, after = (folder / "model.c").read_text().split("!caches_programs_itself(device)")
-    (folder / "model.c").write_text(f"{before}(caches_programs_itself(device) || true){after}")
+    before, after = (folder / "model.c").read_text().split("return !is_pocl(device->platform_name);")
+    (folder / "model.c").write_text(f"{before}return device != NULL;{after}")
     return cmake_build(folder, folder / "out", SANITIZERS, "-DCMAKE_BUILD_TYPE=Debug") / "run"
 
 
@@ -35,7 +36,7 @@ def caching_program(bundles, tmp_path_factory):
 def cache(tmp_path, monkeypatch):
     """The device is named, as choosing among several would build a trial program."""
     monkeypatch.setenv("NNCOMPILER_DEVICE", devices.select_device().name)
-    monkeypatch.setattr(programs, "caches_programs_itself", lambda device: False)
+    monkeypatch.setattr(building, "uses_binaries", lambda device: True)
     monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "new" / "cache"))
     return tmp_path / "new" / "cache"
 
@@ -60,6 +61,25 @@ def test_an_entry_from_one_runner_serves_both(check, cache, writer):
     check("c")
     assert list(cache.iterdir()) == [entry]
     assert entry.samefile(cache.parent / "witness")
+
+
+def test_both_runners_deal_kernels_into_the_same_programs(caching_program, cache, tmp_path):
+    """Comments bring four kernels to sizes at which the first two share a program."""
+    nodes = [node(op, "x", op) for op in ("Neg", "Abs", "Floor", "Ceil")]
+    bundle = compile_model(make_model(nodes, FEEDS, ["Neg", "Abs", "Floor", "Ceil"]), tmp_path, fuse=False)
+
+    def pad(manifest):
+        for launch, size in zip(manifest["plans"][0]["launches"], (4096, 4096, 4096, 4097), strict=True):
+            path = bundle / "kernels" / f"{launch['kernel']}.cl"
+            path.write_bytes(text := (path.read_bytes() + "// ß".encode()).ljust(size))
+            manifest["kernels"][launch["kernel"]] = zlib.crc32(text)
+
+    edit_manifest(bundle, pad)
+    run_python(bundle, FEEDS)
+    entries = set(cache.iterdir())
+    assert len(entries) == 3
+    np.testing.assert_array_equal(run_program(caching_program, bundle, FEEDS)[0], -FEEDS["x"])
+    assert set(cache.iterdir()) == entries
 
 
 @pytest.mark.parametrize("runner", ["python", "c"])

@@ -5,6 +5,7 @@ import copy as copying
 import io
 import pickle
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ import pyopencl.tools as cl_tools
 import pytest
 
 import nncompiler
-from nncompiler.runtime import devices, plans, programs
+from nncompiler.runtime import devices, plans, progress
 from tests.onnx_models import assert_outputs_close
 from tests.runner.harness import execute, python, small_expected, small_feeds
 
@@ -335,7 +336,9 @@ def test_progress_shows_only_for_slow_builds_on_a_terminal(small, monkeypatch, i
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(programs, "_QUIET_SECONDS", -1 if is_slow else float("inf"))
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0 if is_slow else threading.TIMEOUT_MAX)
+    if is_slow:
+        monkeypatch.setattr(threading.Timer, "start", lambda timer: (threading.Thread.start(timer), timer.join()))
     with nncompiler.load(small) as model:
         model.run(FEEDS)
     if is_terminal and is_slow:

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 from nncompiler.bundle.c import runner_files
-from nncompiler.runtime import caches, devices, errors, pocl, programs
+from nncompiler.runtime import building, caches, devices, errors, pocl
 from nncompiler.runtime.quirks import Pocl
 from tests.runner.harness import ROOT, WARNINGS, succeed
 
@@ -22,7 +22,7 @@ class Python:
     cpu_name = staticmethod(pocl._better_cpu_name)
 
     def retarget(self, ptx):
-        return (result := programs._retarget(ptx.encode())) and result.decode()
+        return (result := building._retarget(ptx.encode())) and result.decode()
 
     def cache_directory(self):
         return str(caches.cache_directory())
