@@ -2,11 +2,12 @@
 
 from ..ir.expr import Expr, substitute
 from ..ir.index import ZERO, Affine, Variable, variable
-from ..ir.types import BYTES, FLOAT32, HALVES, INT32
+from ..ir.types import BYTES, FLOAT32, FLOAT64, HALVES, INT32, NARROWED, UINT32
 from .storage import Load
 
 VECTOR_FLOATS = (FLOAT32, *HALVES)
 VECTOR_DTYPES = (*VECTOR_FLOATS, *BYTES, INT32)
+_LOADED_DTYPES = (*VECTOR_DTYPES, UINT32, FLOAT64, *NARROWED)  # Only a multiply computes on vectors of the others.
 WORD_PRODUCTS = ("dot_char", "dot_uchar", "dp4a_char", "dp4a_uchar")  # Calls that multiply four bytes in each lane.
 
 
@@ -29,7 +30,7 @@ def aligned_load(run: Expr, width: int) -> Load | None:
 
 def is_vector_load(load: Load, lane: Variable) -> bool:
     is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
-    return is_adjacent and load.dtype in VECTOR_DTYPES and load.buffer.nbytes >= lane.extent * load.dtype.itemsize
+    return is_adjacent and load.dtype in _LOADED_DTYPES and load.buffer.nbytes >= lane.extent * load.dtype.itemsize
 
 
 def pieces(count: int) -> list[tuple[int, int]]:

@@ -12,7 +12,6 @@ from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
 from ..multiplies.scratch import decoding_seconds
 from ..samples import Resize
-from ..vectors import VECTOR_FLOATS
 from .algorithm import Algorithm
 from .loaders import loader_for
 from .parts import summing_parts
@@ -30,7 +29,7 @@ class ImplicitGemm(Algorithm):
         """One row reads each element of the right matrix once, so packing that at run time could only add to it."""
         gemm = loader_for(node, precision).gemm
         would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
-        if (node.dtype in VECTOR_FLOATS or precision is Precision.INT8) and not would_copy:
+        if not would_copy:
             yield from (cls(node, multiply) for multiply in multiplies(gemm, target))
 
     def resized(self, resize: Resize, target: Target) -> Self | None:

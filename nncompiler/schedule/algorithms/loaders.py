@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from ...ir import Node, Precision, Shape, build
-from ...ir.expr import TRUE, Expr, both
+from ...ir import DType, Node, Precision, Shape, build
+from ...ir.expr import TRUE, Expr, both, convert
 from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel
 from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import high, is_live, typical
-from ...ir.types import ceil_div
+from ...ir.types import INT32, ceil_div
 from ..builder import KernelBuilder
 from ..encoded import Encoded, is_encoded
 from ..layout import Order, channels_last, row_major
 from ..multiplies import Edges, Gemm, Packing
 from ..multiplies.scratch import decode
 from ..storage import Store
+from ..vectors import VECTOR_FLOATS
 from .parts import Sink, count_parts
 
 
@@ -33,7 +34,14 @@ class Loader(ABC):
         x = self.node.inputs[0]
         is_scattered = isinstance(x.op, Input) and high(prod(x.shape[2:])) > 1 and isinstance(self.node.op, Convolution)
         a_size = min(x.size, batch * m * taps * depth, key=typical)
-        return Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered, is_signed=x.dtype.kind != "u")
+        gemm = Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered, is_signed=x.dtype.kind != "u")
+        if x.dtype in VECTOR_FLOATS or self.precision is Precision.INT8:
+            return gemm
+        return replace(gemm, precision=Precision.EXACT, exact_dtype=INT32 if x.dtype.itemsize < 4 else x.dtype)
+
+    def _as(self, dtype: DType, value: Expr) -> Expr:
+        """Short integers are summed as int32, whose low bits wrap around as theirs would."""
+        return value if self.gemm.exact_dtype is None else convert(value, dtype)
 
     @property
     @abstractmethod
@@ -74,10 +82,10 @@ class Loader(ABC):
 
         def locate(g: Affine, m: Affine, tap: Affine, channel: Affine, when: Expr) -> tuple[Expr, Expr]:
             index, inside = self.left(g, m, tap, channel)
-            return left(index, when & inside), when & inside
+            return self._as(self.gemm.dtype, left(index, when & inside)), when & inside
 
         def finish(g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
-            index, inside = self.result(g, m, n)
+            (index, inside), value = self.result(g, m, n), self._as(self.node.dtype, value)
             return (sink(self.part(g), index, value) if sink else builder.finish(index, value)).when(inside)
 
         if isinstance(packing, Encoded):

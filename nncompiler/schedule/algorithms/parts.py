@@ -13,7 +13,7 @@ from ...ir.expr import Expr, Fold, literal
 from ...ir.index import Affine, Index, atoms, variable, variables
 from ...ir.ops import FilterGradient
 from ...ir.sizes import is_live
-from ...ir.types import FLOAT32
+from ...ir.types import arithmetic_dtype
 from ..builder import KernelBuilder
 from ..layout import Order
 from ..storage import Store
@@ -52,12 +52,13 @@ def summing_parts(builder: KernelBuilder, node: Node) -> Iterator[Sink]:
     if parts == 1 and not is_scattered:
         yield lambda _, index, value: builder.finish(index, value)
         return
-    sums = builder.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))))
+    dtype = arithmetic_dtype(node.dtype)
+    sums = builder.scratch((parts, *node.shape), (0, *(axis + 1 for axis in filters_last(node.rank))), dtype)
     yield lambda part, index, value: sums.store((part, *index), value)
     width = gcd(node.shape[0], _FILTERS_TOGETHER) if is_scattered else node.shape[0]
     block, member, part = variable("block", node.shape[0] // width), variable("member", width), variable("r", parts)
     index = block * width + member, *rest
-    total = Fold(Monoid.SUM, atoms([part]), sums.load((part, *index)), FLOAT32)
+    total = Fold(Monoid.SUM, atoms([part]), sums.load((part, *index)), dtype)
     builder.loop("add_parts", (block, *rest, member), builder.finish(index, total))
 
 

@@ -35,6 +35,7 @@ class Gemm:
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
     encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
     integer_depth: int = 0  # Then, how many of k may be summed as integer codes.
+    exact_dtype: DType | None = None  # Of doubles or plain integers, which are multiplied and summed as that.
 
     @property
     def k(self) -> int:
@@ -42,7 +43,11 @@ class Gemm:
 
     @property
     def dtype(self) -> DType:
-        return self.precision.storage
+        return self.precision.storage if self.exact_dtype is None else self.exact_dtype
+
+    @property
+    def accumulator(self) -> DType:
+        return self.precision.accumulator if self.exact_dtype is None else self.exact_dtype
 
     @property
     def left_dtype(self) -> DType:
@@ -114,7 +119,7 @@ class Edges:
 
     @property
     def result_dtype(self) -> DType:
-        return self.finish(ZERO, ZERO, ZERO, literal(0, self.gemm.precision.accumulator)).buffer.type.dtype
+        return self.finish(ZERO, ZERO, ZERO, literal(0, self.gemm.accumulator)).buffer.type.dtype
 
     def channel_run(self, width: int) -> Load | None:
         """The load of `width` channels of the left matrix, if they are adjacent and aligned wherever they start."""

@@ -38,6 +38,7 @@ TILES = (
     (16, 16, 8, 4, 4, 1),
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_MOST_SUM_BYTES = 256  # In one work-item's registers.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class SimtMultiply(TiledMultiply):
         for (rows, columns, words, *shares), splits in product(TILES, _SPLITS):
             found = cls(gemm, splits, rows, columns, words * terms_of(gemm), *shares)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
+            fits &= found.item_rows * found.item_columns * gemm.accumulator.itemsize <= _MOST_SUM_BYTES
             has_idle_units = found.groups // splits < 4 * target.compute_units
             if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1 or 4 % gemm.pooled_rows):
                 continue  # Pooling needs whole sums, and a work-item's rows are neighbours only in fours.
@@ -87,7 +89,7 @@ class SimtMultiply(TiledMultiply):
 
     @property
     def local_bytes(self) -> int:
-        return 4 * self.local_words
+        return self.gemm.accumulator.itemsize * self.local_words
 
     def seconds(self, target: Target) -> float:
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
@@ -100,7 +102,7 @@ class SimtMultiply(TiledMultiply):
         step = inner + a_loads * (costs.a_load + costs.window * (gemm.taps > 1)) + costs.b_load * b_loads + costs.step
         instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
 
-        local_share = self.local_words / target.local_memory  # A unit has about four times what one group may.
+        local_share = self.local_bytes / 4 / target.local_memory  # A unit has about four times what one group may.
         resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share, target)
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
         work = instructions * self.threads / cost.lanes_per_unit(target)

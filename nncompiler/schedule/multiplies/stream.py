@@ -57,6 +57,6 @@ class StreamMultiply(Multiply):
         sweep_shape = ceil_div(gemm.k, run * words.terms), run // along_k, along_k
         sweep, rows = variables("k", sweep_shape), variables("i", (gemm.batch, gemm.n // along_n, along_n))
         g, m, k, n = rows[0], ZERO, ravel(sweep, sweep_shape), rows[1] * along_n + rows[2]
-        total: Expr = Fold(Monoid.SUM, atoms(sweep), words.product(g, m, k, n), gemm.precision.accumulator)
+        total: Expr = Fold(Monoid.SUM, atoms(sweep), words.product(g, m, k, n), gemm.accumulator)
         total = total if scale == 1 else call("mul", total, literal(1 / scale, FLOAT32))
         builder.loop(f"{stem}_stream", rows, edges.c(g, m, n, total), ptx=words.ptx)

@@ -92,7 +92,7 @@ class TiledMultiply(Multiply):
     def _launch(self, builder: KernelBuilder, edges: Edges, template: str, stem: str, how: str, **context: Any) -> None:
         """The template stores its sums with `result`: to the epilogue or, if k is split, to scratch space."""
         gemm = self.gemm
-        shape, dtype = (self.splits, gemm.batch, gemm.m, gemm.n), gemm.precision.accumulator
+        shape, dtype = (self.splits, gemm.batch, gemm.m, gemm.n), gemm.accumulator
         partial = builder.scratch(shape, dtype=dtype) if self.splits > 1 else None
 
         def result(split: Affine, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:

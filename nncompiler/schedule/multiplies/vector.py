@@ -10,7 +10,7 @@ from ...ir import Precision, build
 from ...ir.expr import TRUE, Expr
 from ...ir.index import ZERO, Affine, atoms, variable
 from ...ir.sizes import Extent, high, is_live, low, minimum, typical
-from ...ir.types import FLOAT32, ceil_div
+from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -39,12 +39,17 @@ class VectorMultiply(Multiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        return (cls(gemm, *tile) for tile in cls.tiles_for(gemm, target, spare=1 + (gemm.precision is Precision.PAIRS)))
+        return (
+            cls(gemm, *tile)
+            for tile in cls.tiles_for(gemm, target, spare=1 + (gemm.accumulator.kind != "f" and terms_of(gemm) == 1))
+        )
 
     @staticmethod
     def tiles_for(gemm: Gemm, target: Target, spare: int) -> Iterator[tuple[int, int, int]]:
         """Each that leaves registers for a row of the panel, and a few `spare`."""
-        width = min(target.vector_width, max(4, 1 << (gemm.n - 1).bit_length()))
+        width = min(
+            ceil_div(target.vector_width * 4, gemm.accumulator.itemsize), max(4, 1 << (gemm.n - 1).bit_length())
+        )
         count = ceil_div(gemm.n, width)
         choices = range(1, min(max(target.vector_registers // 8, 1), count) + 1)
         vectors = min(choices, key=lambda v: ceil_div(count, v) * v * {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0))
@@ -93,7 +98,7 @@ class VectorMultiply(Multiply):
         """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""
         if not target.is_cpu:
             return 1
-        element = 1 if self.gemm.precision is Precision.INT8 else 4
+        element = 1 if self.gemm.precision is Precision.INT8 else self.gemm.accumulator.itemsize
         fit = target.cache // 4 // (element * max(typical(self.gemm.k), 1) * self.panel_width)
         spare = typical(self.gemm.batch * self.tiles * self.panels) // (4 * target.compute_units)
         return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
@@ -155,10 +160,10 @@ class RowWalk:
         gemm = edges.gemm
         g, m, tap, c = map(variable, "gmtc", (gemm.batch, gemm.m, gemm.taps, gemm.depth))
         source, inside = edges.locate(g, m, tap, c, TRUE)
-        if inside is TRUE or is_live(gemm.depth) or not isinstance(source, Load) or source.dtype != FLOAT32:
+        if inside is TRUE or is_live(gemm.depth) or not isinstance(source, Load) or source.dtype != gemm.accumulator:
             return None
         stride = source.offset.stride(atoms([c])[0]) if gemm.depth > 1 else 1
-        zeros = builder.packed(build.constant(np.zeros(gemm.depth, FLOAT32)), lambda x: x).load([ZERO])
+        zeros = builder.packed(build.constant(np.zeros(gemm.depth, source.dtype)), lambda x: x).load([ZERO])
         assert isinstance(zeros, Load)
         return None if stride is None else cls(edges, source, stride, zeros)
 

@@ -1,4 +1,4 @@
-"""A product's operands as a GPU multiplies them: in words, each of which is one float, or four bytes along k."""
+"""A product's operands as a GPU multiplies them: in words, each of which is one number, or four bytes along k."""
 
 from dataclasses import dataclass
 
@@ -65,7 +65,7 @@ class Words:
     @property
     def has_excess(self) -> bool:
         """Whether that may be off by an amount that depends only on the right word, and that "excess" gives."""
-        return self.dot == "dot_uchar"
+        return self.terms > 1 and self.dot == "dot_uchar"
 
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         return self.edges.a(g, m, k) if self.terms == 1 else _word(self.edges.a(g, m, k * 4 + _BYTE))
