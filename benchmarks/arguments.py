@@ -15,7 +15,11 @@ def add_timing(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--rounds", type=positive, default=5, metavar="N", help="turns that each side takes (default: %(default)s)")
     add("--seconds", type=float, default=1.0, metavar="S", help="time for each side of a row (default: %(default)s)")
-    add("--json", type=new_file, metavar="FILE", help="also write the results here")
+    add_json(parser)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the results here")
 
 
 def parse_with_models(parser: ArgumentParser) -> Namespace:

@@ -1,22 +1,22 @@
-"""Checking and then timing one network, ours beside its peers'."""
+"""Checking and then timing one cell, ours beside its peers'."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnx
 
+from .cells import Cell
 from .contenders import Bind, Inference, Network, Peer, Unavailable
 from .graph import Floats
-from .networks import build, random_feeds
+from .networks.inputs import Feeds
 from .ours import Ours
 from .peers.ort import reference
 from .timing import Schedule, Timing
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2, "bf16": 5e-2}
+DISTINCT_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -47,22 +47,37 @@ class Comparison:
         return theirs.ms / self.ours.timing.ms if theirs and self.ours.timing else None
 
 
-def compare(
-    name: str, batches: Sequence[int], ours: Ours, peers: Mapping[str, Peer], schedule: Schedule
-) -> Iterator[Comparison]:
-    with TemporaryDirectory() as folder:
-        network = Network(name, Path(folder, f"{name}.onnx"))
-        onnx.save(build(name), network.path)
-        feeds = random_feeds(name, max(batches))
-        expected = reference(network, feeds)
-        present, absent = _load(network, peers)
-        runtimes = ours.load(network, batches, all(peer.resident for peer in peers.values())), *present.values()
-        for batch in batches:
-            given = {key: array[:batch] for key, array in feeds.items()}
-            own, *theirs = _measure(
-                [bind(given) for bind in runtimes], expected[:batch], TOLERANCES[ours.precision], schedule
-            )
-            yield Comparison(name, batch, own, dict(zip(present, theirs, strict=True)), absent)
+def prepare(
+    cell: Cell, ours: Ours, peers: Mapping[str, Peer], schedule: Schedule, threads: int, folder: Path
+) -> Callable[[], Comparison]:
+    """Compile and check every side, and return what times those that were right. `threads` is for the reference."""
+    network = cell.save(folder)
+    feeds, expected = examples(cell, network, threads)
+    present, absent = _load(network, peers)
+    runtimes = ours.load(network, [cell.batch], all(peer.resident for peer in peers.values())), *present.values()
+    inferences = [bind(feeds) for bind in runtimes]
+    errors = {inference: _check(inference, expected) for inference in inferences}
+    right = [inference for inference, error in errors.items() if error <= TOLERANCES[ours.precision]]
+
+    def measure() -> Comparison:
+        timings = dict(zip(right, schedule.alternate([inference.run for inference in right]), strict=True))
+        own, *theirs = (Outcome(error, timings.get(inference)) for inference, error in errors.items())
+        return Comparison(cell.network, cell.batch, own, dict(zip(present, theirs, strict=True)), absent)
+
+    return measure
+
+
+def examples(cell: Cell, network: Network, threads: int) -> tuple[Feeds, Floats]:
+    """A batch of inputs, and the reference's output for it.
+
+    The reference is slow, so a large batch repeats a few samples. They come in a random order in which neighbours
+    differ, so that a runtime which mixes rows up is still caught.
+    """
+    random, distinct = np.random.default_rng(), min(cell.batch, DISTINCT_SAMPLES)
+    samples = cell.architecture.inputs.sample(distinct, random)
+    steps = [*[1] * distinct, *random.integers(1, DISTINCT_SAMPLES, cell.batch - distinct)]
+    rows = np.cumsum(steps) % distinct
+    return {name: array[rows] for name, array in samples.items()}, reference(network, samples, threads)[rows]
 
 
 def _load(network: Network, peers: Mapping[str, Peer]) -> tuple[dict[str, Bind], dict[str, str]]:
@@ -75,16 +90,11 @@ def _load(network: Network, peers: Mapping[str, Peer]) -> tuple[dict[str, Bind],
     return present, absent
 
 
-def _measure(inferences: Sequence[Inference], expected: Floats, tolerance: float, schedule: Schedule) -> list[Outcome]:
-    errors = {inference: _check(inference, expected) for inference in inferences}
-    right = [inference for inference, error in errors.items() if error <= tolerance]
-    timings = dict(zip(right, schedule.alternate([inference.run for inference in right]), strict=True))
-    return [Outcome(error, timings.get(inference)) for inference, error in errors.items()]
-
-
 def _check(inference: Inference, expected: Floats) -> float:
+    """The error of the worst row. Over a whole batch, one wrong row could hide among the right ones."""
     inference.run()
-    return relative_error(inference.output(), expected)
+    output = inference.output()
+    return max(map(relative_error, output, expected)) if output.shape == expected.shape else inf
 
 
 def relative_error(output: Floats, expected: Floats) -> float:

@@ -1,15 +1,20 @@
 """The results of a run, as a table and as JSON."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import isfinite
 from statistics import geometric_mean
 
 from rich.console import Group
+from rich.markup import escape
 from rich.table import Column, Table
 from rich.text import Text
 
+from .cells import Cell
 from .compare import Comparison, Outcome
+from .networks import GROUPS
+from .workers import Failure
 
 TABLE_WIDTH = 200  # Room for every peer: on a narrower console, rich would cut figures short.
 
@@ -19,15 +24,40 @@ class Report:
     device: str
     ours: str
     peers: dict[str, str]
-    comparisons: list[Comparison] = field(default_factory=list)
+    cells: list[Cell]
+    results: dict[Cell, Comparison | Failure] = field(default_factory=dict)
 
-    def mean_ratio(self, peer: str, batch: int | None = None) -> float | None:
-        """The geometric mean over the networks that the peer has, for one batch size or for all.
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [row for row in map(self.results.get, self.cells) if isinstance(row, Comparison)]
 
-        None if there are none, or if it would have to leave out a failed check.
+    @property
+    def missing(self) -> dict[Cell, str]:
+        """The cells that have no comparison, and why."""
+        results = {cell: self.results.get(cell, Failure("not reached")) for cell in self.cells}
+        return {cell: result.reason for cell, result in results.items() if isinstance(result, Failure)}
+
+    def mean_ratio(self, peer: str, cells: Iterable[Cell]) -> float | None:
+        """The geometric mean over those of the cells whose network the peer has.
+
+        None if there are none, or if it would have to leave out a failed check or a missing cell.
         """
-        ratios = [row.ratio(peer) for row in self.comparisons if peer in row.peers and batch in (None, row.batch)]
+        ratios = []
+        for row in map(self.results.get, cells):
+            if not isinstance(row, Comparison):
+                return None
+            if peer in row.peers:
+                ratios.append(row.ratio(peer))
         return geometric_mean(filter(None, ratios)) if ratios and None not in ratios else None
+
+    def _groups(self) -> dict[str, list[Cell]]:
+        """The groups that are a part of this run, with all their networks."""
+        networks = {cell.network for cell in self.cells}
+        return {
+            group: [cell for cell in self.cells if cell.network in members]
+            for group, members in GROUPS.items()
+            if set(members) < networks
+        }
 
     def __rich__(self) -> Group:
         sides = {"device": self.device, "ours": self.ours, **self.peers}
@@ -37,8 +67,9 @@ class Report:
             for row in self.comparisons
             for peer, reason in row.absent.items()
         )
+        failures = (f"No result for {cell}: {reason}." for cell, reason in self.missing.items())
         legend = "\nratio: the peer's time over ours. ±: half the range of the rounds' medians."
-        return Group(Text(heading), self._table(), Text("\n".join([legend, *notes]), style="dim"))
+        return Group(Text(heading), self._table(), Text("\n".join([legend, *notes, *failures]), style="dim"))
 
     def _table(self) -> Table:
         numbers = ["batch", "ours ms", "error"]
@@ -47,11 +78,15 @@ class Report:
         for row in self.comparisons:
             cells = (cell for peer in self.peers for cell in _cells(row, peer))
             table.add_row(row.network, str(row.batch), format_time(row.ours), format_error(row.ours), *cells)
-        batches = sorted({row.batch for row in self.comparisons})
+        batches = sorted({cell.batch for cell in self.cells})
+        means = {("geometric mean", str(size)): [c for c in self.cells if c.batch == size] for size in batches}
+        if len(batches) > 1:
+            means["geometric mean", "all"] = self.cells
+        means |= {(f"  of {group}", "all"): members for group, members in self._groups().items()}
         table.add_row()
-        for batch in [*batches, None] if len(batches) > 1 else batches:
-            cells = (cell for peer in self.peers for cell in ("", "", format_ratio(self.mean_ratio(peer, batch))))
-            table.add_row("geometric mean", str(batch or "all"), "", "", *cells, style="bold")
+        for labels, members in means.items():
+            cells = (cell for peer in self.peers for cell in ("", "", format_ratio(self.mean_ratio(peer, members))))
+            table.add_row(*labels, "", "", *cells, style="bold")
         return table
 
     def to_json(self) -> str:
@@ -65,14 +100,17 @@ class Report:
             }
             for row in self.comparisons
         ]
-        means = {peer: self.mean_ratio(peer) for peer in self.peers}
+        means = {peer: self.mean_ratio(peer, self.cells) for peer in self.peers}
         summary = {"device": self.device, "ours": self.ours, "peers": self.peers, "geometric_mean": means}
-        return json.dumps({**summary, "results": results}, indent=2) + "\n"
+        missing = [{"network": c.network, "batch": c.batch, "reason": reason} for c, reason in self.missing.items()]
+        return json.dumps({**summary, "results": results, "missing": missing}, indent=2) + "\n"
 
 
-def one_line(row: Comparison) -> str:
+def one_line(row: Comparison | Failure) -> str:
+    if isinstance(row, Failure):
+        return f"[red]failed[/]: {escape(row.reason)}"
     times = [f"{name} {format_time(outcome)}" for name, outcome in {"ours": row.ours, **row.peers}.items()]
-    return f"{row.network}, batch {row.batch}: {', '.join(times + [f'{peer} absent' for peer in row.absent])}"
+    return ", ".join(times + [f"{peer} absent" for peer in row.absent])
 
 
 def _cells(row: Comparison, peer: str) -> tuple[str, str, str]:

@@ -30,7 +30,9 @@ class Architecture:
     opset: int = OPSET
 
     def build(self, name: str, weights: Weights | None = None, seed: int = 0) -> onnx.ModelProto:
-        nn = Layers(name, weights, seed, self.opset)
+        return self.write(Layers(name, weights, seed, self.opset))
+
+    def write(self, nn: Layers) -> onnx.ModelProto:
         return nn.finish(self.forward(nn, *self.inputs.declare(nn)), self.output, self.output_shape)
 
 

@@ -25,9 +25,10 @@ class OnnxRuntime:
         return lambda feeds: HostInference(partial(_run, session, feeds))
 
 
-def reference(network: Network, feeds: Feeds) -> Floats:
+def reference(network: Network, feeds: Feeds, threads: int = 0) -> Floats:
     """The output of the graph exactly as written: no layer is folded, fused or given another layout."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads  # With 0, one for each core.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return _run(onnxruntime.InferenceSession(network.path, options, providers=PROVIDERS), feeds)
 

@@ -35,12 +35,13 @@ T = TypeVar("T")
 def measure_with_startup(case: Case, device: str | None, seconds: float, by_kernel: bool) -> Batch:
     """The warm process also takes the other figures, so that no kernel is built twice."""
     with tempfile.TemporaryDirectory(prefix="nnprofile-") as caches:
-        cold = _in_new_process(partial(time_to_start, case, device), Path(caches))
-        batch, warm = _in_new_process(partial(measure, case, device, seconds, by_kernel), Path(caches))
+        cold = in_new_process(partial(time_to_start, case, device), Path(caches))
+        batch, warm = in_new_process(partial(measure, case, device, seconds, by_kernel), Path(caches))
     return replace(batch, startup=Startup(cold, warm))
 
 
-def _in_new_process(call: Callable[[], T], caches: Path) -> T:
+def in_new_process(call: Callable[[], T], caches: Path) -> T:
+    """Make the call where every cache of built kernels lies under `caches`."""
     context = multiprocessing.get_context("spawn")  # OpenCL does not survive a fork.
     try:
         with ProcessPoolExecutor(1, context, _isolate, (caches,)) as pool:
