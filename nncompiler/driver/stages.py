@@ -20,7 +20,8 @@ from ..passes.deepening import deepen_images
 from ..passes.encoded import share_codes
 from ..passes.fusions import FUSIONS, fuse
 from ..passes.fusions.attention import widen_weights
-from ..passes.legalise import concat_in_place, separate_outputs, split_reductions
+from ..passes.joins import concat_in_place
+from ..passes.legalise import separate_outputs, split_reductions
 from ..passes.merge import merge_layers
 from ..passes.narrowing import narrow_integers
 from ..passes.processing import Processing

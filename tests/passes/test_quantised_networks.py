@@ -11,7 +11,7 @@ from nncompiler.ir import Precision
 from nncompiler.ir.interpreter import interpret
 from nncompiler.ir.ops import Contraction, IntegerProduct
 from nncompiler.ir.types import BYTES
-from nncompiler.passes.legalise import concat_in_place
+from nncompiler.passes.joins import concat_in_place
 from nncompiler.schedule.lowering import form_groups
 from nncompiler.targets import find_target
 from tests.kernels.contractions import normal
