@@ -1,6 +1,9 @@
 """A bundle's plans on one queue: checks a call's inputs, and sees it through the plans that serve it.
 
 The compiler's own tools use this in place of Model. They may read `plans`, and launch those that they have prepared.
+
+The device stands idle from the start of a call until its first launch. So that stretch is written in plain loops, with
+few calls, and whatever can wait comes after the flush.
 """
 
 import contextlib
@@ -27,6 +30,8 @@ from .sizes import Shape, tuple_getter
 from .slots import AnyArray
 from .state import State, StateLayout, StateMemory, callers_ports, memory_of
 from .warming import warm_plan
+
+_MOST_ROUTES = 1024  # That are remembered.
 
 
 class TensorSpec(NamedTuple):
@@ -76,6 +81,8 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         self._programs = Programs(queue, sources, manifest["target"]["kernels_per_program"])
         self.plans = [Plan(queue, description, manifest) for description in manifest["plans"]]
         self._router = Router(self.plans, manifest)
+        self._routes: dict[object, Route] = {}
+        self._has_long: bool = manifest["target"]["has_long"]
         self.layout = StateLayout(queue, manifest)
         self._carried = tuple_getter([tensor.output for tensor in self.layout.tensors])
         self._spare: StateMemory | None = None  # For the calls that bring no state.
@@ -113,6 +120,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
 
     def _release(self) -> None:
         self.plans, self._weights, self._spare = [], [], None
+        self._routes.clear()
         self._pool.stop_holding()
         del self._programs, self._router
 
@@ -153,13 +161,21 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
 
     def runs(self, shapes: Mapping[str, Shape]) -> list[Plan]:
         """The plans that serve inputs of these shapes, in order. A batch with no plan of its own takes several."""
+        self.check_open()
         route = self.route(tuple(tuple(shapes[spec.name]) for spec in self.inputs), None)
         return [leg.run.plan for leg in route.legs for _ in leg.starts]
 
     def route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None) -> Route:
-        with self._lock:
-            self.check_open()
-            return self._router.route(given, held)
+        """For the shapes of a caller's inputs, and those of the state if it has any yet."""
+        shapes = given + held if held else given
+        route = self._routes.get(shapes)
+        if route is None:
+            with self._lock:
+                self.check_open()
+                if len(self._routes) >= _MOST_ROUTES:
+                    self._routes.clear()
+                route = self._routes[shapes] = self._router.route(given, held)
+        return route
 
     def _failure(self, error: cl.Error) -> DeviceError:
         device, target = self.queue.device.name.strip(), self.manifest["target"]["name"]
@@ -167,8 +183,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
 
     def _run(self, given: Sequence[Any], state: State | None) -> list[AnyArray]:
         self.check_open()
-        inputs = [self._checked(spec, value) for spec, value in zip(self.inputs, given, strict=True)]
-        pool = self._pool if any(isinstance(array, cl_array.Array) for array in inputs) else None
+        inputs, shapes, pool = self._admit(given)
         memory = None if state is None else memory_of(state, self.layout)
         try:
             if self.layout.tensors:
@@ -176,16 +191,40 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                 with memory.lock:
                     if state is None:
                         memory.reset()
-                    outputs, copies = self._enqueue(inputs, pool, memory)
+                    route = self.route(shapes, memory.progress[0])
+                    outputs, events = self._enqueue(route, inputs, pool, memory)
             else:
-                outputs, copies = self._enqueue(inputs, pool, None)
+                route = self.route(shapes, None)
+                outputs, events = self._enqueue(route, inputs, pool, None)
             if pool is not None:
-                self._submit(outputs)
-            elif copies:
-                cl.wait_for_events(copies)
+                self._submit(outputs, events[-1] if events else cl.enqueue_marker(self.queue))
+                for slot in route.plan.returned.values():
+                    slot.restock()
+            elif events:
+                cl.wait_for_events(events)
         except cl.Error as error:
             raise self._failure(error) from error
         return outputs
+
+    def _admit(self, given: Sequence[Any]) -> tuple[list[AnyArray], tuple[Shape, ...], cl_tools.MemoryPool | None]:
+        """The inputs as arrays, their shapes, and the pool for the outputs if those are to stay on the device."""
+        inputs, shapes, pool = [], [], None
+        for number, array in enumerate(given):
+            spec = self.inputs[number]
+            if isinstance(array, cl_array.Array):
+                pool = self._pool
+                if array.queue is not self.queue and array.queue != self.queue:
+                    raise InputError(f"input {spec.name!r} is not on the model's queue: create it on model.queue")
+                if not array.flags.c_contiguous:
+                    raise InputError(f"input {spec.name!r} is not contiguous in C order: pass a contiguous copy")
+            else:
+                array = np.asarray(array, order="C")
+            if array.dtype != spec.dtype:
+                advice = f"convert it with .astype(numpy.{spec.dtype})"
+                raise InputError(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}: {advice}")
+            inputs.append(array)
+            shapes.append(array.shape)
+        return inputs, tuple(shapes), pool
 
     def _spare_state(self) -> StateMemory:
         with self._lock:
@@ -194,52 +233,59 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
             return self._spare
 
     def _enqueue(
-        self, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None, state: StateMemory | None
+        self, route: Route, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None, state: StateMemory | None
     ) -> tuple[list[AnyArray], list[cl.Event]]:
-        """The outputs, and the copies that must finish before those on the host are ready.
+        """The outputs, and the events after which they are ready.
 
         Plans share no memory that they write, so a call holds only the plan that it is using.
         """
-        held = state.progress[0] if state else None
-        route = self.route(tuple([array.shape for array in inputs]), held)
         if pool is not None:
             self._follow(inputs)
-        if not self.manifest["target"]["has_long"]:
+        if not self._has_long:
             self._check_ranges(route, inputs)
-        shapes, copies = route.outputs, list[cl.Event]()
-        outputs = [] if shapes is None else [slot.result(shapes[n], pool) for n, slot in route.plan.returned.items()]
+        shapes = route.outputs
+        outputs: list[AnyArray] = []
+        events: list[cl.Event] = []
+        if shapes is not None:
+            for number, slot in route.plan.returned.items():
+                outputs.append(slot.result(shapes[number], pool))
         for run, starts, rows in route.legs:
             plan = run.plan
             for row in starts:
                 with plan.lock:
-                    self.prepare(plan)
+                    if not (plan.is_prepared and self._is_open):
+                        self.prepare(plan)
                     if state:
-                        if held is None:
+                        if state.progress[0] is None:
                             state.start(run.inputs)
                         plan.bind_state(state)
+                    plan.feed(run, inputs, row, rows, events)
                     if shapes is None:
-                        shapes, outputs, copies = plan.enqueue_open(run, inputs, pool)
+                        shapes, outputs = plan.enqueue_open(pool, events)
                     else:
-                        copies += plan.enqueue(run, inputs, outputs, row, rows)
+                        plan.enqueue(outputs, row, rows, events, is_marked=pool is not None)
         if state:
             state.advance(self._carried(shapes or ()))
-        return outputs, copies
+        return outputs, events
 
     def _follow(self, inputs: Sequence[AnyArray]) -> None:
         """Wait on the device for the inputs' events. Those of another queue may never start unless it is flushed."""
-        events = [event for array in inputs if isinstance(array, cl_array.Array) for event in array.events]
-        if elsewhere := [event for event in events if event.command_queue != self.queue]:
-            for event in elsewhere:
-                if queue := event.command_queue:  # A user event has none.
-                    queue.flush()
+        elsewhere = []
+        for array in inputs:
+            for event in array.events if isinstance(array, cl_array.Array) else ():
+                queue = event.command_queue  # A user event has none.
+                if queue != self.queue:
+                    elsewhere.append(event)
+                    if queue:
+                        queue.flush()
+        if elsewhere:
             cl.enqueue_barrier(self.queue, wait_for=elsewhere)
 
-    def _submit(self, outputs: Sequence[Any]) -> None:
-        """Start the work, and give the outputs an event, by which pyopencl orders their use on other queues."""
-        done = cl.enqueue_marker(self.queue)
+    def _submit(self, outputs: Sequence[Any], done: cl.Event) -> None:
+        """Start the work, and give the outputs its last event, by which pyopencl orders their use on other queues."""
+        self.queue.flush()
         for array in outputs:
             array.add_event(done)
-        self.queue.flush()
 
     def check_open(self) -> None:
         if not self._is_open or self._process != os.getpid():
@@ -253,18 +299,6 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                 plan.prepare(self._programs, self._weights)
             except DeviceError as reason:
                 raise unfit(self.queue.device, self.manifest, reason) from None
-
-    def _checked(self, spec: TensorSpec, value: Any) -> AnyArray:
-        array: AnyArray = value if isinstance(value, cl_array.Array) else np.asarray(value, order="C")
-        if array.dtype != spec.dtype:
-            advice = f"convert it with .astype(numpy.{spec.dtype})"
-            raise InputError(f"input {spec.name!r} must be {spec.dtype}, not {array.dtype}: {advice}")
-        if isinstance(array, cl_array.Array):
-            if array.queue != self.queue:
-                raise InputError(f"input {spec.name!r} is not on the model's queue: create it on model.queue")
-            if not array.flags.c_contiguous:
-                raise InputError(f"input {spec.name!r} is not contiguous in C order: pass a contiguous copy")
-        return array
 
     def _check_ranges(self, route: Route, inputs: Sequence[AnyArray]) -> None:
         """Kernels with no 64-bit integers are exact only within these ranges. A device array has to be read back."""

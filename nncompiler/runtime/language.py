@@ -79,7 +79,7 @@ class LanguageModel(Executable):
 
     def _run(self, given: Sequence[Any], state: State | None) -> list[AnyArray]:
         with self._on_device():
-            array = self._checked(self.inputs[0], given[0])
+            (array,), _, _ = self._admit(given)
             if len(array.shape) != 2 or array.shape[0] != 1:
                 spelt = "x".join(map(str, array.shape)) or "scalar"
                 raise InputError(f"input {self.inputs[0].name!r} must have shape 1xN, not {spelt}")
@@ -96,7 +96,7 @@ class LanguageModel(Executable):
                 copies.append(cl.enqueue_copy(self.queue, logits.data if is_on_device else logits, source))
                 memory.hold(memory.tokens + ids, len(memory.tokens) + len(ids))
             if is_on_device:
-                self._submit([logits])
+                self._submit([logits], copies[-1])
             return [logits]
 
     def _checked_ids(self, given: Any, what: str = "ids") -> list[int]:

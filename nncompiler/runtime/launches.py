@@ -90,6 +90,8 @@ class Launcher:
 
     def _skip_empty(self) -> None:
         self._calls = [call for _, size, _, call in self._all if size[0]]
+        self._leading = self._calls[:-1]
+        self._last = next((launch for launch in reversed(self._all) if launch[1][0]), None)
 
     def launches(self) -> list[Enqueued]:
         """At the sizes of the latest update, which may be 0."""
@@ -99,7 +101,7 @@ class Launcher:
         """To be called by whoever else sets the kernels' live arguments."""
         self._values = self._unknown
 
-    def update(self, registers: Sequence[int]) -> None:
+    def _update(self, registers: Sequence[int]) -> None:
         """Take up those values that have changed."""
         values, previous = self._watched(registers), self._values
         if values == previous:
@@ -118,18 +120,23 @@ class Launcher:
             self._skip_empty()
         self._values = values
 
-    def enqueue(self) -> None:
+    def enqueue(self, registers: Sequence[int], wants_event: bool = False) -> cl.Event | None:
+        """The last launch can bring an event, which spares the device a marker."""
+        if self._watches:
+            self._update(registers)
         enqueue = self._enqueue
         if self.is_new or not enqueue:
-            self._enqueue_slowly(0)
-            return
-        for number, arguments in enumerate(self._calls):
+            return self._enqueue_slowly(0)
+        for arguments in self._leading if wants_event else self._calls:
             if enqueue(*arguments):
-                self._enqueue_slowly(number)
-                return
+                return self._enqueue_slowly(self._calls.index(arguments))
+        if wants_event and self._last:
+            kernel, size, group, _ = self._last
+            return cl.enqueue_nd_range_kernel(self._queue, kernel, (size[0],), group)
+        return None
 
-    def _enqueue_slowly(self, first: int) -> None:
-        launches = [launch for launch in self.launches() if launch[1][0]][first:]
+    def _enqueue_slowly(self, first: int) -> cl.Event | None:
+        launches, event = [launch for launch in self.launches() if launch[1][0]][first:], None
         with Progress("Preparing kernels", len(launches) * self.is_new) as progress:  # Some drivers compile only now.
             for launch in launches:
                 event = cl.enqueue_nd_range_kernel(self._queue, *launch)
@@ -137,3 +144,4 @@ class Launcher:
                     event.wait()
                     progress.advance()
         self.is_new = False
+        return event

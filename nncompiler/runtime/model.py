@@ -115,7 +115,7 @@ class Model:
 
     def __call__(self, *inputs: Any, state: State | None = None) -> Any:
         """Like `run`, by position: returns the output, or a tuple if there are several."""
-        return self._opened().call(inputs, state)
+        return (self._executable or self._opened()).call(inputs, state)
 
     def generate(
         self,

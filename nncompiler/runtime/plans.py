@@ -149,38 +149,41 @@ class Plan:
         state.bind(self.inputs, self.outputs, was_bound=was_bound)
         self._state_token = state.token
 
-    def _feed(self, run: Run, inputs: Sequence[AnyArray], row: int, rows: int) -> list[cl.Event]:
+    def feed(self, run: Run, inputs: Sequence[AnyArray], row: int, rows: int, events: list[cl.Event]) -> None:
+        """Begin a run, on rows as a slot counts them. Here and below, `events` gains those of the copies."""
         self.registers = run.registers
-        pairs = zip(self.given, inputs, strict=True)
-        return [slot.copy(array, row, rows, is_input=True) for slot, array in pairs if not slot.bind(array, row, rows)]
+        for number, slot in enumerate(self.given):
+            if not slot.bind(inputs[number], row, rows):
+                events.append(slot.copy(inputs[number], row, rows, is_input=True))
 
     def enqueue(
-        self, run: Run, inputs: Sequence[AnyArray], outputs: Sequence[AnyArray], row: int, rows: int
-    ) -> list[cl.Event]:
-        """Enqueue a run into `outputs`, on rows as a slot counts them. Returns the copies to wait for."""
-        copies = self._feed(run, inputs, row, rows)
-        pairs = zip(self.returned.values(), outputs, strict=True)
-        staged = [(slot, array) for slot, array in pairs if not slot.bind(array, row, rows)]
-        self.launch()
-        return copies + [slot.copy(array, row, rows, is_input=False) for slot, array in staged]
+        self, outputs: Sequence[AnyArray], row: int, rows: int, events: list[cl.Event], *, is_marked: bool
+    ) -> None:
+        """Enqueue the run that was fed, into `outputs`. If it `is_marked`, `events` ends with one for all of it."""
+        staged = []
+        for number, slot in enumerate(self.returned.values()):
+            if not slot.bind(outputs[number], row, rows):
+                staged.append((slot, outputs[number]))
+        self.launch(events if is_marked and not staged else None)
+        for slot, array in staged:
+            events.append(slot.copy(array, row, rows, is_input=False))
 
     def enqueue_open(
-        self, run: Run, inputs: Sequence[AnyArray], pool: cl_tools.MemoryPool | None
-    ) -> tuple[tuple[Shape, ...], list[AnyArray], list[cl.Event]]:
-        """Enqueue a run whose steps decide the shapes of its outputs. Returns those, new outputs, and the copies."""
-        copies = self._feed(run, inputs, 0, 0)
+        self, pool: cl_tools.MemoryPool | None, events: list[cl.Event]
+    ) -> tuple[tuple[Shape, ...], list[AnyArray]]:
+        """Enqueue a run whose steps decide the shapes of its outputs, marked. Returns those shapes, and new outputs."""
         for slot in (*self.returned.values(), self.counts):
             if slot.arguments:
                 slot.bind_own()
-        shapes = self._output_shapes(self.launch())
+        shapes = self._output_shapes(self.launch(None if pool is None else events))
         if self.counts.size:
             shapes = self._counted_shapes()
         outputs = []
         for number, slot in self.returned.items():
             outputs.append(slot.result(shapes[number], pool))
             if outputs[-1].size:
-                copies.append(slot.copy(outputs[-1], is_input=False))
-        return shapes, outputs, copies
+                events.append(slot.copy(outputs[-1], is_input=False))
+        return shapes, outputs
 
     def _counted_shapes(self) -> tuple[Shape, ...]:
         counts = np.empty(self.counts.shape, self.counts.dtype)
@@ -199,13 +202,18 @@ class Plan:
         self.registers = registers
         self.launch()
 
-    def launch(self) -> list[int]:
-        """Enqueue the steps of the latest run, on what the slots are bound to. Returns the registers as they end."""
+    def launch(self, events: list[cl.Event] | None = None) -> list[int]:
+        """Enqueue the steps of the latest run, on what the slots are bound to. Returns the registers as they end.
+
+        `events` gains one for the end of the steps.
+        """
+        registers, done = self.registers, None
         if block := self._block:
-            block.launcher.update(self.registers)
-            block.launcher.enqueue()
-            return self.registers
-        registers = self.registers.copy()
-        for step in self.steps:
-            step.run(registers, self.queue, self.arenas)
+            done = block.launcher.enqueue(registers, events is not None)
+        else:
+            registers = registers.copy()
+            for step in self.steps:
+                step.run(registers, self.queue, self.arenas)
+        if events is not None:
+            events.append(done or cl.enqueue_marker(self.queue))
         return registers

@@ -8,8 +8,6 @@ from .shapes import wrong_shapes
 from .sizes import Shape, tuple_getter
 from .state import callers_ports
 
-_MOST_ROUTES = 1024  # That are remembered.
-
 
 class Leg(NamedTuple):
     """A run that is made once for each of `starts`, on `rows` rows of the batch, or on all of them if that is 0."""
@@ -32,19 +30,9 @@ class Router:
         order = [*callers_ports(manifest, "inputs"), *carried]
         self._in_order = tuple_getter([order.index(number) for number in range(len(order))])
         self._new_state = (None,) * len(carried)
-        self._routes: dict[object, Route] = {}
 
-    def route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None = None) -> Route:
-        """For the shapes of a caller's inputs, and those of the state if it has any yet."""
-        shapes = given + (held or self._new_state)
-        route = self._routes.get(shapes)
-        if route is None:
-            if len(self._routes) == _MOST_ROUTES:
-                self._routes.clear()
-            route = self._routes[shapes] = self._find(self._in_order(shapes))
-        return route
-
-    def _find(self, shapes: tuple[Any, ...]) -> Route:
+    def route(self, given: tuple[Shape, ...], held: tuple[Shape, ...] | None) -> Route:
+        shapes: tuple[Any, ...] = self._in_order(given + (held or self._new_state))
         if found := next(_best_fits((plan, shapes) for plan in self._plans), None):
             run = found[0].settle(found[1])
             return Route(run.plan, [Leg(run, (0,), 0)], run.outputs)

@@ -1,6 +1,8 @@
 """Bringing a caller's arrays and a plan's kernels together: in place where that can be, and else by a copy."""
 
+import contextlib
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from .memory import ALIGNMENT, FEWEST_ELEMENTS, allocate
 from .sizes import Shape
 
 AnyArray = NDArray[Any] | cl_array.Array
+_MOST_STOCKED = 1 << 20  # Bytes. A larger output takes so long to compute that its allocation does not count.
 
 
 class Slot:
@@ -35,6 +38,8 @@ class Slot:
         self._lender: object = None
         self._offset: int | None = None
         self._specimen: cl_array.Array | None = None
+        self._stock: deque[cl_array.Array] = deque(maxlen=1)  # The next result. Threads take it without a lock.
+        self._reach = dtype.itemsize << 31  # Kernels count elements in an int.
         is_on_cpu = queue.device.type & cl.device_type.CPU
         self._unsuitable_flags = cl.mem_flags.WRITE_ONLY | (cl.mem_flags.USE_HOST_PTR if is_on_cpu else 0)
 
@@ -42,11 +47,23 @@ class Slot:
         """A new array for this output: on the host, or on the device if there is a pool to take it from."""
         if pool is None:
             return np.empty(shape, self.dtype)
+        try:
+            if (stocked := self._stock.pop()).shape == shape:
+                return stocked
+        except IndexError:
+            pass
         specimen = self._specimen  # Another thread may replace it.
         if specimen is None or specimen.shape != shape:
             specimen = self._specimen = cl_array.Array(self.queue, shape, self.dtype, allocator=pool)
         result: cl_array.Array = cl_array.empty_like(specimen)  # Several times faster than the constructor.
         return result
+
+    def restock(self) -> None:
+        """Make another device array like the latest result, while the device is busy. The next call may want it."""
+        specimen = self._specimen
+        if specimen is not None and specimen.nbytes <= _MOST_STOCKED:
+            with contextlib.suppress(cl.Error):
+                self._stock.append(cl_array.empty_like(specimen))
 
     def _window(self, array: AnyArray, row: int, rows: int) -> tuple[int, int, int]:
         """In bytes: the start and the length of the part of `array` that a run covers, and the padding after it."""
@@ -70,24 +87,20 @@ class Slot:
             self.point_at(buffer, 0)
             self._lender = lender
 
-    def _suits_kernels(self, memory: Any) -> bool:
-        """Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer.
+    def bind(self, array: AnyArray, row: int, rows: int) -> bool:
+        """Point the kernels at `array` itself if they can use it in place, and say whether no copy is needed.
 
+        Kernels need aligned memory that they may read. A CPU works directly in what a caller lends to a buffer.
         Shared virtual memory never suits: on NVIDIA, a kernel that has been given some stops working once it is freed.
         """
-        return isinstance(memory, cl.MemoryObjectHolder) and not memory.flags & self._unsuitable_flags
-
-    def bind(self, array: AnyArray, row: int, rows: int) -> bool:
-        """Point the kernels at `array` itself if they can use it in place, and say whether no copy is needed."""
         if not self.arguments:
             return True
         if isinstance(array, cl_array.Array):
-            start, length, padding = self._window(array, row, rows)
-            offset = array.offset + start
-            is_in_reach = (offset + length) // self.dtype.itemsize < 1 << 31
-            is_whole = length >= self._least_size and not padding
-            if is_whole and offset % ALIGNMENT == 0 and is_in_reach and self._suits_kernels(array.base_data):
-                self.point_at(array.base_data, offset)
+            start, length, padding = self._window(array, row, rows) if rows else (0, array.nbytes, 0)
+            memory, offset = array.base_data, array.offset + start
+            fits = length >= self._least_size and not (padding or offset % ALIGNMENT) and offset + length < self._reach
+            if fits and isinstance(memory, cl.MemoryObjectHolder) and not memory.flags & self._unsuitable_flags:
+                self.point_at(memory, offset)
                 return True
         self.bind_own()
         return not array.size

@@ -66,8 +66,7 @@ class Block:
     def run(self, registers: list[int], queue: cl.CommandQueue, arenas: Sequence[cl.Buffer]) -> None:
         self.evaluate(registers)
         if self.launches:
-            self.launcher.update(registers)
-            self.launcher.enqueue()
+            self.launcher.enqueue(registers)
 
 
 def read_integer(tensor: Mapping[str, Any], queue: cl.CommandQueue, arenas: Sequence[cl.Buffer]) -> int:

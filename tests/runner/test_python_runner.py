@@ -140,6 +140,25 @@ def test_device_outputs_carry_the_event_of_their_run(model):
     assert_outputs_close({name: array.get(other) for name, array in outputs.items()}, small_expected(FEEDS))
 
 
+@pytest.mark.parametrize("rows", [4, 3, 5])
+def test_the_event_of_an_output_is_that_of_the_last_command(model, monkeypatch, rows):
+    """That is a launch, or the copy of rows that are padded or unaligned. No marker follows it."""
+    feeds, made = on_device(model.queue, small_feeds(rows)), []
+    on_host(model.run(feeds))
+    for name in ("enqueue_nd_range_kernel", "enqueue_copy"):
+        enqueue = getattr(cl, name)
+        monkeypatch.setattr(cl, name, lambda *a, enqueue=enqueue, **k: made.append(enqueue(*a, **k)) or made[-1])
+    assert [array.events for array in model.run(feeds).values()] == [made[-1:]] * 2
+    assert made[-1].command_type == (cl.command_type.NDRANGE_KERNEL if rows == 4 else cl.command_type.COPY_BUFFER)
+
+
+def test_device_outputs_stay_valid_through_later_calls(model):
+    cases = [small_feeds(rows, seed) for seed, rows in enumerate([4, 4, 4, 3, 4, 1, 1, 8, 4])]
+    results = [model.run(on_device(model.queue, feeds)) for feeds in cases]
+    for outputs, feeds in zip(results, cases, strict=True):
+        assert_outputs_close(on_host(outputs), small_expected(feeds))
+
+
 def test_kernels_do_not_read_a_write_only_input(model, monkeypatch):
     write_only = cl_tools.ImmediateAllocator(model.queue, cl.mem_flags.WRITE_ONLY)
     x, bound, point_at = cl_array.to_device(model.queue, FEEDS["x"], write_only), [], plans.Slot.point_at
