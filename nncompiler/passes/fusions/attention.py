@@ -22,9 +22,9 @@ from ...ir.ops import (
     Reshape,
     Select,
 )
-from ...ir.sizes import low
 from ...ir.transform import transform, with_inputs
 from ...ir.types import BOOL, FLOAT16, FLOAT32
+from .bands import banded
 from .offer import Offer
 
 _MOST_STEPS = 24  # Between a product and the softmax.
@@ -132,34 +132,32 @@ def _unstretched(node: Node) -> Node:
     return x if all(old in (1, new) for old, new in zip(x.shape, node.shape, strict=True)) else node
 
 
-def _band(scores: Node) -> Band | None:
-    """That outside which this step makes the scores -infinity, if it leaves each query a key."""
-    if not isinstance(scores.op, Select):
-        return None
-    mask, _, fill = scores.inputs
-    while isinstance(mask.op, Broadcast | Reshape) and mask.shape[-2:] == mask.inputs[0].shape[-2:]:
-        mask = mask.inputs[0]
-    fill = _unstretched(fill)
-    is_never = isinstance(fill.op, Constant) and np.all(fill.op.value == -np.inf)
-    if isinstance(mask.op, Band) and is_never and mask.shape == scores.shape[-2:]:
-        return mask.op if low(mask.op.keys - mask.op.queries) >= 0 else None
-    return None
+def _masking(found: _Match) -> tuple[Node, Node, Band] | None:
+    """The last step that changes the scores, if it is a causal mask, with the scores before it and its band."""
+    step = found.steps[-1]
+    while (type(step.op) is Cast or _keeps_matrices(step)) and step.inputs[0].dtype.kind == "f":
+        step = step.inputs[0]
+    before = None if found.blanked else banded(step)
+    return (step, *before) if before and before[0] in found.steps else None
 
 
 def _fuse(found: _Match, result: Node, new: Mapping[Node, Node]) -> Node:
     """A blank row gets equal scores, so that its result is finite just where the values are."""
-    band = None if found.blanked else _band(found.steps[-1])
-    product, *steps = found.steps[:-1] if band else found.steps
+    masking, unmasked, band = _masking(found) or (None, None, None)
+    product, *steps = found.steps
     inner = {product: Input("", product.type)()}
     extras: dict[Node, Node] = {}
     for node in steps:
+        if unmasked and node is masking:
+            inner[node] = inner[unmasked]
+            continue
         for x in node.inputs:
             if x not in inner:
                 extra = _unstretched(new[x])
                 inner[x] = Input(str(len(extras)), extra.type)()
                 extras[inner[x]] = extra
         inner[node] = node.op(*(inner[x] for x in node.inputs))
-    scores = inner[found.steps[-1].inputs[1] if band else found.steps[-1]]
+    scores = inner[found.steps[-1]]
     if found.blanked:
         for extra in (_blank_rows(found, scores, new), build.constant(np.zeros((1,) * scores.rank, scores.dtype))):
             extras[Input(str(len(extras)), extra.type)()] = extra
