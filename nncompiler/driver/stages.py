@@ -29,6 +29,7 @@ from ..passes.quantised import compute_in_integers
 from ..passes.quantised.siblings import merge_integer_siblings
 from ..passes.sensitivity import round_correctly
 from ..passes.sharing import share_equal_nodes
+from ..passes.shuffles import form_rolls, shuffle_before_norms
 from ..passes.siblings import merge_siblings
 from ..passes.state import state_in_place
 from ..passes.trimming import trim_to_slices
@@ -131,6 +132,8 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         yield each(deepen_images)
     if options.fuse:
         yield each(share_equal_nodes)
+        yield each(form_rolls)
+        yield each(shuffle_before_norms)
         pays = partial(algorithms.fusion_pays, target=target, conv=conv, precision=precision)
         yield from (each(fuse, rule=rule, accepts=pays) for rule in FUSIONS)
     yield each(widen_weights, has_tensor_cores=bool(target.matrix_unit))

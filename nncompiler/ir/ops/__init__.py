@@ -11,7 +11,20 @@ from .reductions import Reduce, Window
 from .sampling import Sample
 from .serial import Scan, Scatter, Serial, Sort, Suppress
 from .sliding import Sliding
-from .views import Broadcast, Concat, Expect, Gather, InPlaceConcat, Pad, Rearrangement, Reshape, Slice, Transpose, View
+from .views import (
+    Broadcast,
+    Concat,
+    Expect,
+    Gather,
+    InPlaceConcat,
+    Pad,
+    Rearrangement,
+    Reshape,
+    Roll,
+    Slice,
+    Transpose,
+    View,
+)
 
 PRIMITIVES: tuple[type[Op], ...] = (  # Those that saved IR may hold. Only passes make the others.
     *(Input, Constant, Elementwise, Cast, Select, Reduce, Window, Conv, ConvTranspose, FilterGradient, MatMul),

@@ -98,6 +98,33 @@ class Transpose(Rearrangement):
 
 
 @dataclass(frozen=True)
+class Roll(Rearrangement):
+    """Move every element `shift` positions on along one axis, those at its end round to its start."""
+
+    axis: int
+    shift: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(0 <= self.axis < x.rank and 0 <= self.shift <= x.shape[self.axis], "a roll must stay within its axis")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return np.roll(x, self.shift, self.axis)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        return x(self._moved(index, x.shape[self.axis] - self.shift, x.shape))
+
+    def destination(self, index: Index, x: TensorType) -> Index:
+        return self._moved(index, self.shift, x.shape)
+
+    def carry(self, node: Node, position: int, axis: int) -> int | None:
+        return None if axis == self.axis else axis
+
+    def _moved(self, index: Index, shift: int, shape: Shape) -> Index:
+        return (*index[: self.axis], (index[self.axis] + shift) % shape[self.axis], *index[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
 class Slice(View):
     """Take `count` positions along one axis, `step` apart, from `start`."""
 
