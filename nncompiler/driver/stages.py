@@ -14,6 +14,7 @@ from ..codegen.kernels import print_kernels
 from ..frontends import open_model
 from ..ir import Graph, Precision, require
 from ..ir.verifier import verify
+from ..passes.broadcasts import sink_broadcasts
 from ..passes.canonical import canonicalise, fold_constants
 from ..passes.compression import Compressor
 from ..passes.deepening import deepen_images
@@ -131,6 +132,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     if options.fuse and target.matrix_unit:
         yield each(deepen_images)
     if options.fuse:
+        yield each(sink_broadcasts)
         yield each(share_equal_nodes)
         yield each(form_rolls)
         yield each(shuffle_before_norms)
