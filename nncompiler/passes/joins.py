@@ -8,9 +8,37 @@ from ..ir.transform import transform, with_inputs
 _WIDEST_CONCAT = 8
 
 
+def nest_joins(graph: Graph) -> Graph:
+    """concat(a, b, c) == concat(concat(a, b), c), where the model has that shorter join too.
+
+    A part can lie in only one join. Nested, the growing joins of a dense block are all views of the last one.
+    """
+    homes = Scopes(graph).of
+    done: dict[Node, Node] = {}
+
+    def nest(old: Node, inputs: list[Node]) -> Node:
+        if type(old.op) is not Concat:
+            return with_inputs(old, inputs)
+        runs = (
+            (other, start)
+            for end in (old.inputs[0], old.inputs[-1])
+            for other in graph.users[end]
+            if other in done and other.op == old.op and homes.get(other) is homes.get(old)
+            for start in (0, len(inputs) - len(other.inputs))
+            if len(other.inputs) < len(inputs) and old.inputs[start : start + len(other.inputs)] == other.inputs
+        )
+        if run := max(runs, key=lambda run: len(run[0].inputs), default=None):
+            inner, start = run
+            inputs[start : start + len(inner.inputs)] = [done[inner]]
+        done[old] = with_inputs(old, inputs)
+        return done[old]
+
+    return transform(graph, nest)
+
+
 def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
     """Turn a join into an InPlaceConcat where that saves a copy, or where it has too many parts for one kernel."""
-
+    graph = nest_joins(graph) if fuse else graph
     homes = Scopes(graph).of
 
     def can_move(part: Node, join: Node) -> bool:

@@ -8,7 +8,20 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..ir import DType, Graph, Monoid, Node, Precision
-from ..ir.ops import Constant, Contraction, Elementwise, InPlaceConcat, IntegerProduct, Reduce, Slice, View, Window
+from ..ir.ops import (
+    Cast,
+    Constant,
+    Contraction,
+    Elementwise,
+    Extents,
+    InPlaceConcat,
+    IntegerProduct,
+    Reduce,
+    Reshape,
+    Slice,
+    View,
+    Window,
+)
 from ..ir.ops.encoded import is_decode
 from ..ir.stored import Stored
 from ..ir.types import FLOAT16, FLOAT32, HALVES
@@ -93,13 +106,40 @@ def _find_unfit(graph: Graph) -> set[Node]:
     return unfit
 
 
+def _find_pools(graph: Graph, products: Mapping[Node, Precision]) -> set[Node]:
+    """The sums that only go into rounded products, as in squeeze-excitation. Nothing is centred or scaled by them."""
+    leading: set[Node] = set()  # Each reader is such a product, or moves, divides or sums it on the way to one.
+
+    def leads_on(node: Node, user: Node) -> bool:
+        if user in products:
+            return products[user].storage in HALVES and node not in user.inputs[len(_factors(user)) :]
+        is_mean = user.op in (Elementwise("div"), Elementwise("mul")) and _is_count(user.inputs[1])
+        return user in leading and (is_mean or isinstance(user.op, View) or _is_sum(user))
+
+    for node in reversed(graph.nodes):
+        if node not in graph.results and all(leads_on(node, user) for user in graph.users[node]):
+            leading.add(node)
+    return set(filter(_is_sum, leading))
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node.op, Reduce | Window) and node.op.monoid is Monoid.SUM
+
+
+def _is_count(node: Node) -> bool:
+    while isinstance(node.op, Cast | Reshape):
+        node = node.inputs[0]
+    return isinstance(node.op, Constant | Extents)
+
+
 def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Container[Node]) -> set[Node]:
     """The activations on their way to a product, which would round them anyway.
 
     What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
     about to be taken from it. The same goes for the factors of an `unfit` square, which may be large themselves. Nor
-    is anything after the last product among them.
+    is anything after the last product among them. A pool on the way to a product is as good as a part of its sum.
     """
+    pools = _find_pools(graph, products)
     multiplied: set[Node] = set()  # A product reads its very elements.
     upstream: set[Node] = set()  # A product comes after it.
     summed: set[Node] = set()  # A statistic or a square reads it before any product does.
@@ -111,7 +151,9 @@ def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Cont
         else:
             upstream.update(node.inputs if node in upstream else ())
             multiplied.update(node.inputs if node in multiplied and _moves_elements(node) else ())
-            needs_float = _is_statistic(node) or (node.op == Elementwise("mul") and node in unfit)
+            needs_float = (_is_statistic(node) and node not in pools) or (
+                node.op == Elementwise("mul") and node in unfit
+            )
             summed.update(node.inputs if needs_float or (node in summed and node not in multiplied) else ())
 
     activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.

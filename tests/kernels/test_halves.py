@@ -5,6 +5,7 @@ import pytest
 
 from nncompiler.frontends import open_model
 from nncompiler.ir import Precision
+from nncompiler.ir.ops import Reduce
 from nncompiler.passes.merge import merge_layers
 from nncompiler.schedule.rounding import choose_rounding
 from tests.compiled import run_compiled
@@ -28,6 +29,7 @@ WEIGHTS = {name: normal(RANDOM, 32, 32) / 6 for name in "uvw"} | {
     "vast": np.float32(1e7),
     "three": np.float32(3),
     "two": np.float32(2),
+    "one": np.ones((1, 1), "f"),
 }
 X, POSITIONS = normal(RANDOM, 16, 32), np.arange(3001, 3017)[:, None]
 ATTRIBUTES = {"Cast": {"to": 1}, "Concat": {"axis": -1}}
@@ -103,3 +105,18 @@ def test_ordinary_layers_still_get_halves(between, tmp_path):
     rounding = choose_rounding(graph, Precision.FP16)
     assert set(rounding.products.values()) == {"fp16"}
     assert graph.outputs["y"].inputs[0] in rounding.halves
+
+
+@pytest.mark.parametrize(
+    ("between", "is_half"),
+    [
+        ("GlobalAveragePool r m, MatMul m one s, Sigmoid s t, Mul r t b", True),
+        ("GlobalAveragePool r m, Sub r m b", False),
+        ("GlobalAveragePool r m, MatMul m one s, Sub r m c, Mul c s b", False),
+    ],
+)
+def test_a_pool_reads_halves_unless_its_mean_is_taken_away(between, is_half, tmp_path):
+    model = model_of(f"MatMul x u a, Relu a r, {between}, MatMul b v y", {"x": X[None]})
+    graph = merge_layers(open_model(save(model, tmp_path)).build({"x": X[None].shape}))
+    (pooled,) = (x.inputs[0] for x in graph.nodes if isinstance(x.op, Reduce))
+    assert (pooled in choose_rounding(graph, Precision.FP16).halves) == is_half
