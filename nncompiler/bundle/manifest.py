@@ -56,6 +56,7 @@ def describe(
         "target": target.to_json(),
         "requires": requires,
         "precision": precision,
+        **({"input_alignment": target.input_alignment} if target.input_alignment else {}),
         "inputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.inputs],
         "outputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.outputs],
         "weights": {"segments": weights.segments, "crc32": weights.checksum},

@@ -45,7 +45,8 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
 
 def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]) -> tuple[Body, Printer]:
     """A template reaches global memory only through `assign`, `store` and `pointer`."""
-    template, printer = launch.code, Printer(target.has_long, target.is_cpu, launch.ptx > 0, bases=bases)
+    template = launch.code
+    printer = Printer(target.has_long, target.is_cpu, launch.ptx > 0, target.input_alignment, bases=bases)
     arrays: list[LocalArray] = []
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:

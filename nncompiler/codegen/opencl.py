@@ -17,7 +17,7 @@ from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, V
 from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import BFLOAT16, BOOL, BYTES, FLOAT16, FLOAT32, HALVES, INT32, NARROWED, UINT32, arithmetic_dtype
 from ..schedule.launch import Parameter
-from ..schedule.storage import Buffer, Load, Space, Store, Symbol, WordLoad, traffic
+from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, traffic
 from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
@@ -38,6 +38,7 @@ class Printer:
     has_long: bool = True
     inlines_math: bool = False
     has_ptx: bool = False  # Whether the kernel needs it anyway.
+    input_alignment: int | None = None  # In bytes, if it is less than that of other tensors.
     parameters: dict[Buffer, Parameter] = field(default_factory=dict)
     helpers: set[tuple[str, str]] = field(default_factory=set)  # Each with the type that it is for.
     dtypes: set[DType] = field(default_factory=set)
@@ -75,6 +76,11 @@ class Printer:
         """For a template that does its own addressing: from the buffer's start, or from `address` of `start`."""
         self.address(buffer, start)
         return self.buffer(buffer, is_written)
+
+    def is_aligned(self, buffer: Buffer, offset: Affine, width: int, dtype: DType) -> bool:
+        """Whether a vector at this offset lies at a multiple of its size."""
+        promised = self.input_alignment if buffer.space is Space.INPUT else None
+        return offset.alignment % width == 0 and (promised or ALIGNMENT) >= width * dtype.itemsize
 
     def is_paired(self, dtype: DType) -> bool:
         return not self.has_long and dtype in NARROWED
@@ -196,6 +202,8 @@ class _Block:
             return f"{self._move('store', dtype, offset, width)}({name} + ({at}), {value});"
         if offset.alignment % width == 0:
             return f"*(global {value_type(dtype, width)}*)({name} + ({at})) = {value};"
+        if self.printer.inlines_math:
+            return f"{self.printer.helper('store_unaligned', value_type(dtype, width))}({name} + ({at}), {value});"
         return f"vstore{width}({value}, 0, {name} + ({at}));"
 
     def _read(self, load: Load, lane: Variable | None) -> str:
@@ -209,7 +217,8 @@ class _Block:
         at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
         if load.dtype == FLOAT16 and self.printer.inlines_math:
             return f"{self.printer.helper('load_halves', value_type(load.dtype, width))}({name} + ({at}))"
-        if load.dtype in HALVES and lane and offset.alignment % width == 0:
+        is_aligned = self.printer.is_aligned(load.buffer, offset, width, load.dtype)
+        if load.dtype in HALVES and lane and is_aligned:
             bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
             return f"{self.printer.unpacker(load.dtype, width)}({bits})"
         if load.dtype == FLOAT16:
@@ -222,8 +231,10 @@ class _Block:
             return f"{name}[{at}]" + (" != 0" if load.dtype == BOOL else "")
         if load.dtype in BYTES:
             return f"{self._move('load', load.dtype, offset, width)}({name} + ({at}))"
-        if offset.alignment % width == 0:
+        if is_aligned:
             return f"*(global const {value_type(load.dtype, width)}*)({name} + ({at}))"
+        if self.printer.inlines_math:
+            return f"{self.printer.helper('load_unaligned', value_type(load.dtype, width))}({name} + ({at}))"
         return f"vload{width}(0, {name} + ({at}))"
 
     def _move(self, verb: str, dtype: DType, offset: Affine, width: int) -> str:

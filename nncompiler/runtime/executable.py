@@ -21,9 +21,9 @@ import pyopencl.tools as cl_tools
 from .bundle import open_file, read_kernels
 from .devices import check_requirements, refuse_fork, select_device, shared_context, unfit
 from .errors import BundleError, DeviceError, InputError, RunnerError
-from .memory import load_weights
+from .memory import ALIGNMENT, load_weights
 from .plans import Plan
-from .pocl import prepare_pocl
+from .pocl import is_pocl_cpu, prepare_pocl
 from .programs import Programs
 from .routes import Route, Router
 from .sizes import Shape, tuple_getter
@@ -143,6 +143,12 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         outputs = self._run(inputs, state)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def borrow_host_arrays(self) -> None:
+        """Spare NumPy arrays their copies, where the driver is known to work directly in the memory that it is lent."""
+        if is_pocl_cpu(self.queue.device):
+            for plan in self.plans:
+                plan.borrow_host_arrays(self.manifest.get("input_alignment", ALIGNMENT))
+
     def new_state(self, seed: int = 0) -> State:
         self.check_open()
         return State(self.layout, seed)
@@ -259,11 +265,14 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                         if state.progress[0] is None:
                             state.start(run.inputs)
                         plan.bind_state(state)
-                    plan.feed(run, inputs, row, rows, events)
-                    if shapes is None:
-                        shapes, outputs = plan.enqueue_open(pool, events)
-                    else:
-                        plan.enqueue(outputs, row, rows, events, is_marked=pool is not None)
+                    try:
+                        plan.feed(run, inputs, row, rows, events)
+                        if shapes is None:
+                            shapes, outputs = plan.enqueue_open(pool, events)
+                        else:
+                            plan.enqueue(outputs, row, rows, events, is_marked=pool is not None)
+                    finally:
+                        plan.end_loans()
         if state:
             state.advance(self._carried(shapes or ()))
         return outputs, events

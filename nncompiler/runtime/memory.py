@@ -24,7 +24,10 @@ _PIECE, _LOADERS = 8 << 20, 8  # Bytes of weights that a thread loads at a time,
 
 def _host_memory(size: int) -> NDArray[np.uint8]:
     """NumPy asks the system for huge pages, which spare a CPU most of its address translation."""
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 4096
+    return aligned_bytes(size, _HUGE_PAGE if size >= _HUGE_PAGE else 4096)
+
+
+def aligned_bytes(size: int, alignment: int) -> NDArray[np.uint8]:
     raw = np.empty(size + alignment, np.uint8)
     return raw[-raw.ctypes.data % alignment :][:size]
 

@@ -51,6 +51,7 @@ class Model:
         self._device_spec = device if queue is None else queue.device.name.strip()
         kind = LanguageModel if "decoder" in self._manifest else Executable
         self._executable = kind.read(self.queue, self._directory, self._manifest)
+        self._executable.borrow_host_arrays()
         return self._executable
 
     def close(self) -> None:

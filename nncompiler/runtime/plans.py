@@ -11,7 +11,7 @@ import pyopencl.tools as cl_tools
 from .devices import compute_capability, work_group_advice
 from .errors import DeviceError
 from .launches import Enqueued, Launcher
-from .memory import allocate
+from .memory import ALIGNMENT, allocate
 from .programs import Programs
 from .sizes import Registers, Shape, compute, dims_of, tuple_getter
 from .slots import AnyArray, Slot
@@ -64,6 +64,18 @@ class Plan:
         self.arenas: list[cl.Buffer] = []
         self.registers = self._initial  # Those of the latest run.
         self._state_token: object = None
+        self._borrowers: list[Slot] = []
+
+    def borrow_host_arrays(self, input_alignment: int) -> None:
+        """From now on, work directly in NumPy arrays. The slots then no longer hold the tensors of the latest run."""
+        for slots, alignment in (self.given, input_alignment), (self.returned.values(), ALIGNMENT):
+            for slot in slots:
+                slot.host_alignment = alignment
+                self._borrowers.append(slot)
+
+    def end_loans(self) -> None:
+        for slot in self._borrowers:
+            slot.end_loan()
 
     def rows_for(self, wanted: int) -> int:
         """How many rows a run takes, padding included, if there are `wanted` to do."""

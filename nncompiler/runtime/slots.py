@@ -11,11 +11,13 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 from numpy.typing import NDArray
 
-from .memory import ALIGNMENT, FEWEST_ELEMENTS, allocate
+from .memory import ALIGNMENT, FEWEST_ELEMENTS, aligned_bytes, allocate
 from .sizes import Shape
 
 AnyArray = NDArray[Any] | cl_array.Array
 _MOST_STOCKED = 1 << 20  # Bytes. A larger output takes so long to compute that its allocation does not count.
+
+_LEAST_LOAN = 32 << 10  # Fewer bytes are copied sooner than a buffer is made of them.
 
 
 class Slot:
@@ -32,6 +34,8 @@ class Slot:
         self.open_axes: list[int] = description.get("open_axes", [])  # In version 1, in place of a bound.
         self.size = math.prod(self.shape) * dtype.itemsize
         self.arguments: list[tuple[cl.Kernel, int, int]] = []  # Each with its own offset into the tensor.
+        self.host_alignment = 0  # Unless it is 0, kernels work directly in NumPy arrays that start at a multiple of it.
+        self.loan: cl.Buffer | None = None  # The array that they are working in.
         self._least_size = FEWEST_ELEMENTS * dtype.itemsize if "bound" in description else 1
         self._own: cl.Buffer | None = None
         self._is_own_bound = False
@@ -46,6 +50,8 @@ class Slot:
     def result(self, shape: Shape, pool: cl_tools.MemoryPool | None) -> AnyArray:
         """A new array for this output: on the host, or on the device if there is a pool to take it from."""
         if pool is None:
+            if self.host_alignment and (size := math.prod(shape) * self.dtype.itemsize) >= _LEAST_LOAN:
+                return aligned_bytes(size, self.host_alignment).view(self.dtype).reshape(shape)
             return np.empty(shape, self.dtype)
         try:
             if (stocked := self._stock.pop()).shape == shape:
@@ -102,8 +108,23 @@ class Slot:
             if fits and isinstance(memory, cl.MemoryObjectHolder) and not memory.flags & self._unsuitable_flags:
                 self.point_at(memory, offset)
                 return True
+        elif self.host_alignment and array.nbytes >= _LEAST_LOAN:
+            start, length, padding = self._window(array, row, rows)
+            if length >= self._least_size and not padding and (array.ctypes.data + start) % self.host_alignment == 0:
+                access = cl.mem_flags.READ_WRITE if array.flags.writeable else cl.mem_flags.READ_ONLY
+                part = array.reshape(-1).view(np.uint8)[start : start + length]
+                self.loan = cl.Buffer(self.queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=part)
+                self.point_at(self.loan, 0)
+                return True
         self.bind_own()
         return not array.size
+
+    def end_loan(self) -> None:
+        """Wait for the kernels that work in a caller's array, if any do, and let go of it."""
+        if self.loan:
+            self.queue.finish()
+            self.loan = None
+            self.bind_own()
 
     def bind_own(self) -> cl.Buffer:
         if self._own is None:

@@ -90,6 +90,11 @@ class Target:
         return self.work_group == 1
 
     @property
+    def input_alignment(self) -> int | None:
+        """The bytes to which inputs are aligned, if fewer than for other tensors. A CPU reads what `malloc` gives."""
+        return 16 if self.is_cpu and not self.matrix_unit and not self.local_memory else None
+
+    @property
     def matrix_unit(self) -> MatrixUnit | None:
         return MATRIX_UNITS.get(self.tensor_cores)
 

@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -17,7 +18,8 @@ import pytest
 
 import nncompiler
 from nncompiler.runtime import devices, plans, progress
-from tests.onnx_models import assert_outputs_close
+from tests.compiled import compile_model
+from tests.onnx_models import assert_outputs_close, make_model, node
 from tests.runner.harness import execute, python, small_expected, small_feeds
 
 FEEDS = small_feeds(4)
@@ -365,3 +367,22 @@ def test_progress_shows_only_for_slow_builds_on_a_terminal(small, monkeypatch, i
         assert stream.getvalue().endswith("\r\x1b[K")
     else:
         assert stream.getvalue() == ""
+
+
+@pytest.mark.parametrize("target", ["auto", "generic"])
+def test_large_host_arrays_at_any_address_and_in_any_batch(target, tmp_path):
+    """A CPU works directly in those that are aligned well enough, and must neither keep nor change them."""
+    specimen = {"x": np.zeros((2, 16384), np.float32)}
+    source = make_model([node("Neg", "x", "y")], specimen, batch="n")
+    model = nncompiler.load(compile_model(source, tmp_path, batch=2, target=target))
+    results = []
+    for skip, rows in (0, 2), (4, 2), (1, 2), (4, 5), (0, 1):
+        raw = np.random.default_rng(skip).standard_normal(6 * 16384, np.float32)
+        x = raw[-raw.ctypes.data % 256 // 4 + skip :][: rows * 16384].reshape(rows, -1)
+        x.flags.writeable = False
+        results.append((model(x), -x))
+        memory = weakref.ref(raw)
+        del raw, x
+        assert memory() is None
+    for actual, expected in results:
+        np.testing.assert_array_equal(actual, expected)
