@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 
 _OPSETS = {"": 21, "ai.onnx.ml": 4, "com.microsoft": 1}
 
+Bounds = tuple[Any, Any]  # Two numbers, or two rows of them for the last axis.
+
 
 @dataclass(frozen=True)
 class Random:
@@ -18,7 +20,7 @@ class Random:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    between: tuple[float, float] | None = None
+    between: Bounds | None = None
     is_distinct: bool = False
     is_weight: bool = False
 
@@ -34,7 +36,7 @@ class Random:
         return f"{'' if self.dtype == np.float32 else self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-def real(*shape: int, between: tuple[float, float] | None = None, dtype: DTypeLike = np.float32) -> Random:
+def real(*shape: int, between: Bounds | None = None, dtype: DTypeLike = np.float32) -> Random:
     return Random(shape, np.dtype(dtype), between)
 
 

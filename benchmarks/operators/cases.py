@@ -20,10 +20,11 @@ LEFT_OUT = {
         SequenceMap SplitToSequence ZipMap""",
 }
 
-PLANE, CUBE, TOKENS, IMAGE = (1024, 1024), (64, 128, 128), (8, 128, 768), (1, 64, 112, 112)
+PLANE, CUBE, TOKENS, IMAGE = (2048, 1024), (128, 128, 128), (16, 128, 768), (2, 64, 112, 112)
 X, POSITIVE, UNIT = real(*PLANE), real(*PLANE, between=(0.1, 10)), real(*PLANE, between=(-0.99, 0.99))
-HALF, DOUBLE, MASK = real(*PLANE, dtype=np.float16), real(*PLANE, dtype=np.float64), mask(*PLANE)
-INT, LONG, BYTE = (whole(*PLANE, between=(1, 100), dtype=dtype) for dtype in (np.int32, np.int64, np.uint8))
+HALF, DOUBLE, MASK = real(*PLANE, dtype=np.float16), real(*PLANE, dtype=np.float64), mask(4096, 1024)
+INT, LONG = (whole(*PLANE, between=(1, 100), dtype=dtype) for dtype in (np.int32, np.int64))
+BYTE = whole(4096, 1024, between=(0, 8), dtype=np.uint8)
 SCALE, ZERO, SIGNED_ZERO = 0.05, np.uint8(128), np.int8(0)
 MS, ML = "com.microsoft.", "ai.onnx.ml."
 
@@ -62,8 +63,8 @@ POINTWISE = [
     *each("Add Sub Mul Div Max Min Equal Less LessOrEqual Greater GreaterOrEqual", X, POSITIVE),
     *each("Sum Mean", X, X, X),
     *(Case("Add", x, x, tolerance=1e-3) for x in (HALF, DOUBLE, INT, LONG, BYTE)),
-    *(Case("Add", real(*shape), real(*other)) for shape, other in [(PLANE, (1024, 1)), ((333, 1001, 3), (3,))]),
-    Case("Mul", real(1024, 1), real(1, 1024)),
+    *(Case("Add", real(*shape), real(*other)) for shape, other in [(PLANE, (2048, 1)), ((333, 1001, 3), (3,))]),
+    Case("Mul", real(2048, 1), real(1, 1024)),
     *each("Div Mod Equal BitwiseAnd BitwiseOr BitwiseXor", INT, INT),
     *each("Mul Div Max Less", LONG, LONG),
     Case("Mod", X, POSITIVE, fmod=1),
@@ -73,8 +74,8 @@ POINTWISE = [
     *each("And Or Xor", MASK, MASK),
     Case("Not", MASK),
     Case("BitwiseNot", INT),
-    Case("BitShift", BYTE, whole(*PLANE, between=(0, 8), dtype=np.uint8), direction="LEFT"),
-    *(Case("Where", MASK, x, x) for x in (X, LONG)),
+    Case("BitShift", BYTE, BYTE, direction="LEFT"),
+    *(Case("Where", mask(*PLANE), x, x) for x in (X, LONG)),
     *(Case("Cast", POSITIVE, to=np_dtype_to_tensor_dtype(x.dtype)) for x in (HALF, DOUBLE, INT, LONG, BYTE, MASK)),
     *(Case("Cast", x, to=TensorProto.FLOAT) for x in (HALF, DOUBLE, INT, LONG, BYTE, MASK)),
     Case("CastLike", LONG, np.int32(0)),
@@ -92,7 +93,7 @@ REDUCTIONS = [
     *(Case("ReduceSum", x, [1]) for x in (DOUBLE, INT, LONG, real(300000, 3), real(1001, 1001))),
     *(Case("ReduceMax", x, [1]) for x in (INT, BYTE, MASK)),
     Case("ReduceMean", real(300000, 3), [0]),
-    Case("ReduceMean", real(1001, 1001), [0]),
+    Case("ReduceMean", real(2001, 1001), [0]),
     Case("ReduceMean", real(*CUBE), [0, 2]),
     Case("ReduceLogSum", POSITIVE, [1]),
     Case("ReduceProd", real(*PLANE, between=(0.99, 1.01)), [1]),
@@ -103,7 +104,7 @@ REDUCTIONS = [
     Case("Softmax", real(100000, 10)),
     Case("Softmax", real(12, 197, 197)),
     Case("NegativeLogLikelihoodLoss", real(8, 21, 128, 128), whole(8, 128, 128, between=(0, 21)), tolerance=1e-3),
-    Case("SoftmaxCrossEntropyLoss", X, whole(1024)),
+    Case("SoftmaxCrossEntropyLoss", X, whole(2048)),
 ]
 
 NORMS = [
@@ -125,12 +126,12 @@ VIEWS = [
     *(Case("Transpose", real(*IMAGE), perm=order) for order in ([0, 2, 3, 1], [0, 3, 1, 2], [0, 2, 1, 3])),
     Case("Transpose", real(1, 512, 512, 3), perm=[0, 3, 1, 2]),
     Case("Transpose", real(1, 3, 512, 512), perm=[0, 2, 3, 1]),
-    *(Case("Concat", x, x, axis=axis) for x, axis in [(X, 0), (X, 1), (real(200000, 2), 1), (real(1001, 501), 1)]),
+    *(Case("Concat", x, x, axis=axis) for x, axis in [(X, 0), (X, 1), (real(200000, 2), 1), (real(2001, 501), 1)]),
     *(Case("Split", X, axis=axis, num_outputs=4, outputs=4) for axis in (0, 1)),
     *(Case("Slice", X, [a], [b], [1], [step]) for a, b, step in [(3, 1000, 1), (0, 1024, 2), (-1, -1025, -1)]),
     *(Case("Pad", real(*IMAGE), [0, 0, 3, 3] * 2, mode=mode) for mode in ("constant", "reflect", "edge", "wrap")),
-    *(Case("Expand", real(*shape), list(PLANE)) for shape in [(1, 1024), (1024, 1)]),
-    Case("Tile", real(250, 250), [4, 4]),
+    *(Case("Expand", real(*shape), list(PLANE)) for shape in [(1, 1024), (2048, 1)]),
+    Case("Tile", real(250, 250), [8, 4]),
     Case("Reshape", X, [256, -1]),
     Case("Flatten", real(*CUBE)),
     *each("Squeeze Unsqueeze", real(*IMAGE), [0]),
@@ -142,7 +143,7 @@ VIEWS = [
 ]
 
 INDEXING = [
-    Case("Gather", weights(30000, 256), whole(4096, between=(0, 30000))),
+    Case("Gather", weights(30000, 256), whole(8192, between=(0, 30000))),
     Case("Gather", X, whole(1024, between=(0, 1024)), axis=1),
     Case("Gather", real(65536), whole(*PLANE, between=(0, 65536))),
     *(Case("GatherElements", X, whole(*PLANE, between=(0, 1024)), axis=axis) for axis in (0, 1)),
@@ -152,14 +153,14 @@ INDEXING = [
     Case("ReverseSequence", real(*CUBE), whole(128, between=(1, 65))),
     Case("Scatter", real(1 << 20), distinct(200000, below=1 << 20), real(200000), version=10),
     Case("ScatterElements", real(256), whole(1 << 20, between=(0, 256)), real(1 << 20), reduction="add"),
-    Case("ScatterElements", X, whole(1024, 256, between=(0, 1024)), real(1024, 256), axis=1, reduction="max"),
+    Case("ScatterElements", X, whole(2048, 128, between=(0, 1024)), real(2048, 128), axis=1, reduction="max"),
     Case("ScatterND", real(20000, 64), distinct(5000, 1, below=20000), real(5000, 64)),
     Case("ScatterND", real(2000, 64), whole(10000, 1, between=(0, 2000)), real(10000, 64), reduction="add"),
     Case("TensorScatter", real(4, 8, 512, 64), real(4, 8, 16, 64), whole(4), version=24),
     *(Case("CumSum", x, axis) for x, axis in [(X, 0), (X, 1), (whole(1 << 20), 0)]),
     Case("CumProd", real(*PLANE, between=(0.99, 1.01)), 1, version=26),
     *(Case("TopK", x, [k], outputs=2) for x, k in [(X, 1), (X, 10), (real(1, 200000), 300), (real(64, 1024), 1024)]),
-    Case("Compress", X, mask(1024), axis=0),
+    Case("Compress", X, mask(2048), axis=0),
     Case("Compress", real(1 << 20), mask(1 << 20)),
     Case("NonZero", mask(512, 512)),
     Case("Unique", whole(50000, between=(0, 5000)), outputs=4),
@@ -167,7 +168,7 @@ INDEXING = [
 ]
 
 SMALL, GRID = real(1, 64, 56, 56), real(1, 128, 128, 2, between=(-1.1, 1.1))
-REGIONS = SMALL, real(100, 4, between=(0, 56)), [0] * 100
+REGIONS = SMALL, real(100, 4, between=((0, 0, 28, 28), (28, 28, 56, 56))), [0] * 100
 SAMPLING = [
     *(Case("Resize", SMALL, None, [1.0, 1.0, 2.0, 2.0], mode=mode) for mode in ("nearest", "linear", "cubic")),
     *(Case("Resize", real(1, 3, 720, 1280), None, None, [1, 3, 300, 500], mode=mode) for mode in ("nearest", "linear")),
@@ -176,7 +177,7 @@ SAMPLING = [
     Case("Resize", real(1, 256, 256, 3), None, [1.0, 2.0, 2.0, 1.0], mode="linear"),
     Case("Resize", real(1, 8, 24, 24, 24), None, [1.0, 1.0, 2.0, 2.0, 2.0], mode="linear"),
     Case("Resize", levels(1, 3, 256, 256)[0], None, [1.0, 1.0, 2.0, 2.0], mode="nearest"),
-    Case("Upsample", SMALL, [1.0, 1.0, 2.0, 2.0], version=9),
+    Case("Upsample", real(4, 64, 56, 56), [1.0, 1.0, 2.0, 2.0], version=9),
     *(Case("GridSample", real(1, 32, 128, 128), GRID, mode=mode) for mode in ("nearest", "linear", "cubic")),
     Case("GridSample", real(1, 3, 256, 256), GRID, padding_mode="reflection"),
     Case("GridSample", real(1, 8, 32, 32, 32), real(1, 32, 32, 32, 3, between=(-1, 1)), padding_mode="border"),
@@ -222,10 +223,10 @@ PRODUCTS = [
     *(Case("MatMul", *[whole(256, 256, dtype=dtype)] * 2) for dtype in (np.int32, np.int64)),
     Case("MatMul", real(1, 2048), weights(2048, 2048)),
     Case("MatMul", X, real(1024)),
-    Case("MatMul", real(1, 1024), X),
+    Case("MatMul", real(1, 2048), X),
     Case("MatMul", HEADS, real(1, 12, 64, 256)),
     Case("MatMul", real(20000, 4, 4), real(20000, 4, 4)),
-    Case("Gemm", real(128, 1024), weights(*PLANE), weights(1024), transB=1),
+    Case("Gemm", real(128, 1024), weights(1024, 1024), weights(1024), transB=1),
     Case("Gemm", SQUARE, SQUARE, transA=1),
     Case("Einsum", HEADS, HEADS, equation="bhqd,bhkd->bhqk"),
     Case("Einsum", X, X, equation="ij,ij->i"),
@@ -319,7 +320,7 @@ RANDOM = [
     Case("Multinomial", real(256, 1000), sample_size=16, tolerance=None),
 ]
 
-BRANCH = parse_graph("rectify () => (float[1024,1024] y) { y = Relu(x1) }")
+BRANCH = parse_graph("rectify () => (float[2048,1024] y) { y = Relu(x1) }")
 STEP = parse_graph("add (float[4096] a, float[4096] x) => (float[4096] b, float[4096] y) { b = Add(a, x) y = Neg(b) }")
 TRIP = parse_graph(
     "squash (int64 i, bool go, float[65536] x) => (bool on, float[65536] y) { on = Identity(go) y = Tanh(x) }"

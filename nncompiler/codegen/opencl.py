@@ -15,16 +15,33 @@ from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, number
 from ..ir.sizes import Extent, factored, is_live, low, maximum
-from ..ir.types import BFLOAT16, BOOL, BYTES, FLOAT16, FLOAT32, HALVES, INT32, NARROWED, UINT32, arithmetic_dtype
+from ..ir.types import (
+    BFLOAT16,
+    BOOL,
+    BYTES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INT32,
+    NARROWED,
+    UINT32,
+    arithmetic_dtype,
+)
 from ..schedule.launch import Parameter
-from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, traffic
-from ..schedule.vectors import VECTOR_DTYPES, VECTOR_FLOATS, is_vector_load, lane_of
+from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, table_of, traffic
+from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of, may_be_adjacent
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
 
 _SPELLINGS: dict[str, dict[str, str]] = tomllib.loads((templates.ROOT / "kernels/common/functions.toml").read_text())
 _LARGEST_INT = 2**31 - 1
 _HALVES = {FLOAT16: "halves", BFLOAT16: "bfloats"}  # In the names of helpers.
+_INSTRUCTIONS = ("abs", "ceil", "floor", "rint", "sqrt")
+_INLINE = {  # The functions of math.cl.j2.
+    FLOAT32: (*_INSTRUCTIONS, "erf", "exp", "expm1", "log", "log1p", "pow", "tanh"),
+    FLOAT64: (*_INSTRUCTIONS, "tanh"),
+}
 
 
 @dataclass
@@ -237,6 +254,20 @@ class _Block:
             return f"{self.printer.helper('load_unaligned', value_type(load.dtype, width))}({name} + ({at}))"
         return f"vload{width}(0, {name} + ({at}))"
 
+    def _read_if_adjacent(self, load: Load, lane: Variable) -> str:
+        """As one vector where the lanes turn out to be adjacent, and inside the buffer whatever their guards say."""
+        each = _each_lane(load, lane)
+        first, last = (substitute(load.offset, {lane: affine(at)}) for at in (0, lane.extent - 1))
+        room = load.buffer.readable - lane.extent + 1
+        is_whole = (last - first >= lane.extent - 1) & (TRUE if load.guard is TRUE else first.within(room))
+        condition, whole = (
+            self.value(is_whole),
+            self._read(Load(load.buffer, first + affine(lane), is_whole), lane),
+        )
+        apart = _Block(self.printer, inline=True)
+        apart.names = dict(self.names)
+        return f"{condition} ? {whole} : ({value_type(load.dtype, lane.extent)})({', '.join(map(apart.value, each))})"
+
     def _move(self, verb: str, dtype: DType, offset: Affine, width: int) -> str:
         return self.printer.helper(verb if offset.alignment % width else f"{verb}_aligned", stored_type(dtype, width))
 
@@ -259,10 +290,13 @@ class _Block:
             case Division(numerator, divisor):
                 return self._divide(self.value(numerator), divisor, isinstance(expr, Quotient)), False
             case Clamped(value, extent):
+                table = table_of(value)
+                if table is not None and value.dtype == INT32 and table.min() >= 0 and table.max() < low(extent):
+                    return self.value(value), True
                 first, last = (self.value(number(end, value.dtype)) for end in (0, maximum(extent - 1, 0)))
                 x = self.value(value)
                 text = f"clamp({x}, {first}, {last})"
-                if is_live(extent) and self.printer.inlines_math:  # It is often in an inner loop, and would be a call.
+                if self.printer.inlines_math:  # It is often in an inner loop, and would be a call.
                     text = f"({x} < {first} ? {first} : {x} > {last} ? {last} : {x})"
                 return f"{'' if value.dtype == INT32 else '(int)'}{text}", False
             case Load():
@@ -272,16 +306,24 @@ class _Block:
         raise AssertionError(f"cannot print {type(expr).__name__}")
 
     def _vector(self, expr: Expr, lane: Variable) -> str:
+        is_cpu = self.printer.inlines_math
         match expr:
             case Symbol(name):
                 return name
+            case Affine() if is_cpu and isinstance(stride := expr.stride(lane), int):
+                steps, type = ", ".join(str(at * stride) for at in range(lane.extent)), value_type(INT32, lane.extent)
+                return f"{self.value(substitute(expr, {lane: ZERO}))} + ({type})({steps})"
+            case Below(index, bound) if is_cpu:
+                return f"{self.value(index)} < {self.printer.size(bound)}"
             case Load() if is_vector_load(expr, lane):
                 return self._read(expr, lane)
-            case Call("select", (condition, Load() as load, _)) if load.guard is condition and not is_vector_load(
-                load, lane
+            case Load() if is_cpu and may_be_adjacent(expr, lane):
+                return self._read_if_adjacent(expr, lane)
+            case Call("select", (condition, Load() as load, _)) if load.guard is condition and not (
+                is_vector_load(load, lane) or (is_cpu and may_be_adjacent(load, lane))
             ):
                 pass  # Each lane keeps its condition beside its load.
-            case Call() if has_vector_form(expr):
+            case Call() if has_vector_form(expr, is_cpu):
                 return self._call(expr, lane)
         elements = ", ".join(self.value(element) for element in _each_lane(expr, lane))
         return f"{'-' if expr.dtype == BOOL else ''}({value_type(expr.dtype, lane.extent)})({elements})"
@@ -291,7 +333,8 @@ class _Block:
         self.printer.dtypes.add(call.dtype)
         match call:
             case Call("select", (condition, chosen, otherwise)):
-                if isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL:
+                is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
+                if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):
                     first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
                 else:
                     first = self.widened(chosen, width)
@@ -330,8 +373,10 @@ class _Block:
                 function += "_of_number"
             case Call("exp2" | "reciprocal", (x,)):
                 return f"{self.printer.helper(f'rough_{function}', value_type(source, width))}({self.value(x)})"
-            case Call("exp" | "erf" | "tanh", (x,)) if self.printer.inlines_math and source in VECTOR_FLOATS:
-                return f"{self.printer.helper(f'inline_{function}', value_type(source, width))}({self.value(x)})"
+            case Call(_, operands) if self.printer.inlines_math and function in _INLINE.get(
+                arithmetic_dtype(source), ()
+            ):
+                return self._helped(f"inline_{function}", value_type(source, width), operands, width)
         spelling = next(text for kinds, text in _SPELLINGS[function].items() if arithmetic_dtype(source).kind in kinds)
         operand = value_type(source, width)
         if spelling.startswith("nn_"):

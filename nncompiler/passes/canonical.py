@@ -1,8 +1,10 @@
 """Rules that bring a graph to canonical form without merging layers: no empty tensors, no constant work."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ..ir import Graph, Monoid, Node, build
+from ..ir import Graph, Monoid, Node, build, nn
 from ..ir.interpreter import static_value
 from ..ir.live import symbols_in
 from ..ir.ops import Broadcast, Concat, Constant, Control, Decode, Elementwise, Input, Pad, Reduce, Scatter, Window
@@ -63,11 +65,35 @@ def move_constant_right(node: Node, uses: Uses) -> Node | None:
     return None
 
 
-def square_by_multiplying(node: Node, uses: Uses) -> Node | None:
-    """pow(x, 2) == x * x, which is many times cheaper."""
+def _square(x: Node) -> Node:
+    return x * x
+
+
+def _root(x: Node) -> Node:
+    """Unlike sqrt, pow takes -0 to 0 and -inf to inf."""
+    return build.where(build.elementwise("eq", x, -np.inf), np.inf, build.elementwise("sqrt", x) + 0)
+
+
+# Each rounds at most three times, and overflows only where its result does.
+_POWERS: dict[float, Callable[[Node], Node]] = {
+    1: lambda x: x,
+    3: lambda x: x * x * x,
+    4: lambda x: _square(x * x),
+    0.5: _root,
+    -0.5: lambda x: 1 / _root(x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: _square(1 / x),
+}
+
+
+def spell_out_powers(node: Node, uses: Uses) -> Node | None:
+    """pow(x, 2) == x * x, which is many times cheaper, and so for other small exponents."""
     match node:
-        case Node(Elementwise("pow"), (x, Node(Constant(power)))) if power.size == 1 and power.item() == 2:
-            return x * x
+        case Node(Elementwise("pow"), (x, Node(Constant(power)))) if power.size == 1:
+            if power.item() == 2:
+                return _square(x)
+            if power.item() in _POWERS and (x.dtype.kind == "f" or power.item() > 0):
+                return build.cast(_POWERS[power.item()](nn.widen(x)), x.dtype)
     return None
 
 
@@ -93,7 +119,7 @@ RULES: list[Rule] = [
     move_constant_right,
     fold_encoded_operands,
     decode_small_operands,
-    square_by_multiplying,
+    spell_out_powers,
     keep_small_logarithms,
 ]
 

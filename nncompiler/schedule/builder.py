@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..ir import DType, Node, Shape, TensorType, build
 from ..ir.expr import FALSE, TRUE, Expr, literal
 from ..ir.graph import Operand
@@ -12,7 +14,7 @@ from ..ir.index import Index, variable, variables
 from ..ir.ops import Constant, Gather, Input, Pointwise, Rearrangement
 from ..ir.ops.pointwise import broadcast_index
 from ..ir.sizes import Extent
-from ..ir.types import FLOAT32
+from ..ir.types import FLOAT32, INT32
 from ..targets import Target
 from .encoded import Encoded, is_encoded
 from .groups import Group
@@ -64,9 +66,22 @@ class KernelBuilder:
     def compute(self, node: Node, index: Index, when: Expr = TRUE) -> Expr:
         key = node, index, when
         if key not in self._values:
-            inputs = (self._table(node), node.inputs[1]) if isinstance(node.op, Gather) else node.inputs
-            self._values[key] = node.op.element(index, *(self.operand(x, when) for x in inputs))
+            if isinstance(node.op, Gather):
+                self._values[key] = self._gathered(node.op, index, self._table(node), node.inputs[1], when)
+            else:
+                self._values[key] = node.op.element(index, *(self.operand(x, when) for x in node.inputs))
         return self._values[key]
+
+    def _gathered(self, op: Gather, index: Index, x: Node, indices: Node, when: Expr) -> Expr:
+        """Constant indices need no care for negative ones, and those that only repeat each position need no table."""
+        source = self.operand(x, when)
+        if not isinstance(indices.op, Constant) or indices.dtype != INT32 or (indices.op.value < 0).any():
+            return op.element(index, source, self.operand(indices, when))
+        known = indices.op.value
+        repeats = max(int((known == 0).sum()), 1)
+        if np.array_equal(known, np.arange(known.size) // repeats):
+            return op.pick(index, source, indices.shape, lambda which: which[0] // repeats)
+        return op.pick(index, source, indices.shape, lambda which: self.read(indices, which, when))
 
     def decoded(self, matrices: Encoded) -> Node:
         """A node that this builder reads from the layout of encoded matrices, and not from the Decode's own inputs."""

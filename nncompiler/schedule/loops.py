@@ -9,19 +9,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from ..ir.expr import Call, E, Expr, Fold, call, literal, substitute, walk
+from ..ir.expr import TRUE, Call, E, Expr, Fold, call, literal, substitute, walk
 from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.sizes import Extent, gcd, high, is_live, typical
-from ..ir.types import BYTES, FLOAT16, FLOAT32, HALVES, INT8, DType, arithmetic_dtype, ceil_div
+from ..ir.types import BYTES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT8, INT32, DType, arithmetic_dtype, ceil_div
 from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
 from .storage import Load, Store, Symbol, traffic
-from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, lane_of, lanes
+from .transposing import Transposition
+from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, lane_of, lanes, may_overlap, vector_start
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
+_LONG_LINE = 256
+_LARGEST_BLOCK = 16
 _INTEGER_OPERATIONS = {"mul": 1} | dict.fromkeys(WORD_PRODUCTS, 7)  # Those that count, in the term of a fold.
 
 
@@ -42,6 +45,8 @@ class Reduction:
     total: Symbol
     result: Symbol
     tail: Expr | None  # The term for the positions that fill no whole vector.
+    name: str  # Of the variable, or the array, that holds `total`.
+    parked: tuple[Store | None, Store | None]  # Stored on the way, in the loops and in the tail. The terms load it.
 
     @property
     def width(self) -> int:
@@ -104,24 +109,39 @@ class Nest:
 
         return bool(self.sweep) and (not self.rows or scattered(self.sweep[-1]) < scattered(self.rows[-1]))
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.target.is_cpu and not self.target.local_memory
+
+    @cached_property
+    def has_vectors(self) -> bool:
+        """A CPU's compiler vectorises a plain loop over the other types by itself, but not every fold."""
+        dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
+        others = (INT32, FLOAT64) if self.is_cpu and self.folds and self.store.guard is TRUE else ()
+        return all(dtype in (*(VECTOR_DTYPES if self.moves_bytes else VECTOR_FLOATS), *others) for dtype in dtypes)
+
     @cached_property
     def has_tail(self) -> bool:
         """A CPU sweeps a long line of odd length in whole vectors, and what is left over one at a time."""
-        is_float = all(fold.dtype in VECTOR_FLOATS for fold in self.folds)
-        is_cpu = self.target.is_cpu and not self.target.local_memory
-        is_line = is_cpu and is_float and self.lanes_sweep and len(self.sweep) == 1
+        is_line = self.is_cpu and self.has_vectors and self.lanes_sweep and len(self.sweep) == 1
         return (
             is_line and high(self.sweep[0].extent) > 2 * self.most_lanes and self.sweep[0].extent % self.most_lanes != 0
         )
 
     @cached_property
     def width(self) -> int:
-        dtypes = [fold.dtype for fold in self.folds] or [self.store.buffer.type.dtype]
-        axes = self.sweep if self.lanes_sweep else self.rows
-        if not axes or any(dtype not in (VECTOR_DTYPES if self.moves_bytes else VECTOR_FLOATS) for dtype in dtypes):
+        if not self.lane_axes or not self.has_vectors:
             return 1
-        if self.has_tail:
-            return self.most_lanes
+        return self.most_lanes if self.has_tail or self.overlaps else self.even_width
+
+    @property
+    def lane_axes(self) -> tuple[Atom, ...]:
+        return self.sweep if self.lanes_sweep else self.rows
+
+    @cached_property
+    def even_width(self) -> int:
+        """The widest vectors that leave nothing over."""
+        axes = self.lane_axes
         widest = gcd(prod(atom.extent for atom in axes), self.most_lanes)
         if axes[-1].extent % widest:  # Lanes may still run on into the next axis, if memory does.
             lane = lanes(widest)
@@ -129,6 +149,34 @@ class Nest:
             if not self.folds and self._is_dense(trial, lane):
                 return widest
         return gcd(axes[-1].extent, widest)
+
+    @cached_property
+    def overlaps(self) -> bool:
+        """A CPU covers a row of odd length with whole vectors, of which the last repeats part of the one before."""
+        if not (self.is_cpu and self.rows and self.has_vectors) or self.lanes_sweep or is_live(self.rows[-1].extent):
+            return False
+        return self.even_width < self.most_lanes < self.rows[-1].extent and may_overlap(self.store)
+
+    @cached_property
+    def block(self) -> int:
+        """How many neighbouring vectors a CPU folds at once, so that a sweep down columns reads whole cache lines."""
+        is_long = self.is_cpu and self.folds and self.rows and not self.lanes_sweep and self.usual_steps >= 16
+        if not is_long or is_live(vectors := self.row_extents[-1]) or not self.addresses:
+            return 1
+        most = min(_LARGEST_BLOCK, self.usual_rows // (2 * self.target.compute_units))
+        is_adjacent = self.addresses[0].stride(self.rows[-1]) == 1
+        return max((count for count in range(1, most + 1) if is_adjacent and vectors % count == 0), default=1)
+
+    @cached_property
+    def parked(self) -> Expr | None:
+        """An exponential that the last fold and the store share. A CPU keeps it in the result's place in between."""
+        fits = self.is_cpu and self.store.buffer.type.dtype == FLOAT32 and may_overlap(self.store)
+        if not (fits and self.lanes_sweep and self.store.offset.variables.issuperset(self.sweep)):
+            return None
+        last = self.folds[-1]
+        after = set(walk(self.store, seen=set(self.folds)))
+        shared = (x for x in walk(last.body, seen=set(self.folds)) if x in after and x.dtype == FLOAT32)
+        return next((x for x in shared if isinstance(x, Call) and x.function == "exp"), None)
 
     @cached_property
     def moved_dtypes(self) -> set[DType]:
@@ -142,6 +190,8 @@ class Nest:
 
     @property
     def most_lanes(self) -> int:
+        if self.is_cpu and self.lanes_sweep and typical(self.sweep[-1].extent) >= _LONG_LINE:
+            return min(2 * self.target.vector_width, 16)  # Two totals, so that no step waits for the one before.
         stores_bytes = not self.folds and self.store.buffer.type.dtype in BYTES
         is_all_bytes = stores_bytes or (self.moves_bytes and self.moved_dtypes.issubset(BYTES))
         moves_halves = not self.moved_dtypes.isdisjoint(HALVES)
@@ -155,9 +205,9 @@ class Nest:
         extents = [atom.extent for atom in self.rows]
         if self.lanes_sweep or not extents:
             return extents
-        if extents[-1] % self.width:
+        if extents[-1] % self.width and not self.overlaps:
             return [prod(extents) // self.width]
-        return [*extents[:-1], extents[-1] // self.width]
+        return [*extents[:-1], ceil_div(extents[-1], self.width)]
 
     @cached_property
     def steps(self) -> Extent:
@@ -226,37 +276,55 @@ class Nest:
     def tail_loops(self) -> list[Loop]:
         return [Loop("r", self.sweep[0].extent % self.width, 1)] if self.has_tail else []
 
+    def _bind_rows(self, row: Affine) -> dict[Expr, Expr]:
+        if not self.overlaps:
+            return _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
+        *outer, last = unravel(row, self.row_extents)
+        position = vector_start(last, self.rows[-1].extent, self.width) + lanes(self.width)
+        return dict(zip(self.rows, (*outer, position), strict=True))
+
     def bind(self, row: Affine) -> tuple[list[Reduction], Store, Store | None]:
         """The reductions, the store, and the store of the tail."""
         loops, binding = self._sweep_loops()
-        binding |= _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
+        binding |= self._bind_rows(row * self.block + variable("b", self.block))
 
         def in_tail(expr: E) -> E | None:
             tails = (variable(loop.name, loop.extent) + self.steps * self.width for loop in self.tail_loops)
             return next((substitute(expr, binding | {self.sweep[0]: position}) for position in tails), None)
 
-        reductions = []
+        reductions, store = [], self.store
         for number, fold in enumerate(self.folds):
-            term = substitute(fold.body, binding)
-            is_vector = self.lanes_sweep or lane_of(term)
-            total = result = Symbol(f"total{number}", fold.dtype, lanes(self.width) if is_vector else ZERO)
+            body, parked = fold.body, None
+            if self.parked and fold is self.folds[-1]:
+                parked = Store(store.buffer, store.offset, self.parked, TRUE)
+                again: dict[Expr, Expr] = {x: x for x in self.folds}
+                again[self.parked] = Load(store.buffer, store.offset, TRUE)
+                body, store = substitute(body, again), substitute(store, again)
+            term, name = substitute(body, binding), f"total{number}"
+            lane = lanes(self.width) if self.lanes_sweep or lane_of(term) else ZERO
+            total = result = Symbol(f"{name}[b]" if self.block > 1 else name, fold.dtype, lane)
             if self.lanes_sweep and self.width > 1:
                 result = Symbol(f"result{number}", fold.dtype)
-            reductions.append(Reduction(fold, loops, term, total, result, in_tail(fold.body)))
+            parks = (substitute(parked, binding), in_tail(parked)) if parked else (None, None)
+            reductions.append(Reduction(fold, loops, term, total, result, in_tail(body), name, parks))
             binding[fold] = result
-        return reductions, substitute(self.store, binding), in_tail(self.store)
+        return reductions, substitute(store, binding), in_tail(store)
 
     def launch(self, stem: str) -> Launch[Template]:
-        jobs = Jobs.distribute(
-            self.row_extents, self.target, _LONGEST_RUN // self.usual_steps, unrolled=1 if self.folds else 4
-        )
+        if self.is_cpu and not self.folds and (turn := Transposition.of(self.rows, self.store)):
+            jobs = Jobs.distribute(turn.extents, self.target)
+            how = f"{jobs.count} tiles of {turn.side}x{turn.side}, transposed"
+            return Launch(turn.template(jobs, self.target), jobs.grid, stem, how, flops=self.flops)
+        extents = [*self.row_extents[:-1], *(last // self.block for last in self.row_extents[-1:])]
+        longest_run = _LONGEST_RUN // (self.usual_steps * self.block)
+        jobs = Jobs.distribute(extents, self.target, longest_run, unrolled=1 if self.folds else 4)
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:
             least = 1 if self.lanes_sweep else self.adjacent_rows
             rows_per_group = max(least, min(self.target.work_group, self.largest_group) // self.team)
             group = rows_per_group * self.team
             grid = Grid(ceil_div(jobs.count, rows_per_group) * group, group)
-        how = f"{jobs.count} rows in vectors of {self.width}"
+        how = f"{jobs.count * self.block} rows in vectors of {self.width}"
         how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
         has_columns = not self.store.variables.isdisjoint(self.sweep)
         template = Template.of(
@@ -266,6 +334,7 @@ class Nest:
             bind=self.bind,
             columns=self._sweep_loops()[0] if has_columns else [],
             tail=self.tail_loops,
+            block=self.block,
             team=self.team,
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,

@@ -13,7 +13,7 @@ from ..ir.graph import Graph
 from ..ir.index import ZERO, Affine, Atom, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
-from ..ir.sizes import Counter, Extent, high, is_live, symbols_of, typical
+from ..ir.sizes import Counter, Extent, high, is_live, low, symbols_of, typical
 from ..ir.types import INT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
@@ -90,6 +90,11 @@ class Buffer:
         """The elements that it has room for. A load whose guard is false reads the first few, however few are live."""
         size = self.type.size
         return max(min(high(size), self.type.bound.size), _FEWEST_LIVE) if is_live(size) else size
+
+    @property
+    def readable(self) -> int:
+        """The elements that are there in every run. A caller's array ends with its live extents."""
+        return self.length if self.space is Space.ARENA else max(low(self.type.size), 0)
 
     @property
     def nbytes(self) -> int:
@@ -179,6 +184,12 @@ class WordLoad(Load):
 
     def rebuild(self, offset: Affine, guard: Expr) -> Expr:
         return literal(0, INT32) if guard is FALSE else WordLoad(self.buffer, offset, guard)
+
+
+def table_of(value: Expr) -> Array | None:
+    """The constant that this is an element of, if it is a load of one that lies as it came."""
+    constant = value.buffer.constant if type(value) is Load and value.guard is TRUE else None
+    return constant.value if isinstance(constant, PackedConstant) and len(constant.recipe.nodes) == 1 else None
 
 
 def load(buffer: Buffer, offset: Affine, guard: Expr) -> Expr:

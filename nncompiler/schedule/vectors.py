@@ -1,9 +1,14 @@
 """An expression that depends on the variable "lane" is a vector, with one element for each value of that variable."""
 
-from ..ir.expr import Expr, substitute
-from ..ir.index import ZERO, Affine, Variable, variable
+from math import gcd
+
+import numpy as np
+
+from ..ir.expr import TRUE, Expr, substitute, walk
+from ..ir.index import ZERO, Affine, Clamped, Remainder, Variable, clamp, variable
+from ..ir.sizes import Extent, typical
 from ..ir.types import BYTES, FLOAT32, FLOAT64, HALVES, INT32, NARROWED, UINT32
-from .storage import Load
+from .storage import Load, Store, table_of
 
 VECTOR_FLOATS = (FLOAT32, *HALVES)
 VECTOR_DTYPES = (*VECTOR_FLOATS, *BYTES, INT32)
@@ -31,6 +36,41 @@ def aligned_load(run: Expr, width: int) -> Load | None:
 def is_vector_load(load: Load, lane: Variable) -> bool:
     is_adjacent = load.offset.stride(lane) == 1 and lane not in load.guard.variables
     return is_adjacent and load.dtype in _LOADED_DTYPES and load.buffer.nbytes >= lane.extent * load.dtype.itemsize
+
+
+def may_be_adjacent(load: Load, lane: Variable) -> bool:
+    """Whether most vectors of it are adjacent, and its first and last lanes tell at run time which."""
+    is_large = load.buffer.nbytes >= lane.extent * load.dtype.itemsize
+    return type(load) is Load and load.dtype in VECTOR_DTYPES and is_large and _mostly_counts(load.offset, lane)
+
+
+def _mostly_counts(index: Expr, lane: Variable) -> bool:
+    """Whether it mostly rises by one from lane to lane, and never by more."""
+    match index:
+        case Affine(terms):
+            varying = [(atom, scale) for atom, scale in terms if lane in atom.variables]
+            return len(varying) == 1 and varying[0][1] == 1 and _mostly_counts(varying[0][0], lane)
+        case Remainder(numerator, divisor):
+            return numerator.stride(lane) == 1 and typical(divisor) > 2 * lane.extent
+        case Clamped(value):
+            return _mostly_counts(value, lane)
+        case Load(_, offset) if offset.stride(lane) == 1 and (table := table_of(index)) is not None:
+            steps = np.diff(table.ravel().astype(np.int64))
+            return bool((steps <= 1).all() and (steps != 1).sum() * lane.extent <= steps.size)
+    return index is lane
+
+
+def may_overlap(store: Store) -> bool:
+    """Whether an element may be stored twice."""
+    return store.guard is TRUE and not any(isinstance(x, Load) and x.buffer is store.buffer for x in walk(store))
+
+
+def vector_start(number: Affine, extent: Extent, width: int) -> Affine:
+    """Where the vectors that cover an axis start. If `width` does not divide it, the last one steps back to fit."""
+    if extent % width == 0:
+        return number * width
+    unit = gcd(extent, width)
+    return clamp(number * (width // unit), (extent - width) // unit + 1) * unit
 
 
 def pieces(count: int) -> list[tuple[int, int]]:

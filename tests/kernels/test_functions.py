@@ -121,3 +121,62 @@ def test_a_quotient_or_a_root_before_a_step_on_a_device_that_rounds_loosely(size
     steps = ("Div a b q", "Floor q y", "Sqrt c r", "Neg r s", "Ceil s z")
     model = make_model([node(op, names[:-1], names[-1:]) for op, *names in map(str.split, steps)], feeds, ["y", "z"])
     assert_outputs_close(run_compiled(model, feeds, tmp_path, fuse=fuse), run_onnxruntime(model, feeds), tolerance=0)
+
+
+SPECIAL = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e-45, 2**23 + 1, 2**24, 3e38, np.inf, -np.inf, np.nan])
+
+
+def assert_within_units(actual, exact, units):
+    """Zeros keep their signs, too."""
+    expected = exact.astype(actual.dtype)
+    is_ordinary = np.isfinite(expected) & (exact != 0)
+    np.testing.assert_array_equal(actual[~is_ordinary], expected[~is_ordinary])
+    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+    errors = abs(actual[is_ordinary] - exact[is_ordinary]) / np.spacing(abs(expected[is_ordinary]))
+    assert errors.max() <= units
+
+
+EXACT = {"Abs": np.abs, "Ceil": np.ceil, "Floor": np.floor, "Round": np.rint}
+ROUNDED = {"Log": (np.log, 1), "Log1p": (np.log1p, 1), "Expm1": (np.expm1, 2), "Sqrt": (np.sqrt, 3)}
+
+
+@pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx2,vector_width=1"])
+@np.errstate(all="ignore")
+def test_logarithms_and_roundings_over_all_floats(target, tmp_path):
+    anything = np.random.default_rng(0).integers(0, 2**32, 100_000, np.uint32).view(np.float32)
+    x = np.concatenate([SPECIAL, anything, np.linspace(-2, 3, 100_001), np.linspace(-100, 100, 8001)], dtype=np.float32)
+    functions = {op: (function, 0) for op, function in EXACT.items()} | ROUNDED
+    model = make_model([node(op, "x", op) for op in functions], {"x": x}, list(functions), opset=29)
+    for op, actual in run_compiled(model, {"x": x}, tmp_path, target=target).items():
+        assert_within_units(actual, functions[op][0](np.float64(x)), functions[op][1])
+
+
+@np.errstate(all="ignore")
+def test_tanh_of_doubles(tmp_path):
+    x = np.concatenate([SPECIAL, np.geomspace(1e-310, 1e3, 4000), np.linspace(-25, 25, 20_001)])
+    actual = run_compiled(make_model([node("Tanh", "x", "y")], {"x": x}), {"x": x}, tmp_path, target="cpu-avx2")["y"]
+    assert_within_units(actual, np.tanh(np.longdouble(x)), 3)
+
+
+@pytest.mark.parametrize("target", ["cpu-avx2", "cpu-avx2,vector_width=1"])
+@np.errstate(all="ignore")
+def test_any_power(target, tmp_path):
+    random = np.random.default_rng(0)
+    bases = np.float32([*np.exp(random.uniform(-103, 88, 20_000)), *random.uniform(0.5, 2, 20_000)])
+    x = np.concatenate([SPECIAL.repeat(SPECIAL.size), bases, -bases])
+    exponents = np.float32(random.uniform(-110, 95, bases.size) / np.log(bases))  # Every size of result.
+    y = np.concatenate([np.tile(SPECIAL, SPECIAL.size), exponents, np.rint(exponents)])
+    model = make_model([node("Pow", "x y", "z")], {"x": x, "y": y}, ["z"])
+    actual = run_compiled(model, {"x": x, "y": y}, tmp_path, target=target)["z"]
+    assert_within_units(actual, np.float64(x) ** np.float64(y), 1)
+
+
+@np.errstate(all="ignore")
+def test_small_constant_powers_are_spelled_out(tmp_path):
+    x = np.concatenate([SPECIAL, *(sign * np.geomspace(1e-44, 1e38, 4000) for sign in (1, -1))], dtype=np.float32)
+    powers = {f"p{number}": np.float32(power) for number, power in enumerate([1, 2, 3, 4, 0.5, -0.5, -1, -2])}
+    model = make_model([node("Pow", ["x", p], f"y{p}") for p in powers], {"x": x}, [f"y{p}" for p in powers], powers)
+    bundle = compile_model(model, tmp_path)
+    assert not any(re.search(r"pow\w*\(", path.read_text().partition("*/")[2]) for path in bundle.glob("kernels/*.cl"))
+    for actual, power in zip(run_bundle(bundle, {"x": x}).values(), powers.values(), strict=True):
+        assert_within_units(actual, np.float_power(x, np.full(x.shape, power)), 3)

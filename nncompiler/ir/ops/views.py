@@ -1,5 +1,6 @@
 """Ops that move elements without changing them. In a kernel each is an index expression, not a copy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
@@ -267,12 +268,19 @@ class Gather(View):
         return np.take_along_axis(x, positions.reshape(lines), self.axis).reshape(self._shape(x.shape, indices.shape))
 
     def element(self, index: Index, x: Operand, indices: Operand) -> Expr:
-        end, extent = self.axis + indices.type.rank - self.shared, x.shape[self.axis]
-        which = broadcast_index((*index[: self.shared], *index[self.axis : end]), indices.shape)
-        given = convert(indices(which), np.promote_types(indices.dtype, INT32))
-        is_negative = call("lt", given, literal(0, given.dtype))
-        position = select(is_negative, call("add", given, number(extent, given.dtype)), given)
-        return x(broadcast_index((*index[: self.axis], clamp(position, extent), *index[end:]), x.shape))
+        def from_front(which: Index) -> Expr:
+            given = convert(indices(which), np.promote_types(indices.dtype, INT32))
+            is_negative = call("lt", given, literal(0, given.dtype))
+            return select(is_negative, call("add", given, number(x.shape[self.axis], given.dtype)), given)
+
+        return self.pick(index, x, indices.shape, from_front)
+
+    def pick(self, index: Index, x: Operand, shape: Shape, position: Callable[[Index], Expr]) -> Expr:
+        """`element`, for indices of this shape that a function gives, and that never count from the end."""
+        end = self.axis + len(shape) - self.shared
+        which = broadcast_index((*index[: self.shared], *index[self.axis : end]), shape)
+        source = *index[: self.axis], clamp(position(which), x.shape[self.axis]), *index[end:]
+        return x(broadcast_index(source, x.shape))
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
         if position == 1:

@@ -1,0 +1,77 @@
+"""On a CPU, a store that reads across the rows that it writes goes a square tile at a time, turned in registers.
+
+Element by element, it would touch a new cache line for each lane.
+"""
+
+from dataclasses import dataclass
+
+from ..ir.expr import TRUE, Expr, substitute, walk
+from ..ir.index import Affine, Atom, unravel, variable
+from ..ir.sizes import is_live
+from ..ir.types import ceil_div
+from ..targets import Target
+from .launch import Jobs, Template
+from .storage import Load, Store, Symbol
+from .vectors import VECTOR_DTYPES, lanes, may_overlap, vector_start
+
+_SIDES = (16, 8)
+_MOST_LOADS = 4
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """The store is adjacent in memory along the last of `rows`, and `loads` are along the one that is `across`."""
+
+    rows: tuple[Atom, ...]
+    across: Atom
+    side: int
+    loads: tuple[Load, ...]
+    store: Store
+
+    @classmethod
+    def of(cls, rows: tuple[Atom, ...], store: Store) -> "Transposition | None":
+        if len(rows) < 2 or store.buffer.type.dtype not in VECTOR_DTYPES or store.offset.stride(rows[-1]) != 1:
+            return None
+        plain = [x for x in walk(store) if isinstance(x, Load) and x.guard is TRUE and x.dtype in VECTOR_DTYPES]
+        strided = [x for x in plain if x.offset.stride(rows[-1]) not in (0, 1) and not _is_indirect(x)]
+        for across in reversed(rows[:-1]):
+            loads = tuple(x for x in strided if x.offset.stride(across) == 1)
+            for side in _SIDES if 0 < len(loads) <= _MOST_LOADS and may_overlap(store) else ():
+                if all(_is_covered(axis, side) for axis in (across, rows[-1])):
+                    return cls(rows, across, side, loads, store)
+        return None
+
+    def _is_tiled(self, axis: Atom) -> bool:
+        return axis is self.across or axis is self.rows[-1]
+
+    @property
+    def extents(self) -> list[int]:
+        return [ceil_div(axis.extent, self.side) if self._is_tiled(axis) else axis.extent for axis in self.rows]
+
+    def bind(self, tile: Affine) -> tuple[list[list[Expr]], Store]:
+        """The vectors that each load reads, and the store of one `line` once they have been turned."""
+        corner = {
+            axis: vector_start(position, axis.extent, self.side) if self._is_tiled(axis) else position
+            for axis, position in zip(self.rows, unravel(tile, self.extents), strict=True)
+        }
+
+        def at(across: Affine | int, along: Affine | int) -> dict[Expr, Expr]:
+            moved = {self.across: corner[self.across] + across, self.rows[-1]: corner[self.rows[-1]] + along}
+            return dict((corner | moved).items())
+
+        lane = lanes(self.side)
+        vectors: list[list[Expr]] = [[substitute(x, at(lane, line)) for line in range(self.side)] for x in self.loads]
+        turned = {x: Symbol(f"tile{number}[line]", x.dtype, lane) for number, x in enumerate(self.loads)}
+        return vectors, substitute(self.store, {**at(variable("line", self.side), lane), **turned})
+
+    def template(self, jobs: Jobs, target: Target) -> Template:
+        return Template.of("loops/transpose", target, jobs=jobs, side=self.side, bind=self.bind)
+
+
+def _is_indirect(load: Load) -> bool:
+    return any(isinstance(x, Load) for x in walk(load.offset))
+
+
+def _is_covered(axis: Atom, side: int) -> bool:
+    """Whether whole tiles cover it, of which the last may overlap the one before a little."""
+    return axis.extent % side == 0 or (not is_live(axis.extent) and axis.extent > 2 * side)
