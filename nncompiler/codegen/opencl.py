@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import templates
 from ..ir import DType
-from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, literal, substitute
+from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, call, literal, substitute
 from ..ir.index import ZERO, Affine, Atom, Below, Clamped, Division, Quotient, Variable, affine, number
 from ..ir.sizes import Extent, factored, is_live, low, maximum
 from ..ir.types import (
@@ -30,7 +30,7 @@ from ..ir.types import (
 )
 from ..schedule.launch import Parameter
 from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, table_of, traffic
-from ..schedule.vectors import VECTOR_DTYPES, is_vector_load, lane_of, may_be_adjacent
+from ..schedule.vectors import VECTOR_DTYPES, is_mask_load, is_vector_load, lane_of, may_be_adjacent
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
 
@@ -319,6 +319,12 @@ class _Block:
                 return self._read(expr, lane)
             case Load() if is_cpu and may_be_adjacent(expr, lane):
                 return self._read_if_adjacent(expr, lane)
+            case Load() if is_cpu and is_mask_load(expr, lane):
+                at = self.printer.address(expr.buffer, substitute(expr.offset, {lane: ZERO}), lane.extent)
+                read = self.printer.helper("load", stored_type(BOOL, lane.extent))
+                return f"{read}({self.printer.buffer(expr.buffer)} + ({self._sum(at)})) != 0"
+            case Load() if is_cpu:
+                self._name_positions(expr.offset, lane)
             case Call("select", (condition, Load() as load, _)) if load.guard is condition and not (
                 is_vector_load(load, lane) or (is_cpu and may_be_adjacent(load, lane))
             ):
@@ -327,6 +333,15 @@ class _Block:
                 return self._call(expr, lane)
         elements = ", ".join(self.value(element) for element in _each_lane(expr, lane))
         return f"{'-' if expr.dtype == BOOL else ''}({value_type(expr.dtype, lane.extent)})({elements})"
+
+    def _name_positions(self, offset: Affine, lane: Variable) -> None:
+        """Work out as vectors the positions that a gather computes from data, so that its lanes need only load."""
+        for atom in offset.operands:
+            match atom:
+                case Clamped(Call() as value, int(extent)) if value.dtype == INT32 and lane in value.variables:
+                    inside = self.value(call("min", call("max", value, literal(0, INT32)), literal(extent - 1, INT32)))
+                    for at, position in enumerate(_each_lane(atom, lane)):
+                        self.names.setdefault(position.atom, f"{inside}.s{at:x}")
 
     def _call(self, call: Call, lane: Variable | None) -> str:
         width, function, source = lane.extent if lane else 1, call.function, call.arguments[0].dtype

@@ -19,7 +19,7 @@ from . import cost
 from .launch import Grid, Jobs, Launch, Template
 from .storage import Load, Store, Symbol, traffic
 from .transposing import Transposition
-from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, lane_of, lanes, may_overlap, vector_start
+from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, covering, lane_of, lanes, may_overlap
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
@@ -164,8 +164,15 @@ class Nest:
         if not is_long or is_live(vectors := self.row_extents[-1]) or not self.addresses:
             return 1
         most = min(_LARGEST_BLOCK, self.usual_rows // (2 * self.target.compute_units))
-        is_adjacent = self.addresses[0].stride(self.rows[-1]) == 1
-        return max((count for count in range(1, most + 1) if is_adjacent and vectors % count == 0), default=1)
+        if self.addresses[0].stride(self.rows[-1]) != 1:
+            return 1
+        if self.overlaps:  # A whole block is then repeated, so it is kept to a small part of the row.
+            return max(min(most, vectors // 8), 1)
+        return max((count for count in range(1, most + 1) if vectors % count == 0), default=1)
+
+    @property
+    def job_extents(self) -> list[int]:
+        return [*self.row_extents[:-1], *(last // self.block for last in self.row_extents[-1:])]
 
     @cached_property
     def parked(self) -> Expr | None:
@@ -207,7 +214,7 @@ class Nest:
             return extents
         if extents[-1] % self.width and not self.overlaps:
             return [prod(extents) // self.width]
-        return [*extents[:-1], ceil_div(extents[-1], self.width)]
+        return [*extents[:-1], extents[-1] // self.width]
 
     @cached_property
     def steps(self) -> Extent:
@@ -276,17 +283,21 @@ class Nest:
     def tail_loops(self) -> list[Loop]:
         return [Loop("r", self.sweep[0].extent % self.width, 1)] if self.has_tail else []
 
-    def _bind_rows(self, row: Affine) -> dict[Expr, Expr]:
+    def _bind_rows(self, job: Affine) -> tuple[dict[Expr, Expr], dict[str, Expr]]:
+        """With the repeats that `covering` asks of the job."""
+        if self.lanes_sweep:
+            return _bind(self.rows, job), {}
+        within = variable("b", self.block) * self.width + lanes(self.width)
         if not self.overlaps:
-            return _bind(self.rows, row if self.lanes_sweep else row * self.width + lanes(self.width))
-        *outer, last = unravel(row, self.row_extents)
-        position = vector_start(last, self.rows[-1].extent, self.width) + lanes(self.width)
-        return dict(zip(self.rows, (*outer, position), strict=True))
+            return _bind(self.rows, job * self.block * self.width + within), {}
+        *outer, last = unravel(job, self.job_extents)
+        start, repeats = covering(last, self.rows[-1].extent, self.block * self.width, "again")
+        return dict(zip(self.rows, (*outer, start + within), strict=True)), repeats
 
     def bind(self, row: Affine) -> tuple[list[Reduction], Store, Store | None]:
         """The reductions, the store, and the store of the tail."""
         loops, binding = self._sweep_loops()
-        binding |= self._bind_rows(row * self.block + variable("b", self.block))
+        binding |= self._bind_rows(row)[0]
 
         def in_tail(expr: E) -> E | None:
             tails = (variable(loop.name, loop.extent) + self.steps * self.width for loop in self.tail_loops)
@@ -315,9 +326,8 @@ class Nest:
             jobs = Jobs.distribute(turn.extents, self.target)
             how = f"{jobs.count} tiles of {turn.side}x{turn.side}, transposed"
             return Launch(turn.template(jobs, self.target), jobs.grid, stem, how, flops=self.flops)
-        extents = [*self.row_extents[:-1], *(last // self.block for last in self.row_extents[-1:])]
         longest_run = _LONGEST_RUN // (self.usual_steps * self.block)
-        jobs = Jobs.distribute(extents, self.target, longest_run, unrolled=1 if self.folds else 4)
+        jobs = Jobs.distribute(self.job_extents, self.target, longest_run, unrolled=1 if self.folds else 4)
         grid, rows_per_group = jobs.grid, 1
         if self.team > 1:
             least = 1 if self.lanes_sweep else self.adjacent_rows
@@ -334,6 +344,7 @@ class Nest:
             bind=self.bind,
             columns=self._sweep_loops()[0] if has_columns else [],
             tail=self.tail_loops,
+            repeats=lambda row: self._bind_rows(row)[1],
             block=self.block,
             team=self.team,
             rows_per_group=rows_per_group,

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from ..ir.expr import TRUE, Expr, substitute, walk
 from ..ir.index import Affine, Atom, unravel, variable
 from ..ir.sizes import is_live
-from ..ir.types import ceil_div
 from ..targets import Target
 from .launch import Jobs, Template
 from .storage import Load, Store, Symbol
-from .vectors import VECTOR_DTYPES, lanes, may_overlap, vector_start
+from .vectors import VECTOR_DTYPES, covering, lanes, may_overlap
 
 _SIDES = (16, 8)
 _MOST_LOADS = 4
@@ -46,14 +45,14 @@ class Transposition:
 
     @property
     def extents(self) -> list[int]:
-        return [ceil_div(axis.extent, self.side) if self._is_tiled(axis) else axis.extent for axis in self.rows]
+        return [axis.extent // self.side if self._is_tiled(axis) else axis.extent for axis in self.rows]
 
-    def bind(self, tile: Affine) -> tuple[list[list[Expr]], Store]:
-        """The vectors that each load reads, and the store of one `line` once they have been turned."""
-        corner = {
-            axis: vector_start(position, axis.extent, self.side) if self._is_tiled(axis) else position
-            for axis, position in zip(self.rows, unravel(tile, self.extents), strict=True)
-        }
+    def bind(self, tile: Affine) -> tuple[list[list[Expr]], Store, dict[str, Expr]]:
+        """The vectors that each load reads, the store of one `line` once they are turned, and the job's repeats."""
+        corner, repeats = dict(zip(self.rows, unravel(tile, self.extents), strict=True)), {}
+        for axis, counter in (self.across, "across"), (self.rows[-1], "along"):
+            corner[axis], own = covering(corner[axis], axis.extent, self.side, counter)
+            repeats.update(own)
 
         def at(across: Affine | int, along: Affine | int) -> dict[Expr, Expr]:
             moved = {self.across: corner[self.across] + across, self.rows[-1]: corner[self.rows[-1]] + along}
@@ -62,7 +61,7 @@ class Transposition:
         lane = lanes(self.side)
         vectors: list[list[Expr]] = [[substitute(x, at(lane, line)) for line in range(self.side)] for x in self.loads]
         turned = {x: Symbol(f"tile{number}[line]", x.dtype, lane) for number, x in enumerate(self.loads)}
-        return vectors, substitute(self.store, {**at(variable("line", self.side), lane), **turned})
+        return vectors, substitute(self.store, {**at(variable("line", self.side), lane), **turned}), repeats
 
     def template(self, jobs: Jobs, target: Target) -> Template:
         return Template.of("loops/transpose", target, jobs=jobs, side=self.side, bind=self.bind)

@@ -7,7 +7,7 @@ import numpy as np
 from ..ir.expr import TRUE, Expr, substitute, walk
 from ..ir.index import ZERO, Affine, Clamped, Remainder, Variable, clamp, variable
 from ..ir.sizes import Extent, typical
-from ..ir.types import BYTES, FLOAT32, FLOAT64, HALVES, INT32, NARROWED, UINT32
+from ..ir.types import BOOL, BYTES, FLOAT32, FLOAT64, HALVES, INT32, NARROWED, UINT32
 from .storage import Load, Store, table_of
 
 VECTOR_FLOATS = (FLOAT32, *HALVES)
@@ -38,6 +38,10 @@ def is_vector_load(load: Load, lane: Variable) -> bool:
     return is_adjacent and load.dtype in _LOADED_DTYPES and load.buffer.nbytes >= lane.extent * load.dtype.itemsize
 
 
+def is_mask_load(load: Load, lane: Variable) -> bool:
+    return load.dtype == BOOL and load.offset.stride(lane) == 1 and load.guard is TRUE
+
+
 def may_be_adjacent(load: Load, lane: Variable) -> bool:
     """Whether most vectors of it are adjacent, and its first and last lanes tell at run time which."""
     is_large = load.buffer.nbytes >= lane.extent * load.dtype.itemsize
@@ -65,12 +69,17 @@ def may_overlap(store: Store) -> bool:
     return store.guard is TRUE and not any(isinstance(x, Load) and x.buffer is store.buffer for x in walk(store))
 
 
-def vector_start(number: Affine, extent: Extent, width: int) -> Affine:
-    """Where the vectors that cover an axis start. If `width` does not divide it, the last one steps back to fit."""
+def covering(job: Affine, extent: Extent, width: int, counter: str) -> tuple[Affine, dict[str, Expr]]:
+    """Where each of the `extent // width` jobs along an axis starts, and the condition on which it runs a second time.
+
+    If something is left over, the last job does that too, in one more run of `width` that steps back to fit. So what is
+    stored twice is stored by one work-item.
+    """
     if extent % width == 0:
-        return number * width
+        return job * width, {}
     unit = gcd(extent, width)
-    return clamp(number * (width // unit), (extent - width) // unit + 1) * unit
+    start = clamp((job + variable(counter, 2)) * (width // unit), (extent - width) // unit + 1) * unit
+    return start, {counter: job >= extent // width - 1}
 
 
 def pieces(count: int) -> list[tuple[int, int]]:

@@ -67,9 +67,10 @@ Kernel: TypeAlias = Callable[[Node], tuple[Node, Node]]  # From positions to pix
 
 
 def _neighbours(position: Node, radius: int) -> tuple[Node, Node]:
-    position = unsqueeze(position, [-1])
-    pixels = elementwise("floor", position) + constant(np.arange(1 - radius, 1 + radius), position.dtype)
-    return pixels, elementwise("abs", pixels - position)
+    """Their axis is made first and then moved, so that in memory it is the points that are adjacent."""
+    steps = along(np.arange(1 - radius, 1 + radius), 0, position.rank + 1, position.dtype)
+    pixels = move_axis(elementwise("floor", position) + steps, 0, -1)
+    return pixels, elementwise("abs", pixels - unsqueeze(position, [-1]))
 
 
 def nearest(position: Node) -> tuple[Node, Node]:
