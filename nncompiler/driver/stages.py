@@ -36,6 +36,7 @@ from ..passes.state import state_in_place
 from ..passes.trimming import trim_to_slices
 from ..schedule import algorithms
 from ..schedule.chains import form_chains
+from ..schedule.gating import form_gates
 from ..schedule.limits import check_buffers, check_memory, fit_launches
 from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, form_rows, lower
 from ..schedule.placement import place_tensors
@@ -159,6 +160,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
 
         yield Stage("tune", lambda unit: replace(unit, plans=tune(unit.plans, target, conv, options.device)))
     if options.fuse:
+        yield Stage("form_gates", lambda unit: replace(unit, plans=form_gates(unit.plans, target)))
         yield each(form_rows, target=target)
     yield each(lower, target=target)
     yield each(print_bodies, target=target)
