@@ -37,11 +37,11 @@ class Loader(ABC):
         gemm = Gemm(batch, m, n, taps, depth, a_size, self.precision, is_scattered, is_signed=x.dtype.kind != "u")
         if x.dtype in VECTOR_FLOATS or self.precision is Precision.INT8:
             return gemm
-        return replace(gemm, precision=Precision.EXACT, exact_dtype=INT32 if x.dtype.itemsize < 4 else x.dtype)
+        return replace(gemm, precision=Precision.EXACT, exact_type=(INT32 if x.dtype.itemsize < 4 else x.dtype).name)
 
     def _as(self, dtype: DType, value: Expr) -> Expr:
         """Short integers are summed as int32, whose low bits wrap around as theirs would."""
-        return value if self.gemm.exact_dtype is None else convert(value, dtype)
+        return convert(value, dtype) if self.gemm.exact_type else value
 
     @property
     @abstractmethod

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+import numpy as np
+
 from ...ir import DType, Precision
 from ...ir.expr import TRUE, Expr, literal, padded
 from ...ir.index import ZERO, Affine, variable
@@ -35,7 +37,9 @@ class Gemm:
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
     encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
     integer_depth: int = 0  # Then, how many of k may be summed as integer codes.
-    exact_dtype: DType | None = None  # Of doubles or plain integers, which are multiplied and summed as that.
+    exact_type: str = (
+        ""  # For doubles and plain integers, the name of the type in which they are multiplied and summed.
+    )
 
     @property
     def k(self) -> int:
@@ -43,11 +47,11 @@ class Gemm:
 
     @property
     def dtype(self) -> DType:
-        return self.precision.storage if self.exact_dtype is None else self.exact_dtype
+        return np.dtype(self.exact_type or self.precision.storage)
 
     @property
     def accumulator(self) -> DType:
-        return self.precision.accumulator if self.exact_dtype is None else self.exact_dtype
+        return np.dtype(self.exact_type or self.precision.accumulator)
 
     @property
     def left_dtype(self) -> DType:
