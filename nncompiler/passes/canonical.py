@@ -13,6 +13,7 @@ from ..ir.transform import transform, with_inputs
 from ..ir.types import INT32
 from .encoded import decode_small_operands, fold_encoded_operands
 from .rewrite import Rule, Uses, rewrite
+from .windows import clip_convolution, clip_pool
 
 
 def is_constant(node: Node) -> bool:
@@ -117,6 +118,8 @@ RULES: list[Rule] = [
     remove_empty,
     fold_constant_operands,
     move_constant_right,
+    clip_pool,
+    clip_convolution,
     fold_encoded_operands,
     decode_small_operands,
     spell_out_powers,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..ir import DType, Graph, Node, Precision, TensorType, blame
 from ..ir.ops import Contraction, InPlaceConcat, Reduce, Serial, View
 from ..targets import Target
-from . import algorithms, serial
+from . import algorithms, serial, windows
 from .algorithms import Algorithm
 from .builder import KernelBuilder
 from .carrying import store_loops
@@ -83,7 +83,7 @@ def _lower_group(builder: KernelBuilder, schedule: Schedule) -> str:
     if anchor and isinstance(anchor.op, Serial):
         return serial.lower(builder, anchor, schedule.layout[anchor])
     if anchor:
-        builder.loop_over_anchor("window", schedule.layout[anchor.inputs[0]])
+        windows.lower(builder, anchor, schedule.layout[anchor.inputs[0]])
         return "window"
     is_copy = all(isinstance(node.op, View) for node in members)
     name = "reduce" if any(isinstance(node.op, Reduce) for node in members) else "copy" if is_copy else "elementwise"

@@ -106,17 +106,22 @@ def with_empty_windows(pooled: Node, x: Node, window: Sequence[Sliding], fill: f
 
 
 def max_pool_positions(x: Node, window: Sequence[Sliding], *, ceil_mode: bool = False) -> Node:
-    """Where the first maximum under each window lies, as an int64 row-major position within the pooled axes."""
+    """Where the first maximum under each window lies, as an int64 row-major position within the pooled axes.
+
+    The axes are searched one at a time from the last, so the work follows the window's sides and not its area.
+    """
     axes = _axes(x, window)
     nowhere = prod(x.shape[axes.start :])
-    patches, flat, inside = x, constant(0, INT64), constant(True)
-    tap_axes = range(axes.start + 1, axes.start + 2 * len(axes), 2)  # Each pooled axis becomes [outputs, taps].
-    for axis, tap_axis, sliding in zip(axes, tap_axes, _rounded(x, window, ceil_mode), strict=True):
-        extent = x.shape[axis]
+    found, step = constant(0, INT32), 1
+    for axis, rounded in reversed(list(zip(axes, _rounded(x, window, ceil_mode), strict=True))):
+        extent, trailing = x.shape[axis], range(2, x.rank - axis + 1)
+        sliding, _ = rounded.clipped(extent)
         taps = unsqueeze(_starts(sliding, extent), [1]) + positions(sliding.size) * sliding.dilation
-        patches = gather(patches, clip(taps, 0, extent - 1), tap_axis - 1)
-        flat = unsqueeze(flat * extent, [-2, -1]) + cast(taps, INT64)
-        inside = elementwise("and", unsqueeze(inside, [-2, -1]), is_within(taps, extent))
-    is_peak = attains(patches, unsqueeze(max_pool(x, window, ceil_mode=ceil_mode), tap_axes))
-    candidates = where(is_peak, where(inside, flat, nowhere), nowhere)
-    return reduce(Monoid.MIN, candidates, tap_axes, keepdims=False)
+        sources = clip(taps, 0, extent - 1)  # With these, the axis becomes [outputs, taps].
+        starts = unsqueeze(where(is_within(taps, extent), sources * step, nowhere), trailing)
+        places = starts + gather(found, sources, axis) if found.rank else starts
+        peaks = max_pool(x, [sliding, *(Sliding() for _ in trailing)])
+        is_peak = attains(gather(x, sources, axis), unsqueeze(peaks, [axis + 1]))
+        found = reduce(Monoid.MIN, where(is_peak, places, nowhere), [axis + 1], keepdims=False)
+        x, step = peaks, step * extent
+    return cast(elementwise("min", found, nowhere), INT64)

@@ -55,8 +55,12 @@ class Window(Op):
         return x.with_shape(slide_shape(self.window, x.shape))
 
     def evaluate(self, x: Array) -> Array:
-        views = slide_array(self.window, x.astype(arithmetic_dtype(x.dtype)), self.monoid.identity(x.dtype))
-        return functools.reduce(self.monoid.ufunc, (view for _, view in views))
+        pooled = x.astype(arithmetic_dtype(x.dtype))
+        for axis, sliding in enumerate(self.window):
+            window = sliding.clipped(x.shape[axis])[0], *[Sliding()] * (x.ndim - 1 - axis)
+            views = slide_array(window, pooled, self.monoid.identity(x.dtype))
+            pooled = functools.reduce(self.monoid.ufunc, (view for _, view in views))
+        return pooled
 
     def element(self, index: Index, x: Operand) -> Expr:
         taps = variables("r", [axis.size for axis in self.window])

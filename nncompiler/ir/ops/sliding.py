@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import require
 from ..expr import TRUE, Expr, both
 from ..index import Affine, Index
-from ..sizes import Extent, assume, minimum
-from ..types import Array, Shape
+from ..sizes import Extent, assume, high, low, minimum
+from ..types import Array, Shape, ceil_div
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,24 @@ class Sliding:
         if self != Sliding():
             assume(padded - self.span, "a window of ", self.span, " does not fit in ", padded)
         return (padded - self.span) // self.stride + 1
+
+    def covers(self, extent: Extent) -> bool:
+        """Whether every window holds all of an input of `extent`."""
+        return self.dilation == 1 and min(self._margins(extent)) >= 0
+
+    def clipped(self, extent: Extent) -> "tuple[Sliding, int]":
+        """The same windows without the taps at either end that meet only padding, and the first tap that is left."""
+        front, back = self._margins(extent)
+        first = max(min(ceil_div(front, self.dilation), low(self.before) // self.dilation, self.size - 1), 0)
+        cut = max(min(ceil_div(back, self.dilation), low(self.after) // self.dilation, self.size - 1 - first), 0)
+        before, after = self.before - first * self.dilation, self.after - cut * self.dilation
+        size = self.size - first - cut
+        return Sliding(size, self.stride, self.dilation if size > 1 else 1, before, after), first
+
+    def _margins(self, extent: Extent) -> tuple[int, int]:
+        """At least how far the last window starts before the input, and how far the first one ends after it."""
+        last = (extent + self.before + self.after - self.span) // self.stride
+        return low(self.before - last * self.stride), self.span - high(self.before + extent)
 
     def source(self, output: Affine, tap: Affine) -> Affine:
         return output * self.stride + tap * self.dilation - self.before
