@@ -41,6 +41,7 @@ from ..schedule.limits import check_buffers, check_memory, fit_launches
 from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, form_rows, lower
 from ..schedule.placement import place_tensors
 from ..schedule.rounding import halve_caches
+from ..schedule.serial import enough_lines
 from ..schedule.weights import WeightFile
 from ..targets import find_target, largest_buffer
 from .check.trials import read_trials
@@ -141,7 +142,7 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         yield from (each(fuse, rule=rule, accepts=pays) for rule in FUSIONS)
     yield each(widen_weights, has_tensor_cores=bool(target.matrix_unit))
     yield each(round_correctly)
-    yield each(split_reductions)
+    yield each(split_reductions, enough_lines=enough_lines(target))
     yield Stage("state_in_place", lambda unit: replace(unit, plans=state_in_place(unit.plans)))
     if unit.language:
         yield stage(check_cache)

@@ -6,7 +6,7 @@ from math import isqrt, prod
 from ..ir import Graph, Monoid, Node, build
 from ..ir.ops import Control, Either, Loop, Reduce, Reshape, Scan
 from ..ir.scopes import Scopes
-from ..ir.sizes import high
+from ..ir.sizes import high, typical
 from ..ir.transform import transform, with_inputs
 from ..ir.types import arithmetic_dtype, ceil_div, replaced
 
@@ -14,14 +14,21 @@ _LONGEST_REDUCTION = 4096
 _LONGEST_SCAN = 256
 
 
-def split_reductions(graph: Graph) -> Graph:
-    """Reduce and scan in stages, which gives every compute unit a share and keeps rounding errors from piling up."""
+def split_reductions(graph: Graph, *, enough_lines: int) -> Graph:
+    """Reduce and scan in stages, which gives every compute unit a share and keeps rounding errors from piling up.
+
+    A scan with `enough_lines` to keep the device busy stays whole.
+    """
+
+    def wants_stages(scan: Node, axis: int) -> bool:
+        lines = typical(prod(replaced(scan.shape, axis, 1)))
+        return high(scan.shape[axis]) > _LONGEST_SCAN and lines < enough_lines and _regroups_safely(scan)
 
     def split(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node.op, Reduce) and _terms(inputs[0], node.op.axes) > _LONGEST_REDUCTION:
             wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
             return build.cast(_reduce_in_stages(node.op.monoid, wide, node.op.axes), node.dtype)
-        if isinstance(node.op, Scan) and high(node.shape[node.op.axis]) > _LONGEST_SCAN and _regroups_safely(node):
+        if isinstance(node.op, Scan) and wants_stages(node, node.op.axis):
             wide = build.cast(inputs[0], arithmetic_dtype(node.dtype))
             return build.cast(_scan_in_stages(node.op.monoid, wide, node.op.axis), node.dtype)
         return with_inputs(node, inputs)

@@ -81,7 +81,7 @@ def unique(x: Node, axis: int, measure: Measurer, *, is_sorted: bool) -> list[No
     starts = true_positions(is_first, measure)
     firsts = gather(order, starts, 0)
     sizes = narrow(build.pad(starts, [(0, 1)], fill=extent), 0, 1, starts.size) - starts
-    groups = gather(build.scan(Monoid.SUM, cast(is_first, INT32), 0) - 1, _ranking(order), 0)
+    groups = build.scatter(here, order, build.scan(Monoid.SUM, cast(is_first, INT32), 0) - 1, 0)
     if not is_sorted:
         arrival = _ranking(firsts)
         firsts, sizes = gather(firsts, arrival, 0), gather(sizes, arrival, 0)

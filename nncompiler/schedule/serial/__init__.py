@@ -7,12 +7,14 @@ from ...ir import Node
 from ...ir.ops import Sample, Scan, Scatter, Serial, Sort, Suppress
 from ..builder import KernelBuilder
 from ..layout import Order
-from .common import SerialBuilder
+from .common import SerialBuilder, enough_lines
 from .sampling import sample
 from .scanning import scan
 from .scattering import scatter
 from .sorting import sort
 from .suppressing import suppress
+
+__all__ = ["enough_lines", "lower"]
 
 
 def lower(builder: KernelBuilder, node: Node, order: Order) -> str:

@@ -6,6 +6,8 @@ from math import isqrt, prod
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from ...ir import Shape
 from ...ir.expr import Expr, call
 from ...ir.graph import Operand
@@ -14,34 +16,46 @@ from ...ir.ops import Sort
 from ...ir.sizes import high, minimum, typical
 from ...ir.types import BOOL, INT32, arithmetic_dtype, ceil_div, replaced
 from ..storage import Symbol
-from .common import SerialBuilder, Sink
+from .common import SerialBuilder, Sink, enough_lines
 
 _WAYS = 16  # Runs that one launch merges. More would mean fewer launches, but more comparisons.
+_WAYS_WHEN_BUSY = 4  # For a sort so large that its comparisons outweigh its launches.
 _SHORTEST_HEAP_RUN = 8192  # Less is not worth another thread and a merge.
 _SHORTEST_PARTITION_RUN = 64
+_SHORTEST_RADIX_LINE = 64  # Each pass has 256 tallies to add up.
+_RADIX_SHARE = 16  # A heap is faster if it keeps less than one in this many.
 
 
 def sort(builder: SerialBuilder, x: Operand, op: Sort, finish: Sink) -> None:
-    """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs."""
+    """A CPU makes one long run for each thread and a GPU starts from runs of one. Both then merge their runs.
+
+    Where much of a line is wanted, a CPU compares nothing, and sorts by the bytes of the keys.
+    """
     sorter, extent = _Sorter(builder, x, op), high(x.shape[op.axis])
     if x.dtype == BOOL:
         return sorter.partition(finish)
+    length, target = typical(sorter.extent), builder.group.target
+    if target.is_cpu and target.has_long and _SHORTEST_RADIX_LINE <= length <= _RADIX_SHARE * typical(op.count):
+        return sorter.by_bytes(finish)
     run = 1
     source: Callable[[Index], Expr] = itemgetter(op.axis)  # A run of one holds its own position.
-    if builder.group.target.is_cpu:
+    if target.is_cpu:
         lines = max(typical(prod(replaced(x.shape, op.axis, 1))), 1)
-        threads = min(ceil_div(builder.group.target.compute_units, lines), _WAYS)
+        threads = min(ceil_div(target.compute_units, lines), _WAYS)
         run = max(ceil_div(extent, threads), _SHORTEST_HEAP_RUN)
         if run >= extent:
             return sorter.select(extent, finish)
         positions = builder.positions(sorter.slots(run))
         sorter.select(run, positions.store)
         source = positions.load
-    while run * _WAYS < extent:
-        positions = builder.positions(sorter.slots(run * _WAYS))
-        sorter.merge(run, source, positions.store)
-        run, source = run * _WAYS, positions.load
-    return sorter.merge(run, source, finish)
+    while True:
+        is_busy = not target.is_cpu and typical(prod(sorter.slots(run))) >= 2 * enough_lines(target)
+        ways = _WAYS_WHEN_BUSY if is_busy else _WAYS
+        if run * ways >= extent:
+            return sorter.merge(run, ways, source, finish)
+        positions = builder.positions(sorter.slots(run * ways))
+        sorter.merge(run, ways, source, positions.store)
+        run, source = run * ways, positions.load
 
 
 @dataclass(frozen=True)
@@ -84,9 +98,9 @@ class _Sorter:
             **context,
         )
 
-    def merge(self, run: int, source: Callable[[Index], Expr], sink: Sink) -> None:
-        how, merged = f"merging runs of {run}, {_WAYS} at a time", minimum(run * _WAYS, self.op.count)
-        self._launch("sort", how, self.slots(run), run, ways=_WAYS, merged=merged, source=source, sink=sink)
+    def merge(self, run: int, ways: int, source: Callable[[Index], Expr], sink: Sink) -> None:
+        how, merged = f"merging runs of {run}, {ways} at a time", minimum(run * ways, self.op.count)
+        self._launch("sort", how, self.slots(run), run, ways=ways, merged=merged, source=source, sink=sink)
 
     def select(self, run: int, sink: Sink) -> None:
         order = (*(axis for axis in self.builder.order if axis != self.op.axis), self.op.axis)
@@ -100,6 +114,25 @@ class _Sorter:
             origins=self.builder.group.scratch(self.slots(run), order, INT32),
             key=lambda name: Symbol(name, dtype),
             place=lambda name: Symbol(name, INT32),
+            sink=sink,
+        )
+
+    def by_bytes(self, sink: Sink) -> None:
+        dtype, lines = arithmetic_dtype(self.x.dtype), replaced(self.x.shape, self.op.axis, 1)
+        word, room = np.dtype(f"u{max(dtype.itemsize, 4)}"), (prod(lines), 2, self.extent)
+        self.builder.launch(
+            "sort_radix",
+            f"a radix sort of each line of {self.extent}",
+            lines,
+            unless_zero=self.op.count,
+            extent=self.extent,
+            count=self.op.count,
+            descending=self.op.descending,
+            dtype=dtype,
+            keys=self.builder.group.scratch(room, dtype=word).buffer,
+            origins=self.builder.group.scratch(room, dtype=INT32).buffer,
+            origin=Symbol("origin", INT32),
+            x=self.x,
             sink=sink,
         )
 
