@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
+from math import ceil
 
 import pyopencl as cl
 from rich.console import Console
@@ -50,6 +51,8 @@ def main() -> None:
 
 def fill(report: Report, ours: Ours, rivals: Mapping[str, Peer], arguments: Namespace) -> None:
     crowded = arguments.jobs > 1
+    if crowded:  # Otherwise every cell would start a builder on every core.
+        os.environ.setdefault("NNCOMPILER_BUILD_PROCESSES", str(ceil(2 * (os.cpu_count() or 1) / arguments.jobs)))
     if crowded and all(peer.resident for peer in rivals.values()):  # Then no thread of the host's is timed.
         os.environ |= dict.fromkeys(THREAD_COUNTS, "1")
     schedule, cells = Schedule(arguments.rounds, arguments.seconds), starting_order(report.cells, arguments.jobs)

@@ -29,6 +29,7 @@ BROKEN = Architecture(tasks.tiny, Images(4), output_shape=(16,), twin=None, gpu_
 def run(module, arguments, tmp_path, monkeypatch):
     monkeypatch.setitem(NETWORKS, "tiny", TINY)
     monkeypatch.setitem(NETWORKS, "broken", BROKEN)
+    monkeypatch.setenv("NNCOMPILER_BUILD_PROCESSES", "1")
     path = tmp_path / "results.json"
     monkeypatch.setattr(sys, "argv", ["", "--networks", "broken,tiny", "--jobs", "2", "--json", str(path), *arguments])
     with pytest.raises(SystemExit, match="no result for 1 of 3 cells"):
