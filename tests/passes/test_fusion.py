@@ -94,3 +94,12 @@ def test_a_wide_sum_keeps_within_the_bytes_of_arguments(tmp_path):
     bundle = compile_model(model, tmp_path, target=target)
     assert max(len(launch["tensors"]) for launch in launches(bundle)) * 16 <= 256
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resizing_one_pixel_is_a_copy(mode, tmp_path):
+    feeds = {"x": np.float32([1.5, -2, 0.1]).reshape(1, 3, 1, 1)}
+    resize = node("Resize", ["x", "", "", "sizes"], "y", mode=mode)
+    bundle = compile_model(make_model([resize], feeds, weights={"sizes": np.array([1, 3, 5, 7])}), tmp_path)
+    assert [launch["algorithm"] for launch in launches(bundle)] == ["copy"]
+    np.testing.assert_array_equal(run_bundle(bundle, feeds)["y"], np.broadcast_to(feeds["x"], (1, 3, 5, 7)))

@@ -71,6 +71,8 @@ def repeat(x: Node, factors: Sequence[int]) -> Node:
 
 def _interpolate(x: Node, axis: int, places: Node, filter: Filter, exclude_outside: bool) -> Node:
     """The taps are unrolled, unless their number is live."""
+    if x.shape[axis] == 1 and not exclude_outside:  # Every tap is the one element, and their shares add up to 1.
+        return broadcast(x, replaced(x.shape, axis, places.size))
     places = cast(places, FLOAT64 if isinstance(places.op, Constant) else x.dtype)  # Not every device has float64.
     below = elementwise("floor", places)
 
