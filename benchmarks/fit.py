@@ -87,7 +87,8 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=caches.cache_directory() / "tuning", metavar="FOLDER")
     parser.add_argument("--target", default="auto", help="the target that was tuned (default: auto)")
     arguments = parser.parse_args()
-    entries = [json.loads(path.read_bytes()) for path in sorted(arguments.results.rglob("*.json"))]
+    paths = sorted(path for path in arguments.results.rglob("*.json") if path.parent.name != "plans")
+    entries = [json.loads(path.read_bytes()) for path in paths]
     if len({entry["device"] for entry in entries}) != 1:
         sys.exit(f"error: {arguments.results} must hold the results of --tune for exactly one device")
 

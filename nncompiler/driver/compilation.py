@@ -1,7 +1,7 @@
 """The value that goes from stage to stage."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..bundle.decoder import Language
@@ -9,6 +9,7 @@ from ..bundle.manifest import Bundle
 from ..ir import Array, Graph, Port
 from ..ir.sizes import Extent
 from ..passes.compression import Loss
+from ..tuning.decisions import Decisions
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Compilation:
     checked: tuple[str, float] | None = None  # The device, and the largest error.
     loss: Loss | None = None  # Of --quantize.
     language: Language | None = None
+    decisions: Decisions = field(default_factory=Decisions)  # Of --tune.
 
     @classmethod
     def of(cls, graph: Graph) -> "Compilation":

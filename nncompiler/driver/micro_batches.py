@@ -8,6 +8,7 @@ from ..ir.ops import Contraction, Window
 from ..ir.sizes import Dimension, Extent, dimension, high, substitute, symbols_of, typical
 from ..ir.stored import stored_bytes
 from ..targets import Target
+from ..tuning.decisions import Decisions
 from .compilation import Compilation, Variant
 
 _TRIPS = 3  # Of a tensor that misses the cache: it is fetched to be written, written back, and read.
@@ -15,7 +16,7 @@ _NEAR_ENOUGH = 1.3
 _LARGEST = 4096
 
 
-def micro_batch(unit: Compilation, *, target: Target) -> Compilation:
+def micro_batch(unit: Compilation, *, target: Target, decisions: Decisions) -> Compilation:
     """Variants whose micro-batches are the same size become one."""
     if not (target.is_cpu and target.has_fitted_costs):
         return unit
@@ -24,9 +25,16 @@ def micro_batch(unit: Compilation, *, target: Target) -> Compilation:
         if variant.resized:
             batch = variant.graph.inputs[variant.batched_inputs[0]].shape[0]
             size = _best_size(variant.graph, batch, target)
+            size = decisions.choose(f"micro-batch of {high(batch)}", size, _other_sizes(size, high(batch)))
             variant = variant if size == high(batch) else variant.resized(_narrowed(batch, size))
         found.setdefault(tuple(node.shape for node in variant.graph.inputs.values()), variant)
     return unit.with_variants(list(found.values()))
+
+
+def _other_sizes(size: int, batch: int) -> list[int]:
+    """For the tuner: the divisors on either side, and the whole batch."""
+    divisors = [rows for rows in range(1, min(batch, _LARGEST)) if batch % rows == 0]
+    return [*[rows for rows in divisors if rows > size][:1], *[rows for rows in divisors if rows < size][-1:], batch]
 
 
 def _narrowed(batch: Extent, rows: int) -> Extent:

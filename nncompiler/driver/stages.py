@@ -6,7 +6,7 @@ Each stage takes what the one before it gave, and the few settings that it needs
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from ..bundle.c import check_name
 from ..codegen.bodies import print_bodies
@@ -34,7 +34,6 @@ from ..passes.shuffles import form_rolls, shuffle_before_norms
 from ..passes.siblings import merge_siblings
 from ..passes.state import state_in_place
 from ..passes.trimming import trim_to_slices
-from ..schedule import algorithms
 from ..schedule.chains import form_chains
 from ..schedule.gating import form_gates
 from ..schedule.limits import check_buffers, check_memory, fit_launches
@@ -53,6 +52,7 @@ from .options import Options
 from .output import Output, describe_bundle, write_bundle, write_ir
 from .regimes import split_decoder, split_ranges
 from .specialise import specialise
+from .tuning import Tuning, search, tune
 
 
 class Stage(NamedTuple):
@@ -114,17 +114,46 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         yield stage(write_ir, output=output)
         return
 
-    target, conv = find_target(options.target, options.device), options.conv
+    target = find_target(options.target, options.device)
     precision = options.precision or default_precision(unit.language, target)
     has_storage = target.has_half or precision is not Precision.FP16
     require(has_storage, f"target {target.name!r} cannot store float16: compile with --precision fp32 or bf16")
     check_name(options.name)
+    limit = largest_buffer(target, options.target, options.device)
+    back_end = partial(_back_end, options, bool(unit.language), precision, limit)
+    tuning = Tuning(target)
+    if options.tune:
+        tuning = Tuning.on_device(target, options.device)
+        unit = yield stage(search, tuning=tuning, options=options, precision=precision, back_end=back_end)
+        tuning = tuning.taking(unit.decisions)
+    yield from back_end(tuning, lambda: output.weights)
+
+    yield stage(write_bundle, output=output, name=options.name)
+    if options.check:
+        from .check.bundles import check_bundle  # Loads OpenCL.
+        from .check.samplers import check_samplers
+
+        yield stage(check_bundle, directory=output.folder, precision=precision, device=options.device)
+        if unit.language:
+            yield stage(check_samplers, directory=output.folder, device=options.device)
+
+
+def _back_end(
+    options: Options,
+    is_language: bool,
+    precision: Precision,
+    limit: int | None,
+    tuning: Tuning,
+    stream: Callable[[], BinaryIO],
+) -> Generator[Stage, Any, None]:
+    """From graphs to a bundle in memory. The tuner runs these again for each plan that it tries, with no device."""
+    target, conv = tuning.scheduled_target(), options.conv
     if options.fuse:
-        yield stage(micro_batch, target=target)
-    yield stage(split_decoder) if unit.language else stage(split_ranges, target=target)
+        yield stage(micro_batch, target=target, decisions=tuning.decisions)
+    yield stage(split_decoder) if is_language else stage(split_ranges, target=target)
     if options.check_inputs:
         yield stage(read_trials, path=options.check_inputs)
-    if unit.language:
+    if is_language:
         yield stage(add_samplers)
 
     # Passes: graph to graph.
@@ -138,13 +167,13 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
         yield each(share_equal_nodes)
         yield each(form_rolls)
         yield each(shuffle_before_norms)
-        pays = partial(algorithms.fusion_pays, target=target, conv=conv, precision=precision)
+        pays = partial(tuning.fuses, target=target, conv=conv, precision=precision)
         yield from (each(fuse, rule=rule, accepts=pays) for rule in FUSIONS)
     yield each(widen_weights, has_tensor_cores=bool(target.matrix_unit))
     yield each(round_correctly)
     yield each(split_reductions, enough_lines=enough_lines(target))
     yield Stage("state_in_place", lambda unit: replace(unit, plans=state_in_place(unit.plans)))
-    if unit.language:
+    if is_language:
         yield stage(check_cache)
     yield each(concat_in_place, fuse=options.fuse)
     yield each(separate_outputs)
@@ -154,12 +183,10 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
     yield Stage("halve_caches", lambda unit: replace(unit, plans=halve_caches(unit.plans, precision)))
     yield each(form_groups, target=target, precision=precision, fuse=options.fuse)
     if options.fuse and conv == "auto":
-        yield each(form_pairs, target=target)
+        yield each(form_pairs, target=target, overrule=tuning.joins if options.tune else None)
     yield each(choose_algorithms, target=target, conv=conv)
     if options.tune:
-        from ..tuning import tune  # Loads OpenCL.
-
-        yield Stage("tune", lambda unit: replace(unit, plans=tune(unit.plans, target, conv, options.device)))
+        yield stage(tune, tuning=tuning, conv=conv)
     if options.fuse:
         yield Stage("form_gates", lambda unit: replace(unit, plans=form_gates(unit.plans, target)))
         yield each(form_rows, target=target)
@@ -168,26 +195,18 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
 
     # Schedule again, now that each launch's buffers and local memory are known: slices, addresses and chains.
     yield each(fit_launches, target=target)
-    if limit := largest_buffer(target, options.target, options.device):
+    if limit:
         yield each(check_buffers, target=target, limit=limit)
-    weights = WeightFile(output.weights, target.largest_shared_buffer)
+    weights = WeightFile(stream(), target.largest_shared_buffer)
     yield each(place_tensors, target=target, weights=weights)
     if options.fuse:
-        yield each(chain_steps if unit.language else form_chains, target=target, weights=weights)
+        yield each(chain_steps if is_language else form_chains, target=target, weights=weights)
     if target.memory:
         yield each(check_memory, target=target, weights=weights)
     yield each(print_kernels, target=target)
 
     # Bundle: text becomes files.
     yield stage(describe_bundle, target=target, precision=precision, weights=weights)
-    yield stage(write_bundle, output=output, name=options.name)
-    if options.check:
-        from .check.bundles import check_bundle  # Loads OpenCL.
-        from .check.samplers import check_samplers
-
-        yield stage(check_bundle, directory=output.folder, precision=precision, device=options.device)
-        if unit.language:
-            yield stage(check_samplers, directory=output.folder, device=options.device)
 
 
 def run(value: Any, options: Options, output: Output, *, after: str = "", until: str = "") -> Any:

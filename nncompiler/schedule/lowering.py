@@ -14,7 +14,7 @@ from .groups import Group, partition
 from .launch import Template
 from .layout import Layout, choose_layout
 from .limits import most_tensors
-from .pairing import pair_groups
+from .pairing import Overrule, pair_groups
 from .plan import Plan, Step
 from .rounding import choose_rounding
 from .staging import stage_rows
@@ -40,8 +40,8 @@ def form_groups(graph: Graph, *, target: Target, precision: Precision, fuse: boo
     return Schedule(graph, layout, stored, rounding.products, groups)
 
 
-def form_pairs(schedule: Schedule, *, target: Target) -> Schedule:
-    return replace(schedule, groups=pair_groups(schedule.graph, schedule.groups, schedule.precisions, target))
+def form_pairs(schedule: Schedule, *, target: Target, overrule: Overrule | None = None) -> Schedule:
+    return replace(schedule, groups=pair_groups(schedule.graph, schedule.groups, schedule.precisions, target, overrule))
 
 
 def choose_algorithms(schedule: Schedule, *, target: Target, conv: str) -> Schedule:

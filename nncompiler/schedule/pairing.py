@@ -1,7 +1,8 @@
 """Choose the groups that are computed on the way to the next one, by a `Pair`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import inf
 
 from ..ir import Graph, Node, Precision
 from ..ir.ops import Constant, Conv, IntegerConv, Pointwise, Sliding
@@ -11,13 +12,27 @@ from .groups import Group
 from .limits import most_tensors
 from .vectors import VECTOR_FLOATS
 
+Overrule = Callable[[Sequence[Node], bool], bool]  # Whether to join some nodes, given whether the cost model would.
+
 
 def pair_groups(
-    graph: Graph, groups: Sequence[Group], precisions: Mapping[Node, Precision], target: Target
+    graph: Graph,
+    groups: Sequence[Group],
+    precisions: Mapping[Node, Precision],
+    target: Target,
+    overrule: Overrule | None = None,
 ) -> list[Group]:
     """The groups, with some moved into the next as its `producer`. The pairs that would save most choose first."""
+
+    def saving_of(first: Node, second: Node) -> float:
+        saving = algorithms.pair_saving(first, second, target, precisions[first])
+        is_open = overrule and algorithms.pairs(first, second, target, precisions[first])
+        if overrule and is_open and overrule((first, second), saving > 0) != (saving > 0):
+            return 0 if saving > 0 else inf
+        return saving
+
     offers = [
-        (algorithms.pair_saving(first, second, target, precisions[first]), producer, group)
+        (saving_of(first, second), producer, group)
         for producer, group in _neighbours(graph, groups)
         for first, second in [(producer.epilogue[0], group.epilogue[0])]
         if producer.tensors + group.tensors - 2 <= most_tensors(target)

@@ -1,8 +1,8 @@
-"""The distinct contractions of a compile, and the candidates that are worth trying for each."""
+"""The distinct contractions of a compile, and the candidates of each."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..codegen.bodies import print_body
@@ -18,9 +18,11 @@ from ..schedule.builder import KernelBuilder
 from ..schedule.groups import Group
 from ..schedule.launch import Body, Launch
 from ..schedule.lowering import Schedule
+from ..schedule.storage import Buffer, Tensor
 from ..targets import Target
+from .decisions import Decisions, Settings
 
-_HOPELESS = 2.5  # Times the best prediction.
+_SIZE_AND_SPEEDS = ("compute_units", "gflops", "bandwidth_gb", "shared_cache")
 
 
 @dataclass
@@ -29,47 +31,38 @@ class Problem:
 
     key: str
     builder: KernelBuilder
+    storage: Mapping[Node, Tensor]
     precision: Precision
     conv: str
+    views: Sequence[Target]
     groups: dict[Node, Group] = field(default_factory=dict)
 
     @property
     def nodes(self) -> list[Node]:
         return list(self.groups)
 
-    def candidates_for(self, node: Node) -> list[Algorithm]:
+    def candidates_for(self, node: Node, target: Target) -> list[Algorithm]:
         if producer := self.groups[node].producer:
-            return [*algorithms.pairs(producer.epilogue[0], node, self.builder.target, self.precision)]
-        return algorithms.candidates(node, self.builder.target, self.conv, self.precision)
+            return [*algorithms.pairs(producer.epilogue[0], node, target, self.precision)]
+        return algorithms.candidates(node, target, self.conv, self.precision)
 
     @cached_property
     def candidates(self) -> list[Algorithm]:
-        return self.candidates_for(self.nodes[0])
+        """Each that any view offers, with the cost model's pick first."""
+        distinct: dict[object, Algorithm] = {}
+        for found in (found for view in self.views for found in self.candidates_for(self.nodes[0], view)):
+            distinct.setdefault(frozenset(found.settings.items()), found)
+        return list(distinct.values())
 
-    @property
-    def predicted_seconds(self) -> float:
-        return len(self.nodes) * self.candidates[0].expected_seconds(self.builder.target)
-
-    def shortlist(self, count: int) -> list[Algorithm]:
-        """The best predictions, preferring each time one that has a setting which none before it has."""
-        target = self.builder.target
-        left = [
-            c
-            for c in self.candidates
-            if c.expected_seconds(target) <= _HOPELESS * self.candidates[0].expected_seconds(target)
-        ]
-        chosen: list[Algorithm] = []
-        seen: set[tuple[str, int | str]] = set()
-        while left and len(chosen) < count:
-            wants_novelty = len(chosen) % 3 == 2
-            novel = (number for number, c in enumerate(left) if not seen.issuperset(c.settings.items()))
-            chosen.append(left.pop(next(novel, 0) if wants_novelty else 0))
-            seen.update(chosen[-1].settings.items())
-        return chosen
-
-    def find(self, node: Node, settings: object) -> Algorithm | None:
-        candidates = self.candidates_for(node) if settings else ()
+    def find(self, node: Node, settings: Settings) -> Algorithm | None:
+        candidates = (found for view in self.views for found in self.candidates_for(node, view))
         return next((found for found in candidates if stored_settings(found) == settings), None)
+
+    @cached_property
+    def tensors(self) -> dict[Buffer, int]:
+        """A number for each buffer of the plan. The result's is 0."""
+        buffers = dict.fromkeys([self.builder.result.buffer, *(tensor.buffer for tensor in self.storage.values())])
+        return {buffer: number for number, buffer in enumerate(buffers)}
 
     def launches(self, candidate: Algorithm) -> list[Launch[Body]]:
         builder = self.builder.fresh()
@@ -90,9 +83,19 @@ def stored_settings(algorithm: Algorithm) -> dict[str, int | str]:
     return {"squads" if name == "warpgroups" else name: value for name, value in algorithm.settings.items()}
 
 
-def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> list[Problem]:
-    """The one that is predicted to take the most time comes first. Stored results are found by their keys."""
-    problems: dict[str, Problem] = {}
+def views_of(target: Target, own: Target) -> list[Target]:
+    """The target, and then the same with the size and speeds of the device that `own` describes, if it has others.
+
+    Their limits are the same, so what is legal for one is legal for both. But each thinks other tiles worth listing.
+    """
+    if own.is_cpu != target.is_cpu or own.compute_units == target.compute_units:
+        return [target]
+    return [target, replace(target, **{name: getattr(own, name) for name in _SIZE_AND_SPEEDS})]
+
+
+def find_problems(schedules: Iterable[Schedule], views: Sequence[Target], conv: str) -> list[Problem]:
+    """Stored results are found by their keys."""
+    target, problems = views[0], dict[str, Problem]()
     for schedule, group in ((one, group) for one in schedules for group in one.groups):
         node = group.anchor
         if node and isinstance(node.op, Direct.ops) and (precision := schedule.precisions[node]) is not Precision.EXACT:
@@ -106,5 +109,18 @@ def find_problems(schedules: Iterable[Schedule], target: Target, conv: str) -> l
             identity += (encoded.bits, encoded.run, encoded.nbytes) if encoded else ()
             identity += (target.dot_product,) if isinstance(node.op, IntegerProduct) else ()
             key = hashlib.sha256(repr(identity).encode()).hexdigest()
-            problems.setdefault(key, Problem(key, builder, precision, conv)).groups[node] = group
-    return sorted(problems.values(), key=lambda problem: -problem.predicted_seconds)
+            problem = Problem(key, builder, schedule.storage, precision, conv, views)
+            problems.setdefault(key, problem).groups[node] = group
+    return list(problems.values())
+
+
+def take_winners(schedule: Schedule, number: int, decisions: Decisions, views: Sequence[Target], conv: str) -> Schedule:
+    """With the winners for the algorithms of plan `number`. A layer that has none keeps the cost model's choice."""
+    problems = {problem.key: problem for problem in find_problems([schedule], views, conv)}
+    won = {
+        node: found
+        for key, winner in decisions.winners_among(problems, number).items()
+        for node in problems[key].nodes
+        if (found := problems[key].find(node, winner.settings))
+    }
+    return replace(schedule, algorithms={node: won.get(node, old) for node, old in schedule.algorithms.items()})

@@ -7,9 +7,9 @@ import pytest
 
 from nncompiler.schedule import algorithms
 from nncompiler.schedule.algorithms.pairs import BackToBack, Separable
-from nncompiler.tuning.problems import Problem
 from tests.compiled import compile_model, hopper_target, launches, run_bundle
 from tests.kernels.contractions import normal
+from tests.kernels.tuned import fake_tuning
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.sweeps import combinations
 
@@ -105,12 +105,11 @@ def test_layers_pair_where_the_image_is_large(shape, filters, width, algorithm, 
 
 
 def test_a_pair_is_tuned_and_checked_as_one_layer(tmp_path, monkeypatch):
-    monkeypatch.setenv("NNCOMPILER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(algorithms, "pair_saving", lambda *problem: 1.0)
-    monkeypatch.setattr(Problem, "shortlist", lambda problem, count: problem.candidates[-2:])
+    watch = fake_tuning(monkeypatch, tmp_path, lambda candidates: candidates[-2:])
+    monkeypatch.setattr(algorithms, "pair_saving", lambda *problem: 0.0)  # So it is the tuner that forms it.
+    watch.in_plan[BackToBack.name] = 0.5
     model, feeds = block(np.random.default_rng(0), (2, 8, 9, 9), (16, 8, 3, 3), 40)
     (launch,) = check(model, feeds, tmp_path, tune=True, check=True)
     (entry,) = (json.loads(path.read_text()) for path in tmp_path.glob("cache/tuning/*/*.json"))
     assert [trial["settings"]["algorithm"] for trial in entry["trials"]] == [BackToBack.name] * 2
-    source = (tmp_path / "bundle" / "kernels" / f"{launch['kernel']}.cl").read_text()
-    assert "tiles of {rows}x{columns}x{depth} in {stages} stages".format(**entry["winner"]) in source
+    assert launch["algorithm"] == BackToBack.name
