@@ -167,7 +167,7 @@ def add_model_flags(parser: Parser) -> None:
     add("--precision", choices=PRECISIONS, help="the arithmetic (default: fp32; halves for a language model)")
     add("--quantize", choices=QUANTIZATIONS, help="store large float weights in blocks of 8 or 4 bits")
     add("--conv", choices=CONV_ALGORITHMS, help="force a convolution algorithm wherever it is legal")
-    add("--tune", action="store_true", default=None, help="time the most promising kernels, and keep the winners")
+    add("--tune", action="store_true", default=None, help="search for a faster bundle by timing it on the device")
     add("--target", help="auto (the chosen device), a name from --list-targets, or a JSON file; then any ,FIELD=VALUE")
 
 

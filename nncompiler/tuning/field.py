@@ -60,8 +60,6 @@ class Field:
             self.untuned.get_ready(self.cases)
         except InputError:
             return False
-        except (cl.Error, RunnerError) as error:
-            raise self._rig.unfit(self._subject.target, error) from None
         ready = racing.now()
         for case in range(len(self.cases)):
             self.untuned.time(case)

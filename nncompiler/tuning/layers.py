@@ -146,7 +146,7 @@ class LayerTuner:
         _log.info("%d candidates took %.1f s to print, %.1f s to build and %.1f s to time", len(due), *spans)
 
     def _race(self, layer: Layer, numbers: Sequence[int], deadline: float) -> None:
-        bench = layer.bench = layer.bench or self._bench(layer)
+        bench = layer.bench = layer.bench or Bench(self._tools, layer.recipes[_REFERENCE], list(layer.problem.tensors))
         runs: dict[int, list[list[float]]] = {}
 
         def score(number: int, bound: Bound) -> float:
@@ -165,12 +165,6 @@ class LayerTuner:
         scores = racing.race(entrants, until, kept=[layer.search.best])
         layer.record(runs, scores)
         bench.drop_weights()
-
-    def _bench(self, layer: Layer) -> Bench:
-        try:
-            return Bench(self._tools, layer.recipes[_REFERENCE], list(layer.problem.tensors))
-        except (cl.Error, DeviceError) as error:
-            raise self._rig.unfit(layer.problem.views[0], error) from None
 
     def _checked(self, layer: Layer, bench: Bench, number: int) -> Bound | None:
         """If it builds, runs and is right."""

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from ..ir import CompileError
 from ..runtime import devices
 from ..runtime.programs import Programs
 from ..targets import Target
@@ -34,6 +33,3 @@ class Rig:
         if missing := [source for name, source in kernels.items() if name not in self.built]:
             self.pool.build(missing)
         self.built.update(kernels)
-
-    def unfit(self, target: Target, error: Exception) -> CompileError:
-        return CompileError(f"cannot tune for target {target.name!r} on {self.device.name.strip()}: {error}")

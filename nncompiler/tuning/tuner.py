@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.live import Live
 
 from ..ir import CompileError, require
+from ..runtime.errors import DeviceError
 from ..targets import Target
 from . import racing
 from .bench import touch_source
@@ -49,7 +50,10 @@ def find_decisions(subject: Subject, device: cl.Device, own: Target) -> Decision
 
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="nncompiler-")))
         tuner = _Tuner(Rig(device, own, stack.enter_context(BuildPool(device)), folder, report), subject)
-        tuner.run(deadline, budget)
+        try:
+            tuner.run(deadline, budget)
+        except (cl.Error, DeviceError) as error:  # In a reference, or in what had already run once.
+            raise CompileError(f"cannot tune for target {subject.target.name!r} on {own.name}: {error}") from None
     for line in tuner.summary():
         console.print(line)
     return tuner.decisions

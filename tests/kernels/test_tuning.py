@@ -68,7 +68,10 @@ def test_the_winner_is_used_and_remembered(watch, cache, case, tmp_path, capsys)
     assert entry["winner"]["algorithm"] == "winograd" and algorithms(bundle) == {"winograd"}
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
     message = capsys.readouterr().err
-    assert message.startswith(f"Tuning gained {untuned / (0.125 * len(launches(bundle))):.2f}x") and message.count("\n") == 1
+    assert (
+        message.startswith(f"Tuning gained {untuned / (0.125 * len(launches(bundle))):.2f}x")
+        and message.count("\n") == 1
+    )
 
     watch.count = 0
     assert algorithms(compile_model(model, tmp_path, tune=True)) == {"winograd"}
