@@ -1,11 +1,60 @@
 """Have the parts of a concatenation stored straight into their places, so that it needs no kernel."""
 
-from ..ir import Graph, Node
-from ..ir.ops import Concat, Control, InPlaceConcat, Pointwise, Reshape, Slice, View
+from ..ir import Graph, Node, build
+from ..ir.ops import (
+    Concat,
+    Contraction,
+    Control,
+    Elementwise,
+    InPlaceConcat,
+    Pointwise,
+    Rearrangement,
+    Reshape,
+    Slice,
+    View,
+)
 from ..ir.scopes import Scopes
+from ..ir.sizes import is_live
 from ..ir.transform import transform, with_inputs
+from .broadcasts import unstretched
+from .canonical import is_constant
+from .rewrite import Uses, rewrite
 
 _WIDEST_CONCAT = 8
+
+
+def distribute_over_joins(graph: Graph) -> Graph:
+    """f(concat(a, b), c) == concat(f(a, c1), f(b, c2)) for a constant c, where products can take f as an epilogue."""
+    return rewrite(graph, [_distribute])
+
+
+def _distribute(node: Node, uses: Uses) -> Node | None:
+    """One part may be a constant, such as a class token. It takes a copy either way."""
+    if not (isinstance(node.op, Elementwise) and all(map(is_constant, node.inputs[1:]))):
+        return None
+    join, *constants = node.inputs
+    if not (type(join.op) is Concat and uses.is_private(join) and join.type == node.type):
+        return None
+    axis = join.op.axis
+    computed = [part for part in join.inputs if not is_constant(unstretched(part))]
+    if not (computed and len(join.inputs) <= len(computed) + 1 and all(_ends_epilogue(x, uses) for x in computed)):
+        return None
+    if is_live(join.shape[axis]) and any(c.shape[axis] != 1 for c in constants):
+        return None
+    parts, start = [], 0
+    for part in join.inputs:
+        own = (c if c.shape[axis] == 1 else build.narrow(c, axis, start, part.shape[axis]) for c in constants)
+        parts.append(build.broadcast(build.apply(node.op, unstretched(part), *own), part.shape))
+        start += part.shape[axis]
+    return join.op(*parts)
+
+
+def _ends_epilogue(node: Node, uses: Uses) -> bool:
+    while uses.is_private(node) and isinstance(node.op, Elementwise | Rearrangement):
+        if not all(map(is_constant, node.inputs[1:])) or node.size != node.inputs[0].size:
+            return False
+        node = node.inputs[0]
+    return uses.is_private(node) and isinstance(node.op, Contraction)
 
 
 def nest_joins(graph: Graph) -> Graph:
@@ -38,7 +87,7 @@ def nest_joins(graph: Graph) -> Graph:
 
 def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
     """Turn a join into an InPlaceConcat where that saves a copy, or where it has too many parts for one kernel."""
-    graph = nest_joins(graph) if fuse else graph
+    graph = nest_joins(distribute_over_joins(graph)) if fuse else graph
     homes = Scopes(graph).of
 
     def can_move(part: Node, join: Node) -> bool:

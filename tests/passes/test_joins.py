@@ -1,4 +1,4 @@
-"""Concatenations that extend each other share one buffer."""
+"""Concatenations whose parts are stored straight into their places."""
 
 import numpy as np
 import pytest
@@ -37,4 +37,19 @@ def test_a_dense_block_copies_nothing(depth, prepends, batch, tmp_path):
 def test_an_inner_join_may_be_an_output_too(tmp_path):
     model, feeds = dense_block(4, outputs=("y", "j3", "f3")), {"x": normal(RANDOM, 2, GROWTH, 3, 3)}
     bundle = compile_model(model, tmp_path, target="cpu-avx2", shape={"x": feeds["x"].shape})
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("batch", [2, pytest.param(range(1, 6), marks=pytest.mark.sweep)])
+def test_a_class_token_leaves_the_positions_to_the_epilogue(batch, tmp_path):
+    weights = {"w": normal(RANDOM, 8, 16), "token": normal(RANDOM, 1, 1, 16), "places": normal(RANDOM, 1, 6, 16)}
+    nodes = [
+        *(node("Shape", "x", "n", end=1), node("Concat", "n ones", "shape", axis=0)),
+        *(node("Expand", "token shape", "first"), node("MatMul", "x w", "patches")),
+        *(node("Concat", "first patches", "all", axis=1), node("Add", "all places", "a"), node("Relu", "a", "y")),
+    ]
+    feeds = {"x": normal(RANDOM, 2, 5, 8)}
+    model = make_model(nodes, feeds, weights=weights | {"ones": np.int64([1, 1])}, batch="n")
+    bundle = compile_model(model, tmp_path, target="cpu-avx2", shape={"x": (batch, 5, 8)})
+    assert sorted(launch["algorithm"] for launch in launches(bundle)) == ["copy", "gemm"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
