@@ -7,7 +7,7 @@ expressions, so a change of layout is folded into whichever load or store crosse
 from typing import TypeAlias
 
 from ..ir import Graph, Node
-from ..ir.ops import Concat, Contraction, Convolution, Last, Loop, Reshape, Stacked, Transpose
+from ..ir.ops import Concat, Contraction, Convolution, Gather, Last, Loop, Pointwise, Reshape, Stacked, Transpose
 from ..ir.ops.control import carried_pairs
 from ..ir.sizes import high
 
@@ -48,9 +48,19 @@ def _growing_state(graph: Graph) -> Layout:
     }
 
 
+def _enlarged_results(graph: Graph) -> Layout:
+    """A resize at the end of a model takes the row-major order of its output while the tensor is still small."""
+    last: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Gather | Pointwise) and last.issuperset(graph.users[node]):
+            last.add(node)
+    gathers = (node for node in last if isinstance(node.op, Gather))
+    return {x: row_major(x.rank) for x in gathers if high(x.size) > high(x.inputs[0].size)}
+
+
 def choose_layout(graph: Graph) -> Layout:
     """Channels last around convolutions, passed on by every op that keeps its axes."""
-    layout = _growing_state(graph)
+    layout = _enlarged_results(graph) | _growing_state(graph)
     carried = {y: x for node in graph.nodes if isinstance(node.op, Loop) for x, y in carried_pairs(node)}
     for node in (node for node in graph.nodes if node not in layout):
         feeds_conv = any(isinstance(user.op, Convolution) and user.inputs[0] is node for user in graph.users[node])

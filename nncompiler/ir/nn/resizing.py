@@ -12,7 +12,7 @@ from operator import add
 from ..build import broadcast, cast, constant, elementwise, gather, positions, reshape, squeeze, unsqueeze, where
 from ..graph import Node
 from ..ops import Constant
-from ..sizes import Extent, is_live
+from ..sizes import Extent, is_live, typical
 from ..types import FLOAT64, INT32, Array, replaced
 from .activations import clip, relu
 from .indexing import is_within
@@ -97,7 +97,15 @@ def _interpolate(x: Node, axis: int, places: Node, filter: Filter, exclude_outsi
 
 @real_valued
 def interpolate(x: Node, axes: Mapping[int, tuple[Node | Array, Filter]], *, exclude_outside: bool = False) -> Node:
-    """Filter `x` at fractional positions along each axis. Taps beyond an end repeat it, or are excluded."""
-    for axis, (places, filter) in axes.items():
-        x = _interpolate(x, axis, _as_node(places), filter, exclude_outside)
+    """Filter `x` at fractional positions along each axis. Taps beyond an end repeat it, or are excluded.
+
+    Only along the last axis do neighbours have different taps, so that is filtered while the tensor is smallest.
+    """
+    grows = all(typical(places.size) >= typical(x.shape[axis]) for axis, (places, _) in axes.items())
+    for axis in sorted(axes, reverse=grows):
+        places, filter = axes[axis]
+        if x.shape[axis] == 1 and not exclude_outside:
+            x = broadcast(x, replaced(x.shape, axis, places.size))
+        else:
+            x = _interpolate(x, axis, _as_node(places), filter, exclude_outside)
     return x
