@@ -323,10 +323,10 @@ RANDOM = [
 BRANCH = parse_graph("rectify () => (float[2048,1024] y) { y = Relu(x1) }")
 STEP = parse_graph("add (float[4096] a, float[4096] x) => (float[4096] b, float[4096] y) { b = Add(a, x) y = Neg(b) }")
 TRIP = parse_graph(
-    "squash (int64 i, bool go, float[65536] x) => (bool on, float[65536] y) { on = Identity(go) y = Tanh(x) }"
+    "squash (int64 i, bool go, float[16384] x) => (bool on, float[16384] y) { on = Identity(go) y = Tanh(x) }"
 )
 CONTROL = [
-    Case("Loop", 32, True, real(65536), body=TRIP),
+    Case("Loop", 200, True, real(16384), body=TRIP),  # Too many trips to be unrolled.
     Case("Scan", real(4096), real(256, 4096), body=STEP, num_scan_inputs=1, outputs=2),
     Case("If", mask(), then_branch=BRANCH, else_branch=BRANCH, captured=[X]),
 ]

@@ -41,13 +41,14 @@ def _round_bfloat16(x: Array) -> Array:
 
 
 _REAL, _INTEGER, _NUMBER, _ANY = "f", "iu", "fiu", "fiub"
-_TRANSCENDENTAL = (
-    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "floor", "ceil", "rint"),
+_ELEMENTARY = (
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
+TRANSCENDENTAL = (*_ELEMENTARY, "erf", "pow")
 
 FUNCTIONS: dict[str, Function] = {
-    **{name: Function(1, _REAL, getattr(np, name)) for name in _TRANSCENDENTAL},
+    **{name: Function(1, _REAL, getattr(np, name)) for name in (*_ELEMENTARY, "sqrt", "floor", "ceil", "rint")},
     "erf": Function(1, _REAL, _erf),
     "round_bfloat16": Function(1, _REAL, _round_bfloat16),  # The nearest bfloat16, by way of float32.
     "neg": Function(1, _NUMBER, np.negative),

@@ -1,5 +1,6 @@
 """Running one plan: the steps for one set of input shapes, or for a range of them."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -184,14 +185,23 @@ class Plan:
         self, pool: cl_tools.MemoryPool | None, events: list[cl.Event]
     ) -> tuple[tuple[Shape, ...], list[AnyArray]]:
         """Enqueue a run whose steps decide the shapes of its outputs, marked. Returns those shapes, and new outputs."""
+        rooms: dict[Slot, Any] = {}
         for slot in (*self.returned.values(), self.counts):
-            if slot.arguments:
+            if slot.arguments and slot.host_alignment and pool is None:
+                rooms[slot] = slot.result(slot.shape, None)
+                slot.bind(rooms[slot], 0, 0)
+            elif slot.arguments:
                 slot.bind_own()
         shapes = self._output_shapes(self.launch(None if pool is None else events))
         if self.counts.size:
             shapes = self._counted_shapes()
         outputs = []
         for number, slot in self.returned.items():
+            if slot.loan:  # A result that fills little of its room must not keep all that alive.
+                slot.end_loan()
+                filled = rooms[slot].reshape(-1)[: math.prod(shapes[number])].reshape(shapes[number])
+                outputs.append(filled if 4 * filled.nbytes >= slot.size else filled.copy())
+                continue
             outputs.append(slot.result(shapes[number], pool))
             if outputs[-1].size:
                 events.append(slot.copy(outputs[-1], is_input=False))

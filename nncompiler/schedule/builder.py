@@ -21,6 +21,7 @@ from .groups import Group
 from .launch import Grid, Launch, Template
 from .loops import loop_launch
 from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
+from .tabulating import as_lookup
 
 
 class KernelBuilder:
@@ -153,6 +154,6 @@ class KernelBuilder:
         """One loop kernel for a group with no anchor. Swept axes take the variables that its reductions use."""
         root, swept = self.group.root, self.group.swept_axes
         index = tuple(variable(f"{'r' if axis in swept else 'i'}{axis}", n) for axis, n in enumerate(root.shape))
-        tensor = self._stored[root]
+        tensor, lookup = self._stored[root], as_lookup(self.group) if self.target.is_cpu else None
         rows = tuple(index[axis] for axis in tensor.order if axis not in swept)
-        self.loop(stem, rows, tensor.store(index, self.compute(root, index)))
+        self.loop(stem, rows, tensor.store(index, self.compute(lookup or root, index)))

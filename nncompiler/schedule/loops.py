@@ -10,7 +10,7 @@ from functools import cached_property
 from math import prod
 
 from ..ir.expr import TRUE, Call, E, Expr, Fold, call, literal, substitute, walk
-from ..ir.index import ZERO, Affine, Atom, Index, affine, atoms, unravel, variable
+from ..ir.index import ZERO, Affine, Atom, Division, Index, Variable, affine, atoms, unravel, variable
 from ..ir.scalar import FUNCTIONS
 from ..ir.sizes import Extent, gcd, high, is_live, typical
 from ..ir.types import BYTES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT8, INT32, DType, arithmetic_dtype, ceil_div
@@ -24,7 +24,7 @@ from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, covering, lane
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 _LONG_LINE = 256
-_LARGEST_BLOCK = 16
+_LARGEST_BLOCK = 64
 _INTEGER_OPERATIONS = {"mul": 1} | dict.fromkeys(WORD_PRODUCTS, 7)  # Those that count, in the term of a fold.
 
 
@@ -161,10 +161,10 @@ class Nest:
     def block(self) -> int:
         """How many neighbouring vectors a CPU folds at once, so that a sweep down columns reads whole cache lines."""
         is_long = self.is_cpu and self.folds and self.rows and not self.lanes_sweep and self.usual_steps >= 16
-        if not is_long or is_live(vectors := self.row_extents[-1]) or not self.addresses:
+        if not is_long or is_live(vectors := self.row_extents[-1]):
             return 1
-        most = min(_LARGEST_BLOCK, self.usual_rows // (2 * self.target.compute_units))
-        if self.addresses[0].stride(self.rows[-1]) != 1:
+        most = min(_LARGEST_BLOCK, self.usual_rows // self.target.compute_units)
+        if {address.stride(self.rows[-1]) for address in self.addresses} - {0} != {1}:
             return 1
         if self.overlaps:  # A whole block is then repeated, so it is kept to a small part of the row.
             return max(min(most, vectors // 8), 1)
@@ -195,10 +195,18 @@ class Nest:
     def moves_bytes(self) -> bool:
         return not self.moved_dtypes.isdisjoint(BYTES)
 
+    @cached_property
+    def is_latency_bound(self) -> bool:
+        """Whether steps mostly wait for the one before. A CPU then works on two registers at a time."""
+        if self.folds:
+            return self.lanes_sweep and typical(self.sweep[-1].extent) >= _LONG_LINE
+        is_long = bool(self.rows) and typical(self.rows[-1].extent) >= _LONG_LINE
+        return is_long and any(isinstance(x, Call) and x.function in ("erf", "exp", "tanh") for x in walk(self.store))
+
     @property
     def most_lanes(self) -> int:
-        if self.is_cpu and self.lanes_sweep and typical(self.sweep[-1].extent) >= _LONG_LINE:
-            return min(2 * self.target.vector_width, 16)  # Two totals, so that no step waits for the one before.
+        if self.is_cpu and self.is_latency_bound:
+            return min(2 * self.target.vector_width, 16)
         stores_bytes = not self.folds and self.store.buffer.type.dtype in BYTES
         is_all_bytes = stores_bytes or (self.moves_bytes and self.moved_dtypes.issubset(BYTES))
         moves_halves = not self.moved_dtypes.isdisjoint(HALVES)
@@ -357,9 +365,26 @@ def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:
     return dict(zip(axes, unravel(flat, [atom.extent for atom in axes]), strict=True))
 
 
+def _joined_sweep(store: Store) -> Store:
+    """With the last two variables of its folds as one, wherever they only count through one run, such as an image."""
+    folds = [expr for expr in walk(store) if isinstance(expr, Fold)]
+    if not folds or len(over := folds[0].over) < 2 or any(fold.over != over for fold in folds):
+        return store
+    pair = [atom for atom in over[-2:] if isinstance(atom, Variable) and not is_live(atom.extent)]
+    if len(pair) < 2:
+        return store
+    flat = variable(pair[1].name, pair[0].extent * pair[1].extent)
+    (run,), binding = atoms([flat]), _bind(pair, flat)
+    for fold in folds:
+        binding[fold] = Fold(fold.monoid, (*over[:-2], run), substitute(fold.body, binding), fold.dtype)
+    joined = substitute(store, binding)
+    is_split = any(isinstance(expr, Division) and run in expr.variables for expr in walk(joined))
+    return store if is_split else _joined_sweep(joined)
+
+
 def _power_of_two_below(limit: int) -> int:
     return 1 << max(limit.bit_length() - 1, 0)
 
 
 def loop_launch(stem: str, rows: Index, store: Store, target: Target) -> Launch[Template]:
-    return Nest(atoms(rows), store, target).launch(stem)
+    return Nest(atoms(rows), _joined_sweep(store) if target.is_cpu else store, target).launch(stem)

@@ -59,7 +59,8 @@ def _mostly_counts(index: Expr, lane: Variable) -> bool:
         case Clamped(value):
             return _mostly_counts(value, lane)
         case Load(_, offset) if offset.stride(lane) == 1 and (table := table_of(index)) is not None:
-            steps = np.diff(table.ravel().astype(np.int64))
+            keeps_to_a_row = (offset % table.shape[-1]).stride(lane) == 1
+            steps = np.diff((table if keeps_to_a_row else table.ravel()).astype(np.int64))
             return bool((steps <= 1).all() and (steps != 1).sum() * lane.extent <= steps.size)
     return index is lane
 

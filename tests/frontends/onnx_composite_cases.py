@@ -181,6 +181,9 @@ def _sampling():
     operands = normal(2, 4, 6, 5), normal(6, 2, 3, 2), normal(2, 24, 3, 4) * 2, normal(6), normal(2, 12, 3, 4)
     add("deform_conv", "DeformConv", *operands, group=2, offset_group=2, fed=5, opset=19, **window)
     add("col2im", "Col2Im", normal(2, 12, 12), i64(6, 5), i64(3, 2), opset=18, **window)
+    # With one axis, onnxruntime mixes up the channels.
+    add("col2im-gaps", "Col2Im", normal(1, 4, 4), i64(14), i64(2), opset=18, strides=[3], dilations=[2], **BY_REFERENCE)
+    add("col2im-3d", "Col2Im", normal(1, 12, 18), i64(4, 5, 4), i64(2, 3, 2), opset=18, strides=[1, 1, 2])
     window = {"kernel_shape": [2, 2], "strides": [2, 2]}
     nodes = [node("MaxPool", "x", "p at", **window), node("MaxUnpool", "p at", "y", **window)]
     add_graph("max_unpool", nodes, {"x": x}, opset=9)

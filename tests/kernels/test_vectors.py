@@ -52,3 +52,11 @@ def test_folds_in_blocks_of_columns_and_along_long_lines(target, tmp_path):
     nodes = [node(op, "x", f"{op}{axis}", axis=axis) for op in ("Softmax", "ArgMax") for axis in (0, 1)]
     nodes += [node("ReduceSum", "d last", "sum"), node("ReduceMax", "d first", "peak")]
     check(nodes, feeds, {"first": [0], "last": [1]}, tmp_path, target)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_function_of_one_byte_is_a_table(dtype, tmp_path):
+    feeds = {"x": np.arange(3 * 256).reshape(3, 256).astype(dtype)}
+    nodes = [node("DequantizeLinear", "x scale zero", "a"), node("Tanh", "a", "y")]
+    check(nodes, feeds, {"scale": np.float32(0.02), "zero": dtype(7)}, tmp_path, "cpu-avx2")
+    assert not any("tanh_float" in path.read_text() for path in tmp_path.glob("bundle/kernels/*.cl"))

@@ -386,3 +386,12 @@ def test_large_host_arrays_at_any_address_and_in_any_batch(target, tmp_path):
         assert memory() is None
     for actual, expected in results:
         np.testing.assert_array_equal(actual, expected)
+
+
+def test_large_outputs_whose_shape_depends_on_data(tmp_path):
+    x = np.random.default_rng(0).standard_normal((64, 1024), np.float32)
+    masks = [np.arange(64) % 2 == 0, np.arange(64) == 5, np.zeros(64, bool), np.ones(64, bool)]
+    source = make_model([node("Compress", "x mask", "y", axis=0)], {"x": x, "mask": masks[0]})
+    model = nncompiler.load(compile_model(source, tmp_path))
+    for actual, mask in zip([model(x, mask) for mask in masks], masks, strict=True):
+        np.testing.assert_array_equal(actual, x[mask], strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from ....ir import Array, DType, Monoid, Node, build, nn, require
 from ....ir.build import cast, elementwise, where
 from ....ir.nn.indexing import take
-from ....ir.types import FLOAT32, FLOAT64, INT64, format_shape
+from ....ir.types import FLOAT32, FLOAT64, INT32, INT64, format_shape
 from ..values import Strings, Value
 from .arguments import Table, choose, counted
 
@@ -97,19 +97,21 @@ def imputer(
 # Categories
 
 
-def _matches(x: Node, keys: Array) -> Node:
-    """Along a new last axis, whether an element is each of the keys. NaN is a key like any other."""
+def _search(x: Node, keys: Array) -> Node:
+    """By bisection, where each element is among the sorted keys, or else their number. NaN is the last, if a key."""
     require(np.unique(keys).size == keys.size, "it lists a key twice")
-    column, row = build.unsqueeze(x, [-1]), build.constant(keys)
-    is_equal = elementwise("eq", column, row)
-    if not np.isnan(keys).any():
-        return is_equal
-    return elementwise("or", is_equal, elementwise("and", nn.is_nan(column), nn.is_nan(row)))
+    table, found = build.constant(keys), build.broadcast(build.constant(0, INT32), x.shape)
+    for bit in reversed(range((keys.size - 1).bit_length())):
+        trial = elementwise("min", found + (1 << bit), keys.size - 1)
+        found = where(elementwise("le", build.gather(table, trial, 0), x), trial, found)
+    found = where(elementwise("eq", build.gather(table, found, 0), x), found, keys.size)
+    return where(nn.is_nan(x), keys.size - 1, found) if np.isnan(keys).any() else found
 
 
 def one_hot_encoder(x: Node, *, cats_int64s: Sequence[int]) -> Node:
     """A float is truncated to its category, and NaN has none."""
-    is_hot = _matches(cast(x, INT64), np.array(cats_int64s, INT64))
+    require(len(set(cats_int64s)) == len(cats_int64s), "it lists a key twice")
+    is_hot = elementwise("eq", build.unsqueeze(cast(x, INT64), [-1]), build.constant(cats_int64s, INT64))
     if x.dtype.kind == "f":
         is_hot = where(build.unsqueeze(nn.is_nan(x), [-1]), False, is_hot)
     return cast(is_hot, FLOAT32)
@@ -140,9 +142,8 @@ def label_encoder(
     usual = default_float if values.dtype.kind == "f" else default_int64
     default = np.asarray(usual if default_tensor is None else default_tensor).astype(values.dtype)
     require(keys.size == values.size and default.size == 1, "it needs one value for each key, and one default")
-    is_key = _matches(x, keys)
-    found = build.reduce(Monoid.MIN, where(is_key, nn.positions(is_key, -1), keys.size), [-1], keepdims=False)
-    return take(build.constant(np.append(values, default)), found, 0)
+    order = np.argsort(keys)
+    return take(build.constant(np.append(values[order], default)), _search(x, keys[order]), 0)
 
 
 # Linear models

@@ -78,15 +78,17 @@ def bernoulli(chance: Node, *, noise: Noise, dtype: int = 0, seed: float | None 
 
 
 def multinomial(logits: Node, *, noise: Noise, dtype: int, sample_size: int, seed: float | None = None) -> Node:
-    """By the Gumbel trick: unlike a running sum, it can never round its way to a class that is masked."""
+    """The first class at which the running sum of the odds passes a draw. Rounding never leads to a masked one."""
     require(logits.rank == 2, f"its input must be a matrix, not {logits.type}")
     require(sample_size > 0, f"its 'sample_size' must be positive, not {sample_size}")
     require(element_type(dtype) in (INT32, INT64), f"its result cannot be of type {element_type(dtype)}")
-    (rows, classes), wide = logits.shape, build.unsqueeze(nn.widen(logits), [1])
-    uniform = elementwise("max", noise.uniform((rows, sample_size, classes), seed), 2.0**-25)
-    gumbel = cast(elementwise("log", elementwise("neg", elementwise("log", uniform))), wide.dtype)
-    scores = wide - build.reduce(Monoid.MAX, wide, [2]) - gumbel
-    return cast(build.squeeze(nn.arg_extreme(Monoid.MAX, scores, 2), [2]), element_type(dtype))
+    wide = build.unsqueeze(nn.widen(logits), [1])
+    odds = elementwise("exp", wide - build.reduce(Monoid.MAX, wide, [2]))
+    sums, classes, is_possible = build.scan(Monoid.SUM, odds, 2), nn.positions(odds, 2), elementwise("ne", odds, 0)
+    drawn = cast(noise.uniform((logits.shape[0], sample_size, 1), seed), wide.dtype) * nn.total(odds, [2])
+    last = build.reduce(Monoid.MAX, where(is_possible, classes, 0), [2])
+    is_past = elementwise("and", is_possible, elementwise("lt", drawn, sums))
+    return cast(build.reduce(Monoid.MIN, where(is_past, classes, last), [2], keepdims=False), element_type(dtype))
 
 
 def dropout(

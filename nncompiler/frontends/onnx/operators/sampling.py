@@ -6,9 +6,9 @@ from math import prod
 from ....ir import Monoid, Node, build, nn, require
 from ....ir.nn import indexing, sampling
 from ....ir.nn.sampling import Outside
-from ....ir.ops.sliding import slide_shape
+from ....ir.ops.sliding import Sliding, slide_shape
 from ....ir.sizes import high, is_live, maximum
-from ....ir.types import FLOAT64, INT32, format_shape
+from ....ir.types import FLOAT64, INT32, ceil_div, format_shape
 from ...common.limits import LARGEST_EXTENT, require_extents
 from .arguments import EXTENT_LIMIT, Table, choose, counted, ints
 from .windows import stated_window
@@ -105,6 +105,17 @@ def _zeros(like: Node, shape: Sequence[int]) -> Node:
     return build.broadcast(build.constant(0, like.dtype), shape)
 
 
+def _covering_blocks(window: Sliding, extent: int, count: int) -> tuple[Node, Node, Node]:
+    """For [candidates, positions] along an axis: a block that may cover the position, its tap, and whether it does."""
+    candidates, place = ceil_div(window.span, window.stride), build.positions(extent) + window.before
+    block = place / window.stride - nn.along(build.positions(candidates), 0, 2, INT32)
+    offset = place - block * window.stride
+    tap = offset / window.dilation
+    is_tap = build.elementwise("eq", nn.clip(tap, 0, window.size - 1) * window.dilation, offset)
+    covers = build.elementwise("and", is_tap, indexing.is_within(block, count))
+    return nn.clip(block, 0, count - 1), nn.clip(tap, 0, window.size - 1), covers
+
+
 def columns_to_image(
     columns: Node,
     image_shape: Node,
@@ -124,14 +135,14 @@ def columns_to_image(
     columns = build.expect_extent(
         columns, 2, prod(counts), f"the image has {prod(counts)} blocks, not {columns.shape[2]}"
     )
-    grid = [nn.along(build.positions(n), axis, 2 * len(window), INT32) for axis, n in enumerate((*kernel, *counts))]
-    flat, inside = build.constant(0, INT32), build.constant(True)
-    for axis, extent, tap, block in zip(window, extents, grid, grid[len(window) :], strict=False):
-        place = block * axis.stride + tap * axis.dilation - axis.before
-        flat, inside = flat * extent + place, build.elementwise("and", inside, indexing.is_within(place, extent))
-    targets = build.reshape(build.where(inside, flat, -1), (1, 1, flat.size))
-    planes, updates = build.reshape(image, (*leading, prod(extents))), build.reshape(columns, (*leading, targets.size))
-    return build.reshape(build.scatter(planes, targets, updates, 2, Monoid.SUM), image.shape)
+    rank, sources, covers = len(window), build.constant(0, INT32), build.constant(True)
+    for at, axis in enumerate(window):
+        others = [own for own in range(2 * rank) if own % rank != at]
+        block, tap, is_covered = (build.unsqueeze(x, others) for x in _covering_blocks(axis, extents[at], counts[at]))
+        sources += tap * (prod(kernel[at + 1 :]) * prod(counts)) + block * prod(counts[at + 1 :])
+        covers = build.elementwise("and", covers, is_covered)
+    terms = build.gather(build.reshape(columns, (*leading, prod(kernel) * prod(counts))), sources, 2)
+    return build.reduce(Monoid.SUM, build.where(covers, terms, 0), range(2, 2 + rank), keepdims=False)
 
 
 def max_unpool(
