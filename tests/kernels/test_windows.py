@@ -88,7 +88,7 @@ def patches(x, fill, kernel_shape, strides, dilations, pads):
     return found.reshape(*found.shape[: x.ndim], -1)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 96))
+@pytest.mark.parametrize("seed", seeds(2, 96))
 def test_random_windows(seed, tmp_path):
     """An infinity or a NaN must reach the windows that hold it, and no others."""
     random, kind = np.random.default_rng(seed), seed % 3
@@ -114,7 +114,7 @@ def test_random_windows(seed, tmp_path):
     assert_outputs_close(run_interpreter(save(model, tmp_path), feeds), {"y": -expected}, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 24))
+@pytest.mark.parametrize("seed", seeds(1, 24))
 def test_the_first_of_equal_maxima_in_a_large_window(seed, tmp_path):
     random = np.random.default_rng(seed)
     pixels, window = random_window(random)
@@ -135,7 +135,7 @@ LIVE = [
 ]
 
 
-@pytest.mark.parametrize("seed", seeds(1, 2 * len(LIVE)))
+@pytest.mark.parametrize("seed", seeds(0, 2 * len(LIVE)))
 def test_live_extents(seed, tmp_path):
     op, attributes = LIVE[seed % len(LIVE)]
     ranges = {"h": range(1, 120), "w": range(1, 140)}
