@@ -20,7 +20,7 @@ Offered = Mapping[str, Sequence[Value]]
 
 _SECONDS_FOR_EACH = 0.1  # That a race goes on for, once it has had its fewest rounds.
 _FINAL_SECONDS = 0.5
-_PAR = 0.98  # A case that tuning has not changed may measure this low.
+_PAR = 0.97  # By noise, a case that tuning has not changed may measure this low.
 
 _log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class PlanTuner(AbstractContextManager["PlanTuner"]):
             return geometric_mean(map(entrant.time, range(len(self.field.cases))))
 
         until = min(racing.now() + _SECONDS_FOR_EACH * len(entrants), deadline - _FINAL_SECONDS)
-        times = racing.race({one: partial(seconds, one) for one in entrants}, until, kept)
+        times = racing.race({one: partial(seconds, one) for one in entrants}, until, kept, deadline - _FINAL_SECONDS)
         for one, own in entrants.items():
             gain = racing.gain(times[one], times[self.field.untuned])
             _log.info("%.3fx with %d winners and %s", gain, len(own.winners), own.taken)
@@ -130,9 +130,10 @@ class PlanTuner(AbstractContextManager["PlanTuner"]):
         finals = []
         for case in cases:
             until = min(racing.now() + _FINAL_SECONDS / len(cases), deadline)
-            times = racing.race({one: partial(one.time, case) for one in pair}, until, kept=pair)
+            times = racing.race({one: partial(one.time, case) for one in pair}, until, pair, deadline)
             finals.append([times[one] for one in pair])
-        wins, loses = any(racing.beats(y, x) for x, y in finals), any(racing.gain(y, x) < _PAR for x, y in finals)
+        wins = any(racing.beats(y, x) for x, y in finals)
+        loses = any(racing.beats(x, y) or racing.gain(y, x) < _PAR for x, y in finals)
         return [(median(x), median(y)) for x, y in finals] if wins and not loses else []
 
 

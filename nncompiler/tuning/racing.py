@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from math import sqrt
+from math import inf, sqrt
 from statistics import median
 from typing import TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 25
-_LEAST_GAIN = 1.01
+_LEAST_GAIN, _LARGE_GAIN = 1.01, 1.05
 _SLACK = 1.0  # An entrant leaves once its best time is more than 1 + this / rounds times the leader's usual time.
 
 
@@ -17,10 +17,13 @@ def now() -> float:
     return time.monotonic()
 
 
-def race(entrants: Mapping[K, Callable[[], float]], until: float, kept: Collection[K] = ()) -> dict[K, list[float]]:
+def race(
+    entrants: Mapping[K, Callable[[], float]], until: float, kept: Collection[K], latest: float = -inf
+) -> dict[K, list[float]]:
     """The seconds that each takes in each round. Drift in the device's speed reaches all alike.
 
-    Those that fall far behind leave early, unless they are `kept`. There are a few rounds however late it is.
+    Those that fall far behind leave early, unless they are `kept`. There are a few rounds however late it is, and
+    more until the `latest` while noise leaves a large gain over a kept one in doubt.
     """
     times: dict[K, list[float]] = {key: [] for key in entrants}
     running = list(entrants)
@@ -29,7 +32,9 @@ def race(entrants: Mapping[K, Callable[[], float]], until: float, kept: Collecti
             times[key].append(entrants[key]())
         limit = min(median(times[key]) for key in running) * (1 + _SLACK / rounds)
         running = [key for key in reversed(running) if key in kept or min(times[key]) <= limit]
-        if rounds >= _FEWEST_ROUNDS and (len(running) == 1 or now() >= until):
+        rivals = ((times[key], times[other]) for key in running for other in kept if other in times)
+        is_in_doubt = any(gain(*pair) >= _LARGE_GAIN and not beats(*pair) for pair in rivals)
+        if rounds >= _FEWEST_ROUNDS and (len(running) == 1 or now() >= max(until, latest if is_in_doubt else until)):
             break
     return times
 

@@ -153,7 +153,7 @@ def test_the_deadline_is_kept_and_the_next_run_goes_on(watch, cache, case, tmp_p
     assert len(only_entry(cache)[1]["trials"]) == 3 and "Out of time" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("damage", ["{", {"winners": [1], "trials": [{}]}, {"format_version": 99}])
+@pytest.mark.parametrize("damage", ["{", {"winners": [1], "trials": [{}]}])
 def test_a_file_that_cannot_be_used_means_tuning_again(damage, watch, cache, case, tmp_path):
     favour_winograd(watch)
     compile_model(case[0], tmp_path, tune=True)

@@ -103,6 +103,14 @@ def test_a_gain_shows_through_noise_and_the_hopeless_leave_early(monkeypatch):
         assert racing.champion(times, "old") == "new" and len(times["slow"]) == 1
 
 
+@pytest.mark.parametrize(("latest", "champion"), [(0.0, "old"), (1.0, "new")])
+def test_a_large_gain_in_doubt_gets_more_rounds_if_there_is_time(latest, champion, monkeypatch):
+    monkeypatch.setattr(racing, "now", lambda: 0.5)
+    disturbed = iter([0.5, 0.5, 3.0, *[0.5] * 30])
+    times = racing.race({"old": lambda: 1.0, "new": disturbed.__next__}, 0.0, ["old"], latest)
+    assert racing.champion(times, "old") == champion and len(times["new"]) < 10
+
+
 def test_each_choice_of_a_target_changes_it_and_none_of_its_limits():
     for name in ("nvidia", "nvidia-hopper", "cpu-avx2"):
         target, own, asked = find_target(name, None), find_target("nvidia-hopper,compute_units=100", None), Decisions()
