@@ -21,12 +21,3 @@ def test_an_expanded_mask_is_computed_at_its_own_size(tmp_path):
     graph = sink_broadcasts(open_model(save(model, tmp_path)).build({name: x.shape for name, x in feeds.items()}))
     assert [x.shape for x in graph.nodes if isinstance(x.op, Pointwise)] == [(2, 1, 1, 5), (2, 3, 1, 5), (2, 3, 4, 5)]
     assert_outputs_close(interpret(graph, feeds), run_onnxruntime(model, feeds))
-
-
-def test_a_resize_of_one_pixel_is_a_broadcast(tmp_path):
-    feeds = {"x": normal(np.random.default_rng(0), 2, 3, 1, 1)}
-    resize = node("Resize", ["x", "", "", "sizes"], "y", mode="linear")
-    model = make_model([resize], feeds, weights={"sizes": np.int64([2, 3, 5, 4])})
-    graph = open_model(save(model, tmp_path)).build({"x": feeds["x"].shape})
-    assert not any(isinstance(x.op, Pointwise) for x in graph.nodes)
-    assert_outputs_close(interpret(graph, feeds), run_onnxruntime(model, feeds))

@@ -104,8 +104,5 @@ def interpolate(x: Node, axes: Mapping[int, tuple[Node | Array, Filter]], *, exc
     grows = all(typical(places.size) >= typical(x.shape[axis]) for axis, (places, _) in axes.items())
     for axis in sorted(axes, reverse=grows):
         places, filter = axes[axis]
-        if x.shape[axis] == 1 and not exclude_outside:
-            x = broadcast(x, replaced(x.shape, axis, places.size))
-        else:
-            x = _interpolate(x, axis, _as_node(places), filter, exclude_outside)
+        x = _interpolate(x, axis, _as_node(places), filter, exclude_outside)
     return x
