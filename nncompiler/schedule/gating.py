@@ -5,8 +5,9 @@ Nothing here knows an activation by name. A group is a gate if the only sums tha
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
-from ..ir import Graph, Node, TensorType
+from ..ir import Graph, Node, Precision, TensorType
 from ..ir.expr import walk
 from ..ir.graph import Layers
 from ..ir.index import variables
@@ -22,7 +23,10 @@ from .encoded import is_encoded
 from .groups import Group
 from .limits import most_tensors
 from .lowering import Schedule
+from .samples import typical_node
 from .storage import Buffer, Load, Space, Tensor
+
+_FINALISTS = 8
 
 
 @dataclass(frozen=True)
@@ -132,9 +136,16 @@ def _algorithm(
     precision, apart = schedule.precisions[products[0]], [schedule.algorithms[x] for x in products]
     if any(x.stages_left for x in apart):  # The product after it computes such a row as it stages it.
         return None
-    legal = [*(x for x in apart if x.node is whole), *algorithms.candidates(whole, target, precision=precision)]
-    best = next(filter(None, (GatedGemm.over(product, gate) for product in legal)), None)
+    kept = GatedGemm.over(apart[0], gate) if apart[0].node is whole else None
+    best = kept or _fastest(whole, gate, precision, target)
     traffic = typical(products[0].size) * precision.storage.itemsize
     seconds = sum(x.expected_seconds(target) for x in apart) + cost.activation_seconds(traffic, target)
     seconds += cost.launch_seconds(target, bool(target.chain_groups)) if len(apart) == 1 else 0
     return best if best and best.expected_seconds(target) < seconds else None
+
+
+def _fastest(whole: Node, gate: Gate, precision: Precision, target: Target) -> GatedGemm | None:
+    """The candidates are for the typical shape, as all of the best few for a live one may be unable to take a gate."""
+    legal = (GatedGemm.over(x, gate) for x in algorithms.candidates(typical_node(whole), target, precision=precision))
+    finalists = islice(filter(None, (x.resized(lambda _: whole, target) for x in legal if x)), _FINALISTS)
+    return min(finalists, key=lambda x: x.expected_seconds(target), default=None)

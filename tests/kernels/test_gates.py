@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nncompiler.ir import build, nn
+from nncompiler.schedule.algorithms.gated import GatedGemm
 from tests.compiled import compile_model, launches, run_bundle
 from tests.kernels.contractions import force, normal
 from tests.kernels.encoded import compile_graph, stored_bytes, way, weights
@@ -12,6 +13,12 @@ from tests.onnx_models import assert_close, assert_outputs_close, make_model, no
 RANDOM = np.random.default_rng(0)
 DEPTH = 64
 sweep = pytest.mark.sweep
+
+
+@pytest.fixture
+def gates_pay(monkeypatch):
+    """Layers this small might otherwise be predicted to run faster apart."""
+    monkeypatch.setattr(GatedGemm, "expected_seconds", lambda *_: 0.0)
 
 
 def swiglu(gate, up):
@@ -31,7 +38,7 @@ def expected_swiglu(gate, up):
         pytest.param("apart", 34, "tf32", marks=sweep),
     ],
 )
-def test_plain_weights(form, width, precision, tmp_path):
+def test_plain_weights(form, width, precision, tmp_path, gates_pay):
     x, w, bias = normal(RANDOM, 2, 75, DEPTH), normal(RANDOM, DEPTH, 2 * width) / 8, normal(RANDOM, 2 * width)
     order = slice(None, None, -1 if form == "swapped" else 1)
 
@@ -53,7 +60,7 @@ def test_plain_weights(form, width, precision, tmp_path):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=sweep) for seed in range(1, 4))])
-def test_encoded_weights_in_any_tiles(seed, tmp_path, monkeypatch):
+def test_encoded_weights_in_any_tiles(seed, tmp_path, monkeypatch, gates_pay):
     force(monkeypatch, np.random.default_rng(seed), lambda found: way(found) == "decode first")
     x, w = normal(RANDOM, 200, DEPTH), weights(RANDOM, (176, DEPTH), (1, 32))
     gain = 1 / np.abs(x @ w.values.T).mean()
@@ -75,7 +82,7 @@ def block(outputs=("y",), between=(), width=DEPTH):
 
 
 @sweep
-def test_a_live_number_of_rows(tmp_path):
+def test_a_live_number_of_rows(tmp_path, gates_pay):
     model = block()
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", batch=range(100, 301))
     assert len(launches(bundle)) == 2
@@ -85,7 +92,7 @@ def test_a_live_number_of_rows(tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{"outputs": ("y", "up")}, {"between": [node("Transpose", "up", "t")]}])
-def test_what_is_no_gate_stays_apart(changes, tmp_path):
+def test_what_is_no_gate_stays_apart(changes, tmp_path, gates_pay):
     bundle = compile_model(block(**changes), tmp_path, target="nvidia-hopper", precision="fp16", batch=DEPTH)
     assert len(launches(bundle)) == 3
 
