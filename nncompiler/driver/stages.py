@@ -34,6 +34,7 @@ from ..passes.shuffles import form_rolls, shuffle_before_norms
 from ..passes.siblings import merge_siblings
 from ..passes.state import state_in_place
 from ..passes.trimming import trim_to_slices
+from ..passes.widening import widen_hidden_layers
 from ..schedule.chains import form_chains
 from ..schedule.gating import form_gates
 from ..schedule.limits import check_buffers, check_memory, fit_launches
@@ -162,6 +163,7 @@ def _back_end(
         yield each(narrow_integers)
     if options.fuse and target.matrix_unit:
         yield each(deepen_images)
+        yield each(widen_hidden_layers)
     if options.fuse:
         yield each(sink_broadcasts)
         yield each(share_equal_nodes)
