@@ -134,7 +134,7 @@ VIEWS = [
     Case("Tile", real(250, 250), [8, 4]),
     Case("Reshape", X, [256, -1]),
     Case("Flatten", real(*CUBE)),
-    *each("Squeeze Unsqueeze", real(*IMAGE), [0]),
+    *each("Squeeze Unsqueeze", real(1, *PLANE), [0]),
     *(Case("DepthToSpace", real(*IMAGE), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
     Case("SpaceToDepth", real(*IMAGE), blocksize=2),
     Case("CenterCropPad", real(600, 600, 3), [512, 640], axes=[0, 1]),
