@@ -50,7 +50,7 @@ SPLITS = {
         2,
         [conv("x", "a"), HALVES, conv("a", "b"), node("Concat", "first second b", "y", axis=1)],
     ),
-    "halves that change places": (2, [conv("x", "a"), HALVES, node("Concat", "second first", "y", axis=1)]),
+    "halves that change places": (1, [conv("x", "a"), HALVES, node("Concat", "second first", "y", axis=1)]),
     "a rotary embedding": (
         2,
         [
