@@ -56,7 +56,7 @@ def parse_arguments() -> Namespace:
     add("--operators", type=cases_of, default=CASES, metavar="A,B", help="by their names in ONNX (default: all)")
     add("--cpu-time", action="store_true", help="for a busy machine: give each side one thread, and count its CPU time")
     add_timing(parser)
-    parser.set_defaults(rounds=3, seconds=0.03)
+    parser.set_defaults(rounds=3, seconds=0.045)
     return parser.parse_args()
 
 

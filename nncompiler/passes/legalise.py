@@ -11,6 +11,7 @@ from ..ir.transform import transform, with_inputs
 from ..ir.types import arithmetic_dtype, ceil_div, replaced
 
 _LONGEST_REDUCTION = 4096
+_LONG_AXIS = 1024  # Of several that are so long, the last is reduced first: it is likely to be adjacent in memory.
 _LONGEST_SCAN = 256
 
 
@@ -43,7 +44,7 @@ def _terms(x: Node, axes: tuple[int, ...]) -> int:
 def _reduce_in_stages(monoid: Monoid, x: Node, axes: tuple[int, ...]) -> Node:
     if _terms(x, axes) <= _LONGEST_REDUCTION:
         return build.reduce(monoid, x, axes)
-    axis = max(reversed(axes), key=lambda axis: high(x.shape[axis]))
+    axis = max(reversed(axes), key=lambda axis: min(high(x.shape[axis]), _LONG_AXIS))
     if high(x.shape[axis]) <= _LONGEST_REDUCTION:
         return _reduce_in_stages(monoid, build.reduce(monoid, x, [axis]), axes)
     runs = _cut_into_runs(monoid, x, axis, _LONGEST_REDUCTION)

@@ -13,7 +13,7 @@ from .launch import Jobs, Template
 from .storage import Load, Store, Symbol
 from .vectors import VECTOR_DTYPES, covering, lanes, may_overlap
 
-_SIDES = (16, 8)
+_LEAST_SIDE = 8
 _MOST_LOADS = 4
 
 
@@ -28,14 +28,15 @@ class Transposition:
     store: Store
 
     @classmethod
-    def of(cls, rows: tuple[Atom, ...], store: Store) -> "Transposition | None":
+    def of(cls, rows: tuple[Atom, ...], store: Store, target: Target) -> "Transposition | None":
         if len(rows) < 2 or store.buffer.type.dtype not in VECTOR_DTYPES or store.offset.stride(rows[-1]) != 1:
             return None
         plain = [x for x in walk(store) if isinstance(x, Load) and x.guard is TRUE and x.dtype in VECTOR_DTYPES]
         strided = [x for x in plain if x.offset.stride(rows[-1]) not in (0, 1) and not _is_indirect(x)]
+        sides = max(target.vector_width, _LEAST_SIDE), _LEAST_SIDE
         for across in reversed(rows[:-1]):
             loads = tuple(x for x in strided if x.offset.stride(across) == 1)
-            for side in _SIDES if 0 < len(loads) <= _MOST_LOADS and may_overlap(store) else ():
+            for side in sides if 0 < len(loads) <= _MOST_LOADS and may_overlap(store) else ():
                 if all(_is_covered(axis, side) for axis in (across, rows[-1])):
                     return cls(rows, across, side, loads, store)
         return None
