@@ -1,6 +1,7 @@
 """Check one case against onnxruntime, and time the two."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from ..peers.ort import PROVIDERS
 from ..timing import Schedule
 from .case import Case
 
+_WARM_UPS = 2  # Until then the allocator takes fresh pages for a large output.
 _SAMPLING_ERROR = 0.05  # Of a random output's mean and spread, in standard deviations.
 
 
@@ -68,5 +70,8 @@ def measure(case: Case, ours: Ours, schedule: Schedule, threads: int = 0) -> Row
         for (name, actual), expected in zip(outputs.items(), peer.run(None, feeds), strict=True):
             if fault := disagreement(actual, expected, case.tolerance):
                 return Row(str(case), fault=f"{name} {fault}")
-        timings = schedule.alternate([lambda: compiled.run(feeds_read), lambda: peer.run(None, feeds)])
+        calls = [partial(compiled.run, feeds_read), partial(peer.run, None, feeds)]
+        for call in calls * _WARM_UPS:
+            call()
+        timings = schedule.alternate(calls)
     return Row(str(case), timings[0].ms, timings[1].ms)

@@ -5,7 +5,7 @@ Element by element, it would touch a new cache line for each lane.
 
 from dataclasses import dataclass
 
-from ..ir.expr import TRUE, Expr, substitute, walk
+from ..ir.expr import Expr, substitute, walk
 from ..ir.index import Affine, Atom, unravel, variable
 from ..ir.sizes import is_live
 from ..targets import Target
@@ -31,7 +31,7 @@ class Transposition:
     def of(cls, rows: tuple[Atom, ...], store: Store, target: Target) -> "Transposition | None":
         if len(rows) < 2 or store.buffer.type.dtype not in VECTOR_DTYPES or store.offset.stride(rows[-1]) != 1:
             return None
-        plain = [x for x in walk(store) if isinstance(x, Load) and x.guard is TRUE and x.dtype in VECTOR_DTYPES]
+        plain = [x for x in walk(store) if type(x) is Load and x.dtype in VECTOR_DTYPES]
         strided = [x for x in plain if x.offset.stride(rows[-1]) not in (0, 1) and not _is_indirect(x)]
         sides = max(target.vector_width, _LEAST_SIDE), _LEAST_SIDE
         for across in reversed(rows[:-1]):

@@ -31,7 +31,8 @@ def test_transposed_tiles(dtype, target, tmp_path):
         node("Concat", "t c", "x", axis=1),
         node("Transpose", "a", "y", perm=[1, 2, 0]),
     ]
-    check([*nodes, node("Transpose", "b", "z", perm=[0, 2, 1])], feeds, {}, tmp_path, target)
+    nodes += [node("Transpose", "b", "z", perm=[0, 2, 1]), node("Pad", "a pads", "p"), node("Transpose", "p", "w")]
+    check(nodes, feeds, {"pads": [2, 0, 9, 1, 1, 3]}, tmp_path, target)
 
 
 @pytest.mark.parametrize("target", TARGETS)
