@@ -11,6 +11,7 @@ from ..ir import DType, expr, index, sizes
 from ..ir.types import FLOAT32, INT32, UINT32
 from ..schedule.storage import Symbol
 from ..schedule.vectors import lanes
+from .activations import is_long
 from .opencl import Printer
 from .types import swizzle, value_type
 
@@ -30,7 +31,7 @@ def _finalize(value: Any) -> Any:
     """An index, a condition or a live extent that a template prints becomes C text."""
     printer = _printer.get()
     if isinstance(value, expr.Expr):
-        return Printer(sizes=printer.sizes, helpers=printer.helpers).inline(value)
+        return Printer(inlines_math=printer.inlines_math, sizes=printer.sizes, helpers=printer.helpers).inline(value)
     return printer.size(value) if sizes.is_live(value) else value
 
 
@@ -57,6 +58,7 @@ def _environment() -> jinja2.Environment:
         both=expr.both,
         padded=expr.padded,
         lanes=lanes,
+        is_long=is_long,
         float32=FLOAT32,
         int32=INT32,
         uint32=UINT32,

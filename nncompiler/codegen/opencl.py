@@ -31,6 +31,7 @@ from ..ir.types import (
 from ..schedule.launch import Parameter
 from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, table_of, traffic
 from ..schedule.vectors import VECTOR_DTYPES, is_mask_load, is_vector_load, lane_of, may_be_adjacent
+from .activations import ONE_PLUS, shorten
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
 
@@ -39,7 +40,7 @@ _LARGEST_INT = 2**31 - 1
 _HALVES = {FLOAT16: "halves", BFLOAT16: "bfloats"}  # In the names of helpers.
 _INSTRUCTIONS = ("abs", "ceil", "floor", "rint", "sqrt")
 _INLINE = {  # The functions of math.cl.j2.
-    FLOAT32: (*_INSTRUCTIONS, "erf", "exp", "expm1", "log", "log1p", "pow", "tanh"),
+    FLOAT32: (*_INSTRUCTIONS, *ONE_PLUS, "erf", "exp", "expm1", "log", "log1p", "pow", "tanh"),
     FLOAT64: (*_INSTRUCTIONS, "tanh"),
 }
 
@@ -199,8 +200,14 @@ class _Block:
         places = zip(_each_lane(at, lane), values, strict=True)
         return self.finish(*[self._write(name, dtype, offset, value, 1) for offset, value in places])
 
+    def _place(self, name: str, offset: Affine) -> tuple[str, str]:
+        """A pointer and an index. On a CPU, accesses a constant apart share the pointer, and so one register."""
+        if not (self.printer.inlines_math and offset.terms) or is_live(offset.offset) or offset.offset == 0:
+            return name, self._sum(offset)
+        return f"({name} + ({self._sum(offset - offset.offset)}))", str(offset.offset)
+
     def _write(self, name: str, dtype: DType, offset: Affine, value: str, width: int) -> str:
-        at, suffix = self._sum(offset), width if width > 1 else ""
+        (name, at), suffix = self._place(name, offset), width if width > 1 else ""
         if dtype == FLOAT16 and self.printer.inlines_math:
             return f"{self.printer.helper('store_halves', value_type(dtype, width))}({name} + ({at}), {value});"
         if dtype in HALVES and width > 1 and offset.alignment % width == 0:
@@ -231,7 +238,10 @@ class _Block:
             name, offset = f"((global const int*){name})", self.printer.address(load.buffer, first * 4, width * 4) // 4
         else:
             offset = self.printer.address(load.buffer, first, width)
-        at = self._sum(offset) if load.guard is TRUE else f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
+        if load.guard is TRUE:
+            name, at = self._place(name, offset)
+        else:
+            at = f"{self.value(load.guard)} ? {self._sum(offset)} : 0"
         if load.dtype == FLOAT16 and self.printer.inlines_math:
             return f"{self.printer.helper('load_halves', value_type(load.dtype, width))}({name} + ({at}))"
         is_aligned = self.printer.is_aligned(load.buffer, offset, width, load.dtype)
@@ -344,6 +354,7 @@ class _Block:
                         self.names.setdefault(position.atom, f"{inside}.s{at:x}")
 
     def _call(self, call: Call, lane: Variable | None) -> str:
+        call = shorten(call) if self.printer.inlines_math else call
         width, function, source = lane.extent if lane else 1, call.function, call.arguments[0].dtype
         self.printer.dtypes.add(call.dtype)
         match call:
@@ -386,6 +397,8 @@ class _Block:
                 arithmetic_dtype(dtype).kind == "f" and bound.value == bound.value
             ):
                 function += "_of_number"
+                if self.printer.inlines_math and source == FLOAT32 and width == 8:
+                    return self._helped(f"inline_{function}", value_type(source, width), call.arguments, width)
             case Call("exp2" | "reciprocal", (x,)):
                 return f"{self.printer.helper(f'rough_{function}', value_type(source, width))}({self.value(x)})"
             case Call(_, operands) if self.printer.inlines_math and function in _INLINE.get(

@@ -31,6 +31,24 @@ def test_inline_functions_are_within_a_few_units_in_the_last_place(size, tmp_pat
         )
 
 
+@pytest.mark.parametrize("size", [24_000, 24_001])
+def test_functions_that_are_added_to_one_keep_the_accuracy_of_the_sum(size, tmp_path):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 3e38, 2000), np.linspace(0, 6, 6000), np.linspace(0, 110, 3998)])
+    x = np.resize(np.float32([*magnitudes, *-magnitudes, np.inf, -np.inf, np.nan]), size)
+    nodes = [step for op in FUNCTIONS for step in (node(op, "x", f"{op}0"), node("Add", f"{op}0 one", op))]
+    nodes += [node("Neg", "x", "n"), node("Sigmoid", "n", "s"), node("Mul", "n s", "silu")]
+    model = make_model(nodes, {"x": x}, [*FUNCTIONS, "silu"], {"one": np.float32(1)})
+    actual, exact = run_compiled(model, {"x": x}, tmp_path, target="cpu-avx2"), np.float64(x)
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected = {op: function(exact) + 1 for op, function in FUNCTIONS.items()}
+        np.testing.assert_allclose(actual["Exp"], np.float32(expected["Exp"]), rtol=4 * 2**-24)
+        np.testing.assert_allclose(actual["silu"], -exact / expected["Exp"], rtol=5 * 2**-24, atol=1e-36)
+    np.testing.assert_allclose(actual["Tanh"], expected["Tanh"], rtol=5 * 2**-24, atol=1e-15)
+    np.testing.assert_allclose(actual["Erf"], expected["Erf"], rtol=0, atol=5e-7)
+    np.testing.assert_allclose(actual["Erf"][x < -1.5], expected["Erf"][x < -1.5], rtol=0, atol=1e-7)
+    assert not actual["Erf"][x < -20].any()
+
+
 @pytest.mark.parametrize("length", [37, 197, 1000])
 def test_rows_whose_length_is_no_multiple_of_a_vector(length, tmp_path):
     random = np.random.default_rng(length)
