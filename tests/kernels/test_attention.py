@@ -138,6 +138,18 @@ def test_self_attention_is_one_product_and_one_kernel(form, tmp_path):
     assert {"q", "k", "v"} <= set(launches(tmp_path / "bundle")[0]["layers"])
 
 
+def test_a_cpu_copies_the_keys_of_interleaved_heads_for_many_queries(tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {name: random.standard_normal((1, 197, 3, 16), np.float32) for name in "qkv"}
+    orders = {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}
+    nodes = [node("Transpose", name, f"{name}1", perm=order) for name, order in orders.items()]
+    nodes += [node("MatMul", "q1 k1", "s"), node("Softmax", "s", "p", axis=-1), node("MatMul", "p v1", "y")]
+    model = make_model(nodes, feeds)
+    bundle = compile_model(model, tmp_path, target="cpu-avx2")
+    assert ["pack" in launch["kernel"] for launch in launches(bundle)] == [True, True, False]
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 @pytest.mark.parametrize("target", ["cpu-avx2", "generic", "nvidia"])
 def test_a_long_sequence_takes_no_memory_for_scores(target, tmp_path):
     nodes, feeds, weights = attention(np.random.default_rng(0), 8192, 8192, 64, 64, batch=(1, 4))

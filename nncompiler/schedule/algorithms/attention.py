@@ -10,7 +10,7 @@ from ...ir import DType, Node, Precision
 from ...ir.expr import TRUE, Call, Expr, call, literal, padded, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
-from ...ir.index import Affine, Index, affine, clamp, unravel
+from ...ir.index import Affine, Index, affine, clamp, unravel, variables
 from ...ir.ops import Band, Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.sizes import Extent, high, is_live, low, maximum, minimum, typical
@@ -28,6 +28,7 @@ from .algorithm import Algorithm
 _DEEPEST = 256
 _KEYS_AT_ONCE = 48
 _MOST_ROWS = 8
+_JOBS_TO_COPY = 12
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ class FusedAttention(Algorithm):
             doubled = minimum(doubled, 2 * band.window) if band.window else doubled
         return self.batch * self.queries * doubled * (self.depth + self.channels)
 
+    def _matrices(self, builder: KernelBuilder) -> list[Operand]:
+        """The queries, the keys and the values."""
+        return list(map(builder.operand, self.node.inputs[:3]))
+
     def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], ptx: int = 0) -> None:
         how, edges = f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}", self._edges(builder, extras)
         builder.launch(self.template, grid, self.stem, how, flops=self.flops, ptx=ptx, tile=self, **edges)
@@ -97,9 +102,9 @@ class FusedAttention(Algorithm):
         def at(node: Node, g: Affine, row: Affine, column: Affine) -> Index:
             return *unravel(g, node.shape[:-2]), row, column
 
-        def reader(operand: Node, like: Node) -> Callable[..., Expr]:
+        def reader(operand: Operand, like: Node) -> Callable[..., Expr]:
             def read(g: Affine, row: Affine, column: Affine, inside: Expr = TRUE) -> Expr:
-                value = builder.read(operand, broadcast_index(at(like, g, row, column), operand.shape), inside)
+                value = operand(broadcast_index(at(like, g, row, column), operand.shape), inside)
                 return padded(value, inside)
 
             return read
@@ -126,7 +131,7 @@ class FusedAttention(Algorithm):
             value = padded(value, affine(self.keys) >= 1)  # The sum over no keys.
             return builder.finish(at(self.node, g, query, channel), value)
 
-        queries, keys, values, *_ = self.node.inputs
+        queries, keys, values = self._matrices(builder)
         key = reader(keys, product)
         return {
             "query": reader(queries, product),
@@ -209,6 +214,22 @@ class VectorAttention(FusedAttention):
 
         each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
         return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
+
+    def _matrices(self, builder: KernelBuilder) -> list[Operand]:
+        """With other heads between them, a head's keys share few sets of a CPU's caches. For many jobs a copy pays."""
+
+        def compact(node: Node, along: int, across: int) -> Operand:
+            own, index = builder.operand(node), variables("i", node.shape)
+            load, key = own(index, TRUE), index[along].atom
+            stride = load.offset.stride(key) if key and isinstance(load, Load) and load.dtype == FLOAT32 else None
+            if stride is None or typical(stride) <= node.shape[across]:
+                return own
+            return builder.rearranged(node, (*range(node.rank - 2), node.rank + along, node.rank + across), FLOAT32)
+
+        if not self.target.is_cpu or self.band or typical(self.queries) < _JOBS_TO_COPY * self.block:
+            return super()._matrices(builder)
+        queries, keys, values = self.node.inputs[:3]
+        return [builder.operand(queries), compact(keys, -1, -2), compact(values, -2, -1)]
 
     def lower(self, builder: KernelBuilder) -> None:
         def extra(node: Node) -> Operand:
