@@ -51,6 +51,25 @@ def test_fill_values_holes_and_faint_regions(op, kernel, outputs, channels, targ
     assert_each_pixel_close(actual["y"], run_onnxruntime(model, feeds)["y"])
 
 
+@pytest.mark.parametrize(
+    ("dilations", "pads", "outputs"),
+    [
+        ([2, 3], [2, 3, 2, 3], 4),
+        pytest.param([4, 1], [8, 0, 0, 1], 2, marks=pytest.mark.sweep),
+        pytest.param([12, 11], [12, 11, 12, 22], 2, marks=pytest.mark.sweep),
+        pytest.param([18, 5], [18, 0, 18, 0], 4, marks=pytest.mark.sweep),
+    ],
+)
+def test_each_phase_of_a_dilated_convolution_is_an_image(dilations, pads, outputs, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    feeds, weights = {"x": rasters(random, 8)}, {"w": normal(random, 16, 8, 3, 3)}
+    model = make_model([node("Conv", "x w", "y", pads=pads, dilations=dilations)], feeds, weights=weights)
+    force(monkeypatch, random, lambda found: found.name == "winograd" and found.outputs == outputs)
+    bundle = compile_model(model, tmp_path, target="cpu-avx2")
+    assert uses_winograd(bundle)
+    assert_each_pixel_close(run_bundle(bundle, feeds)["y"], run_onnxruntime(model, feeds)["y"])
+
+
 def test_a_pool_in_the_convolution_sees_the_tiles_that_were_computed_again(tmp_path):
     random = np.random.default_rng(0)
     feeds = {"x": rasters(random, 16)}

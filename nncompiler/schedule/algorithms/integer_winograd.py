@@ -8,14 +8,14 @@ transformed at each call, so the bundle holds only their bytes.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from math import lcm, prod
+from math import lcm
 from typing import Any, Self
 
 import numpy as np
 
-from ...ir import Node, Precision, Shape
+from ...ir import Node, Precision
 from ...ir.expr import Expr, call, literal
-from ...ir.index import Index, row_major_strides
+from ...ir.index import Index
 from ...ir.ops import Constant, IntegerConv
 from ...ir.types import INT8, INT32
 from ...targets import Target
@@ -25,7 +25,7 @@ from ..launch import Jobs
 from ..multiplies import Panels, multiplies
 from ..storage import Store, Tensor
 from .loaders import loader_for
-from .winograd import Transforms, Winograd, chunks, transforms
+from .winograd import Transforms, Winograd, chunks, staggered, transforms
 
 _SHORTS = 16  # In a vector that the transforms work on.
 _WIDEST_ROW = 15  # The sum of the magnitudes in a row of the filter's transform, so that 15 * 15 * 128 fits a short.
@@ -51,12 +51,6 @@ def _largest_sum(node: Node) -> int:
     assert isinstance(w.op, Constant)
     rising, falling = (np.maximum(sign * w.op.value.astype(np.int16), 0).sum((1, 2, 3)) for sign in (1, -1))
     return int((128 * (rising + falling) if x.dtype == INT8 else 255 * np.maximum(rising, falling)).max(initial=0))
-
-
-def _staggered(builder: KernelBuilder, shape: Shape) -> Tensor:
-    """Words, with a spare cache line after each point. A job writes to all points, which would share a set."""
-    room = builder.scratch((shape[0], prod(shape[1:]) + 16), dtype=INT32)
-    return Tensor(room.buffer, shape, (room.strides[0], *row_major_strides(shape[1:])))
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class IntegerWinograd(Winograd):
         gemm, packing = self.multiply.gemm, self.multiply.packing
         assert isinstance(packing, Panels)
         filters = loader_for(self.node, Precision.INT8).edges(builder, Panels(packing.width, INT8, terms=2)).packed
-        panels = _staggered(builder, (gemm.batch, filters.shape[1], gemm.k, packing.width))
+        panels = staggered(builder, (gemm.batch, filters.shape[1], gemm.k, packing.width), INT32)
         width = min(packing.width & -packing.width, _SHORTS // 2)
         extents = [*panels.shape[1:3], packing.width // width]
         jobs = Jobs.distribute(extents, builder.target)

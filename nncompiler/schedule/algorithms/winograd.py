@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...ir import Array, Monoid, Node, Precision, build
-from ...ir.expr import Expr, Fold, call, literal, padded
-from ...ir.index import ZERO, Affine, atoms, clamp, variable, variables
+from ...ir import Array, DType, Monoid, Node, Precision, Shape, build
+from ...ir.expr import Expr, Fold, both, call, literal, padded
+from ...ir.index import ZERO, Affine, Index, atoms, clamp, row_major_strides, variable, variables
 from ...ir.interpreter import static_value
 from ...ir.ops import Constant, Conv, ConvTranspose
 from ...ir.sizes import high, is_live, maximum, minimum, opaque, typical
@@ -27,7 +27,7 @@ from ..launch import Jobs
 from ..multiplies import Edges, Gemm, Multiply, multiplies, plain
 from ..multiplies.scratch import decoding_seconds
 from ..samples import Resize
-from ..storage import Tensor
+from ..storage import Store, Tensor
 from .algorithm import Algorithm
 from .loaders import loader_for
 
@@ -93,7 +93,9 @@ class Winograd(Algorithm):
         op = node.op
         if not (isinstance(op, Conv | ConvTranspose) and node.dtype == FLOAT32 and op.groups == 1):
             return
-        if node.rank != 4 or any((a.size, a.stride, a.dilation) != (op.kernel[0], 1, 1) for a in op.window):
+        if node.rank != 4 or any((a.size, a.stride) != (op.kernel[0], 1) for a in op.window):
+            return
+        if any(a.dilation > 1 for a in op.window) and not (target.is_cpu and _splits_into_phases(node, op)):
             return
         if any(max(pads) >= op.kernel[0] for pads in _padding(op)):  # A window of nothing but padding holds no probe.
             return
@@ -110,6 +112,8 @@ class Winograd(Algorithm):
         assert isinstance(node.op, Conv | ConvTranspose)
         if is_live(*(amount for pads in _padding(node.op) for amount in pads)):
             return None
+        if any(axis.dilation > 1 for axis in node.op.window) and is_live(*node.shape[2:]):
+            return None
         multiply = self.multiply.resized(chunks(node, node.op, self.outputs, target, self.precision)[0], target)
         return replace(self, node=node, op=node.op, multiply=multiply) if multiply else None
 
@@ -120,6 +124,16 @@ class Winograd(Algorithm):
     @property
     def grid(self) -> tuple[int, int, int]:
         return _tile_grid(self.node, self.op, self.outputs)
+
+    def _phases(self, image: Affine) -> Index:
+        """Pixels that are a dilation apart form an image of their own. This gives its sample, and its first pixel."""
+        down, across = (axis.dilation for axis in self.op.window)
+        return image // (down * across), image // across % down, image % across
+
+    def _spread(self, image: Affine, channel: Affine, row: Affine, column: Affine) -> Index:
+        """From a position in such an image to one in the tensor."""
+        (sample, top, left), (down, across) = self._phases(image), self.op.window
+        return sample, channel, top + row * down.dilation, left + column * across.dilation
 
     @property
     def probes(self) -> range:
@@ -203,21 +217,28 @@ class Winograd(Algorithm):
 
         def probe(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
             """In place of padding it takes the nearest pixel, which the same windows hold."""
-            return x((sample, channel, clamp(row - above, x.shape[2]), clamp(column - left, x.shape[3])))
+            sample, *phases = self._phases(sample)
+            dilations, pixel = [axis.dilation for axis in window], (row - above, column - left)
+            return x((sample, channel, *map(_nearest, dilations, phases, pixel, x.shape[2:])))
+
+        def finish(index: Index, value: Expr) -> Store:
+            index = self._spread(*index)
+            axes = zip(window, index[2:], self.node.shape[2:], strict=True)
+            return builder.finish(index, value).when(both(*(at < end for axis, at, end in axes if axis.dilation > 1)))
 
         def weighed(value: Expr, channel: Affine) -> Expr:
             return call("mul", value, gains.load((channel,))) if gains else value
 
         testing = {"probe": probe, "weighed": weighed, "dynamic_range": _DYNAMIC_RANGE}
-        return panels, testing, {"weight": weight, "finish": builder.finish}
+        return panels, testing, {"weight": weight, "finish": finish}
 
     def lower(self, builder: KernelBuilder) -> None:
         gemm, x = self.multiply.gemm, builder.operand(self.node.inputs[0])
-        spread, products = (builder.scratch((gemm.batch, gemm.m, n), dtype=gemm.dtype) for n in (gemm.k, gemm.n))
+        spread, products = (staggered(builder, (gemm.batch, gemm.m, n), gemm.dtype) for n in (gemm.k, gemm.n))
         (above, _), (left, _) = _padding(self.op)
 
         def source(sample: Affine, channel: Affine, row: Affine, column: Affine) -> Expr:
-            row, column = row - above, column - left
+            sample, channel, row, column = self._spread(sample, channel, row - above, column - left)
             inside = row.within(x.shape[2]) & column.within(x.shape[3])
             return padded(x((sample, channel, row, column), inside), inside)
 
@@ -260,6 +281,14 @@ class Winograd(Algorithm):
             for first in (number * gemm.m for number in range(count))
             for launch in builder.launches
         ]
+
+
+def staggered(builder: KernelBuilder, shape: Shape, dtype: DType) -> Tensor:
+    """Scratch space. On a CPU a job's points would share a set of the cache, so a spare line follows each."""
+    if not builder.target.is_cpu:
+        return builder.scratch(shape, dtype=dtype)
+    room = builder.scratch((shape[0], prod(shape[1:]) + 16), dtype=dtype)
+    return Tensor(room.buffer, shape, (room.strides[0], *row_major_strides(shape[1:])))
 
 
 def chunks(
@@ -307,8 +336,21 @@ def _known_weights(node: Node) -> Array | None:
 def _padding(op: Conv | ConvTranspose) -> list[tuple[int, int]]:
     """Before and after each axis of the input, for the plain convolution that does the same."""
     if isinstance(op, Conv):
-        return [(axis.before, axis.after) for axis in op.window]
+        return [(axis.before // axis.dilation, axis.after // axis.dilation) for axis in op.window]
     return [(axis.size - 1 - axis.before, axis.size - 1 - axis.after) for axis in op.window]
+
+
+def _splits_into_phases(node: Node, op: Conv | ConvTranspose) -> bool:
+    """Whether a dilated convolution is a plain one on each phase, all of which have pixels and the same padding."""
+    axes = zip(op.window, node.inputs[0].shape[2:], strict=True)
+    is_even = all(a.before % a.dilation == a.after % a.dilation == 0 and a.dilation <= extent for a, extent in axes)
+    return isinstance(op, Conv) and op.pool_size == 1 and is_even
+
+
+def _nearest(dilation: int, phase: Affine, at: Affine, extent: int) -> Affine:
+    """The pixel of a phase that is nearest to its position `at`. The later phases may be one shorter."""
+    pixel = phase + clamp(at, ceil_div(extent, dilation)) * dilation
+    return pixel if extent % dilation == 0 else clamp(pixel - pixel // extent * dilation, extent)
 
 
 def _is_partly_blind(node: Node) -> bool:
@@ -326,5 +368,5 @@ def _is_partly_blind(node: Node) -> bool:
 
 
 def _tile_grid(node: Node, op: Conv | ConvTranspose, outputs: int) -> tuple[int, int, int]:
-    kept = outputs // op.pool_size
-    return node.shape[0], ceil_div(node.shape[2], kept), ceil_div(node.shape[3], kept)
+    kept, (down, across) = outputs // op.pool_size, (axis.dilation for axis in op.window)
+    return node.shape[0] * down * across, ceil_div(node.shape[2], kept * down), ceil_div(node.shape[3], kept * across)
