@@ -85,6 +85,17 @@ def test_a_first_layer_reads_the_image_where_it_lies_on_a_cpu(tmp_path):
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize(("columns", "activation"), [(48, "Sigmoid"), (72, "Relu")])
+def test_a_product_whose_result_outgrows_a_cpus_cache(columns, activation, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {"x": normal(random, 3001, 5), "r": normal(random, 3001, columns)}
+    nodes = [node("MatMul", "x w", "p"), node("Add", "p r", "s"), node(activation, "s", "y")]
+    model = make_model(nodes, feeds, weights={"w": normal(random, 5, columns)})
+    bundle = compile_model(model, tmp_path, target="cpu-avx2")
+    assert any("stream1" in path.read_text() for path in bundle.glob("kernels/*.cl"))
+    assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
+
+
 def test_winograd_in_uneven_chunks(tmp_path):
     random = np.random.default_rng(0)
     model, feeds = sandwich(random, "Conv", normal(random, 5, 32, 91, 86), normal(random, 16, 32, 3, 3), pads=[1] * 4)

@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...ir import Precision, build
-from ...ir.expr import TRUE, Expr
+from ...ir.expr import TRUE, Expr, walk
 from ...ir.index import ZERO, Affine, atoms, variable
 from ...ir.sizes import Extent, high, is_live, low, minimum, typical
-from ...ir.types import ceil_div
+from ...ir.types import FLOAT32, ceil_div
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Jobs
-from ..storage import Load
+from ..storage import Buffer, Load, Store, Symbol
 from ..vectors import pieces
 from .gemm import Edges, Gemm, Multiply
 from .packing import Panels
@@ -51,8 +51,13 @@ class VectorMultiply(Multiply):
             ceil_div(target.vector_width * 4, gemm.accumulator.itemsize), max(4, 1 << (gemm.n - 1).bit_length())
         )
         count = ceil_div(gemm.n, width)
-        choices = range(1, min(max(target.vector_registers // 8, 1), count) + 1)
-        vectors = min(choices, key=lambda v: ceil_div(count, v) * v * {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0))
+        usual = max(target.vector_registers // 8, 1)
+        slowdowns = {v: {1: 1.4, 2: 1.06, 3: 1.03}.get(v, 1.0) for v in range(1, min(usual, count) + 1)}
+        if (
+            target.is_cpu and usual == 2 and gemm.dtype == FLOAT32 and spare == 1
+        ):  # Four rows of three vectors take every register.
+            slowdowns[3] = 1.08
+        vectors = min(slowdowns, key=lambda v: ceil_div(count, v) * v * slowdowns[v])
         most = (target.vector_registers - vectors - spare) // vectors
         most = min(most, gemm.m, _MOST_POINTERS if gemm.taps > 1 else _MOST_ROWS)
         for rows in range(gemm.pooled_rows, most + 1, gemm.pooled_rows):
@@ -122,6 +127,25 @@ class VectorMultiply(Multiply):
 
         return byte
 
+    def _streams(self, target: Target, edges: Edges) -> list[tuple[Buffer, Affine, Extent, bool]]:
+        """The large tensors that the epilogue walks down, a short piece of each row, which hardware does not foresee.
+
+        Each has its offset at the variables `g`, `m0` and `n0`, the step between rows, and whether it is written.
+        """
+        gemm = self.gemm
+        if not (target.is_cpu and self.steps_back and gemm.pooled_rows == 1):
+            return []
+        g, m, n = map(variable, ("g", "m0", "n0"), (gemm.batch, gemm.m, gemm.n))
+        store = edges.finish(g, m, n, Symbol("sum", gemm.accumulator))
+        found = []
+        accesses: list[Store | Load] = [store, *(x for x in walk(store.value) if type(x) is Load)]
+        for access in accesses:
+            down, across = (at.atom and access.offset.stride(at.atom) for at in (m, n))
+            is_plain = not any(isinstance(x, Load) for x in walk(access.offset))
+            if down and across == 1 and is_plain and typical(access.buffer.type.nbytes) > target.cache:
+                found.append((access.buffer, access.offset, down, access is store))
+        return found
+
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, together = self.gemm, self._panels_together(builder.target)
         extents = [gemm.batch, self.panels // together, self.tiles]
@@ -129,6 +153,7 @@ class VectorMultiply(Multiply):
             extents, builder.target, _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
         )
         ahead, context = self._lookahead(together, builder.target), self._context(builder, edges)
+        context["streams"] = self._streams(builder.target, edges)
         self._launch(builder, edges, stem, jobs, extents=extents, together=together, ahead=ahead, **context)
 
     def _launch(
