@@ -7,11 +7,11 @@ from itertools import product
 from math import prod
 from typing import Self
 
-from ...ir import Node, Precision, Shape
-from ...ir.expr import Expr, convert, padded
+from ...ir import Node, Precision, Shape, build
+from ...ir.expr import TRUE, Expr, convert, padded
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
-from ...ir.ops import Conv, IntegerConv
+from ...ir.ops import Constant, Conv, IntegerConv
 from ...ir.ops.quantised import converted
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import gcd, low
@@ -27,6 +27,8 @@ from .direct import filters
 
 _WIDEST_KERNEL = 16
 _DEEPEST_GROUP = 32
+_LINE = 16  # Floats in a line of a CPU's cache.
+_PART_LINE_SLOWDOWN = 1.2  # Of jobs that fetch lines from afar, and use a part of each.
 _MOST_PIXELS = 14
 _MOST_EXACT_TERMS = 2**24 // (255 * 128)  # Of bytes, which are multiplied as floats here.
 
@@ -65,9 +67,15 @@ class SlidingConv(Algorithm):
             widths = {target.vector_width}
         for width, vectors, pixels in product(widths, (1, 2, 3), range(1, min(length, _MOST_PIXELS) + 1)):
             found = cls(node, op, precision, pixels, width, vectors)
-            fits = vectors * (pixels + op.kernel[-1]) < target.vector_registers or (vectors == 1 and pixels <= 4)
-            if fits and (vectors == 1 or (found.shares_inputs and vectors * width <= channels)):
+            if (vectors == 1 and pixels <= 4) or (vectors * width <= channels and found._fits(target.vector_registers)):
                 yield found
+
+    def _fits(self, registers: int) -> bool:
+        """Beside the sums, an input and either one tap's weights or one vector's taps."""
+        sums = self.pixels * self.vectors
+        if self.shares_inputs:
+            return sums + self.vectors < registers
+        return 2 * sums <= registers and sums + self.op.kernel[-1] < registers and self.vectors <= 2
 
     @property
     def group_width(self) -> int:
@@ -111,6 +119,8 @@ class SlidingConv(Algorithm):
         slots = self._slots_on_cpu if target.is_cpu else self._slots_on_gpu
         compute = cost.fma_seconds(busy * slots * max(self.width, target.vector_width), target)
         traffic = (self.node.inputs[0].size + self.node.size) * self.precision.storage.itemsize
+        if target.is_cpu and self.vectors * self.width < _LINE and traffic > 4 * target.cache:
+            compute *= _PART_LINE_SLOWDOWN
         memory = cost.activation_seconds(traffic, target)
         return cost.launch_seconds(target) + cost.overlap(compute, memory)
 
@@ -125,11 +135,12 @@ class SlidingConv(Algorithm):
     def _slots_on_cpu(self) -> float:
         """An input is one value for all lanes, a vector, or a mixture that is put together lane by lane."""
         size, tile, group = self.op.kernel[-1], self.pixels * self.vectors, self.group_width
-        if self.shares_inputs or (group == 1 == self.filter_rows[-1]):
-            load = 1.0 if self.shares_inputs else 2.0
+        if self.shares_inputs:
+            loads = 1.5 * size * (self.pixels + self.vectors)
         else:
-            load = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
-        loads = load * len(self.columns) + size * self.vectors
+            mixture = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
+            load = 2.0 if group == 1 == self.filter_rows[-1] else mixture
+            loads = self.vectors * (load * len(self.columns) + size)
         row = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
         return prod(self.filter_rows) * row + 3 * tile + 40
 
@@ -137,8 +148,21 @@ class SlidingConv(Algorithm):
     def flops(self) -> int:
         return 2 * self.node.size * prod(self.op.kernel) * self.filter_rows[-1]
 
+    def _filters(self, builder: KernelBuilder) -> Operand:
+        """On a CPU the taps of a few channels lie together. A row of channels apart, they would share cache sets."""
+        w = self.node.inputs[1]
+        if not (builder.target.is_cpu and isinstance(w.op, Constant)) or w.dtype != FLOAT32 or w.shape[0] % _LINE:
+            return filters(builder, self.node, self.precision)
+
+        def pack(x: Node) -> Node:
+            blocks = build.reshape(build.cast(x, self.precision.storage), (-1, _LINE, *w.shape[1:]))
+            return build.transpose(blocks, (0, *range(3, blocks.rank), 2, 1))
+
+        packed = builder.packed(w, pack)
+        return Operand(w.type, lambda at, when: packed.load((at[0] // _LINE, *at[2:], at[1], at[0] % _LINE), when))
+
     def edges(self, builder: KernelBuilder) -> "SlidingEdges":
-        x, weight = builder.operand(self.node.inputs[0]), filters(builder, self.node, self.precision)
+        x, weight = builder.operand(self.node.inputs[0]), self._filters(builder)
         if not isinstance(self.op, IntegerConv):
             return SlidingEdges(self, x, weight, builder.finish, builder.target)
 
@@ -176,11 +200,16 @@ class SlidingEdges:
 
     @property
     def unrolled(self) -> int:
-        return self.count if self.count <= 3 else 1 if self.target.is_cpu or self.count % 4 else 4
+        return self.count if self.count <= 3 else 1 if self.count % 4 else 4
 
     def locate(self, outputs: Index, taps: Index) -> tuple[Index, Expr]:
         """A line of the input, and whether it exists."""
         return slide_index(self.tile.op.window[:-1], outputs, taps, self.x.shape[2:-1])
+
+    def masked_columns(self, start: Affine) -> list[int]:
+        """Those that may be padding, if there is a nearest column to load in their place."""
+        length = self.x.shape[-1]
+        return [at for at in self.tile.columns if low(length) > 0 and (start + at).within(length) is not TRUE]
 
     def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
         first, inside = channel // self.tile.group_width * self.tile.filter_rows[-1], column.within(self.x.shape[-1])
