@@ -96,6 +96,16 @@ def test_a_product_whose_result_outgrows_a_cpus_cache(columns, activation, tmp_p
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_the_order_of_tiles_on_a_cpu_with_small_caches(groups, tmp_path):
+    """One group goes in bands of rows, the last of them short. Several take turns at each tile."""
+    random = np.random.default_rng(0)
+    feeds, weights = {"x": normal(random, 1, 160, 29, 27)}, {"w": normal(random, 64, 160 // groups, 1, 1)}
+    model = make_model([node("Neg", "x", "a"), node("Conv", "a w", "y", group=groups)], feeds, weights=weights)
+    actual = run_compiled(model, feeds, tmp_path, target="cpu-avx2,cache=16384,shared_cache=65536", conv="gemm")
+    assert_outputs_close(actual, run_onnxruntime(model, feeds))
+
+
 def test_winograd_in_uneven_chunks(tmp_path):
     random = np.random.default_rng(0)
     model, feeds = sandwich(random, "Conv", normal(random, 5, 32, 91, 86), normal(random, 16, 32, 3, 3), pads=[1] * 4)

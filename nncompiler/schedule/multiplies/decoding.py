@@ -15,6 +15,7 @@ from ..encoded import PANEL
 from ..launch import Jobs
 from ..storage import Load
 from .gemm import Edges, Gemm
+from .order import TileOrder
 from .vector import VectorMultiply
 
 _DECODE_SLOTS = 2.0  # To decode a vector of weights, in vector multiply-adds.
@@ -61,7 +62,7 @@ class FewRowsMultiply(DecodingMultiply):
     def _panels_together(self, target: Target) -> int:
         return 1
 
-    def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
+    def _lookahead(self, together: int, order: TileOrder, target: Target) -> Callable[..., Affine] | None:
         return None
 
 

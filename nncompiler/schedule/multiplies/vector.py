@@ -1,7 +1,7 @@
 """The multiply for CPUs and small GPUs: a register tile of vectors, with no local memory and no barrier."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..launch import Jobs
 from ..storage import Buffer, Load, Store, Symbol
 from ..vectors import pieces
 from .gemm import Edges, Gemm, Multiply
+from .order import TileOrder
 from .packing import Panels
 from .words import Words, terms_of
 
@@ -108,21 +109,22 @@ class VectorMultiply(Multiply):
         spare = typical(self.gemm.batch * self.tiles * self.panels) // (4 * target.compute_units)
         return max(count for count in range(1, max(min(fit, spare), 1) + 1) if self.panels % count == 0)
 
-    def _lookahead(self, together: int, target: Target) -> Callable[..., Affine] | None:
+    def _lookahead(self, together: int, order: TileOrder, target: Target) -> Callable[..., Affine] | None:
         """With few rows, the weights come from memory and the first tile would wait for all of them.
 
         This gives, for each step of the work on one bundle of panels, a byte of the next bundle to prefetch.
         """
-        terms, bundles = self.packing.terms, self.panels // together
+        terms, bundles, tiles = self.packing.terms, order.bundles, order.band
         k, row = ceil_div(self.gemm.k, terms), self.panel_width * terms * self.gemm.dtype.itemsize
-        if not target.is_cpu or is_live(self.gemm.b_size):
+        if not target.is_cpu or is_live(self.gemm.b_size) or order.neighbours > 1:
             return None
         is_long = self.gemm.batch * bundles >= 2 * target.compute_units and self.gemm.b_size < _MOST_TO_PREFETCH
-        if not (is_long and high(self.tiles) >= 2 and typical(self.tiles) <= _MOST_TILES_TO_PREFETCH):
+        if not (is_long and high(tiles) >= 2 and typical(tiles) <= _MOST_TILES_TO_PREFETCH):
             return None
-        size, pace = together * k * row, minimum(ceil_div(row, self.tiles), 64)
+        size, pace = together * k * row, minimum(ceil_div(row, tiles), 64)
 
         def byte(g: Affine, bundle: Affine, down: Affine, turn: Affine, step: Affine) -> Affine:
+            down = down % tiles if order.bands > 1 else down
             return (g * bundles + bundle + 1) * size + ((down * together + turn) * k + step) * pace
 
         return byte
@@ -146,15 +148,46 @@ class VectorMultiply(Multiply):
                 found.append((access.buffer, access.offset, down, access is store))
         return found
 
+    def _order(self, together: int, target: Target, edges: Edges) -> TileOrder:
+        """On a CPU, what a sweep down the rows leaves in a cache should still be there for the next."""
+        gemm = self.gemm
+        plain = TileOrder(gemm.batch, self.panels // together, self.tiles)
+        if not target.is_cpu or is_live(gemm.batch, gemm.b_size):
+            return plain
+        g, m = variable("g", gemm.batch), variable("m", gemm.m)
+        source, _ = edges.locate(g, m, ZERO, ZERO, TRUE)
+        left_bytes = typical(gemm.a_size) * gemm.left_dtype.itemsize
+        shares_rows = g.atom and isinstance(source, Load) and source.offset.stride(g.atom) == gemm.depth
+        if shares_rows and left_bytes > max(2 * gemm.b_bytes, target.cache):
+            fit = max(target.cache // 2 * gemm.batch // max(gemm.b_bytes, 1), 1)
+            return replace(plain, neighbours=max(n for n in range(1, min(fit, gemm.batch) + 1) if gemm.batch % n == 0))
+        if left_bytes > gemm.batch * target.shared_cache // 16 and plain.bundles > 1 and not is_live(self.tiles):
+            return replace(plain, bands=ceil_div(self.tiles, _MOST_TILES_TO_PREFETCH))
+        return plain
+
+    def _next_rows(self, target: Target, edges: Edges, together: int) -> tuple[Load, int] | None:
+        """If a large left matrix streams by, row after row: a tile's first element, and the bytes to fetch a step."""
+        gemm = self.gemm
+        is_plain = self.steps_back and gemm.taps == 1 and gemm.dtype == FLOAT32 and not is_live(gemm.k)
+        is_large = 4 * typical(gemm.a_size) > 2 * target.cache
+        if not (target.is_cpu and is_plain and is_large and self.panels <= 2 * together):
+            return None
+        g, m = variable("g", gemm.batch), variable("m0", gemm.m)
+        first, _ = edges.locate(g, m, ZERO, ZERO, TRUE)
+        if type(first) is not Load or not m.atom or first.offset.stride(m.atom) != gemm.k:
+            return None
+        return first, ceil_div(4 * self.rows, together)
+
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
-        gemm, together = self.gemm, self._panels_together(builder.target)
-        extents = [gemm.batch, self.panels // together, self.tiles]
-        jobs = Jobs.distribute(
-            extents, builder.target, _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
-        )
-        ahead, context = self._lookahead(together, builder.target), self._context(builder, edges)
-        context["streams"] = self._streams(builder.target, edges)
-        self._launch(builder, edges, stem, jobs, extents=extents, together=together, ahead=ahead, **context)
+        gemm, target = self.gemm, builder.target
+        together = self._panels_together(target)
+        order = self._order(together, target, edges)
+        run = _FMAS_PER_ITEM // (max(typical(gemm.k), 1) * self.rows * self.vectors * together)
+        context = self._context(builder, edges)
+        context |= {"ahead": self._lookahead(together, order, target), "streams": self._streams(target, edges)}
+        context["next_rows"] = self._next_rows(target, edges, together)
+        jobs = Jobs.distribute(order.extents, target, run)
+        self._launch(builder, edges, stem, jobs, order=order, together=together, **context)
 
     def _launch(
         self, builder: KernelBuilder, edges: Edges, stem: str, jobs: Jobs, remark: str = "", **context: Any
