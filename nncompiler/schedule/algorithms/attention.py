@@ -189,10 +189,14 @@ class VectorAttention(FusedAttention):
         return min((self.target.vector_registers - self.vectors - 1) // self.vectors, _MOST_ROWS)
 
     @property
-    def run(self) -> int:
-        """Of a register tile: channels in the second product."""
-        most = self.rows if self.target.is_cpu else 4
-        return max(n for n in range(1, most + 1) if self.channels % n == 0 and (self.target.is_cpu or n != 3))
+    def runs(self) -> list[tuple[int, int, int]]:
+        """The register tiles of the second product: a first channel, how many channels each has, and how many tiles."""
+        if not self.target.is_cpu:
+            size = gcd(self.channels, 4)
+            return [(0, size, self.channels // size)]
+        count = ceil_div(self.channels, (self.target.vector_registers - self.vectors - 1) // self.vectors)
+        size, larger = divmod(self.channels, max(count, 1))
+        return [run for run in ((0, size + 1, larger), (larger * (size + 1), size, count - larger)) if run[2]]
 
     @property
     def tiles(self) -> int:
@@ -212,7 +216,8 @@ class VectorAttention(FusedAttention):
         def slots(rows: int) -> float:
             return cost.tile_slots(rows, self.vectors) / rows
 
-        each = self.keys * (self.depth * slots(self.rows) + self.channels * slots(self.run) + 20 * self.vectors)
+        second = sum(size * count * slots(size) for _, size, count in self.runs)
+        each = self.keys * (self.depth * slots(self.rows) + second + 20 * self.vectors)
         return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
 
     def _matrices(self, builder: KernelBuilder) -> list[Operand]:
