@@ -8,7 +8,7 @@ from math import prod
 from typing import Self
 
 from ...ir import Node, Precision, Shape, build
-from ...ir.expr import TRUE, Expr, convert, padded
+from ...ir.expr import FALSE, TRUE, Expr, convert, padded
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, clamp
 from ...ir.ops import Constant, Conv, IntegerConv
@@ -71,11 +71,12 @@ class SlidingConv(Algorithm):
                 yield found
 
     def _fits(self, registers: int) -> bool:
-        """Beside the sums, an input and either one tap's weights or one vector's taps."""
+        """Beside the sums, an input, its mask, and either one tap's weights or one vector's taps."""
         sums = self.pixels * self.vectors
-        if self.shares_inputs:
-            return sums + self.vectors < registers
-        return 2 * sums <= registers and sums + self.op.kernel[-1] < registers and self.vectors <= 2
+        if self.goes_by_taps:
+            return sums + self.vectors + 1 < registers
+        is_modest = self.shares_inputs or (2 * sums <= registers and self.vectors <= 2)  # Its lines stay in the cache.
+        return is_modest and sums + self.op.kernel[-1] + 1 < registers
 
     @property
     def group_width(self) -> int:
@@ -85,6 +86,11 @@ class SlidingConv(Algorithm):
     def shares_inputs(self) -> bool:
         """Whether all the channels of a job are in one group."""
         return self.op.groups == 1 or self.group_width % (self.vectors * self.width) == 0
+
+    @property
+    def goes_by_taps(self) -> bool:
+        """Whether a CPU loads each input again for each tap, and so keeps only that tap's weights."""
+        return self.shares_inputs and self.vectors > 1
 
     @property
     def filter_rows(self) -> Shape:
@@ -119,10 +125,15 @@ class SlidingConv(Algorithm):
         slots = self._slots_on_cpu if target.is_cpu else self._slots_on_gpu
         compute = cost.fma_seconds(busy * slots * max(self.width, target.vector_width), target)
         traffic = (self.node.inputs[0].size + self.node.size) * self.precision.storage.itemsize
-        if target.is_cpu and self.vectors * self.width < _LINE and traffic > 4 * target.cache:
+        if target.is_cpu and self._splits_lines and traffic > 4 * target.cache:
             compute *= _PART_LINE_SLOWDOWN
         memory = cost.activation_seconds(traffic, target)
         return cost.launch_seconds(target) + cost.overlap(compute, memory)
+
+    @property
+    def _splits_lines(self) -> bool:
+        """Whether it takes less than a line of the cache. A narrow group's product would do the same."""
+        return self.vectors * self.width < _LINE and not (self.shares_inputs and self.op.groups > 1)
 
     @property
     def _slots_on_gpu(self) -> float:
@@ -135,11 +146,11 @@ class SlidingConv(Algorithm):
     def _slots_on_cpu(self) -> float:
         """An input is one value for all lanes, a vector, or a mixture that is put together lane by lane."""
         size, tile, group = self.op.kernel[-1], self.pixels * self.vectors, self.group_width
-        if self.shares_inputs:
-            loads = 1.5 * size * (self.pixels + self.vectors)
+        if self.goes_by_taps:
+            loads = float(size * (self.pixels + self.vectors))
         else:
             mixture = 1.5 * self.width / group if self.width % group == 0 else 2.0 * self.width
-            load = 2.0 if group == 1 == self.filter_rows[-1] else mixture
+            load = 1.0 if self.shares_inputs else 2.0 if group == 1 == self.filter_rows[-1] else mixture
             loads = self.vectors * (load * len(self.columns) + size)
         row = cost.overlap(size * max(tile, cost.FMAS_IN_FLIGHT), loads) + 8
         return prod(self.filter_rows) * row + 3 * tile + 40
@@ -209,7 +220,8 @@ class SlidingEdges:
     def masked_columns(self, start: Affine) -> list[int]:
         """Those that may be padding, if there is a nearest column to load in their place."""
         length = self.x.shape[-1]
-        return [at for at in self.tile.columns if low(length) > 0 and (start + at).within(length) is not TRUE]
+        tests = {at: (start + at).within(length) for at in self.tile.columns if low(length) > 0}
+        return [at for at, inside in tests.items() if inside is not TRUE and inside is not FALSE]
 
     def source(self, sample: Affine, channel: Affine, member: Affine, line: Index, column: Affine) -> Expr:
         first, inside = channel // self.tile.group_width * self.tile.filter_rows[-1], column.within(self.x.shape[-1])

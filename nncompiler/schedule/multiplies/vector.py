@@ -158,8 +158,8 @@ class VectorMultiply(Multiply):
         source, _ = edges.locate(g, m, ZERO, ZERO, TRUE)
         left_bytes = typical(gemm.a_size) * gemm.left_dtype.itemsize
         shares_rows = g.atom and isinstance(source, Load) and source.offset.stride(g.atom) == gemm.depth
-        if shares_rows and left_bytes > max(2 * gemm.b_bytes, target.cache):
-            fit = max(target.cache // 2 * gemm.batch // max(gemm.b_bytes, 1), 1)
+        if shares_rows and left_bytes > gemm.b_bytes:
+            fit = max(target.cache * 3 // 4 * gemm.batch // max(gemm.b_bytes, 1), 1)
             return replace(plain, neighbours=max(n for n in range(1, min(fit, gemm.batch) + 1) if gemm.batch % n == 0))
         if left_bytes > gemm.batch * target.shared_cache // 16 and plain.bundles > 1 and not is_live(self.tiles):
             return replace(plain, bands=ceil_div(self.tiles, _MOST_TILES_TO_PREFETCH))
