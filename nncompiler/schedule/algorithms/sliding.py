@@ -218,7 +218,7 @@ class SlidingEdges:
         return slide_index(self.tile.op.window[:-1], outputs, taps, self.x.shape[2:-1])
 
     def masked_columns(self, start: Affine) -> list[int]:
-        """Those that may be padding, if there is a nearest column to load in their place."""
+        """Those that may be padding, if there is a first column to load in their place."""
         length = self.x.shape[-1]
         tests = {at: (start + at).within(length) for at in self.tile.columns if low(length) > 0}
         return [at for at, inside in tests.items() if inside is not TRUE and inside is not FALSE]
