@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 from nncompiler.ir import Precision
 from nncompiler.runtime import caches
 from nncompiler.schedule import cost
-from nncompiler.schedule.multiplies import Gemm, paired, simt, tensor
+from nncompiler.schedule.multiplies import Gemm, paired, persistent, simt, sliced, tensor
 from nncompiler.targets import Target, find_target
 
 Trial = dict[str, Any]
@@ -26,6 +26,8 @@ Vector = NDArray[np.float64]
 SECTIONS: dict[type[Any], str] = {  # Of a target's costs.
     simt.SimtMultiply: "simt",
     tensor.TensorMultiply: "tensor",
+    persistent.PersistentMultiply: "persistent",
+    sliced.SlicedMultiply: "sliced",
     paired.DepthwiseMultiply: "separable",
     paired.BackToBackMultiply: "back_to_back",
 }
@@ -55,14 +57,19 @@ def samples_of(kind: type[Any], problems: Sequence[list[Trial]], target: Target)
     for number, trials in enumerate(problems):
         for trial in trials:
             if trial["settings"].get("multiply") == kind.__name__:
-                gemm = Gemm(**trial["gemm"] | {"precision": Precision(trial["gemm"]["precision"])})
+                gemm = _gemm(**trial["gemm"])
                 known = trial["settings"] | {"warpgroups": trial["settings"].get("squads"), "unit": target.matrix_unit}
                 multiply = kind(gemm, *(known[field.name] for field in fields(kind)[1:]))
                 own = [time for stem, time in trial["launches"] if not stem.endswith(("_input", "_output"))]
-                adding = cost.launch_seconds(target) * (multiply.splits > 1)
+                saved = cost.launch_seconds(target) - cost.launch_seconds(target, multiply.joins_chain(target))
                 chunks = len(own) // (1 + (multiply.splits > 1))
-                products[number, gemm].append(Sample(multiply, sum(own) / chunks + adding))
+                seconds = sum(max(time - saved, time / 4) for time in own) / chunks
+                products[number, gemm].append(Sample(multiply, seconds))
     return list(products.values())
+
+
+def _gemm(precision: str, shifts: Sequence[Sequence[int]] = (), **others: Any) -> Gemm:
+    return Gemm(precision=Precision(precision), shifts=tuple((count, by) for count, by in shifts), **others)
 
 
 def refit(section: str, products: Sequence[list[Sample]], target: Target) -> dict[str, float]:

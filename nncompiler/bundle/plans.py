@@ -38,6 +38,8 @@ def describe_plan(
         "arenas": placed.arenas,
         "peak_bytes": placed.peak_bytes,
     }
+    if placed.zeroed is not None:
+        plan["zeroed"] = [placed.zeroed]
     if registers.count:
         plan |= {"dims": dims, "entry": registers.entry} | ({"when": registers.value(when)} if when else {})
     if count := writer.add_costs():

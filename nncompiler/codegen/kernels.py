@@ -26,7 +26,8 @@ def print_kernels(placed: PlacedPlan[Body | Chain | Template], *, target: Target
         source = _print_chain(code, target) if isinstance(code, Chain) else frame(code, launch.grid.work_group)
         return call.with_launch(launch.with_code(source), [*map(printed, call.links)])
 
-    return PlacedPlan(placed.plan, [*map(printed, placed.calls)], placed.arenas, placed.places, placed.peak_bytes)
+    calls = [*map(printed, placed.calls)]
+    return PlacedPlan(placed.plan, calls, placed.arenas, placed.places, placed.peak_bytes, placed.zeroed)
 
 
 def print_kernel(body: Body, work_group: int) -> str:
@@ -40,8 +41,8 @@ def _print_chain(chain: Chain, target: Target) -> str:
         "chain/cpu" if target.is_cpu else "chain/gpu",
         name=KERNEL_NAME,
         target=target,
-        work_group=max(launch.grid.work_group for launch in chain.bodies.values()),
-        threads=[launch.grid.work_group for launch in chain.bodies.values()],
+        work_group=max(own.places * own.threads for own in chain.seats.values()),
+        seats=chain.seats,
         bodies=list(chain.bodies),
         methods=[f"{launch.stem.replace('_', ' ')}, {launch.how}" for launch in chain.bodies.values()],
         sources=chain.sources,
@@ -50,10 +51,10 @@ def _print_chain(chain: Chain, target: Target) -> str:
         sizes=list(map(Printer().inline, chain.sizes)),
         trips=chain.trips and Printer().inline(chain.trips),
         scalars=chain.scalars,
-        tickets=Printer().inline(chain.sizes[0]) if chain.sizes else sum(row[0] for row in chain.table),
+        tickets=Printer().inline(chain.sizes[0]) if chain.sizes else chain.tickets,
         memories=list(names.values()),
         weights=chain.prefetched and names[chain.prefetched],
-        pool_bytes=max(16, *(body.local_bytes for body in chain.bodies)),
+        pool_bytes=max(16, *(own.places * own.local_bytes for own in chain.seats.values())),
         counter_gap=chain.counter_gap,
     )
     return _indent(source)

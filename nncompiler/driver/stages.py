@@ -40,6 +40,7 @@ from ..schedule.gating import form_gates
 from ..schedule.limits import check_buffers, check_memory, fit_launches
 from ..schedule.lowering import choose_algorithms, form_groups, form_pairs, form_rows, lower
 from ..schedule.placement import place_tensors
+from ..schedule.prologues import form_prologues
 from ..schedule.rounding import halve_caches
 from ..schedule.serial import enough_lines
 from ..schedule.weights import WeightFile
@@ -192,6 +193,7 @@ def _back_end(
     if options.fuse:
         yield Stage("form_gates", lambda unit: replace(unit, plans=form_gates(unit.plans, target)))
         yield each(form_rows, target=target)
+        yield each(form_prologues, target=target)
     yield each(lower, target=target)
     yield each(print_bodies, target=target)
 

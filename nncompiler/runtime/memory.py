@@ -41,6 +41,10 @@ def allocate(queue: cl.CommandQueue, size: int, flags: int = cl.mem_flags.READ_W
     return cl.Buffer(queue.context, flags, size)
 
 
+def clear(queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
+    cl.enqueue_fill_buffer(queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
+
+
 def _crc_product(a: int, b: int) -> int:
     """Of two polynomials, modulo that of CRC-32. The highest bit stands for 1."""
     product = 0

@@ -12,7 +12,7 @@ import pyopencl.tools as cl_tools
 from .devices import compute_capability, work_group_advice
 from .errors import DeviceError
 from .launches import Enqueued, Launcher
-from .memory import ALIGNMENT, allocate
+from .memory import ALIGNMENT, allocate, clear
 from .programs import Programs
 from .sizes import Registers, Shape, compute, dims_of, tuple_getter
 from .slots import AnyArray, Slot
@@ -125,6 +125,8 @@ class Plan:
         listed = [launch.description for block in blocks for launch in block.launches]
         kernels = programs.kernels([launch["kernel"] for launch in listed])
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
+        for number in self.description.get("zeroed", ()):
+            clear(self.queue, self.arenas[number])
         for launch, kernel in zip(listed, kernels, strict=True):
             self._set_arguments(launch, kernel, weights)
         remaining = iter(kernels)

@@ -10,10 +10,10 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-import numpy as np
 import pyopencl as cl
 
 from .errors import InputError
+from .memory import clear
 from .plans import Plan
 from .pocl import is_pocl_cpu
 from .progress import Progress
@@ -50,12 +50,9 @@ def warm_plan(plan: Plan, state: StateMemory | None) -> None:
                 names.remove(due.description["kernel"])
                 progress.advance()
 
-    def clear(buffer: cl.Buffer) -> None:
-        cl.enqueue_fill_buffer(plan.queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
-
     with progress:
         for buffer in buffers.values():
-            clear(buffer)
+            clear(plan.queue, buffer)
         with contextlib.suppress(InputError):
             for due in stepper.walk(plan.enter([dim.nearest(1) for dim in plan.dims])):
                 launch(due)
@@ -63,7 +60,7 @@ def warm_plan(plan: Plan, state: StateMemory | None) -> None:
             if form(due) not in launched:
                 places = {(tensor["space"], tensor["index"]) for tensor in due.description["tensors"]}
                 for place in places & buffers.keys():
-                    clear(buffers[place])
+                    clear(plan.queue, buffers[place])
                 group = due.description["local_size"]
                 fewest = -(-(large if due.size >= large else 1) // group) * group if group else due.size
                 launch(due._replace(size=fewest))

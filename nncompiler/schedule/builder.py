@@ -137,11 +137,12 @@ class KernelBuilder:
 
     def launch(self, template: str, grid: Grid, stem: str, how: str, **context: Any) -> None:
         """Keywords that are fields of a Launch describe it, and the others go to the template."""
-        own = {name: context.pop(name) for name in ("scalars", "flops", "bytes", "ptx") if name in context}
+        own = {name: context.pop(name) for name in ("scalars", "flops", "bytes", "ptx", "registers") if name in context}
         self.launches.append(Launch(Template.of(template, self.target, **context), grid, stem, how, **own))
 
     def loop(self, stem: str, rows: Index, store: Store, ptx: int = 0) -> None:
-        self.launches.append(replace(loop_launch(stem, rows, store, self.target), ptx=ptx))
+        launch = loop_launch(stem, rows, store, self.target)
+        self.launches.append(replace(launch, ptx=max(launch.ptx, ptx)))
 
     def loop_over_anchor(self, stem: str, order: Sequence[int], element: Callable[[Index], Expr] | None = None) -> None:
         """One loop kernel for the anchor, by its plain lowering unless another is given, and the epilogue."""

@@ -1,13 +1,17 @@
 """What the cost models of all algorithms share. Their coefficients belong to the target."""
 
+from math import inf
+
 from ..ir import Precision
 from ..ir.sizes import typical
-from ..ir.types import ceil_div
+from ..ir.types import ceil_div, round_up
 from ..targets import Target
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
 SLOTS_FOR_PAIRS = 1.25  # A product of pairs of shorts needs an addition of its own.
 WIDE = 512  # Work-items. One such work-group has a compute unit to itself, with 128 registers for each.
+CHAIN_TABLE_BYTES = 30 << 10  # The local memory that a GPU's chain keeps for its table of links.
+_WARP, _MOST_SEATS = 32, 8
 
 
 def section_for(section: str, precision: Precision) -> str:
@@ -15,15 +19,23 @@ def section_for(section: str, precision: Precision) -> str:
     return f"integer_{section}" if precision is Precision.INT8 else section
 
 
-def joins_chain(work_group: int, groups: int, local_bytes: int, traffic: int, flops: int, target: Target) -> bool:
-    """Whether a launch is small enough to gain from running inside a chain, and fits the work-groups of one."""
-    groups, traffic, flops = typical(groups), typical(traffic), typical(flops)
-    most = target.coefficients["chain"].rounds * target.chain_groups * target.compute_units
-    if target.is_cpu or work_group != target.work_group or not 0 < groups <= most:
-        return False
-    fits = local_bytes + 2048 <= target.tensor_local_memory // target.chain_groups
-    least = max(weight_seconds(traffic, target), 2 * flops / (target.tensor_gflops * 1e9))
-    return fits and least <= launch_seconds(target)
+def seats_in_chain(work_group: int, local_bytes: int, registers: int, target: Target) -> int:
+    """How many such work-groups fit side by side in one of a GPU's chain. Without PTX they would share a barrier."""
+    width = wide_work_group(target)
+    if target.is_cpu or not target.chain_groups or not 0 < work_group <= width or work_group % _WARP:
+        return 0
+    if registers > target.coefficients["unit"].registers / WIDE or (work_group != width and not target.ptx):
+        return 0
+    wanted = max(min(target.chain_groups * target.work_group, width) // work_group, 1)
+    room = target.usable_tensor_local_memory - min(CHAIN_TABLE_BYTES, target.tensor_local_memory // 4)
+    return min(wanted, _MOST_SEATS, room // round_up(max(local_bytes, 1), 1024))
+
+
+def is_brief(items: int, traffic: int, flops: int, target: Target) -> bool:
+    """Whether a launch is small enough to gain from running inside a chain."""
+    most = target.coefficients["chain"].rounds * target.chain_groups * target.work_group * target.compute_units
+    least = max(weight_seconds(typical(traffic), target), 2 * typical(flops) / (target.tensor_gflops * 1e9 or inf))
+    return 0 < typical(items) <= most and least <= launch_seconds(target)
 
 
 def wide_work_group(target: Target) -> int:
@@ -75,10 +87,11 @@ def items_to_fill(target: Target, kind: str) -> int:
     return int(getattr(target.coefficients["items_to_fill_unit"], kind)) * target.compute_units
 
 
-def queued_seconds(
-    groups: int, resident: int, work: float, alone: float, target: Target, is_chained: bool = False
-) -> float:
-    """For work-groups that each keep a unit busy for `work` cycles, and take `alone` cycles with their waits."""
-    queued, crowding = ceil_div(groups, target.compute_units), target.coefficients["chain"].crowding
-    cycles = overlap((queued + crowding * is_chained) * work, ceil_div(queued, resident) * alone)
+def cycle_seconds(cycles: float, target: Target) -> float:
     return fma_seconds(cycles * lanes_per_unit(target) * target.compute_units, target)
+
+
+def queued_seconds(groups: int, resident: int, work: float, alone: float, target: Target) -> float:
+    """For work-groups that each keep a unit busy for `work` cycles, and take `alone` cycles with their waits."""
+    queued = ceil_div(groups, target.compute_units)
+    return cycle_seconds(overlap(queued * work, ceil_div(queued, resident) * alone), target)

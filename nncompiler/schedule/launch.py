@@ -142,6 +142,7 @@ class Launch(Generic[Code]):
     flops: Extent = 0  # Useful operations, a multiply-add counting two.
     bytes: Extent = 0  # The least traffic. Unless it is given, printing counts each tensor once.
     ptx: int = 0  # The compute capability that its inline PTX needs.
+    registers: int = 0  # About how many a work-item needs, if that is many.
     buffers: Mapping[Buffer, int] = field(default_factory=dict)  # Once printed. Each from the element that it skips to.
 
     def with_code(self, code: Other, **changes: Any) -> "Launch[Other]":

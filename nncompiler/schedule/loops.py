@@ -17,11 +17,13 @@ from ..ir.types import BYTES, FLOAT16, FLOAT32, FLOAT64, HALVES, INT8, INT32, DT
 from ..targets import Target
 from . import cost
 from .launch import Grid, Jobs, Launch, Template
-from .storage import Load, Store, Symbol, traffic
+from .storage import Load, Store, Symbol
 from .transposing import Transposition
 from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, covering, lane_of, lanes, may_overlap
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
+_WARP = 32
+_MOST_UNROLLED = 8  # Steps of a team's member. Its loads are then in flight together, and serve every reduction.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 _LONG_LINE = 256
 _LARGEST_BLOCK = 64
@@ -239,10 +241,7 @@ class Nest:
     @cached_property
     def largest_group(self) -> int:
         fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
-        moved = {x.buffer: traffic(x.buffer, x.offset) for x in walk(self.store) if isinstance(x, Load | Store)}
-        may_chain = cost.joins_chain(self.target.work_group, 1, 0, sum(moved.values()), 0, self.target)
-        wanted = self.target.work_group if may_chain else _LARGEST_GROUP
-        return _power_of_two_below(min(wanted, self.target.max_work_group, fits))
+        return _power_of_two_below(min(_LARGEST_GROUP, self.target.max_work_group, fits))
 
     @property
     def adjacent_rows(self) -> int:
@@ -250,10 +249,19 @@ class Nest:
         return _power_of_two_below(min(max(self.usual_rows // self.target.compute_units, 2), 8))
 
     @cached_property
+    def shuffles(self) -> bool:
+        """Whether the work-items of a warp pass their totals from register to register."""
+        is_whole = self.target.work_group % _WARP == 0 and self.largest_group >= _WARP
+        has_ptx = bool(self.target.matrix_unit and self.target.ptx)  # Its other kernels need that anyway.
+        return has_ptx and is_whole and all(fold.dtype == FLOAT32 for fold in self.folds)
+
+    @cached_property
     def team(self) -> int:
         """How many work-items share a row."""
         spare = cost.items_to_fill(self.target, "reduction") // self.usual_rows
         if self.lanes_sweep:
+            if self.shuffles and self.usual_steps <= _MOST_UNROLLED * _WARP:
+                spare = _WARP  # One warp needs no barrier.
             return _power_of_two_below(min(self.largest_group, self.usual_steps // 2, max(spare, 32)))
         most = min(self.largest_group // self.adjacent_rows, self.usual_steps // 4, spare)
         return 1 if self.usual_steps < 32 else _power_of_two_below(most)
@@ -345,6 +353,9 @@ class Nest:
         how = f"{jobs.count * self.block} rows in vectors of {self.width}"
         how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
         has_columns = not self.store.variables.isdisjoint(self.sweep)
+        shuffles = self.team > 1 and self.shuffles
+        laps = ceil_div(self.steps, self.team) if shuffles and not is_live(self.steps) else 0
+        laps *= laps <= _MOST_UNROLLED
         template = Template.of(
             "loops/nest",
             self.target,
@@ -357,8 +368,11 @@ class Nest:
             team=self.team,
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,
+            warp=_WARP if shuffles else 0,
+            laps=laps,
+            loads_first=bool(laps) and has_columns and cost.is_brief(grid.size, 0, 0, self.target),
         )
-        return Launch(template, grid, stem, how, flops=self.flops)
+        return Launch(template, grid, stem, how, flops=self.flops, ptx=self.target.ptx if shuffles else 0)
 
 
 def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:

@@ -99,3 +99,4 @@ class PlacedPlan(Generic[Code]):
     arenas: Sequence[int]
     places: Mapping[Buffer, tuple[int, int]]  # The arena and the byte offset of each intermediate buffer.
     peak_bytes: int
+    zeroed: int | None = None  # An arena that must hold zeros before the first run.

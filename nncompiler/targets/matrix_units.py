@@ -27,6 +27,7 @@ class MatrixUnit:
     run: int
     holds_operands: bool = False  # Whether sums lie as a left operand does, so that one product can feed the next.
     ptx: int = 0  # The compute capability that its instructions need, if they are PTX.
+    runs_alone: bool = False  # Whether it reads its tiles by itself, so that a few work-items can keep it busy.
 
     @property
     def lanes(self) -> int:
@@ -55,6 +56,6 @@ _AMPERE = MatrixUnit(
 
 MATRIX_UNITS = {  # By a target's `tensor_cores`.
     "mma": _AMPERE,
-    "wgmma": replace(_AMPERE, instructions="wgmma"),  # Hopper's. Its kernels have Ampere's instructions too.
+    "wgmma": replace(_AMPERE, instructions="wgmma", runs_alone=True),  # Hopper's, with Ampere's to fall back on.
     "emulated": replace(_AMPERE, instructions="emulated", ptx=0),
 }

@@ -24,7 +24,8 @@ def target_choices(target: Target, own: Target) -> Iterator[tuple[str, Iterable[
     if target.chain_groups:
         yield "chain_groups", [0] if target.is_cpu else [0, 2, 3, 6]
     if target.chain_groups and not target.is_cpu:
-        for name, value in vars(target.coefficients["chain"]).items():
+        for name in ("launch", "rounds"):
+            value = getattr(target.coefficients["chain"], name)
             yield f"chain.{name}", [value * 2, value / 2]
     if not target.is_cpu:
         yield "launch_us", [target.launch_us * 3, target.launch_us / 3]

@@ -209,6 +209,11 @@ static bool allocate_arenas(Plan *plan, const Device *device) {
     EACH(size, sizes) {
         if (!allocate(arena++, device, (size_t)size->integer)) return false;
     }
+    EACH(number, member(plan->description, "zeroed")) {
+        if (number->integer < 0 || (size_t)number->integer >= sizes->count) continue;
+        const Buffer *zeroed = plan->arenas + number->integer;
+        if (!clear(device, zeroed->memory, 0, zeroed->size)) return false;
+    }
     return !open_count || allocate(arena, device, open_count * sizeof(int32_t));
 }
 

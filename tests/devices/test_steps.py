@@ -25,8 +25,8 @@ def enqueued(bundle):
 def test_a_step_is_one_wide_chain_that_assembles(tmp_path):
     shapes = replace(SMALL, layers=3, width=256, hidden=512)
     nncompiler.compile(write_gguf(tmp_path / "m.gguf", shapes, "Q4_0"), tmp_path / "out", target="nvidia-hopper")
-    assert enqueued(tmp_path / "out") == ["chain_reset", "chain"]
-    chain = manifest(tmp_path / "out")["plans"][0]["launches"][1]
+    assert enqueued(tmp_path / "out") == ["chain"]
+    chain = manifest(tmp_path / "out")["plans"][0]["launches"][0]
     assert chain["local_size"] == 512 and len({link["kernel"] for link in chain["links"]}) <= 13
     ptx = test_ptx.assemble(tmp_path / "out" / "kernels" / f"{chain['kernel']}.cl", "sm_90a", tmp_path)
     assert "dp2a.lo" in ptx and "ld.global.cs.v4" in ptx
@@ -35,7 +35,7 @@ def test_a_step_is_one_wide_chain_that_assembles(tmp_path):
 def test_a_chained_step_is_right(tmp_path):
     path, ids = write_gguf(tmp_path / "m.gguf", SMALL, "Q4_0"), np.arange(3, 33)
     nncompiler.compile(path, tmp_path / "out", context=30, target=hopper_target(tmp_path, chain_groups=4))
-    assert enqueued(tmp_path / "out") == ["chain_reset", "chain"]
+    assert enqueued(tmp_path / "out") == ["chain"]
     with nncompiler.load(tmp_path / "out") as model:
         state = model.new_state()
         for token, expected in zip(ids, interpreted(path, ids, [1] * ids.size), strict=True):

@@ -66,7 +66,7 @@ def test_a_chain_is_right_on_every_run(precision, tolerance, tmp_path):
     """On a CPU only two of its work-groups are ever resident, which is the case that must not deadlock."""
     model, feeds = small_network()
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), precision=precision)
-    assert [launch["kernel"][5:] for launch in enqueued(bundle)] == ["chain_reset", "chain"]
+    assert [launch["kernel"][5:] for launch in enqueued(bundle)] == ["chain"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=tolerance)
     loaded = nncompiler.load(bundle)
     for seed in range(20):
@@ -90,6 +90,6 @@ def test_links_wait_only_for_those_whose_memory_they_share(tmp_path):
     nodes = [node("Softmax", "x", "a", axis=0), node("Softmax", "x", "b", axis=1), node("Add", "a b", "y")]
     model = make_model(nodes, feeds, ["a", "b", "y"])
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4), shape={"x": (64, 64)})
-    source = (bundle / "kernels" / f"{enqueued(bundle)[1]['kernel']}.cl").read_text()
+    source = (bundle / "kernels" / f"{enqueued(bundle)[0]['kernel']}.cl").read_text()
     assert re.findall(r"^ *\{\d+, (\d),", source, re.MULTILINE) == ["1", "0", "1"]
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds))

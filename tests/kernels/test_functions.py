@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nncompiler.bundle.kernels import KernelFiles
+from nncompiler.targets import find_target
 from tests.compiled import compile_model, run_bundle, run_compiled
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
@@ -186,7 +187,8 @@ def test_any_power(target, tmp_path):
     y = np.concatenate([np.tile(SPECIAL, SPECIAL.size), exponents, np.rint(exponents)])
     model = make_model([node("Pow", "x y", "z")], {"x": x, "y": y}, ["z"])
     actual = run_compiled(model, {"x": x, "y": y}, tmp_path, target=target)["z"]
-    assert_within_units(actual, np.float64(x) ** np.float64(y), 1)
+    is_ours = find_target("auto", None).is_cpu  # Elsewhere it is the driver's, which OpenCL allows 16 units.
+    assert_within_units(actual, np.float64(x) ** np.float64(y), 1 if is_ours else 16)
 
 
 @np.errstate(all="ignore")

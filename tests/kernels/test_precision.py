@@ -49,12 +49,12 @@ def test_tensor_core_pipelines(seed, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
-def test_one_row_streams_the_weights_that_tensor_cores_use(precision, tmp_path):
+def test_one_row_and_many_share_their_packed_weights(precision, tmp_path):
     random = np.random.default_rng(0)
     feeds, weights = {"x": normal(random, 17, 256)}, {"w": normal(random, 256, 1000)}
     model = make_model([node("MatMul", "x w", "y")], feeds, weights=weights, batch="n")
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision=precision, batch=[1, 16])
-    assert launches(bundle)[0]["kernel"].endswith("stream")
+    assert launches(bundle)[0]["kernel"].endswith("tensor")
     assert (bundle / "weights.bin").stat().st_size == weights["w"].size * (2 if precision == "fp16" else 4)
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)
 
@@ -139,8 +139,9 @@ def test_products_that_count_stay_exact(precision, tmp_path):
 @pytest.mark.parametrize(
     ("op", "x", "w"), [("MatMul", (300, 512), (512, 128)), ("Conv", (2, 32, 9, 9), (32, 32, 3, 3))]
 )
-def test_a_deep_input_is_staged_for_the_tensor_cores(op, x, w, tmp_path):
+def test_a_deep_input_is_staged_for_the_tensor_cores(op, x, w, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
+    force(monkeypatch, random, lambda found: found.settings.get("multiply") == "TensorMultiply")
     feeds = {"x": normal(random, *x)}
     model = make_model([node(op, "x w", "y")], feeds, weights={"w": normal(random, *w)})
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", conv="gemm")

@@ -19,6 +19,7 @@ from nncompiler.bundle.c import runner_files
 from nncompiler.runtime import devices
 from nncompiler.runtime.quirks import Pocl
 from tests.compiled import compile_model, has_tensor_cores
+from tests.kernels.contractions import force
 from tests.onnx_models import assert_close, assert_outputs_close, make_model, node, save
 from tests.runner.harness import (
     PIP_LIBRARIES,
@@ -293,9 +294,10 @@ def test_the_program_refuses_bad_arguments(run_on_x, arguments, status, message)
     assert (result.returncode, result.stderr.splitlines()[0]) == (status, f"run: {message}")
 
 
-def test_it_finds_the_instructions_that_kernels_hide_for_hopper(program, tmp_path):
+def test_it_finds_the_instructions_that_kernels_hide_for_hopper(program, tmp_path, monkeypatch):
     """A Hopper then runs them. Elsewhere their emulation runs, and only the marker is checked."""
     random = np.random.default_rng(0)
+    force(monkeypatch, random, lambda found: found.settings.get("multiply") == "TensorMultiply")
     feeds, w = {"x": random.standard_normal((256, 512), np.float32)}, random.standard_normal((512, 128), np.float32)
     model = make_model([node("MatMul", "x w", "y")], feeds, weights={"w": w})
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", name="net")

@@ -7,7 +7,7 @@ import pytest
 import nncompiler
 from nncompiler import onnx_backend
 from nncompiler.cli import nnrun
-from tests.compiled import compile_model
+from tests.compiled import compile_model, hopper_target
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.runner.harness import CModel, tensors
 
@@ -36,6 +36,11 @@ def bundle(tmp_path_factory):
 
 def assert_right(outputs, feeds):
     assert_outputs_close(dict(zip(NAMES, outputs, strict=True)), run_onnxruntime(MODEL, feeds))
+
+
+def test_a_check_leaves_the_counters_of_a_chain_alone(tmp_path):
+    bundle = compile_model(MODEL, tmp_path, target=hopper_target(tmp_path, chain_groups=4), check=True)
+    assert list(bundle.glob("kernels/*_chain.cl"))
 
 
 @pytest.mark.parametrize("count", [0, 5, 12])

@@ -19,8 +19,8 @@ from .measures import local_error
 
 
 def poison(plan: Plan) -> None:
-    """Fill a prepared plan's arenas with NaN, so that a read of something unwritten shows."""
-    for arena in plan.arenas:
+    """Fill a prepared plan's arenas with NaN, so that a read of something unwritten shows. Counters stay zero."""
+    for arena in (x for number, x in enumerate(plan.arenas) if number not in plan.description.get("zeroed", ())):
         cl.enqueue_fill_buffer(plan.queue, arena, np.full(4, 0xFF, np.uint8), 0, arena.size)
 
 

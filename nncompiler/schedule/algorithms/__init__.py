@@ -12,24 +12,26 @@ from ...ir.sizes import typical
 from ...ir.types import FLOAT32
 from ...targets import Target
 from .. import cost
-from ..multiplies.tensor import unit_for
+from ..multiplies.unit import unit_for
 from ..samples import samples, typical_node
 from .algorithm import Algorithm
-from .attention import TensorAttention, VectorAttention
+from .attention import VectorAttention
 from .decoding import DecodingGemm
 from .direct import Direct
 from .implicit_gemm import ImplicitGemm
 from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
 from .sliding import Depthwise, Shallow
+from .stem import Stem
 from .step_attention import StepAttention
 from .team_attention import TeamAttention
+from .tensor_attention import TensorAttention
 from .winograd import Winograd
 
 __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pair_saving", "pairs"]
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
-    *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow),
+    *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow, Stem),
     *(TensorAttention, VectorAttention, StepAttention, TeamAttention),
 )
 _FINALISTS = 12

@@ -68,6 +68,10 @@ class Algorithm(ABC):
         """Whether its first input is one row, which it can as well compute as load."""
         return False
 
+    def with_prologue(self, target: Target) -> Self | None:
+        """The same configuration, if it can apply pointwise ops to its first input as it loads that."""
+        return None
+
     @abstractmethod
     def seconds(self, target: Target) -> float:
         """The predicted time, for fixed shapes. It needs no device."""

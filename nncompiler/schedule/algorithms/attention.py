@@ -3,26 +3,24 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, inf, prod, sqrt
+from math import gcd, inf, prod
 from typing import ClassVar, Self
 
-from ...ir import DType, Node, Precision
-from ...ir.expr import TRUE, Call, Expr, call, literal, padded, select
+from ...ir import Node, Precision
+from ...ir.expr import TRUE, Expr, call, literal, padded, select
 from ...ir.fused import Attention
 from ...ir.graph import Operand
 from ...ir.index import Affine, Index, affine, clamp, unravel, variables
 from ...ir.ops import Band, Constant, Pointwise
 from ...ir.ops.pointwise import broadcast_index
-from ...ir.sizes import Extent, high, is_live, low, maximum, minimum, typical
-from ...ir.types import FLOAT32, ceil_div, round_up
-from ...targets import MatrixUnit, Target
+from ...ir.sizes import Extent, high, is_live, low, minimum, typical
+from ...ir.types import FLOAT32, ceil_div
+from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid, Jobs
-from ..multiplies.tensor import ROW_BYTES, WARPGROUP_ROWS, WARPGROUP_THREADS, unit_for
 from ..samples import Resize
 from ..storage import Load, Store, Symbol
-from ..vectors import aligned_load
 from .algorithm import Algorithm
 
 _DEEPEST = 256
@@ -91,9 +89,9 @@ class FusedAttention(Algorithm):
         """The queries, the keys and the values."""
         return list(map(builder.operand, self.node.inputs[:3]))
 
-    def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], ptx: int = 0) -> None:
+    def _launch(self, builder: KernelBuilder, grid: Grid, how: str, extras: list[Operand], **needs: int) -> None:
         how, edges = f"{self.batch} x [{self.queries} x {self.keys}] scores, {how}", self._edges(builder, extras)
-        builder.launch(self.template, grid, self.stem, how, flops=self.flops, ptx=ptx, tile=self, **edges)
+        builder.launch(self.template, grid, self.stem, how, flops=self.flops, tile=self, **needs, **edges)
 
     def _edges(self, builder: KernelBuilder, extras: list[Operand]) -> dict[str, Callable[..., Expr]]:
         """The template sees matrices, and positions past their ends are its own to guard."""
@@ -218,7 +216,11 @@ class VectorAttention(FusedAttention):
 
         second = sum(size * count * slots(size) for _, size, count in self.runs)
         each = self.keys * (self.depth * slots(self.rows) + second + 20 * self.vectors)
-        return cost.launch_seconds(target) + cost.fma_seconds(self.jobs.count * each * target.vector_width, target)
+        lanes: float = self.jobs.count * target.vector_width
+        if not target.is_cpu:  # However few its queries are, each takes its time.
+            lanes = max(lanes, cost.lanes_per_unit(target) * target.compute_units)
+            lanes *= target.coefficients["slowdown"].attention
+        return cost.launch_seconds(target) + cost.fma_seconds(lanes * each, target)
 
     def _matrices(self, builder: KernelBuilder) -> list[Operand]:
         """With other heads between them, a head's keys share few sets of a CPU's caches. For many jobs a copy pays."""
@@ -254,85 +256,3 @@ class VectorAttention(FusedAttention):
 
         how = f"{self.block} queries by {self.tiles * self.rows} keys at a time"
         self._launch(builder, self.jobs.grid, how, list(map(extra, self.node.inputs[3:])))
-
-
-@dataclass(frozen=True)
-class TensorAttention(FusedAttention):
-    """A work-group is one warpgroup and its 64 queries. Both products use the tiles of the tensor multiply."""
-
-    template, stem = "attention/tensor", "attention_tensor"
-    beats_decomposition = True
-    precision: Precision
-    unit: MatrixUnit
-
-    @classmethod
-    def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
-        if isinstance(node.op, Attention) and (unit := unit_for(precision, target)) and unit.holds_operands:
-            found = cls(node, node.op, precision, unit)
-            if found.is_worthwhile and found.local_bytes <= target.usable_tensor_local_memory:
-                yield found
-
-    @property
-    def dtype(self) -> DType:
-        return self.precision.storage
-
-    @property
-    def gain(self) -> float:
-        """For each of the two operands."""
-        return sqrt(self.unit.operands[self.precision].gain)
-
-    @property
-    def block(self) -> int:
-        """Elements in a row of a tile, and so keys in a block."""
-        return ROW_BYTES // self.dtype.itemsize
-
-    @property
-    def slabs(self) -> int:
-        return ceil_div(self.depth, self.block)
-
-    @property
-    def columns(self) -> int:
-        return round_up(self.channels, 32)
-
-    @property
-    def steps(self) -> Extent:
-        return maximum(ceil_div(self.keys, self.block), 1)
-
-    @property
-    def query_chunks(self) -> int:
-        """Local memory has the queries and then two stages, each of keys and then values. A chunk is 16 bytes."""
-        return 8 * self.slabs * WARPGROUP_ROWS
-
-    @property
-    def key_chunks(self) -> int:
-        return 8 * self.slabs * self.block
-
-    @property
-    def stage_chunks(self) -> int:
-        return self.key_chunks + 8 * round_up(self.columns, self.block)
-
-    @property
-    def local_bytes(self) -> int:
-        """In the end the same memory takes the result, as floats."""
-        return max(
-            16 * (self.query_chunks + min(high(self.steps), 2) * self.stage_chunks), 4 * WARPGROUP_ROWS * self.columns
-        )
-
-    def copyable(self, run: Expr) -> Load | None:
-        """The first of the eight halves that `run` reads, if a copy of 16 bytes can bring them."""
-        found = aligned_load(run.operands[1] if isinstance(run, Call) and run.function == "select" else run, 8)
-        return found if found and found.dtype == self.dtype else None
-
-    @property
-    def tiles(self) -> tuple[int, int]:
-        return self.batch, ceil_div(self.queries, WARPGROUP_ROWS)
-
-    def seconds(self, target: Target) -> float:
-        slowdown = target.coefficients["slowdown"].attention
-        return cost.launch_seconds(target) + slowdown * self.flops / (target.tensor_gflops * 1e9)
-
-    def lower(self, builder: KernelBuilder) -> None:
-        grid = Grid(prod(self.tiles) * WARPGROUP_THREADS, WARPGROUP_THREADS)
-        extras = list(map(builder.operand, self.node.inputs[3:]))
-        how = f"{WARPGROUP_ROWS} queries by {self.block} keys at a time on {self.precision} tensor cores"
-        self._launch(builder, grid, how, extras, self.unit.ptx)

@@ -19,9 +19,9 @@ from .implicit_gemm import ImplicitGemm
 
 
 class Gate(NamedTuple):
-    """A store for each `index` into the left half of a product. Its `sums` stand for an element of each half."""
+    """A store for each `place` in the left half of a product. Its `sums` stand for an element of each half."""
 
-    index: Index
+    place: Index
     sums: tuple[Expr, Expr]
     store: Store
 
@@ -36,7 +36,7 @@ class Gate(NamedTuple):
             assert first.alignment % 2 == 0
             column = first // 2 + pairs
             values = Symbol(f"{run.name}.even", run.dtype, pairs), Symbol(f"{run.name}.odd", run.dtype, pairs)
-        places = {own.atom: at for own, at in zip(self.index, (*row, column), strict=True) if own.atom}
+        places = {own.atom: at for own, at in zip(self.place, (*row, column), strict=True) if own.atom}
         return substitute(self.store, {**places, **dict(zip(self.sums, values, strict=True))})
 
 

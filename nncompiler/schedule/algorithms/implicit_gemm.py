@@ -1,20 +1,22 @@
 """Any contraction as one matrix product, with the left matrix gathered on the fly."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ...ir import Node, Precision
-from ...ir.ops import Constant, Convolution, MatMul
+from ...ir.ops import Constant, Conv, Convolution, MatMul
 from ...ir.types import HALVES
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
 from ..multiplies.scratch import decoding_seconds
+from ..multiplies.unit import UnitMultiply
 from ..samples import Resize
 from .algorithm import Algorithm
-from .loaders import loader_for
+from .loaders import Loader, loader_for
 from .parts import summing_parts
+from .patches import PatchLoader
 
 _CONVERTING_SLOWDOWN = 2.0  # Of a CPU's multiply on halves, beside those that decode weights to floats themselves.
 
@@ -31,11 +33,34 @@ class ImplicitGemm(Algorithm):
         would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
         if not would_copy:
             yield from (cls(node, multiply) for multiply in multiplies(gemm, target))
+        for loader in PatchLoader.candidates(node, precision, target):
+            yield from (cls(node, multiply) for multiply in multiplies(loader.gemm, target))
+
+    def _loader(self, node: Node) -> Loader:
+        gemm = self.multiply.gemm
+        if isinstance(node.op, Conv) and (gemm.shifts or gemm.diagonal > 1):
+            return PatchLoader(node, gemm.precision, node.op, gemm.diagonal, bool(gemm.shifts))
+        return loader_for(node, gemm.precision)
 
     def resized(self, resize: Resize, target: Target) -> Self | None:
-        node = resize(self.node)
-        multiply = self.multiply.resized(loader_for(node, self.multiply.gemm.precision).gemm, target)
+        loader = self._loader(node := resize(self.node))
+        if isinstance(loader, PatchLoader) and not loader.is_legal:
+            return None
+        multiply = self.multiply.resized(replace(loader.gemm, is_computed=self.multiply.gemm.is_computed), target)
         return type(self)(node, multiply) if multiply else None
+
+    @property
+    def settings(self) -> dict[str, int | str]:
+        gemm = self.multiply.gemm
+        return super().settings | ({"diagonal": gemm.diagonal} if gemm.diagonal > 1 else {})
+
+    def with_prologue(self, target: Target) -> Self | None:
+        """A matrix unit's multiply can, where no window would repeat the work."""
+        gemm = self.multiply.gemm
+        if isinstance(self.multiply, UnitMultiply) and gemm.taps == 1 and gemm.depth % self.multiply.chunk == 0:
+            multiply = self.multiply.resized(replace(gemm, is_computed=True), target)
+            return type(self)(self.node, multiply) if multiply else None
+        return None
 
     def seconds(self, target: Target) -> float:
         decoding = decoding_seconds(self.node.inputs[1], self.multiply.gemm.dtype, target)
@@ -43,11 +68,12 @@ class ImplicitGemm(Algorithm):
         return self.multiply.seconds(target) * (_CONVERTING_SLOWDOWN if converts else 1) + decoding
 
     def lower(self, builder: KernelBuilder) -> None:
-        multiply, loader = self.multiply, loader_for(self.node, self.multiply.gemm.precision)
-        is_staged = multiply.wants_staging(loader.edges(builder.fresh(), multiply.packing))
+        multiply, loader = self.multiply, self._loader(self.node)
+        packing = multiply.packing_for(builder.result.buffer.type.dtype)
+        is_staged = multiply.wants_staging(loader.edges(builder.fresh(), packing))
         staged = (
             builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.left_dtype) if is_staged else None
         )
         with summing_parts(builder, self.node) as sink:
-            edges = loader.edges(builder, multiply.packing, staged, sink)
+            edges = loader.edges(builder, packing, staged, sink)
             multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

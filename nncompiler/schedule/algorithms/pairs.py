@@ -42,8 +42,9 @@ class Pair(Algorithm):
     def _launch(self, builder: KernelBuilder, template: str, stem: str, how: str, last: Edges, **context: Any) -> None:
         """`last` are the edges of the product whose result is stored."""
         tile = self.multiply
-        context |= {"tile": tile, "result": lambda split, *place: last.c(*place), "width": tile.run_width(last)}
-        builder.launch(f"contraction/{template}", tile.grid, stem, how, ptx=tile.unit.ptx, **context)
+        context |= {"tile": tile, "result": lambda split, *place: last.c(*place)}
+        context |= {"ptx": tile.unit.ptx, "registers": tile.registers}
+        builder.launch(f"contraction/{template}", tile.grid, stem, how, **context)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class Separable(Pair):
         multiply, op = self.multiply, self.first.op
         assert isinstance(op, Conv)
         first = Depthwise(self.first, op, multiply.precision, multiply.pixels, multiply.chunk)
-        edges = loader_for(self.node, multiply.precision).edges(builder, multiply.packing)
+        packing = multiply.packing_for(builder.result.buffer.type.dtype)
+        edges = loader_for(self.node, multiply.precision).edges(builder, packing)
         how = f"{multiply.pixels} pixels at a time into {multiply.how}"
         context = {"edges": edges, "conv": first.edges(builder.producer), "flops": first.flops + edges.gemm.flops}
         self._launch(builder, "depthwise_pointwise", "conv_depthwise_gemm_tensor", how, edges, **context)
@@ -94,8 +96,9 @@ class BackToBack(Pair):
     def lower(self, builder: KernelBuilder) -> None:
         multiply, precision = self.multiply, self.multiply.precision
         edges = loader_for(self.first, precision).edges(builder.producer, multiply.packing)
-        second = loader_for(self.node, precision).edges(builder, replace(multiply.packing, is_permuted=True))
+        packing = replace(multiply, columns=multiply.turn).packing_for(builder.result.buffer.type.dtype)
+        second = loader_for(self.node, precision).edges(builder, replace(packing, is_permuted=True))
         how = f"{multiply.how}, and then by {multiply.outputs} columns, {multiply.turn} at a time"
-        context = {"edges": edges, "second": second, "is_gathered": not multiply.can_copy(edges)}
+        context = {"edges": edges, "second": second, "left": multiply.left(edges)}
         flops = edges.gemm.flops + second.gemm.flops
         self._launch(builder, "back_to_back", "conv_gemm_gemm_tensor", how, second, flops=flops, **context)

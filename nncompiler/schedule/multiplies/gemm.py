@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import DType, Precision
 from ...ir.expr import TRUE, Expr, literal, padded
-from ...ir.index import ZERO, Affine, variable
+from ...ir.index import ZERO, Affine, unravel, variable
 from ...ir.ops import Contraction
 from ...ir.sizes import Extent, is_live
 from ...ir.types import UINT8
@@ -18,7 +18,7 @@ from ..builder import KernelBuilder
 from ..encoded import Encoded
 from ..storage import Load, Store, Tensor
 from ..vectors import aligned_load, lanes
-from .packing import Packing, Panels
+from .packing import Packing, Panels, Slabs
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Gemm:
     a_size: Extent  # Distinct elements behind the left matrix, which repeats them when windows overlap.
     precision: Precision = Precision.FP32
     is_scattered: bool = False  # A hint that the left matrix is a model's input, and so not laid out for us.
+    is_computed: bool = False  # Whether it is the result of pointwise ops, which the multiply applies as it loads.
+    diagonal: int = 1  # The right matrix of each tap is zero but for so many equal blocks along its diagonal.
+    shifts: tuple[tuple[int, int], ...] = ()  # If taps only shift the rows: along each axis, how many and by how much.
+    useful_flops: Extent = 0  # If some of its rows or blocks are there only for convenience.
     pooled_rows: int = 1  # Of each run of this many rows, one value for each column is finished.
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
     encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
@@ -71,7 +75,11 @@ class Gemm:
 
     @property
     def flops(self) -> int:
-        return (4 if self.precision is Precision.PAIRS else 2) * self.c_size * self.k
+        return self.useful_flops or (4 if self.precision is Precision.PAIRS else 2) * self.c_size * self.k
+
+    def shift(self, tap: Affine) -> Affine:
+        steps = unravel(tap, [count for count, _ in self.shifts])
+        return sum((step * stride for step, (_, stride) in zip(steps, self.shifts, strict=True)), ZERO)
 
     def __str__(self) -> str:
         return f"{f'{self.batch} x ' if self.batch != 1 else ''}[{self.m} x {self.k}] by [{self.k} x {self.n}]"
@@ -117,6 +125,12 @@ class Edges:
         index, inside = self.packing.locate(self.packed.shape, g, k, n)
         return self.packed.load(index, inside), inside
 
+    def locate_line(self, g: Affine, k: Affine, line: Affine) -> tuple[Expr, Expr]:
+        """An element of slabs, by its place there and not by its column."""
+        assert isinstance(self.packing, Slabs)
+        index, inside = self.packing.locate_line(self.packed.shape, g, k, line)
+        return self.packed.load(index, inside), inside
+
     def c(self, g: Affine, m: Affine, n: Affine, value: Expr) -> Store:
         """Dropped past the end of m or n."""
         return self.finish(g, m, n, value).when((m < self.gemm.m) & (n < self.gemm.n))
@@ -157,6 +171,10 @@ class Multiply(ABC):
     def packing(self) -> Packing:
         """It must not depend on m, so that plans for different batch sizes share their weights."""
         return Panels.single(self.gemm.n, self.gemm.dtype)
+
+    def packing_for(self, result: DType) -> Packing:
+        """The one that suits a result of this type best."""
+        return self.packing
 
     def wants_staging(self, edges: Edges) -> bool:
         """Whether the left matrix is so ill laid out that a launch to copy it first would pay."""

@@ -46,24 +46,43 @@ class Panels:
 
 @dataclass(frozen=True)
 class Slabs:
-    """[batch, slabs, n, depth]: runs of k innermost, as tensor cores read them, the last filled out with zeros."""
+    """[batch, slabs, cores, 8 chunks, 8 lines, chunk]: the very bytes of a matrix unit's right tiles.
+
+    A slab is `depth` of k, and has a line for each column. A core is eight lines. The columns are in such an order that
+    each of the `owners` of a row of sums, who take turns at `run` lines, gets `width` neighbouring ones.
+    """
 
     depth: int
     dtype: DType
-    scale: float = 1.0
+    scale: float
+    owners: int
+    run: int
+    width: int
     is_permuted: bool = False  # For a left matrix that is held in registers: each 4x4 words of k are transposed.
 
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape
-        scaled = matrices if self.scale == 1 else matrices * self.scale
-        padded = build.pad(build.cast(scaled, self.dtype), [(0, 0), (0, -k % self.depth), (0, 0)])
+        slabs, sets = ceil_div(k, self.depth), ceil_div(n, self.owners * self.width)
+        lines, scaled = sets * self.owners * self.width, matrices if self.scale == 1 else matrices * self.scale
+        padded = build.pad(build.cast(scaled, self.dtype), [(0, 0), (0, slabs * self.depth - k), (0, lines - n)])
         if self.is_permuted:
-            words = build.reshape(padded, (-1, 4, 4, 4 // self.dtype.itemsize * n))
+            words = build.reshape(padded, (-1, 4, 4, 4 // self.dtype.itemsize * lines))
             padded = build.transpose(words, (0, 2, 1, 3))
-        return build.transpose(build.reshape(padded, (batch, ceil_div(k, self.depth), self.depth, n)), (0, 1, 3, 2))
+        runs = build.reshape(padded, (batch, slabs * self.depth, sets, self.owners, self.width // self.run, self.run))
+        ordered = build.transpose(runs, (0, 1, 2, 4, 3, 5))
+        cores = build.reshape(ordered, (batch, slabs, 8, self.depth // 8, lines // 8, 8))
+        return build.transpose(cores, (0, 1, 4, 2, 5, 3))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
-        return (g, k // self.depth, n, k % self.depth), (k < shape[1] * self.depth) & (n < shape[2])
+        turn = n // (self.owners * self.width) * (self.width // self.run) + n % self.width // self.run
+        return self.locate_line(
+            shape, g, k, (turn * self.owners + n // self.width % self.owners) * self.run + n % self.run
+        )
+
+    def locate_line(self, shape: Shape, g: Affine, k: Affine, line: Affine) -> tuple[Index, Expr]:
+        chunk = self.depth // 8
+        inside = (k < shape[1] * self.depth) & (line < shape[2] * 8)
+        return (g, k // self.depth, line // 8, k // chunk % 8, line % 8, k % chunk), inside
 
 
 Packing: TypeAlias = Panels | Slabs

@@ -8,7 +8,8 @@ from ...ir.types import ceil_div
 from ...targets import Target
 from .. import cost
 from .gemm import Gemm
-from .tensor import ROW_BYTES, Demand, TensorMultiply
+from .tensor import Demand, TensorMultiply
+from .unit import ROW_BYTES
 
 _MOST_REGISTERS = 160  # For the sums of the second product and its held operand, in a work-item.
 
@@ -27,13 +28,17 @@ class DepthwiseMultiply(TensorMultiply):
             if gemm.k % plain.chunk == 0 and plain.stages <= 3 and plain.splits == 1:
                 yield cls(**vars(plain), pixels=pixels, taps=taps, loads=loads)
 
+    @property
+    def registers(self) -> int:
+        return super().registers + 8 * self.pixels
+
     def seconds(self, target: Target) -> float:
         costs = target.coefficients["separable"]
         own, halves = self.demand(target), ceil_div(self.gemm.k, 4 * self.chunk)
         jobs, products = 4 * self.rows // self.pixels, self.pixels * self.taps * self.chunk  # For half a row of k.
         work = halves * jobs * (self.loads * costs.load + products * costs.product)
         alone = halves * ceil_div(jobs, self.threads) * (self.loads * costs.lone_load + products * costs.lone_product)
-        demand = Demand(own.work + work, own.alone + alone, own.registers + 8 * self.pixels)
+        demand = Demand(own.work + work, own.alone + alone)
         return self._seconds(demand, target.coefficients["tensor"].memory, target)
 
 
@@ -69,6 +74,10 @@ class BackToBackMultiply(TensorMultiply):
         return self.blocks * (self.columns * 2 // self.chunk + self.turn // 2)
 
     @property
+    def registers(self) -> int:
+        return max(super().registers, self._registers + 56)
+
+    @property
     def local_bytes(self) -> int:
         return max(super().local_bytes, min(self.turns, 2) * self.turn_slabs * self.turn * ROW_BYTES)
 
@@ -83,5 +92,5 @@ class BackToBackMultiply(TensorMultiply):
         turn = cost.overlap(multiplying, 8 * self.turn_slabs * self.turn * costs.chunk)
         work = self.turns * (turn + costs.result * area * self.gemm.dtype.itemsize / 2)
         alone = self.turns * (turn + costs.turn + costs.lone_result * area / self.warpgroups)
-        demand = Demand(own.work + work, own.alone + alone, max(own.registers, self._registers + 56))
+        demand = Demand(own.work + work, own.alone + alone)
         return self._seconds(demand, costs.memory, target)

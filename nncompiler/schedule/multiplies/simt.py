@@ -91,6 +91,12 @@ class SimtMultiply(TiledMultiply):
     def local_bytes(self) -> int:
         return self.gemm.accumulator.itemsize * self.local_words
 
+    @property
+    def registers(self) -> int:
+        """Its sums, and what it loads for the next step."""
+        loaded = self.words * (self.rows + self.columns) // self.threads
+        return self.item_rows * self.item_columns * self.gemm.accumulator.itemsize // 4 + loaded + 32
+
     def seconds(self, target: Target) -> float:
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
         run = gcd(gemm.depth, 4 * terms_of(gemm))

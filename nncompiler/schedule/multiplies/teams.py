@@ -58,17 +58,22 @@ class TeamMultiply(Multiply):
     def local_bytes(self) -> int:
         return 16 * self.rows * self.threads
 
+    @property
+    def registers(self) -> int:
+        return 52 + 15 * self.rows
+
     def seconds(self, target: Target) -> float:
         gemm, levels = self.gemm, self.team.bit_length()
         runs = ceil_div(gemm.k, _USUAL_RUN * self.team)
         instructions = runs * 4 * _USUAL_RUN * (_DECODING + _ROW * self.rows) + levels * (6 * self.rows + 4) + 50
         share = self.local_bytes / 4 / target.local_memory
-        resident = cost.resident_groups(self.threads, 52 + 15 * self.rows, share, target)
+        resident = cost.resident_groups(self.threads, self.registers, share, target)
         work = instructions * self.threads / cost.lanes_per_unit(target)
         alone = instructions + runs * _RUN_CYCLES + levels * _LEVEL_CYCLES
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         reading = cost.weight_seconds(gemm.b_bytes, target) * target.coefficients["memory"].stream * _WAITING
-        is_chained = cost.joins_chain(self.threads, self.groups, self.local_bytes, gemm.b_bytes, gemm.flops, target)
+        is_chained = bool(cost.seats_in_chain(self.threads, self.local_bytes, self.registers, target))
+        is_chained &= cost.is_brief(self.groups * self.threads, gemm.b_bytes, gemm.flops, target)
         return cost.launch_seconds(target, is_chained) + cost.overlap(compute, reading)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:

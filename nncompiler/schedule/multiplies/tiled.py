@@ -1,4 +1,4 @@
-"""What the two multiplies for large GPUs share: one work-group for each tile of the result and each split of k."""
+"""What the multiplies for large GPUs share: one work-group for each tile of the result and each split of k."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -40,6 +40,11 @@ class TiledMultiply(Multiply):
     @abstractmethod
     def local_bytes(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def registers(self) -> int:
+        """About how many a work-item needs."""
+
     def resized(self, gemm: Gemm, target: Target) -> Self | None:
         fits = self.splits == 1 or not is_live(gemm.c_size) or high(self.splits * gemm.c_size) <= _MOST_PARTIAL_SUMS
         return super().resized(gemm, target) if fits else None
@@ -78,7 +83,8 @@ class TiledMultiply(Multiply):
 
     def joins_chain(self, target: Target) -> bool:
         traffic = sum(self._traffic)
-        return cost.joins_chain(self.threads, self.groups, self.local_bytes, traffic, self.gemm.flops, target)
+        fits = cost.seats_in_chain(self.grid.work_group, self.local_bytes, self.registers, target)
+        return bool(fits) and cost.is_brief(self.grid.items, traffic, self.gemm.flops, target)
 
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
@@ -102,7 +108,7 @@ class TiledMultiply(Multiply):
 
         how += f", k split {self.splits} ways" * bool(partial)
         context |= {"tile": self, "gemm": gemm, "edges": edges, "result": result}
-        builder.launch(template, self.grid, stem, how, flops=gemm.flops, **context)
+        builder.launch(template, self.grid, stem, how, flops=gemm.flops, registers=self.registers, **context)
         if partial:
             split, (g, m, n) = variable("split", self.splits), variables("i", partial.shape[1:])
             total = Fold(Monoid.SUM, atoms([split]), partial.load((split, g, m, n)), dtype)

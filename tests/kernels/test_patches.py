@@ -1,0 +1,61 @@
+"""Convolutions as flat images and as bundles of groups, and the persistent multiply, against onnxruntime."""
+
+import numpy as np
+import pytest
+
+from nncompiler.schedule import algorithms
+from nncompiler.schedule.algorithms.implicit_gemm import ImplicitGemm
+from nncompiler.schedule.algorithms.patches import PatchLoader
+from nncompiler.schedule.multiplies import persistent
+from nncompiler.schedule.multiplies.tensor import TensorMultiply
+from tests.compiled import has_tensor_cores, hopper_target, run_compiled
+from tests.kernels.contractions import force, normal, sandwich
+from tests.kernels.test_precision import ONE_PRODUCT
+from tests.onnx_models import assert_outputs_close, run_onnxruntime
+from tests.sweeps import seeds
+
+
+def convolution(random, groups, width, filters, samples=2, strides=(1, 1)):
+    kernel, dilations = random.choice([2, 3, 3, 5], 2).tolist(), random.choice([1, 1, 2], 2).tolist()
+    x = normal(random, samples, groups * width, *random.integers(20, 30, 2))
+    w = normal(random, groups * filters, width, *kernel)
+    pads = random.integers(0, 3, 4).tolist()
+    return sandwich(random, "Conv", x, w, pads=pads, dilations=dilations, group=groups, strides=list(strides))
+
+
+def check(model, feeds, folder, precision="fp16", **target):
+    actual = run_compiled(model, feeds, folder, target=hopper_target(folder, **target), precision=precision)
+    assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 8))
+def test_bundles_keep_their_groups_apart(seed, tmp_path, monkeypatch):
+    random, width = np.random.default_rng([seed, 120]), (16, 32)[seed % 2]
+    model, feeds = convolution(random, 5, width, width, samples=1, strides=(2, 3))
+    feeds["x"][0, width + 1, 4:9, 3:12] = np.nan
+    force(monkeypatch, random, lambda found: found.settings.get("diagonal"))
+    check(model, feeds, tmp_path, tensor_cores=("wgmma", "mma")[seed // 2 % 2])
+
+
+@pytest.mark.parametrize("seed", seeds(2, 12))
+def test_flat_images(seed, tmp_path, monkeypatch):
+    """Any multiply can take their rows, though only one gains by it."""
+
+    def choose(node, target, conv, precision):
+        gemm = PatchLoader(node, precision, node.op, 1, is_flat=True).gemm
+        return ImplicitGemm(node, next(TensorMultiply.candidates(gemm, target)))
+
+    monkeypatch.setattr(algorithms, "choose", choose)
+    check(*convolution(np.random.default_rng([seed, 121]), 1, 8, 8), tmp_path)
+
+
+@pytest.mark.skipif(not has_tensor_cores(), reason="warp specialisation cannot be emulated")
+@pytest.mark.parametrize("seed", range(36))
+def test_the_persistent_multiply(seed, tmp_path, monkeypatch):
+    """Products large enough for every work-group to take several tiles."""
+    random = np.random.default_rng([seed, 122])
+    groups, width, filters = [(1, 64, 64), (1, 128, 200), (7, 16, 16), (2, 64, 40), (1, 72, 136), (3, 32, 32)][seed % 6]
+    model, feeds = convolution(random, groups, width, filters, samples=70)
+    monkeypatch.setattr(persistent, "_FEWEST_FLOPS", 0)
+    force(monkeypatch, random, lambda found: found.settings.get("multiply") == "PersistentMultiply")
+    check(model, feeds, tmp_path, "tf32" if seed % 5 == 0 else "fp16")
