@@ -1,13 +1,20 @@
 """Convolutions as flat images and as bundles of groups, and the persistent multiply, against onnxruntime."""
 
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from random import Random
+
 import numpy as np
 import pytest
 
+from nncompiler.ir import Precision
 from nncompiler.schedule import algorithms
 from nncompiler.schedule.algorithms.implicit_gemm import ImplicitGemm
 from nncompiler.schedule.algorithms.patches import PatchLoader
-from nncompiler.schedule.multiplies import persistent
+from nncompiler.schedule.multiplies import Gemm, persistent
 from nncompiler.schedule.multiplies.tensor import TensorMultiply
+from nncompiler.targets import find_target
 from tests.compiled import has_tensor_cores, hopper_target, run_compiled
 from tests.kernels.contractions import force, normal, sandwich
 from tests.kernels.test_precision import ONE_PRODUCT
@@ -47,6 +54,56 @@ def test_flat_images(seed, tmp_path, monkeypatch):
 
     monkeypatch.setattr(algorithms, "choose", choose)
     check(*convolution(np.random.default_rng([seed, 121]), 1, 8, 8), tmp_path)
+
+
+def ring_fault(tile, random, tiles=5, warps=2):
+    """Play the barriers of gemm_persistent.cl.j2 with warps that stall at random, and say what goes wrong."""
+    stages, steps, arrivals, filled = tile.stages, tile.steps, Counter(), {}
+
+    def is_over(barrier, parity):
+        return arrivals[barrier] // warps % 2 != parity
+
+    def produce(first, warp):
+        for step in range(first, tiles * steps, tile.producers):
+            yield partial(is_over, ("empty", step % stages), ~(step // stages) & 1)
+            filled[step % stages, warp] = step
+            arrivals["full", step % stages] += 1
+
+    def consume(team):
+        for turn in range(team, tiles, tile.teams):
+            if tile.teams > 1:
+                yield partial(is_over, ("turn", team), (turn + 3) >> 1 & 1)
+            for step in range(turn * steps, (turn + 1) * steps):
+                yield partial(is_over, ("full", step % stages), step // stages & 1)
+                assert all(filled.get((step % stages, warp)) == step for warp in range(warps))
+                arrivals["empty", (step - 1) % stages] += step > turn * steps
+            arrivals["turn", team ^ 1] += 1
+            yield lambda: random.random() < 0.01
+            arrivals["empty", step % stages] += 1
+
+    roles = [produce(first, warp) for first in range(tile.producers) for warp in range(warps)]
+    roles += [consume(team) for team in range(tile.teams) for _ in range(warps)]
+    waiting = [(role, next(role)) for role in roles]
+    for _ in range(100_000):
+        role, may_go_on = waiting.pop(random.randrange(len(waiting)))
+        try:
+            waiting.append((role, next(role) if may_go_on() else may_go_on))
+        except AssertionError:
+            return "a stage was overwritten"
+        except StopIteration:
+            if not waiting:
+                return None
+    return "it hangs"
+
+
+def test_no_ring_depends_on_the_pace_of_its_warps():
+    target, random = find_target("nvidia-hopper,compute_units=132", None), Random(0)
+    gemms = (Gemm(1, 200704, n, taps, 64, 1 << 23, Precision.FP16) for n in (64, 384) for taps in (2, 9, 18))
+    tiles = (tile for gemm in gemms for tile in persistent.PersistentMultiply.candidates(gemm, target))
+    rings = {(tile.teams, tile.producers, tile.stages, tile.steps): tile for tile in tiles}
+    assert not [ring for ring, tile in rings.items() if ring_fault(tile, random)]
+    odd = replace(next(tile for ring, tile in rings.items() if ring[:2] == (2, 2) and ring[3] == 9), stages=9)
+    assert any(ring_fault(odd, random) for _ in range(5))
 
 
 @pytest.mark.skipif(not has_tensor_cores(), reason="warp specialisation cannot be emulated")

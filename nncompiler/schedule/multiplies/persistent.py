@@ -66,9 +66,15 @@ class PersistentMultiply(TensorMultiply):
         for stages in reversed(lengths):
             patches = ceil_div(stages - 1, self.gemm.taps) + 1 if self.gemm.shifts else 0
             found = replace(self, stages=stages, units=units, patches=patches)
-            if found.local_bytes <= target.usable_tensor_local_memory:
+            if found._is_in_step and found.local_bytes <= target.usable_tensor_local_memory:
                 return [found]
         return []
+
+    @property
+    def _is_in_step(self) -> bool:
+        """Two teams may release stages out of order. A producer that met a stage only every other lap could then take
+        the phase before last for the one that it awaits, since a barrier tells only their parity."""
+        return self.teams == 1 or self.stages % self.producers == 0
 
     def _fits(self, target: Target) -> bool:
         fewest = _FEWEST_TO_COMPUTE if self.gemm.is_computed else _FEWEST_FOR_PRODUCER
