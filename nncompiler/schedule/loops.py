@@ -252,7 +252,7 @@ class Nest:
     def shuffles(self) -> bool:
         """Whether the work-items of a warp pass their totals from register to register."""
         is_whole = self.target.work_group % _WARP == 0 and self.largest_group >= _WARP
-        has_ptx = bool(self.target.matrix_unit and self.target.ptx)  # Its other kernels need that anyway.
+        has_ptx = bool(self.target.chain_groups and self.target.ptx)  # Its chains need that anyway.
         return has_ptx and is_whole and all(fold.dtype == FLOAT32 for fold in self.folds)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Causal attention over a cache that grows in place, against NumPy in float64."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,7 +127,9 @@ def test_tensor_cores_copy_the_cache_from_where_it_lies(depth, tmp_path):
     assert algorithms(bundle, 1) == ["copy", "copy", "attention"]
     assert not sum(manifest(bundle)["plans"][1]["arenas"])
     source = (bundle / "kernels" / f"{launches(bundle, 1)[-1]['kernel']}.cl").read_text()
-    assert source.count("cp.async.cg") == 4  # Keys and values, of the first block and of the next.
+    caches = re.findall(r"global const half\* restrict (\w+)", source)
+    reads = [[line for line in source.splitlines() if f"{name} + " in line] for name in caches]
+    assert len(reads) == 2 and all(own and all("cp.async.cg" in line for line in own) for own in reads)
 
 
 @pytest.mark.parametrize(

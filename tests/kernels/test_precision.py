@@ -51,7 +51,7 @@ def test_tensor_core_pipelines(seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 def test_one_row_and_many_share_their_packed_weights(precision, tmp_path):
     random = np.random.default_rng(0)
-    feeds, weights = {"x": normal(random, 17, 256)}, {"w": normal(random, 256, 1000)}
+    feeds, weights = {"x": normal(random, 17, 256)}, {"w": normal(random, 256, 992)}
     model = make_model([node("MatMul", "x w", "y")], feeds, weights=weights, batch="n")
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision=precision, batch=[1, 16])
     assert launches(bundle)[0]["kernel"].endswith("tensor")

@@ -71,7 +71,8 @@ def test_steps_find_their_own_slices(name, target, tmp_path):
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_a_long_loop_takes_no_constant_memory_and_its_chains_share_kernels(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("nncompiler.schedule.chains._MOST_LINKS", 64)
+    monkeypatch.setattr("nncompiler.schedule.chains._MOST_CPU_LINKS", 64)
+    monkeypatch.setattr("nncompiler.schedule.cost.CHAIN_TABLE_BYTES", 7 << 10)
     model, feeds = scan(250)
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=4) if kind == "gpu" else "auto")
     chains = [launch["kernel"] for launch in manifest(bundle)["plans"][0]["launches"] if "links" in launch]

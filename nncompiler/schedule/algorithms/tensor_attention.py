@@ -18,6 +18,7 @@ from ..builder import KernelBuilder
 from ..launch import Grid
 from ..multiplies.tensor import WARPGROUP_ROWS, WARPGROUP_THREADS
 from ..multiplies.unit import ROW_BYTES, unit_for
+from ..samples import Resize
 from ..storage import Load
 from ..vectors import aligned_load
 from .attention import FusedAttention
@@ -42,11 +43,18 @@ class TensorAttention(FusedAttention):
         if isinstance(node.op, Attention) and (unit := unit_for(precision, target)) and unit.holds_operands:
             for warpgroups, span in product((1, 2) if precision.storage.itemsize == 2 else (1,), _SPANS):
                 found = cls(node, node.op, precision, unit, warpgroups, span)
-                fits = found.local_bytes <= target.usable_tensor_local_memory and found.threads <= target.max_work_group
-                fits &= found.registers <= _MOST_REGISTERS
                 is_oversized = span >= found.keys + 32 or found.rows >= found.queries + WARPGROUP_ROWS
-                if found.is_worthwhile and fits and not is_oversized:
+                if found.is_worthwhile and found._fits(target) and not is_oversized:
                     yield found
+
+    def resized(self, resize: Resize, target: Target) -> Self | None:
+        """Keys that fitted one step may now need a second stage."""
+        found = super().resized(resize, target)
+        return found if found and found._fits(target) else None
+
+    def _fits(self, target: Target) -> bool:
+        has_room = self.local_bytes <= target.usable_tensor_local_memory and self.registers <= _MOST_REGISTERS
+        return has_room and self.threads <= target.max_work_group
 
     @property
     def dtype(self) -> DType:
