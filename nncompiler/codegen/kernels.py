@@ -23,7 +23,8 @@ def print_kernels(placed: PlacedPlan[Body | Chain | Template], *, target: Target
         if isinstance(code, Template):
             launch = body = print_body(launch.with_code(code), target)
             code = body.code
-        source = _print_chain(code, target) if isinstance(code, Chain) else frame(code, launch.grid.work_group)
+        group = launch.grid.work_group
+        source = _print_chain(code, group, target) if isinstance(code, Chain) else frame(code, group)
         return call.with_launch(launch.with_code(source), [*map(printed, call.links)])
 
     calls = [*map(printed, placed.calls)]
@@ -34,14 +35,14 @@ def print_kernel(body: Body, work_group: int) -> str:
     return _indent(render("common/kernel", name=KERNEL_NAME, body=body, work_group=work_group))
 
 
-def _print_chain(chain: Chain, target: Target) -> str:
+def _print_chain(chain: Chain, work_group: int, target: Target) -> str:
     """Memories are named by their places among its arguments, so that chains over different ones share a kernel."""
     names = {memory: f"{memory[0]}{place}" for place, memory in enumerate(chain.memories)}
     source = render(
         "chain/cpu" if target.is_cpu else "chain/gpu",
         name=KERNEL_NAME,
         target=target,
-        work_group=max(own.places * own.threads for own in chain.seats.values()),
+        work_group=work_group,
         seats=chain.seats,
         bodies=list(chain.bodies),
         methods=[f"{launch.stem.replace('_', ' ')}, {launch.how}" for launch in chain.bodies.values()],

@@ -6,12 +6,14 @@ from ..ir import Precision
 from ..ir.sizes import typical
 from ..ir.types import ceil_div, round_up
 from ..targets import Target
+from .launch import Grid
 
 FMAS_IN_FLIGHT = 8  # On a CPU, fewer independent sums leave it waiting.
 SLOTS_FOR_PAIRS = 1.25  # A product of pairs of shorts needs an addition of its own.
 WIDE = 512  # Work-items. One such work-group has a compute unit to itself, with 128 registers for each.
 CHAIN_TABLE_BYTES = 30 << 10  # The local memory that a GPU's chain keeps for its table of links.
-_WARP, _MOST_SEATS = 32, 8
+WARP = 32  # Work-items that run in step on an NVIDIA GPU.
+_MOST_SEATS = 8
 
 
 def section_for(section: str, precision: Precision) -> str:
@@ -22,7 +24,7 @@ def section_for(section: str, precision: Precision) -> str:
 def seats_in_chain(work_group: int, local_bytes: int, registers: int, target: Target) -> int:
     """How many such work-groups fit side by side in one of a GPU's chain. Without PTX they would share a barrier."""
     width = wide_work_group(target)
-    if target.is_cpu or not target.chain_groups or not 0 < work_group <= width or work_group % _WARP:
+    if target.is_cpu or not target.chain_groups or not 0 < work_group <= width or work_group % WARP:
         return 0
     if registers > target.coefficients["unit"].registers / WIDE or (work_group != width and not target.ptx):
         return 0
@@ -36,6 +38,12 @@ def is_brief(items: int, traffic: int, flops: int, target: Target) -> bool:
     most = target.coefficients["chain"].rounds * target.chain_groups * target.work_group * target.compute_units
     least = max(weight_seconds(typical(traffic), target), 2 * typical(flops) / (target.tensor_gflops * 1e9 or inf))
     return 0 < typical(items) <= most and least <= launch_seconds(target)
+
+
+def joins_chain(grid: Grid, local_bytes: int, registers: int, traffic: int, flops: int, target: Target) -> bool:
+    """Whether such a launch both fits a GPU's chain and gains by it."""
+    fits = seats_in_chain(grid.work_group, local_bytes, registers, target)
+    return bool(fits) and is_brief(grid.items, traffic, flops, target)
 
 
 def wide_work_group(target: Target) -> int:

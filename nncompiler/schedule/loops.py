@@ -22,7 +22,6 @@ from .transposing import Transposition
 from .vectors import VECTOR_DTYPES, VECTOR_FLOATS, WORD_PRODUCTS, covering, lane_of, lanes, may_overlap
 
 _LARGEST_GROUP = 256  # NVIDIA reports this as the limit of every kernel.
-_WARP = 32
 _MOST_UNROLLED = 8  # Steps of a team's member. Its loads are then in flight together, and serve every reduction.
 _LONGEST_RUN = 1024  # Steps of one work-item on a CPU.
 _LONG_LINE = 256
@@ -251,7 +250,7 @@ class Nest:
     @cached_property
     def shuffles(self) -> bool:
         """Whether the work-items of a warp pass their totals from register to register."""
-        is_whole = self.target.work_group % _WARP == 0 and self.largest_group >= _WARP
+        is_whole = self.target.work_group % cost.WARP == 0 and self.largest_group >= cost.WARP
         has_ptx = bool(self.target.chain_groups and self.target.ptx)  # Its chains need that anyway.
         return has_ptx and is_whole and all(fold.dtype == FLOAT32 for fold in self.folds)
 
@@ -260,8 +259,8 @@ class Nest:
         """How many work-items share a row."""
         spare = cost.items_to_fill(self.target, "reduction") // self.usual_rows
         if self.lanes_sweep:
-            if self.shuffles and self.usual_steps <= _MOST_UNROLLED * _WARP:
-                spare = _WARP  # One warp needs no barrier.
+            if self.shuffles and self.usual_steps <= _MOST_UNROLLED * cost.WARP:
+                spare = cost.WARP  # One warp needs no barrier.
             return _power_of_two_below(min(self.largest_group, self.usual_steps // 2, max(spare, 32)))
         most = min(self.largest_group // self.adjacent_rows, self.usual_steps // 4, spare)
         return 1 if self.usual_steps < 32 else _power_of_two_below(most)
@@ -368,7 +367,7 @@ class Nest:
             team=self.team,
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,
-            warp=_WARP if shuffles else 0,
+            warp=cost.WARP if shuffles else 0,
             laps=laps,
             loads_first=bool(laps) and has_columns and cost.is_brief(grid.size, 0, 0, self.target),
         )

@@ -78,3 +78,8 @@ def random_matmul(random):
     m, k, n = random.choice([1, 1, 2, 7, 33, 130]), random.choice([1, 3, 16, 50, 300]), random.choice([*CHANNELS, 200])
     left, right = [((), ()), ((3,), ()), ((2, 3), (3,)), ((2, 1), (1, 3)), ((), (2,))][random.integers(5)]
     return sandwich(random, "MatMul", normal(random, *left, m, k), normal(random, *right, k, n))
+
+
+def random_product(random, seed):
+    """By turns a convolution, a matrix product and a transposed convolution."""
+    return random_matmul(random) if seed % 3 == 1 else random_conv(random, transposed=seed % 3 == 2)

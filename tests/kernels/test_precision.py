@@ -5,7 +5,7 @@ import pytest
 
 from nncompiler.schedule.multiplies import tensor
 from tests.compiled import TARGETS, compile_model, hopper_target, launches, manifest, run_bundle, run_compiled
-from tests.kernels.contractions import force, normal, random_conv, random_matmul, sandwich
+from tests.kernels.contractions import force, normal, random_product, sandwich
 from tests.kernels.test_random_graphs import RandomGraph
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.sweeps import seeds
@@ -21,8 +21,7 @@ def is_tensor(found):
 @pytest.mark.parametrize("seed", seeds(12, 24))
 def test_tensor_cores_on_random_geometry(seed, tmp_path, monkeypatch):
     random = np.random.default_rng([seed, 100])
-    generate = (random_conv, random_matmul, lambda random: random_conv(random, transposed=True))[seed % 3]
-    model, feeds = generate(random)
+    model, feeds = random_product(random, seed)
     force(monkeypatch, random, is_tensor)
     target = hopper_target(tmp_path, ("wgmma", "mma")[seed // 2 % 2])
     actual = run_compiled(model, feeds, tmp_path, target=target, precision=("fp16", "tf32")[seed % 2])
@@ -141,7 +140,7 @@ def test_products_that_count_stay_exact(precision, tmp_path):
 )
 def test_a_deep_input_is_staged_for_the_tensor_cores(op, x, w, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
-    force(monkeypatch, random, lambda found: found.settings.get("multiply") == "TensorMultiply")
+    force(monkeypatch, random, is_tensor)
     feeds = {"x": normal(random, *x)}
     model = make_model([node(op, "x w", "y")], feeds, weights={"w": normal(random, *w)})
     bundle = compile_model(model, tmp_path, target="nvidia-hopper", precision="fp16", conv="gemm")

@@ -6,7 +6,7 @@ import pytest
 from nncompiler.schedule import prologues
 from nncompiler.schedule.multiplies.sliced import SlicedMultiply
 from tests.compiled import compile_model, hopper_target, launches, run_bundle, run_compiled
-from tests.kernels.contractions import force, normal, random_conv, random_matmul, sandwich
+from tests.kernels.contractions import force, normal, random_product, sandwich
 from tests.kernels.test_precision import ONE_PRODUCT
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.sweeps import seeds
@@ -19,8 +19,7 @@ def is_sliced(found):
 @pytest.mark.parametrize("seed", seeds(6, 48))
 def test_random_geometry(seed, tmp_path, monkeypatch):
     random = np.random.default_rng([seed, 110])
-    generate = (random_conv, random_matmul, lambda random: random_conv(random, transposed=True))[seed % 3]
-    model, feeds = generate(random)
+    model, feeds = random_product(random, seed)
     force(monkeypatch, random, is_sliced)
     actual = run_compiled(model, feeds, tmp_path, target=hopper_target(tmp_path), precision=("fp16", "tf32")[seed % 2])
     assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)

@@ -120,6 +120,10 @@ class Stem(Algorithm):
     def tiles(self) -> tuple[Extent, int]:
         return self.node.shape[0], ceil_div(self.node.shape[2], self.band)
 
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.tiles[0] * self.tiles[1] * WARPGROUP_THREADS, WARPGROUP_THREADS)
+
     def seconds(self, target: Target) -> float:
         costs, tile, groups = target.coefficients["stem"], self.tile, self.tiles[0] * self.tiles[1]
         share = (self.local_bytes + 1024) / target.tensor_local_memory
@@ -128,8 +132,7 @@ class Stem(Algorithm):
         work = costs.byte * self.local_bytes + ceil_div(self.pixels, WARPGROUP_ROWS) * block
         compute = cost.queued_seconds(groups, resident, work, costs.start + costs.lone * work, target)
         traffic = self.node.inputs[0].type.nbytes + 2 * self.node.size
-        is_chained = bool(cost.seats_in_chain(WARPGROUP_THREADS, self.local_bytes, self.registers, target))
-        is_chained &= cost.is_brief(groups * WARPGROUP_THREADS, traffic, tile.gemm.flops, target)
+        is_chained = cost.joins_chain(self.grid, self.local_bytes, self.registers, traffic, tile.gemm.flops, target)
         return cost.launch_seconds(target, is_chained) + cost.overlap(compute, cost.activation_seconds(traffic, target))
 
     def lower(self, builder: KernelBuilder) -> None:
@@ -144,7 +147,7 @@ class Stem(Algorithm):
 
         builder.launch(
             "contraction/stem",
-            Grid(self.tiles[0] * self.tiles[1] * WARPGROUP_THREADS, WARPGROUP_THREADS),
+            self.grid,
             "conv_stem_tensor",
             f"{tile.gemm} on {self.precision} tensor cores, {self.band} rows of the image at a time",
             flops=tile.gemm.flops,

@@ -133,6 +133,10 @@ class TensorAttention(FusedAttention):
     def tiles(self) -> tuple[int, int]:
         return self.batch, ceil_div(self.queries, self.rows)
 
+    @property
+    def grid(self) -> Grid:
+        return Grid(prod(self.tiles) * self.threads, self.threads)
+
     def seconds(self, target: Target) -> float:
         costs, groups = target.coefficients["tensor_attention"], prod(self.tiles)
         share = (self.local_bytes + 1024) / target.tensor_local_memory
@@ -146,12 +150,10 @@ class TensorAttention(FusedAttention):
         compute = cost.queued_seconds(groups, resident, work, alone, target)
         longest = min(self.steps, 2 * steps)  # Of a causal mask's groups, which the end must wait for.
         compute = max(compute, cost.cycle_seconds(costs.lone * longest * step + costs.start, target))
-        is_chained = bool(cost.seats_in_chain(self.threads, self.local_bytes, self.registers, target))
-        is_chained &= cost.is_brief(groups * self.threads, 0, self.flops, target)
+        is_chained = cost.joins_chain(self.grid, self.local_bytes, self.registers, 0, self.flops, target)
         return cost.launch_seconds(target, is_chained) + compute * (costs.two_warpgroups if self.warpgroups > 1 else 1)
 
     def lower(self, builder: KernelBuilder) -> None:
-        grid = Grid(prod(self.tiles) * self.threads, self.threads)
         extras = list(map(builder.operand, self.node.inputs[3:]))
         how = f"{self.rows} queries by {self.span} keys at a time on {self.precision} tensor cores"
-        self._launch(builder, grid, how, extras, ptx=self.unit.ptx, registers=self.registers)
+        self._launch(builder, self.grid, how, extras, ptx=self.unit.ptx, registers=self.registers)

@@ -41,9 +41,7 @@ class Gemm:
     is_signed: bool = True  # Whether the left matrix is, if it is bytes. The right one always is.
     encoded_bytes: int = 0  # Of the right matrix, if the multiply decodes it.
     integer_depth: int = 0  # Then, how many of k may be summed as integer codes.
-    exact_type: str = (
-        ""  # For doubles and plain integers, the name of the type in which they are multiplied and summed.
-    )
+    exact_type: str = ""  # For doubles and plain integers: the type in which they are multiplied and summed.
 
     @property
     def k(self) -> int:

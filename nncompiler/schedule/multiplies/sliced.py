@@ -15,7 +15,7 @@ from ..storage import Space
 from .gemm import Edges, Gemm
 from .unit import UnitMultiply, slab_depth, unit_for
 
-_WARP, _BLOCK_ROWS, _CORE_COLUMNS = 32, 16, 8
+_BLOCK_ROWS, _CORE_COLUMNS = 16, 8
 _WARP_TILES = ((1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (2, 4), (4, 2))  # Blocks of rows, and cores of columns.
 _WARPS = (1, 2, 4, 8, 16)
 _REGISTERS = 76  # For the sums and the operands, of the 128 that a work-item of a wide work-group has.
@@ -37,7 +37,7 @@ class SlicedMultiply(UnitMultiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        unit, warps = unit_for(gemm.precision, target), cost.wide_work_group(target) // _WARP
+        unit, warps = unit_for(gemm.precision, target), cost.wide_work_group(target) // cost.WARP
         if not (unit and unit.holds_operands) or (gemm.flops > _MOST_FLOPS and gemm.m > _BLOCK_ROWS):
             return
         for (blocks, cores), down, across in product(_WARP_TILES, _WARPS, _WARPS):
@@ -52,7 +52,7 @@ class SlicedMultiply(UnitMultiply):
 
     @property
     def threads(self) -> int:
-        return _WARP * self.slices * self.warps[0] * self.warps[1]
+        return cost.WARP * self.slices * self.warps[0] * self.warps[1]
 
     @property
     def warps(self) -> tuple[int, int]:
@@ -106,7 +106,7 @@ class SlicedMultiply(UnitMultiply):
 
     def seconds(self, target: Target) -> float:
         gemm, costs = self.gemm, target.coefficients["sliced"]
-        warps, filled = self.threads // _WARP, min(self.rows, gemm.m) / self.rows
+        warps, filled = self.threads // cost.WARP, min(self.rows, gemm.m) / self.rows
         chunk = costs.gathered if self._is_gathered else costs.computed if gemm.is_computed else costs.left
         loads = warps * self.steps * (2 * self.blocks * chunk + self.cores * costs.right)
         lines = gemm.k / self.depth * (costs.left_line * self.rows * filled + costs.right_line * self.columns)

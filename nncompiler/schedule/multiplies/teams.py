@@ -59,6 +59,10 @@ class TeamMultiply(Multiply):
         return 16 * self.rows * self.threads
 
     @property
+    def grid(self) -> Grid:
+        return Grid(self.groups * self.threads, self.threads)
+
+    @property
     def registers(self) -> int:
         return 52 + 15 * self.rows
 
@@ -72,14 +76,13 @@ class TeamMultiply(Multiply):
         alone = instructions + runs * _RUN_CYCLES + levels * _LEVEL_CYCLES
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         reading = cost.weight_seconds(gemm.b_bytes, target) * target.coefficients["memory"].stream * _WAITING
-        is_chained = bool(cost.seats_in_chain(self.threads, self.local_bytes, self.registers, target))
-        is_chained &= cost.is_brief(self.groups * self.threads, gemm.b_bytes, gemm.flops, target)
+        is_chained = cost.joins_chain(self.grid, self.local_bytes, self.registers, gemm.b_bytes, gemm.flops, target)
         return cost.launch_seconds(target, is_chained) + cost.overlap(compute, reading)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         builder.launch(
             "contraction/gemm_teams",
-            Grid(self.groups * self.threads, self.threads),
+            self.grid,
             f"{stem}_stream",
             f"{self.gemm} in tiles of {self.rows}x4, each by a team of {self.team}",
             flops=self.gemm.flops,

@@ -83,8 +83,7 @@ class TiledMultiply(Multiply):
 
     def joins_chain(self, target: Target) -> bool:
         traffic = sum(self._traffic)
-        fits = cost.seats_in_chain(self.grid.work_group, self.local_bytes, self.registers, target)
-        return bool(fits) and cost.is_brief(self.grid.items, traffic, self.gemm.flops, target)
+        return cost.joins_chain(self.grid, self.local_bytes, self.registers, traffic, self.gemm.flops, target)
 
     def _total_seconds(self, compute: float, memory_factor: float, target: Target) -> float:
         """The launch, the arithmetic beside the traffic, and the adding up of any splits."""
