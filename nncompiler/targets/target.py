@@ -12,12 +12,13 @@ from .matrix_units import MATRIX_UNITS, MatrixUnit
 
 FORMAT_VERSION = 1
 DOT_PRODUCTS = ("vnni", "dp4a")
+CHAINED_UNITS = ("mma", "wgmma", "emulated")  # A chain on a GPU needs NVIDIA's memory ordering.
 PTX_FOR_DP4A = 61  # The compute capability.
 LARGEST_OFFSET = 1 << 31  # Offsets into a buffer are ints.
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
-    *("tensor_local_memory", "chain_groups", "work_group"),
+    *("tensor_local_memory", "chain_groups", "work_group", "sub_group"),
 )
 
 
@@ -43,6 +44,8 @@ class Target:
     tensor_cores: str = ""  # One of MATRIX_UNITS, if it has any.
     tensor_local_memory: int = 0  # What their kernels may use. Some devices allow more than they report.
     dot_product: str = field(default="", repr=False)  # One of DOT_PRODUCTS, if no macro tells a kernel of it.
+    half_arithmetic: bool = field(default=False, repr=False)  # Whether cl_khr_fp16 is faster than float.
+    sub_group: int = field(default=0, repr=False)  # Work-items that run in step and can share values. 0 if unknown.
     chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
     # The shape of the machine.
@@ -75,7 +78,8 @@ class Target:
         read_costs(self.costs)
         has_room = self.tensor_local_memory >= 32 << 10 and self.max_work_group >= 128
         require(has_room or not self.tensor_cores, "tensor cores need 32 KiB of memory and work-groups of 128")
-        can_chain = self.tensor_cores or (self.is_cpu and not self.local_memory)
+        require(self.sub_group in (0, 4, 8, 16, 32, 64, 128), "sub_group must be 0, or a power of two from 4 to 128")
+        can_chain = self.tensor_cores in CHAINED_UNITS or (self.is_cpu and not self.local_memory)
         require(can_chain or not self.chain_groups, "chain_groups needs tensor_cores, or a CPU with no local_memory")
         require(not self.tensor_cores or (self.has_long and self.has_half), "tensor cores need has_long and has_half")
         is_bounded = self.max_launch_groups or self.max_launch_ms
