@@ -28,6 +28,7 @@ class MatrixUnit:
     holds_operands: bool = False  # Whether sums lie as a left operand does, so that one product can feed the next.
     ptx: int = 0  # The compute capability that its instructions need, if they are PTX.
     runs_alone: bool = False  # Whether it reads its tiles by itself, so that a few work-items can keep it busy.
+    is_proven: bool = False  # Whether it has run on its hardware. If not, the runners check it at first use.
 
     @property
     def lanes(self) -> int:
@@ -52,6 +53,7 @@ _AMPERE = MatrixUnit(
     run=2,
     holds_operands=True,
     ptx=80,
+    is_proven=True,
 )
 
 MATRIX_UNITS = {  # By a target's `tensor_cores`.
