@@ -3,8 +3,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+CONDA_CREATE = micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge
 
-.PHONY: demo test test-torch arm64 sweep lint conformance benchmark replay schemas clean
+.PHONY: demo test test-torch arm64 intel-cpu rocm sweep lint conformance benchmark replay schemas clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.with-cpu
@@ -23,6 +24,18 @@ arm64: build/arm64
 
 build/arm64:
 	tests/runner/toolchains/arm64-root.sh $@
+
+# From then on `make test` also runs half arithmetic and sub-groups, on Intel's CPU runtime. It needs micromamba.
+intel-cpu: build/intel-cpu
+
+build/intel-cpu:
+	$(CONDA_CREATE) intel-opencl-rt=2026.2
+
+# AMD's built-in functions, with which clang-19 builds kernels for AMD's GPUs. It needs micromamba.
+rocm: build/rocm
+
+build/rocm:
+	$(CONDA_CREATE) --no-deps rocm-device-libs=6.4.3
 
 # The test extra too, because mypy reads the types of the packages that the examples and benchmarks import.
 lint: $(VENV)/.with-test $(VENV)/.with-lint
