@@ -48,10 +48,16 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
     template = launch.code
     printer = Printer(target.has_long, target.is_cpu, launch.ptx > 0, target.input_alignment, bases=bases)
     arrays: list[LocalArray] = []
+    sub_group = 0
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
         size = round_up(max(dtype.itemsize, 4) * width * count, 64)
         arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
+        return ""
+
+    def require_sub_group(size: int) -> str:
+        nonlocal sub_group
+        sub_group = size
         return ""
 
     text = render(
@@ -59,6 +65,7 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
         printer,
         target=target,
         local=local,
+        require_sub_group=require_sub_group,
         prefetch=partial(Prefetch, printer),
         await_inputs=_AWAIT,
         store=lambda store: printer.store(template.before_store(store)),
@@ -69,4 +76,4 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
     scalars = *printer.sizes.values(), *launch.scalars
     prelude, _, text = text.rpartition(_AWAIT)
-    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes, prelude), printer
+    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes, prelude, sub_group), printer

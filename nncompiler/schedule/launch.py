@@ -57,6 +57,7 @@ class Body:
     helpers: tuple[tuple[str, str], ...]
     needs_double: bool
     prelude: str = ""  # Statements before `text`, which need nothing of earlier launches.
+    sub_group: int = 0  # The size that it requires of Intel's compiler, which otherwise chooses one.
 
     @property
     def local_bytes(self) -> int:

@@ -46,6 +46,7 @@ class Target:
     dot_product: str = field(default="", repr=False)  # One of DOT_PRODUCTS, if no macro tells a kernel of it.
     half_arithmetic: bool = field(default=False, repr=False)  # Whether cl_khr_fp16 is faster than float.
     sub_group: int = field(default=0, repr=False)  # Work-items that run in step and can share values. 0 if unknown.
+    block_reads: bool = field(default=False, repr=False)  # Whether it has Intel's sub-groups, of 16 work-items.
     chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
     # The shape of the machine.
