@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..ir import blame, require
+from .forms import Form, forms_of
 from .matrix_units import MatrixUnit
 from .target import Target
 
-__all__ = ["MatrixUnit", "Target", "find_target", "largest_buffer", "shipped_targets"]
+__all__ = ["Form", "MatrixUnit", "Target", "find_target", "forms_of", "largest_buffer", "shipped_targets"]
 
 
 def shipped_targets() -> dict[str, Target]:
@@ -33,7 +34,9 @@ def find_target(spec: str, device: str | None) -> Target:
     name, changes = _split_spec(spec)
     target = _named_target(name, device)
     with blame(f"target {str(spec)!r}"):
-        return target.amended(changes)
+        target = target.amended(changes)
+        forms_of(target)  # Refuses names that it does not have.
+    return target
 
 
 def _named_target(spec: str, device: str | None) -> Target:
@@ -45,7 +48,7 @@ def _named_target(spec: str, device: str | None) -> Target:
 
         if devices.requested_device(device) or devices.list_devices() or devices.driver_fault():
             return describe(devices.select_device(device))
-        note = "There is no OpenCL device, so the target is generic, which is slow: --target names another"
+        note = "There is no OpenCL device, so the target is generic, which is slower: --target names another"
         logging.getLogger("nncompiler").warning(note)
         return shipped["generic"]
     if spec in shipped:

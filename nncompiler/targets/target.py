@@ -1,10 +1,11 @@
 """A device as the compiler sees it: limits, capabilities and rough speeds."""
 
 import json
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+import re
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from ..ir import CompileError, DType, blame, require
 from .costs import DEFAULT, Coefficients, read_costs
@@ -16,6 +17,7 @@ CHAINED_UNITS = ("mma", "wgmma", "emulated")  # A chain on a GPU needs NVIDIA's 
 PTX_FOR_DP4A = 61  # The compute capability.
 LARGEST_OFFSET = 1 << 31  # Offsets into a buffer are ints.
 _DRIVER_LOCAL_MEMORY = 64  # Bytes. A driver may keep some for itself, and still report the whole.
+_OF_THE_WHOLE = ("forms", "only_forms")  # Fields that no form has.
 _MAY_BE_ZERO = (
     *("local_memory", "memory", "max_launch_groups", "max_launch_ms"),
     *("tensor_local_memory", "chain_groups", "work_group", "sub_group"),
@@ -47,6 +49,7 @@ class Target:
     half_arithmetic: bool = field(default=False, repr=False)  # Whether cl_khr_fp16 is faster than float.
     sub_group: int = field(default=0, repr=False)  # Work-items that run in step and can share values. 0 if unknown.
     block_reads: bool = field(default=False, repr=False)  # Whether it has Intel's sub-groups, of 16 work-items.
+    weight_images: bool = field(default=False, repr=False)  # Whether packed weights are read faster through images.
     chain_groups: int = 0  # Work-groups of a chain that each compute unit runs. It needs PTX, or Clang's atomics.
 
     # The shape of the machine.
@@ -65,11 +68,17 @@ class Target:
     has_fitted_costs: bool = False  # Whether the cost model has been compared with measurements on such a device.
     costs: str | dict[str, Any] = field(default=DEFAULT, hash=False, repr=False)  # Tuning's keys hold the repr.
 
+    # Other forms, which a runner prefers where they suit the device. Each has a `name`, `suits` and `changes`.
+    forms: list[dict[str, Any]] = field(default_factory=list, hash=False, repr=False)
+    only_forms: str = field(default="", repr=False)  # The names of those to compile, joined with +, unless all are.
+
     def __post_init__(self) -> None:
         for own in fields(self):
             value = getattr(self, own.name)
             allowed = (int, float) if own.type is float else (str, dict) if own.name == "costs" else (own.type,)
-            require(type(value) in allowed, f"{own.name} has the wrong type: {value!r}")
+            require(
+                type(value) in [get_origin(one) or one for one in allowed], f"{own.name} has the wrong type: {value!r}"
+            )
             if type(value) in (int, float):
                 may_be_zero = own.name in _MAY_BE_ZERO
                 require(0 < value < 1 << 63 or (may_be_zero and value == 0), f"{own.name} is out of range: {value!r}")
@@ -88,6 +97,9 @@ class Target:
         require(self.work_group <= self.max_work_group, "work_group exceeds max_work_group")
         require(self.vector_registers >= 4, "vector_registers must be at least 4")
         require(self.max_argument_bytes >= 256, "max_argument_bytes must be at least 256")
+        require(not (self.weight_images and self.chain_groups), "a chain takes no images: set chain_groups to 0")
+        for form in self.forms:
+            self.in_form(form)
 
     @property
     def is_cpu(self) -> bool:
@@ -129,8 +141,32 @@ class Target:
         """The widest vector worth moving: a CPU's register of floats, or on a GPU the same number of bytes."""
         return self.vector_width if self.is_cpu else min(self.vector_width * 4 // dtype.itemsize, 16)
 
+    def in_form(self, form: dict[str, Any]) -> "Target":
+        """The target of one of its `forms`."""
+        is_sound = isinstance(form, dict) and {"name", "changes"} <= form.keys() <= {"name", "suits", "changes"}
+        require(is_sound and isinstance(form["changes"], dict), "a form has a name, changes, and perhaps suits")
+        with blame(f"form {form['name']!r}"):
+            is_named = isinstance(form["name"], str) and re.fullmatch(r"[a-z0-9-]+", form["name"])
+            require(is_named, "its name must be of small letters, digits and -")
+            require(form.get("suits", "") in ("", "cpu", "gpu"), "suits must be cpu or gpu")
+            require(not form["changes"].keys() & _OF_THE_WHOLE, "it cannot have forms of its own")
+            _require_known(form["changes"])
+            return replace(self, forms=[], only_forms="", **form["changes"])
+
     def amended(self, changes: dict[str, Any]) -> "Target":
-        """With these fields changed. The work-group shrinks to fit a lower limit, and a CPU's chains give way."""
+        """With these fields changed, in every form."""
+        own = replace(self, forms=[])._amended(changes)
+        shared = {name: value for name, value in changes.items() if name not in _OF_THE_WHOLE}
+
+        def differences(form: dict[str, Any]) -> dict[str, Any]:
+            found = asdict(self.in_form(form)._amended(shared)).items()
+            return {name: value for name, value in found if name not in _OF_THE_WHOLE and value != getattr(own, name)}
+
+        forms = [form | {"changes": differences(form)} for form in self.forms]
+        return replace(own, forms=changes.get("forms", forms))
+
+    def _amended(self, changes: dict[str, Any]) -> "Target":
+        """The work-group shrinks to fit a lower limit, and a CPU's chains give way."""
         _require_known(changes)
         limit = changes.get("max_work_group")
         implied: dict[str, Any] = {"work_group": min(self.work_group, limit)} if isinstance(limit, int) else {}
@@ -152,8 +188,7 @@ class Target:
             version = data.pop("format_version", None)
             require(version == FORMAT_VERSION, f"format_version is {version!r}; this release reads {FORMAT_VERSION}")
             _require_known(data)
-            missing = [field.name for field in fields(cls) if field.default is MISSING and field.name not in data]
-            require(not missing, f"missing fields {missing}")
+            require("name" in data, "missing fields ['name']")
             return cls(**data)
 
 
