@@ -48,11 +48,16 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
     template = launch.code
     printer = Printer(target.has_long, target.is_cpu, launch.ptx > 0, target.input_alignment, bases=bases)
     arrays: list[LocalArray] = []
+    attributes: list[str] = []
     sub_group = 0
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
         size = round_up(max(dtype.itemsize, 4) * width * count, 64)
         arrays.append(LocalArray(value_type(dtype, width), name, count, size, alignment))
+        return ""
+
+    def attribute(text: str) -> str:
+        attributes.append(text)
         return ""
 
     def require_sub_group(size: int) -> str:
@@ -65,6 +70,7 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
         printer,
         target=target,
         local=local,
+        attribute=attribute,
         require_sub_group=require_sub_group,
         prefetch=partial(Prefetch, printer),
         await_inputs=_AWAIT,
@@ -76,4 +82,6 @@ def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]
     tensors, helpers = tuple(printer.parameters.values()), tuple(sorted(printer.helpers))
     scalars = *printer.sizes.values(), *launch.scalars
     prelude, _, text = text.rpartition(_AWAIT)
-    return Body(text, tensors, scalars, tuple(arrays), helpers, FLOAT64 in printer.dtypes, prelude, sub_group), printer
+    needs_double = FLOAT64 in printer.dtypes
+    body = Body(text, tensors, scalars, tuple(arrays), helpers, needs_double, prelude, sub_group, tuple(attributes))
+    return body, printer

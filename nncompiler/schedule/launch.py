@@ -58,6 +58,7 @@ class Body:
     needs_double: bool
     prelude: str = ""  # Statements before `text`, which need nothing of earlier launches.
     sub_group: int = 0  # The size that it requires of Intel's compiler, which otherwise chooses one.
+    attributes: tuple[str, ...] = ()  # Of its kernel, for one vendor's compiler.
 
     @property
     def local_bytes(self) -> int:
