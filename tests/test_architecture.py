@@ -31,7 +31,11 @@ MAY_USE_OPENCL = (
     "driver.cubins",
     "profiling",
     "runtime",
+    "targets.bench",
     "targets.discovery",
+    "targets.gpus",
+    "targets.rating",
+    "targets.timer",
     "torch_backend",
     "tuning",
 )

@@ -1,4 +1,4 @@
-"""Time calls by the host's clock, and kernels by the device's."""
+"""Time calls by the host's clock."""
 
 import gc
 import time
@@ -7,18 +7,11 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from ..runtime import devices, errors
+from ..runtime import errors
+from ..targets.timer import repeat_for
 from .results import Timing
 
 _ROUNDS = 5
-_TICK = 1e-9  # The unit of OpenCL's timestamps.
-
-
-def repeat_for(seconds: float, at_least: int = 1) -> Iterator[int]:
-    deadline, count = time.perf_counter() + seconds, 0
-    while count < at_least or time.perf_counter() < deadline:
-        yield count
-        count += 1
 
 
 def time_calls(calls: Sequence[Callable[[], object]], seconds: float) -> list[Timing]:
@@ -41,17 +34,6 @@ def _no_collection() -> Iterator[None]:
         yield
     finally:
         gc.enable()
-
-
-def profiling_queue(device: cl.Device) -> cl.CommandQueue:
-    return cl.CommandQueue(devices.shared_context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
-def duration(event: cl.Event) -> float:
-    """How long a command on a profiling queue ran. One too short for the device's clock counts as one tick of it."""
-    event.wait()
-    ticks: int = event.profile.end - event.profile.start
-    return max(ticks, event.command_queue.device.profiling_timer_resolution, 1) * _TICK
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..runtime.executable import open_queue
 from ..runtime.language import LanguageModel
 from ..runtime.sampling import Sampling
 from ..runtime.walking import Stepper, follow, value_of
-from .clock import repeat_for
+from ..targets.timer import repeat_for
 from .points import Request
 from .results import Speeds, Timing
 

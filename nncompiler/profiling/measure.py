@@ -18,7 +18,8 @@ from ..runtime.executable import Executable, open_queue
 from ..runtime.plans import Run
 from ..runtime.state import State, memory_of
 from ..runtime.walking import Due, Stepper, follow, value_of
-from .clock import driver_errors, duration, profiling_queue, repeat_for, time_calls
+from ..targets.timer import duration, profiling_queue, repeat_for, require_timer
+from .clock import driver_errors, time_calls
 from .results import Batch, Memory, Work
 
 _PRODUCTS = ("gemm", "matmul", "attention")  # In the names of kernels that multiply matrices.
@@ -132,6 +133,7 @@ def _memory(model: Executable, case: Case) -> Memory:
 def time_kernels(case: Case, device: cl.Device, seconds: float) -> list[Work]:
     """Launches are timed within whole runs, so that each finds the caches as the one before it left them."""
     apart = unchained(read_manifest(case.bundle))
+    require_timer(device)
     with driver_errors(), Executable.read(profiling_queue(device), case.bundle, apart) as model:
         call = _Call(model, case)
         call()  # Builds the kernels, and leaves the inputs and the state bound to them.

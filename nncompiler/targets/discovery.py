@@ -1,6 +1,8 @@
 """Describe an OpenCL device as a target."""
 
 import platform
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -8,10 +10,14 @@ import pyopencl as cl
 from ..runtime.building import vnni_prelude
 from ..runtime.devices import compute_capability
 from ..runtime.quirks import Needs, Pocl
+from .gpus import recognise
+from .rating import preferred_sub_group, rated_gflops
 from .target import LARGEST_OFFSET, PTX_FOR_DP4A, Target
 
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
-_LONGEST_LAUNCH_MS = 50.0  # A tenth of the time that an impatient watchdog allows.
+_LONGEST_LAUNCH_MS = 20.0  # The most impatient watchdogs allow 500 ms: enough for a kernel at 4% of the peak.
+_LONGEST_NVIDIA_LAUNCH_MS = 50.0  # Its watchdogs allow 2 s or more.
+_OF_A_FAMILY = ("vector_width", "vector_registers", "cache", "launch_us", "costs")
 
 
 def describe(device: cl.Device) -> Target:
@@ -29,11 +35,13 @@ def describe(device: cl.Device) -> Target:
         "has_double": has_long and "cl_khr_fp64" in extensions,
         "compute_units": device.max_compute_units,
     }
-    describe_kind = _cpu if device.type & cl.device_type.CPU else _gpu
-    return Target(**common, **describe_kind(device, common["max_work_group"]))
+    limits = Target(**common)
+    if device.type & cl.device_type.CPU:
+        return replace(limits, **_cpu(device))
+    return replace(limits, **(_nvidia if Needs.PTX_EXTENSION in extensions else _other_gpu)(device, limits))
 
 
-def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
+def _cpu(device: cl.Device) -> dict[str, Any]:
     """Speeds are nominal: a reported clock varies from run to run, and bundles must not."""
     width = max(choice for choice in (4, 8, 16) if choice <= max(device.native_vector_width_float, 4))
     return {
@@ -51,31 +59,58 @@ def _cpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
     }
 
 
-def _gpu(device: cl.Device, max_work_group: int) -> dict[str, Any]:
-    """OpenCL reports neither lanes nor bandwidth. The ratio of the two varies little, and only ratios matter."""
-    has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
+def _nvidia(device: cl.Device, limits: Target) -> dict[str, Any]:
     gflops = 2 * 128 * device.max_compute_units * max(device.max_clock_frequency, 100) / 1000
+    watchdog = {"max_launch_ms": _LONGEST_NVIDIA_LAUNCH_MS, "chain_groups": 0} if device.kernel_exec_timeout_nv else {}
     return {
-        "memory": device.global_mem_size,
-        "local_memory": device.local_mem_size if has_local_memory else 0,
-        "work_group": min(128, max_work_group),
-        "vector_registers": 32,
-        "cache": 128 << 10,
+        **_gpu(device, limits, gflops),
         "shared_cache": max(device.global_mem_cache_size, (384 << 10) * device.max_compute_units),
-        "gflops": gflops,
-        "bandwidth_gb": round(gflops / 22, 1),
-        "launch_us": 4.0,
         "dot_product": "dp4a" if compute_capability(device) >= PTX_FOR_DP4A else "",
         **_tensor_cores(device, gflops),
-        **_launch_bounds(device),
+        **watchdog,
     }
 
 
-def _launch_bounds(device: cl.Device) -> dict[str, Any]:
-    """A GPU is taken to have a watchdog unless its driver says otherwise."""
-    if Needs.PTX_EXTENSION not in device.extensions.split():
-        return {"max_launch_groups": _MOST_GROUPS, "max_launch_ms": _LONGEST_LAUNCH_MS}
-    return {"max_launch_ms": _LONGEST_LAUNCH_MS, "chain_groups": 0} if device.kernel_exec_timeout_nv else {}
+def _other_gpu(device: cl.Device, limits: Target) -> dict[str, Any]:
+    """No driver but NVIDIA's tells whether there is a watchdog, so there is taken to be one."""
+    gpu, extensions = recognise(device), device.extensions.split()
+    limits = replace(limits, compute_units=gpu.units)
+    has_sub_groups = "cl_khr_subgroups" in extensions or "cl_intel_subgroups" in extensions
+    found = {
+        **_gpu(device, limits, rated_gflops(device, gpu, limits)),
+        "compute_units": gpu.units,
+        "shared_cache": max(device.global_mem_cache_size, (128 << 10) * gpu.units),
+        "half_arithmetic": "cl_khr_fp16" in extensions,
+        "sub_group": (gpu.sub_group or preferred_sub_group(device)) if has_sub_groups else 0,
+        "max_launch_groups": _MOST_GROUPS,
+        "max_launch_ms": _LONGEST_LAUNCH_MS,
+    }
+    return found | (_as_its_family(gpu.family, limits) if gpu.family else {})
+
+
+def _gpu(device: cl.Device, limits: Target, gflops: float) -> dict[str, Any]:
+    """OpenCL does not report bandwidth. Its ratio to arithmetic varies little, and mostly ratios matter."""
+    has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
+    return {
+        "memory": device.global_mem_size,
+        "local_memory": device.local_mem_size if has_local_memory else 0,
+        "work_group": min(128, limits.max_work_group),
+        "vector_registers": 32,
+        "cache": 128 << 10,
+        "gflops": gflops,
+        "bandwidth_gb": max(round(gflops / 22, 1), 0.1),
+        "launch_us": 4.0,
+    }
+
+
+def _as_its_family(family: str, limits: Target) -> dict[str, Any]:
+    """What no query tells comes from the shipped target. So does a lack of local memory: Mali's is only a cache."""
+    shipped = Target.read(Path(__file__).with_name(f"{family}.json"))
+    return {
+        **{name: getattr(shipped, name) for name in _OF_A_FAMILY},
+        **({} if shipped.local_memory else {"local_memory": 0}),
+        "work_group": min(shipped.work_group, limits.max_work_group),
+    }
 
 
 def _tensor_cores(device: cl.Device, gflops: float) -> dict[str, Any]:

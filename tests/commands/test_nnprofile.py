@@ -14,6 +14,8 @@ from nncompiler.profiling import peaks as peaks_module
 from nncompiler.profiling import sweep
 from nncompiler.profiling.results import Bound, Device, Peaks, Profile, Timing, Work
 from nncompiler.runtime import devices, errors
+from nncompiler.targets import bench as bench_module
+from nncompiler.targets import find_target
 from tests.commands.samples import (
     HOSTILE,
     classifier,
@@ -171,14 +173,14 @@ def test_the_peak_kernels_do_the_work_that_is_counted(work_group, monkeypatch):
     if work_group == 1 and describe(device).tensor_cores:
         pytest.skip("tensor cores need whole warps")
     monkeypatch.setattr(peaks_module, "describe", lambda device: describe(device).amended({"work_group": work_group}))
-    monkeypatch.setattr(peaks_module, "_SMALLEST_BUFFER", 1 << 20)
+    monkeypatch.setattr(bench_module, "_SMALLEST_BUFFER", 1 << 20)
     found = peaks_module.measure_peaks(device, 0)
     assert min(found.fp32, found.read_bandwidth, found.copy_bandwidth) > 0
     assert (found.fp16 is not None) == ("cl_khr_fp16" in device.extensions.split())
 
 
 def test_a_peak_kernel_that_skips_work_is_not_believed():
-    bench = peaks_module._Bench(devices.select_device(), 0)
+    bench = bench_module.Bench(devices.select_device(), find_target("auto", None), 0)
     kernel = bench._build("arithmetic", scalar="float", width=1, chains=2, unroll=1)
     with pytest.raises(errors.DeviceError, match=r"gave 4\.0 in place of 8"):
         bench._rate(kernel, lanes=1, per_step=4)
