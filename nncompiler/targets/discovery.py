@@ -66,6 +66,7 @@ def _nvidia(device: cl.Device, limits: Target) -> dict[str, Any]:
         **_gpu(device, limits, gflops),
         "shared_cache": max(device.global_mem_cache_size, (384 << 10) * device.max_compute_units),
         "dot_product": "dp4a" if compute_capability(device) >= PTX_FOR_DP4A else "",
+        "half_arithmetic": 70 <= compute_capability(device) <= 75,  # Later cards have tensor cores that serve.
         **_tensor_cores(device, gflops),
         **watchdog,
     }
@@ -82,6 +83,7 @@ def _other_gpu(device: cl.Device, limits: Target) -> dict[str, Any]:
         "shared_cache": max(device.global_mem_cache_size, (128 << 10) * gpu.units),
         "half_arithmetic": "cl_khr_fp16" in extensions,
         "sub_group": (gpu.sub_group or preferred_sub_group(device)) if has_sub_groups else 0,
+        "block_reads": gpu.sub_group == 16 and {"cl_intel_subgroups", "cl_intel_subgroups_short"} <= set(extensions),
         "max_launch_groups": _MOST_GROUPS,
         "max_launch_ms": _LONGEST_LAUNCH_MS,
     }

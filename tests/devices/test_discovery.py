@@ -90,6 +90,12 @@ def test_dp4a_comes_with_compute_capability_6_1(major, minor, expected):
     assert describe(SimpleNamespace(**HOPPER | capability, kernel_exec_timeout_nv=0)).dot_product == expected
 
 
+@pytest.mark.parametrize(("major", "minor", "expected"), [(6, 1, False), (7, 0, True), (7, 5, True), (8, 0, False)])
+def test_volta_and_turing_compute_in_halves(major, minor, expected):
+    capability = {"compute_capability_major_nv": major, "compute_capability_minor_nv": minor}
+    assert describe(SimpleNamespace(**HOPPER | capability, kernel_exec_timeout_nv=0)).half_arithmetic == expected
+
+
 @pytest.mark.parametrize(
     ("flags", "expected"), [("avx2 avx_vnni", "vnni"), ("avx512f avx512_vnni", "vnni"), ("avx2 avx_vnni_int8", "")]
 )
@@ -119,8 +125,9 @@ def test_auto_says_when_it_means_generic(monkeypatch, caplog):
 )
 def test_intel_counts_vector_engines(engines, mhz, sub_groups, per_slice, cores, published, monkeypatch):
     monkeypatch.setattr(gpus, "vendor_query", lambda _, name, element: {0x4108: sub_groups, 0x4254: per_slice}[name])
-    found = describe(gpu("Intel(R) Graphics", engines, mhz, "cl_intel_subgroups cl_khr_fp16", "Intel(R) OpenCL"))
-    assert (found.compute_units, found.sub_group, found.half_arithmetic) == (cores, 16, True)
+    extensions = "cl_intel_subgroups cl_intel_subgroups_short cl_khr_fp16"
+    found = describe(gpu("Intel(R) Graphics", engines, mhz, extensions, "Intel(R) OpenCL"))
+    assert (found.compute_units, found.sub_group, found.half_arithmetic, found.block_reads) == (cores, 16, True, True)
     assert found.gflops == pytest.approx(published, rel=0.01)
 
 
