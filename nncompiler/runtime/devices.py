@@ -12,7 +12,7 @@ import pyopencl as cl
 from .building import Builder, program_key
 from .errors import DeviceError
 from .pocl import pocl_cache_fault, prepare_pocl
-from .quirks import Choice, Needs
+from .quirks import Choice, Mesa, Needs
 
 
 def claim_process() -> int:
@@ -107,8 +107,15 @@ def _builds_kernels(device: cl.Device) -> bool:
 @cache
 def shared_context(device: cl.Device) -> cl.Context:
     """Models on one device share a context: a driver may take half a second to set up its compiler for each."""
-    prepare_pocl(device)
+    prepare_device(device)
     return cl.Context([device])
+
+
+def prepare_device(device: cl.Device) -> None:
+    """To be called before anything is built for it."""
+    if Mesa.SOFTWARE in device.name and os.environ.get(Mesa.SOFTWARE_VARIABLE) != "1":
+        raise DeviceError(Mesa.SOFTWARE_FAULT)
+    prepare_pocl(device)
 
 
 def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
@@ -131,6 +138,12 @@ def compute_capability(device: cl.Device) -> int:
     return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if is_nvidia else 0
 
 
+def understates_kernel_limits(device: cl.Device) -> bool:
+    """See Needs.PTX_EXTENSION and Mesa.LOW_LIMIT_RELEASES."""
+    is_old_rusticl = device.platform.name == Mesa.PLATFORM and device.driver_version.startswith(Mesa.LOW_LIMIT_RELEASES)
+    return is_old_rusticl or bool(compute_capability(device))
+
+
 def work_group_advice(limit: int) -> str:
     return Needs.WORK_GROUP_ADVICE % (limit, limit)
 
@@ -140,5 +153,7 @@ def unfit(device: cl.Device, manifest: dict[str, Any], reason: object) -> Device
 
 
 def _strength(device: cl.Device) -> tuple[bool, bool, int]:
+    if Mesa.SOFTWARE in device.name:
+        return False, False, -1
     is_gpu = bool(device.type & cl.device_type.GPU)
     return is_gpu, is_gpu and not device.host_unified_memory, device.max_compute_units * device.max_clock_frequency

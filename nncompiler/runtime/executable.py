@@ -20,11 +20,11 @@ import pyopencl.tools as cl_tools
 
 from .building import cpu_flags
 from .bundle import Prebuilt, open_file, read_kernels, read_programs
-from .devices import check_requirements, refuse_fork, select_device, shared_context, unfit
+from .devices import check_requirements, prepare_device, refuse_fork, select_device, shared_context, unfit
 from .errors import BundleError, DeviceError, InputError, RunnerError
 from .memory import ALIGNMENT, load_weights
 from .plans import Plan
-from .pocl import is_pocl_cpu, prepare_pocl
+from .pocl import is_pocl_cpu
 from .programs import Programs
 from .routes import Route, Router
 from .sizes import Shape, tuple_getter
@@ -68,7 +68,7 @@ def open_queue(
         raise DeviceError("give a device or a queue, not both")
     elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise DeviceError("the queue must be in-order: each kernel depends on those before it")
-    prepare_pocl(queue.device)
+    prepare_device(queue.device)
     return queue
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.tools as cl_tools
 
-from .devices import compute_capability, work_group_advice
+from .devices import understates_kernel_limits, work_group_advice
 from .errors import DeviceError
 from .launches import Enqueued, Launcher
 from .memory import ALIGNMENT, allocate, clear
@@ -138,7 +138,7 @@ class Plan:
         """Those that never change."""
         group = launch["local_size"]
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
-        if group and group > limit and not compute_capability(self.queue.device):  # See Needs.PTX_EXTENSION.
+        if group and group > limit and not understates_kernel_limits(self.queue.device):
             reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
             raise DeviceError(f"{reason}: {work_group_advice(limit)}")
         buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}

@@ -63,6 +63,19 @@ class Build:
     VNNI_PRELUDES = (("avx512_vnni", "#define NN_VNNI 512\n"), ("avx_vnni", "#define NN_VNNI 256\n"))
 
 
+class Mesa:
+    # llvmpipe ends a work-item's loops once they have made 65,535 trips in all, and reports nothing. No rule for
+    # kernels avoids that, so the device is the last choice, and is refused unless the user insists.
+    SOFTWARE, SOFTWARE_VARIABLE = "llvmpipe", "NNCOMPILER_ALLOW_LLVMPIPE"
+    SOFTWARE_FAULT = (
+        "Mesa's llvmpipe cuts long loops short, which gives wrong results and no error: choose another device, "
+        f"such as PoCL (or set {SOFTWARE_VARIABLE}=1, and check each result)"
+    )
+
+    # These releases of Rusticl give 32 as the limit of every kernel, and run any size that the device allows.
+    PLATFORM, LOW_LIMIT_RELEASES = "rusticl", "22."
+
+
 class Pocl:
     PLATFORM = "Portable Computing Language"
 

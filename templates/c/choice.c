@@ -53,6 +53,7 @@ static bool matches(const Device *device, const char *spec) {
 
 /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
 static uint64_t strength(const Device *device) {
+    if (strstr(device->name, MESA_SOFTWARE)) return 0;
     uint64_t rank = device->type & TYPE_GPU ? (device->host_unified_memory ? 1 : 2) : 0;
     return rank << 62 | (uint64_t)device->max_compute_units * device->max_clock_frequency;
 }
@@ -75,6 +76,9 @@ static bool prepare_device(Pool *pool, Device *device) {
         bool is_prepared;
         struct Shared *next;
     } *all;
+    const char *leave = setting(pool, MESA_SOFTWARE_VARIABLE);
+    if (strstr(device->name, MESA_SOFTWARE) && !(leave && equals(leave, "1")))
+        return fail(NN_DEVICE_ERROR, MESA_SOFTWARE_FAULT);
     struct Shared *shared = all;
     while (shared && shared->id != device->id) shared = shared->next;
     if (!shared) {

@@ -68,6 +68,12 @@ static uint32_t compute_capability(const Device *device) {
     return 10 * major + minor;
 }
 
+/* See NEEDS_PTX_EXTENSION and MESA_LOW_LIMIT_RELEASES. */
+static bool understates_kernel_limits(const Device *device) {
+    bool is_old = strncmp(device->driver_version, MESA_LOW_LIMIT_RELEASES, strlen(MESA_LOW_LIMIT_RELEASES)) == 0;
+    return (is_old && equals(device->platform_name, MESA_PLATFORM)) || compute_capability(device);
+}
+
 static bool advise_work_group(uint64_t limit) { return explain(NEEDS_WORK_GROUP_ADVICE, limit, limit); }
 
 static bool check_allocation(const Device *device, uint64_t size) {

@@ -194,7 +194,7 @@ static bool create_kernel(Plan *plan, Step *step, const Programs *programs, cons
     launch->kernel = cl.CreateKernel(programs->built[launch->source], name, &code);
     if (!succeeded(code, "create a kernel")) return false;
     cl.GetKernelWorkGroupInfo(launch->kernel, programs->device->id, KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
-    if (group > limit && !compute_capability(programs->device)) {  // See NEEDS_PTX_EXTENSION.
+    if (group > limit && !understates_kernel_limits(programs->device)) {
         fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu: ", name, group, limit);
         return advise_work_group(limit);
     }

@@ -2,7 +2,8 @@
  *
  * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group.
  * BUILD_GATE is a named pipe: a build lasts until its writer closes it. COMPUTE_CAPABILITY, such as 80, makes every
- * device pass for NVIDIA's. SOURCE_LOG is a file to which every program's source is added. */
+ * device pass for NVIDIA's. SOURCE_LOG is a file to which every program's source is added.
+ * PTHREAD_NAME replaces the name of PoCL's stronger device. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -27,7 +28,10 @@ int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_
         *(int *)value = what == CAPABILITY_MAJOR ? atoi(capability) / 10 : atoi(capability) % 10;
         return 0;
     }
-    return REAL(clGetDeviceInfo)(device, what, room, value, size);
+    const char *alias = getenv("PTHREAD_NAME");
+    int code = REAL(clGetDeviceInfo)(device, what, room, value, size);
+    if (alias && value && what == DEVICE_NAME && strstr(value, "pthread")) strncpy(value, alias, room - 1);
+    return code;
 }
 
 void *clCreateProgramWithSource(void *context, unsigned count, const char **texts, const size_t *sizes, int *code) {

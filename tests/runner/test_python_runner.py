@@ -205,6 +205,15 @@ def test_a_queue_of_the_callers_own(small, model):
         nncompiler.load(small, queue=unordered)
 
 
+@pytest.mark.parametrize(
+    ("platform", "release", "expected"),
+    [("rusticl", "22.3.6", True), ("rusticl", "25.0.7", False), ("Intel(R) OpenCL Graphics", "22.43", False)],
+)
+def test_only_an_old_rusticl_is_disbelieved_about_a_kernels_limit(platform, release, expected):
+    device = SimpleNamespace(platform=SimpleNamespace(name=platform), driver_version=release, extensions="")
+    assert devices.understates_kernel_limits(device) == expected
+
+
 def test_the_strongest_matching_device_is_chosen(monkeypatch):
     def device(name, kind, units, is_unified):
         facts = {"max_compute_units": units, "max_clock_frequency": 1000, "host_unified_memory": is_unified}

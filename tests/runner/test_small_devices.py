@@ -56,6 +56,15 @@ def test_a_device_that_builds_nothing_is_skipped_unless_named(run_with_faults, s
     assert named.returncode == 1 and "the driver cannot build k0" in named.stderr and "Skipped" not in named.stderr
 
 
+def test_llvmpipe_is_the_last_choice_and_runs_only_on_request(run_with_faults, small):
+    chosen = run_with_faults(small, PTHREAD_NAME="llvmpipe")
+    assert chosen.stdout.startswith("Device: basic") and not chosen.stderr
+    named = run_with_faults(small, "llvmpipe", PTHREAD_NAME="llvmpipe", NNCOMPILER_ALLOW_LLVMPIPE=None)
+    assert named.returncode == 1 and "llvmpipe cuts long loops short" in named.stderr
+    allowed = run_with_faults(small, "llvmpipe", PTHREAD_NAME="llvmpipe", NNCOMPILER_ALLOW_LLVMPIPE=1)
+    assert allowed.stdout.startswith("Device: llvmpipe"), allowed.stderr
+
+
 def test_the_advice_for_a_low_kernel_limit_works(run_with_faults, tmp_path):
     refused = run_with_faults(compile_model(small_model(), tmp_path, batch=1, target="mali"), KERNEL_LIMIT=24)
     advice = re.search(r"kernel k\w+ needs work-groups of 64, and its limit is 24: add (\S+) to its", refused.stderr)
