@@ -5,6 +5,7 @@ import pytest
 
 from nncompiler.frontends.decoders.blocks import matrix
 from nncompiler.ir import build, nn
+from nncompiler.runtime import building
 from tests.compiled import launches, run_bundle
 from tests.kernels.contractions import force, normal
 from tests.kernels.encoded import Weights, compile_graph, random_rows, way, weights
@@ -73,6 +74,15 @@ def test_a_row_of_any_size_keeps_its_digits(size, run):
     x, w = normal(random, 1, 64) * np.float32(size), weights(random, (20, 64), (1, 32))
     expected = x @ w.values.T
     assert abs(run(lambda x: times(x, w), x)[0] - expected).max() <= 2 * TOLERANCES["fp16"] * abs(expected).max()
+
+
+def test_a_rough_reciprocal_does_not_overflow_the_largest_short(run, monkeypatch):
+    """A driver chooses the precision of native_recip. That of Intel's CPU runtime is 12 bits."""
+    rough = "#undef native_recip\n#define native_recip(x) (1.0004f / (x))\n"
+    monkeypatch.setattr(building, "_completed", lambda device, source: rough + source)
+    random = np.random.default_rng(0)
+    x, w = normal(random, 1, 64), weights(random, (20, 64), (1, 32))
+    assert_close(run(lambda x: times(x, w), x)[0], (x @ w.values.T).astype("f"), tolerance=TOLERANCES["fp16"])
 
 
 GAINS = np.linspace(0.5, 2, 96, dtype="f")
