@@ -6,7 +6,7 @@ from ..ir.types import BFLOAT16, BOOL, BYTES, FLOAT16, FLOAT32, FLOAT64, HALVES,
 from ..schedule.vectors import VECTOR_DTYPES, WORD_PRODUCTS
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}  # On vectors of int32, which wrap by way of uint.
-ON_WORDS = ("word", "half_bits", "excess", *WORD_PRODUCTS)
+ON_WORDS = ("word", "pair", "bfloat_pair", "half_bits", "excess", *WORD_PRODUCTS)
 _ANY_INTEGERS = ("max", "min", "bitand", "bitor", "bitxor", "eq", "ne", "lt", "le", "steps")  # None can overflow.
 
 

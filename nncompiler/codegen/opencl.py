@@ -238,7 +238,9 @@ class _Block:
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
         first = substitute(load.offset, {lane: ZERO}) if lane else load.offset
         if isinstance(load, WordLoad):
-            name, offset = f"((global const int*){name})", self.printer.address(load.buffer, first * 4, width * 4) // 4
+            terms = 4 // load.buffer.type.dtype.itemsize
+            name = f"((global const int*){name})"
+            offset = self.printer.address(load.buffer, first * terms, width * terms) // terms
         else:
             offset = self.printer.address(load.buffer, first, width)
         if load.guard is TRUE:

@@ -22,6 +22,9 @@ from ..ir.stored import Stored, arrays_of
 LARGEST_HALF = 65504.0
 # For the largest value in a tensor of halves. Below it, too many of the others would be subnormal.
 _LEAST_WEIGHT, LEAST_ACTIVATION = 2.0**-10, 2.0**-13
+_LEAST_FACTOR, _LEAST_SUM = 2.0**-7, 2.0**-2  # The same for half arithmetic, which may take subnormals for zero.
+
+Peaks = tuple[float, float]  # The largest magnitude to expect, for small inputs and for large ones.
 
 _SAMPLES = 256
 _PEAK = 3  # Of that many normal samples.
@@ -37,6 +40,12 @@ def weights_fit_half(weights: Array) -> bool:
 
 def stored_fit_half(weights: Stored) -> bool:
     return _LEAST_WEIGHT <= weights.largest <= LARGEST_HALF
+
+
+def sums_fit_half(result: Peaks, *factors: Peaks) -> bool:
+    """Whether the terms of a product, and the sums of a few of them, keep clear of both ends of half's range."""
+    is_large_enough = min(result) >= _LEAST_SUM and all(min(peaks) >= _LEAST_FACTOR for peaks in factors)
+    return is_large_enough and max(result) <= LARGEST_HALF / _SLACK
 
 
 def _root_mean_square(samples: Array) -> Array:
@@ -109,8 +118,7 @@ def _appended_state(graph: Graph) -> set[Node]:
     return {old for old, new in pairs if isinstance(new.op, ops.Concat) and graph.users[old] == [new]}
 
 
-def estimate_peaks(graph: Graph) -> dict[Node, tuple[float, float]]:
-    """The largest magnitude to expect in each tensor, for small inputs and for large ones."""
+def estimate_peaks(graph: Graph) -> dict[Node, Peaks]:
     random, shape = np.random.default_rng(0), (len(_FLOAT_INPUTS), _SAMPLES)
     samples: dict[Node, Array] = {}
     peaks = {node: np.zeros(len(_FLOAT_INPUTS)) for node in graph.nodes}

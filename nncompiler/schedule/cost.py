@@ -13,6 +13,7 @@ SLOTS_FOR_PAIRS = 1.25  # A product of pairs of shorts needs an addition of its 
 WIDE = 512  # Work-items. One such work-group has a compute unit to itself, with 128 registers for each.
 CHAIN_TABLE_BYTES = 30 << 10  # The local memory that a GPU's chain keeps for its table of links.
 WARP = 32  # Work-items that run in step on an NVIDIA GPU.
+INTEL_SUB_GROUP = 16  # The size that every Intel GPU offers.
 _MOST_SEATS = 8
 
 

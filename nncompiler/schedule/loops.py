@@ -239,6 +239,8 @@ class Nest:
 
     @cached_property
     def largest_group(self) -> int:
+        if self.is_elastic:
+            return _power_of_two_below(self.target.work_group)
         fits = self.target.usable_local_memory // (max(8, 4 * self.width) * max(len(self.folds), 1))
         return _power_of_two_below(min(_LARGEST_GROUP, self.target.max_work_group, fits))
 
@@ -248,20 +250,35 @@ class Nest:
         return _power_of_two_below(min(max(self.usual_rows // self.target.compute_units, 2), 8))
 
     @cached_property
-    def shuffles(self) -> bool:
-        """Whether the work-items of a warp pass their totals from register to register."""
-        is_whole = self.target.work_group % cost.WARP == 0 and self.largest_group >= cost.WARP
-        has_ptx = bool(self.target.chain_groups and self.target.ptx)  # Its chains need that anyway.
-        return has_ptx and is_whole and all(fold.dtype == FLOAT32 for fold in self.folds)
+    def may_shuffle(self) -> bool:
+        return self.target.work_group > 1 and all(fold.dtype == FLOAT32 for fold in self.folds)
+
+    @cached_property
+    def is_elastic(self) -> bool:
+        """Whether a team has only its sub-group to share totals in, and so gets no larger than that turns out to be."""
+        return self.may_shuffle and self.lanes_sweep and self.target.sub_group > 0 and not self.target.local_memory
+
+    @cached_property
+    def shuffles(self) -> tuple[str, int]:
+        """With whose instructions a sub-group passes its totals from register to register, if any, and its size."""
+        target = self.target
+        if self.may_shuffle and target.chain_groups and target.ptx:  # Its chains need that anyway.
+            is_whole = target.work_group % cost.WARP == 0 and self.largest_group >= cost.WARP
+            return ("ptx", cost.WARP) if is_whole else ("", 0)
+        if self.may_shuffle and target.block_reads and target.local_memory:
+            return "intel", cost.INTEL_SUB_GROUP
+        is_possible = self.may_shuffle and target.sub_group and not target.chain_groups
+        return ("any", min(target.sub_group, cost.WARP)) if is_possible else ("", 0)
 
     @cached_property
     def team(self) -> int:
         """How many work-items share a row."""
         spare = cost.items_to_fill(self.target, "reduction") // self.usual_rows
         if self.lanes_sweep:
-            if self.shuffles and self.usual_steps <= _MOST_UNROLLED * cost.WARP:
-                spare = cost.WARP  # One warp needs no barrier.
-            return _power_of_two_below(min(self.largest_group, self.usual_steps // 2, max(spare, 32)))
+            _, sub_group = self.shuffles
+            needs_no_barrier = self.is_elastic or self.usual_steps <= _MOST_UNROLLED * sub_group
+            most = sub_group if needs_no_barrier else max(spare, 32)
+            return _power_of_two_below(min(self.largest_group, self.usual_steps // 2, most))
         most = min(self.largest_group // self.adjacent_rows, self.usual_steps // 4, spare)
         return 1 if self.usual_steps < 32 else _power_of_two_below(most)
 
@@ -352,8 +369,9 @@ class Nest:
         how = f"{jobs.count * self.block} rows in vectors of {self.width}"
         how += f"; {len(self.folds)} reduction(s) of {self.steps} steps by teams of {self.team}" if self.folds else ""
         has_columns = not self.store.variables.isdisjoint(self.sweep)
-        shuffles = self.team > 1 and self.shuffles
-        laps = ceil_div(self.steps, self.team) if shuffles and not is_live(self.steps) else 0
+        shuffles, sub_group = self.shuffles if self.team > 1 else ("", 0)
+        is_elastic = self.team > 1 and self.is_elastic
+        laps = ceil_div(self.steps, self.team) if shuffles and not (is_live(self.steps) or is_elastic) else 0
         laps *= laps <= _MOST_UNROLLED
         template = Template.of(
             "loops/nest",
@@ -367,11 +385,13 @@ class Nest:
             team=self.team,
             rows_per_group=rows_per_group,
             member_stride=1 if self.lanes_sweep else rows_per_group,
-            warp=cost.WARP if shuffles else 0,
+            shuffles=shuffles,
+            sub_group=sub_group,
+            is_elastic=is_elastic,
             laps=laps,
             loads_first=bool(laps) and has_columns and cost.is_brief(grid.size, 0, 0, self.target),
         )
-        return Launch(template, grid, stem, how, flops=self.flops, ptx=self.target.ptx if shuffles else 0)
+        return Launch(template, grid, stem, how, flops=self.flops, ptx=self.target.ptx if shuffles == "ptx" else 0)
 
 
 def _bind(axes: Sequence[Atom], flat: Affine) -> dict[Expr, Expr]:

@@ -14,6 +14,7 @@ from .groups import Group, partition
 from .launch import Template
 from .layout import Layout, choose_layout
 from .limits import most_tensors
+from .multiplies.unit import unit_for
 from .pairing import Overrule, pair_groups
 from .plan import Plan, Step
 from .rounding import choose_rounding
@@ -32,7 +33,8 @@ class Schedule:
 
 
 def form_groups(graph: Graph, *, target: Target, precision: Precision, fuse: bool) -> Schedule:
-    rounding, layout = choose_rounding(graph, precision), choose_layout(graph)
+    half_arithmetic = target.half_arithmetic and not (target.is_cpu or unit_for(precision, target))
+    rounding, layout = choose_rounding(graph, precision, half_arithmetic=half_arithmetic), choose_layout(graph)
     groups = partition(graph, layout, fuse=fuse, most_tensors=most_tensors(target))
     stored = _store_ports(graph, layout, rounding.halves)
     groups = store_loops(graph, layout, groups, stored)

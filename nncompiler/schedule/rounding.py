@@ -1,7 +1,8 @@
 """Choose what may be rounded: how far each product's operands, and which tensors `fp16` and `bf16` store as halves.
 
-Like layout, half precision is a property of storage alone: kernels compute in float whatever they load. The graph
-keeps its types, no conversion is ever a node, and the inputs and outputs that a caller sees stay as they are.
+Like layout, half precision is a property of storage: kernels compute in float whatever they load, but for the short
+sums of a product on a device with half arithmetic. The graph keeps its types, no conversion is ever a node, and the
+inputs and outputs that a caller sees stay as they are.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -25,7 +26,15 @@ from ..ir.ops import (
 from ..ir.ops.encoded import is_decode
 from ..ir.stored import Stored
 from ..ir.types import FLOAT16, FLOAT32, HALVES
-from ..passes.magnitudes import LARGEST_HALF, LEAST_ACTIVATION, estimate_peaks, stored_fit_half, weights_fit_half
+from ..passes.magnitudes import (
+    LARGEST_HALF,
+    LEAST_ACTIVATION,
+    Peaks,
+    estimate_peaks,
+    stored_fit_half,
+    sums_fit_half,
+    weights_fit_half,
+)
 from ..passes.sensitivity import find_demands
 
 
@@ -35,17 +44,19 @@ class Rounding:
     halves: Mapping[Node, DType]  # The tensors that are stored in 16 bits, and as what.
 
 
-def choose_rounding(graph: Graph, precision: Precision) -> Rounding:
+def choose_rounding(graph: Graph, precision: Precision, *, half_arithmetic: bool = False) -> Rounding:
     """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
     demanded = find_demands(graph, precision).keys()
-    unfit = _find_unfit(graph) if precision.storage == FLOAT16 else set()  # Every other type has float's range.
+    peaks = estimate_peaks(graph) if precision.storage == FLOAT16 else {}  # Every other type has float's range.
+    unfit = _find_unfit(peaks)
 
     def allowed(node: Node) -> Precision:
         if isinstance(node.op, IntegerProduct):
             return Precision.INT8
-        return (
-            Precision.EXACT if node in demanded else precision if unfit.isdisjoint(_factors(node)) else Precision.TF32
-        )
+        if node in demanded or not unfit.isdisjoint(_factors(node)):
+            return Precision.EXACT if node in demanded else Precision.TF32
+        fits = half_arithmetic and peaks and sums_fit_half(peaks[node], *(peaks[x] for x in _factors(node)))
+        return Precision.HALF_SUMS if fits else precision
 
     products = {node: allowed(node) for node in graph.nodes if isinstance(node.op, Contraction)}
     wanted = _near_products(graph, products, unfit) if precision.storage in HALVES else set()
@@ -88,10 +99,10 @@ def _moves_elements(node: Node) -> bool:
     return isinstance(node.op, View | Window) and not _is_statistic(node)
 
 
-def _find_unfit(graph: Graph) -> set[Node]:
+def _find_unfit(estimates: Mapping[Node, Peaks]) -> set[Node]:
     """The float tensors that are expected to leave the range of float16, in whole or in part."""
     unfit: set[Node] = set()
-    for node, peaks in estimate_peaks(graph).items():
+    for node, peaks in estimates.items():
         if node.dtype != FLOAT32:
             continue
         if isinstance(node.op, Constant):

@@ -176,7 +176,7 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class WordLoad(Load):
-    """Four bytes as one int32. The offset counts such words."""
+    """Four bytes, or two halves, as one int32. The offset counts such words."""
 
     @cached_property
     def dtype(self) -> DType:  # type: ignore[override]

@@ -16,12 +16,17 @@ class NoCandidateError(Exception):
     pass
 
 
-def force(monkeypatch, random, accepts):
-    """Make the compiler take a random candidate that `accepts` likes, however slow. Returns those taken."""
+def force(monkeypatch, random, accepts, *, leniently=False):
+    """Make the compiler take a random candidate that `accepts` likes, however slow. Returns those taken.
+
+    `leniently`, a product that has none keeps the usual choice.
+    """
     taken = []
 
     def choose(*problem):
         choices = [found for found in algorithms.candidates(*problem) if accepts(found)]
+        if not choices and leniently:
+            return algorithms.candidates(*problem)[0]
         if not choices:
             raise NoCandidateError(problem[0])
         taken.append(choices[random.integers(len(choices))])

@@ -8,6 +8,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 import nncompiler
 from nncompiler.schedule import algorithms
+from nncompiler.schedule.multiplies.cached import CachedMultiply
 from nncompiler.schedule.multiplies.simt import SimtMultiply
 from nncompiler.schedule.multiplies.stream import StreamMultiply
 from nncompiler.schedule.multiplies.vector import VectorMultiply
@@ -18,7 +19,12 @@ from tests.kernels.ranged import Ranged
 from tests.onnx_models import make_model, node
 
 TARGETS = ("nvidia", "generic", "amd-rdna", "mali", "powervr-bxm", "videocore4")
-KINDS = {"simt": ("nvidia", SimtMultiply), "vector": ("mali", VectorMultiply), "stream": ("nvidia", StreamMultiply)}
+KINDS = {
+    "simt": ("nvidia", SimtMultiply),
+    "cached": ("mali", CachedMultiply),
+    "vector": ("mali", VectorMultiply),
+    "stream": ("nvidia", StreamMultiply),
+}
 
 
 def force_multiply(monkeypatch, random, kind, accepts=lambda multiply: True):
@@ -75,7 +81,7 @@ def test_aligned_channels_are_loaded_in_whole_words(depth, loaded, tmp_path, mon
     assert {vector or "int" for vector in loads} == ({loaded} if loaded else set())
 
 
-@pytest.mark.parametrize(("kind", "k"), [("simt", 20), ("simt", "k"), ("vector", "k")])
+@pytest.mark.parametrize(("kind", "k"), [("simt", 20), ("simt", "k"), ("vector", "k"), ("cached", "k")])
 def test_live_batches_of_two_operands_that_arrive_at_run_time(kind, k, tmp_path, monkeypatch):
     random = np.random.default_rng([*f"{kind}{k}".encode()])
     ranges = {"b": range(1, 4), "m": range(1, 40), "n": range(1, 30)} | ({"k": range(1, 70)} if k == "k" else {})

@@ -49,7 +49,9 @@ def candidates(
     fixed = typical_node(node)
     legal = [found for kind in kinds for found in kind.candidates(fixed, target, precision)]
     forced = [found for found in legal if found.name == conv and isinstance(node.op, Convolution)]
-    unforced = [found for found in legal if type(found) is not Winograd or precision.storage == FLOAT32]  # As its data.
+    # Winograd's data are floats, so it gives up what halves gain: a matrix unit's speed, or on a CPU their small size.
+    keeps_halves = precision.storage != FLOAT32 and (target.is_cpu or unit_for(precision, target))
+    unforced = [found for found in legal if type(found) is not Winograd or not keeps_halves]
     return _ranked(forced, {fixed: node}, target) or _ranked(unforced, {fixed: node}, target)
 
 

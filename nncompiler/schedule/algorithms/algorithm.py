@@ -52,6 +52,7 @@ class Algorithm(ABC):
         for value in vars(self).values():
             if isinstance(value, Multiply):
                 found |= {"multiply": type(value).__name__} | _numbers(value)
+                found |= {"sums": "half"} if value.gemm.sums_in_half else {}
         return found | _numbers(self)
 
     @property

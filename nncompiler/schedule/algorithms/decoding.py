@@ -29,6 +29,8 @@ _WITHOUT_BARRIERS = (FewRowsMultiply, ManyRowsMultiply, FewShortsMultiply, ManyS
 def _multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     """Only `simt` is quick to find its way through a convolution's taps."""
     tiled: tuple[Multiply, ...] = tuple(SimtMultiply.candidates(gemm, target))
+    if gemm.sums_in_half:
+        return *tiled, *_multiplies(gemm.in_floats, target)
     if gemm.taps > 1:
         return tiled
     if tiled:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from ...ir import Precision
 from ...targets import Target
+from .cached import CachedMultiply
 from .dot import DotMultiply
 from .gemm import Edges, Gemm, Multiply, plain
 from .packing import Packing, Panels
@@ -11,6 +12,7 @@ from .persistent import PersistentMultiply
 from .simt import SimtMultiply
 from .sliced import SlicedMultiply
 from .stream import StreamMultiply
+from .sub_groups import SubGroupMultiply
 from .tensor import TensorMultiply
 from .unit import unit_for
 from .vector import VectorMultiply
@@ -20,7 +22,7 @@ __all__ = ["Edges", "Gemm", "Multiply", "Packing", "Panels", "multiplies", "plai
 
 @lru_cache(maxsize=256)
 def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
-    """The legal multiplies, the one predicted fastest first. Vector tiles serve where local memory does not."""
+    """The legal multiplies, the one predicted fastest first."""
     unit = unit_for(gemm.precision, target)
     found: list[Multiply]
     if gemm.precision is Precision.INT8 and target.is_cpu and not unit:
@@ -30,11 +32,19 @@ def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
         found += () if gemm.shifts else TensorMultiply.candidates(gemm, target)
     elif gemm.precision is Precision.PAIRS:
         found = list(VectorMultiply.candidates(gemm, target))
+    elif gemm.sums_in_half:
+        found = [*_plain_tiles(gemm, target), *multiplies(gemm.in_floats, target)]
     else:
-        kinds = (TensorMultiply, PersistentMultiply, SlicedMultiply) if unit else (SimtMultiply,)
-        found = [multiply for kind in kinds for multiply in kind.candidates(gemm, target)]
-        if not found:
-            found = list(VectorMultiply.candidates(gemm, target))
-        elif not (unit and unit.holds_operands):
+        kinds = (TensorMultiply, PersistentMultiply, SlicedMultiply)
+        found = [one for kind in kinds for one in kind.candidates(gemm, target)] if unit else _plain_tiles(gemm, target)
+        if found and not (unit and unit.holds_operands):
             found += StreamMultiply.candidates(gemm, target)
+        if not (found and target.local_memory):
+            found += VectorMultiply.candidates(gemm, target)
     return tuple(sorted(found, key=lambda multiply: multiply.seconds(target)))
+
+
+def _plain_tiles(gemm: Gemm, target: Target) -> list[Multiply]:
+    """For a GPU's own lanes. The cache serves where local memory does not."""
+    staged: list[Multiply] = list(SimtMultiply.candidates(gemm, target))
+    return [*(staged or CachedMultiply.candidates(gemm, target)), *SubGroupMultiply.candidates(gemm, target)]

@@ -56,6 +56,15 @@ class Gemm:
         return np.dtype(self.exact_type or self.precision.accumulator)
 
     @property
+    def sums_in_half(self) -> bool:
+        return self.precision is Precision.HALF_SUMS
+
+    @property
+    def in_floats(self) -> "Gemm":
+        """For a multiply that has no half arithmetic."""
+        return replace(self, precision=self.precision.in_floats)
+
+    @property
     def left_dtype(self) -> DType:
         return UINT8 if self.precision is Precision.INT8 and not self.is_signed else self.dtype
 

@@ -11,7 +11,7 @@ from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
 from .tiled import TiledMultiply
-from .words import Words, steps_for, terms_of
+from .words import Words, steps_for, sum_registers, terms_of
 
 # (rows, columns, words of k) of a work-group's tile; (rows, columns) of a work-item's; slices of the depth.
 TILES = (
@@ -51,10 +51,12 @@ class SimtMultiply(TiledMultiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        most_halves = target.vector_registers * (1 if target.block_reads else 2)  # Intel's lanes have no more to spare.
         for (rows, columns, words, *shares), splits in product(TILES, _SPLITS):
             found = cls(gemm, splits, rows, columns, words * terms_of(gemm), *shares)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
             fits &= found.item_rows * found.item_columns * gemm.accumulator.itemsize <= _MOST_SUM_BYTES
+            fits &= not gemm.sums_in_half or found.item_rows * found.item_columns <= most_halves
             has_idle_units = found.groups // splits < 4 * target.compute_units
             if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1 or 4 % gemm.pooled_rows):
                 continue  # Pooling needs whole sums, and a work-item's rows are neighbours only in fours.
@@ -95,21 +97,23 @@ class SimtMultiply(TiledMultiply):
     def registers(self) -> int:
         """Its sums, and what it loads for the next step."""
         loaded = self.words * (self.rows + self.columns) // self.threads
-        return self.item_rows * self.item_columns * self.gemm.accumulator.itemsize // 4 + loaded + 32
+        return int(self.item_rows * self.item_columns * sum_registers(self.gemm)) + loaded + 32
 
     def seconds(self, target: Target) -> float:
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
         run = gcd(gemm.depth, 4 * terms_of(gemm))
         run = run if run >= terms_of(gemm) else 1  # Part of a word is gathered byte by byte.
         a_loads = self.rows * self.depth / (1 if gemm.is_scattered else run) / self.threads
-        b_loads = self.columns * self.words / 4 / self.threads
+        b_loads = self.columns * self.words / 4 / self.threads * (1 + gemm.sums_in_half)
         products = costs.fma * tile * steps_for(gemm, target)
         inner = self.words / self.slices * (products + costs.fragment * (self.item_rows + self.item_columns))
         step = inner + a_loads * (costs.a_load + costs.window * (gemm.taps > 1)) + costs.b_load * b_loads + costs.step
+        step += 2 * tile * gemm.sums_in_half  # To widen them.
         instructions = self.steps * step + costs.result * tile + costs.start  # Of one work-item.
 
         local_share = self.local_bytes / 4 / target.local_memory  # A unit has about four times what one group may.
-        resident = cost.resident_groups(self.threads, 1.5 * tile + 4 * (a_loads + b_loads) + 24, local_share, target)
+        registers = (2 if gemm.sums_in_half else 1.5) * tile + 4 * (a_loads + b_loads) + 24
+        resident = cost.resident_groups(self.threads, registers, local_share, target)
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
         work = instructions * self.threads / cost.lanes_per_unit(target)
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
@@ -118,8 +122,8 @@ class SimtMultiply(TiledMultiply):
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, words = self.gemm, Words(edges, builder.target)
         how = f"{gemm} in tiles of {self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_columns} each"
-        how += f", k in {self.slices} slices" * (self.slices > 1)
-        a_width = next((width for width in (4, 2) if edges.channel_run(width * words.terms)), 1)
+        how += f", k in {self.slices} slices" * (self.slices > 1) + ", summed in half" * gemm.sums_in_half
+        a_width = words.widest_left(max(self.rows * self.words // self.threads, 4))
         is_along_k = a_width > 1 or not gemm.is_scattered
         self._launch(
             builder,
@@ -131,5 +135,4 @@ class SimtMultiply(TiledMultiply):
             ptx=words.ptx,
             is_along_k=is_along_k,
             a_width=a_width,
-            c_width=gcd(gemm.n, 4),
         )

@@ -25,7 +25,7 @@ class StreamMultiply(Multiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        if gemm.m == 1:
+        if gemm.m == 1 and target.local_memory:
             yield cls(gemm)
 
     def resized(self, gemm: Gemm, target: Target) -> Self | None:

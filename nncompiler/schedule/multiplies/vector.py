@@ -1,4 +1,4 @@
-"""The multiply for CPUs and small GPUs: a register tile of vectors, with no local memory and no barrier."""
+"""The multiply for CPUs, and the last resort of any device: register tiles, with no local memory or barrier."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ _MOST_ROWS = 12
 _MOST_TILES_TO_PREFETCH = 64
 _MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
+_APART_SLOWDOWN = 6  # On a GPU, whose neighbouring work-items then read single words from different rows.
 _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
 
 
@@ -95,6 +96,7 @@ class VectorMultiply(Multiply):
     def seconds(self, target: Target) -> float:
         gemm, slots = self.gemm, self._slots
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
+        compute *= _APART_SLOWDOWN if target.work_group > 1 and self.tiles > 1 else 1
         moved = gemm.a_size + gemm.c_size // gemm.pooled_rows
         activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
         weights = cost.weight_seconds(gemm.b_bytes, target)

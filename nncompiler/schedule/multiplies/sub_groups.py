@@ -1,0 +1,85 @@
+"""The multiply for Intel's GPUs: sub-groups broadcast the left matrix, and read the right one in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import ClassVar, Self
+
+from ...ir.sizes import is_live
+from ...ir.types import BFLOAT16, FLOAT32
+from ...targets import Target
+from .. import cost
+from ..builder import KernelBuilder
+from .gemm import Edges, Gemm
+from .tiled import TiledMultiply
+from .words import Words, sum_registers, terms_of
+
+_ITEM_TILES = ((8, 4), (6, 4), (8, 2), (4, 4), (4, 2), (8, 1), (4, 1))
+_SPLITS = (1, 2, 4, 8)
+_SUB_GROUPS = 4  # Of a work-group. They take different rows, and so read the same blocks at about the same time.
+_MOST_REGISTERS = 40  # For sums and left words. A lane has 64.
+_WINDOW_REGISTERS = 1  # For each row, to find its taps.
+
+
+@dataclass(frozen=True)
+class SubGroupMultiply(TiledMultiply):
+    """Each lane holds `item_rows` by `item_columns` sums. A step takes one word of k from each lane."""
+
+    lanes: ClassVar[int] = cost.INTEL_SUB_GROUP
+    item_rows: int
+    item_columns: int
+
+    @classmethod
+    def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        is_float = gemm.sums_in_half or gemm.dtype in (FLOAT32, BFLOAT16)
+        if not (target.block_reads and is_float) or gemm.is_scattered:
+            return
+        sub_groups = min(_SUB_GROUPS, target.max_work_group // cls.lanes)
+        for (rows, columns), splits in product(_ITEM_TILES if sub_groups else (), _SPLITS):
+            found = cls(gemm, splits, rows * sub_groups, columns * cls.lanes, cls.lanes * terms_of(gemm), rows, columns)
+            has_idle_units = found.groups // splits < 4 * target.compute_units
+            pools = rows % gemm.pooled_rows == 0 and (splits == 1 or gemm.pooled_rows == 1)
+            if found.registers <= _MOST_REGISTERS and pools and found._divides and (splits == 1 or has_idle_units):
+                yield found
+
+    def resized(self, gemm: Gemm, target: Target) -> Self | None:
+        found = super().resized(gemm, target)
+        return found if found and found._divides else None
+
+    @property
+    def _divides(self) -> bool:
+        """A block read has no guard, so it must lie inside the matrix."""
+        gemm = self.gemm
+        is_fixed = not is_live(gemm.n, gemm.k)
+        return is_fixed and gemm.n % self.columns == 0 and gemm.depth % (self.splits * self.depth) == 0
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.item_rows * self.lanes
+
+    @property
+    def local_bytes(self) -> int:
+        return 0
+
+    @property
+    def registers(self) -> int:
+        row = self.item_columns * sum_registers(self.gemm) + 1 + _WINDOW_REGISTERS * (self.gemm.taps != 1)
+        return int(self.item_rows * row)
+
+    def seconds(self, target: Target) -> float:
+        tile, costs = self.item_rows * self.item_columns, target.coefficients["sub_groups"]
+        step = self.lanes * tile + 2 * tile * self.gemm.sums_in_half
+        step += costs.a_load * self.item_rows + costs.block_read * self.depth
+        instructions = self.steps * step + costs.result * tile + costs.start
+        resident = cost.resident_groups(self.threads, 64, 1e-9, target)
+        work = instructions * self.threads / cost.lanes_per_unit(target)
+        alone = instructions + self.steps * costs.latency
+        return self._total_seconds(cost.queued_seconds(self.groups, resident, work, alone, target), 1.0, target)
+
+    def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
+        how = f"{self.gemm} by sub-groups, {self.item_rows}x{self.columns} each"
+        how += ", summed in half" * self.gemm.sums_in_half
+        words, run = Words(edges, builder.target), edges.channel_run(self.depth)
+        in_blocks = run is not None and run.dtype == self.gemm.dtype and words.terms * run.dtype.itemsize == 4
+        template = "contraction/gemm_sub_groups"
+        self._launch(builder, edges, template, stem, how, words=words, reads_left_in_blocks=in_blocks)

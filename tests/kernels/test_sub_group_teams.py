@@ -1,0 +1,48 @@
+"""Reductions that share their totals within sub-groups, or do without where the device has none."""
+
+import numpy as np
+import pytest
+
+from tests.compiled import compile_model, has_extension, run_bundle
+from tests.kernels.contractions import normal
+from tests.kernels.ranged import Ranged
+from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+
+INTEL = "intel-gpu,block_reads=true"
+TARGETS = [
+    "amd-rdna,sub_group=32",
+    "mali,sub_group=16",
+    pytest.param("amd-rdna,sub_group=64", marks=pytest.mark.extensions),
+    pytest.param("mali,sub_group=8", marks=pytest.mark.extensions),
+    pytest.param(INTEL, marks=pytest.mark.extensions),
+]
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    if request.param == INTEL and not has_extension("cl_intel_subgroups"):
+        pytest.skip("the device lacks Intel's sub-groups")
+    return request.param
+
+
+def test_short_and_long_rows_and_columns(target, tmp_path):
+    random = np.random.default_rng(0)
+    feeds = {"a": normal(random, 37, 24), "b": normal(random, 5, 333), "c": normal(random, 3, 9000)}
+    feeds["d"] = normal(random, 700, 12)
+    nodes = [
+        node("Softmax", "a", "p"),
+        node("LayerNormalization", "b scale", "q"),
+        node("ReduceMax", "c", "r", axes=[1]),
+        node("ReduceSum", "d first", "s"),
+    ]
+    weights = {"scale": normal(random, 333), "first": np.array([0])}
+    model = make_model(nodes, feeds, list("pqrs"), weights)
+    bundle, expected = compile_model(model, tmp_path, target=target), run_onnxruntime(model, feeds)
+    assert sum("nn_shuffle_xor" in path.read_text() for path in bundle.glob("kernels/**/*.cl")) >= 3
+    feeds["c"][1, 4567] = expected["r"][1] = np.nan
+    assert_outputs_close(run_bundle(bundle, feeds), expected)
+
+
+def test_live_rows_of_a_live_length(target, tmp_path):
+    ranged = Ranged([node("Softmax", "x", "y")], {"x": ("m", "n")}, {"m": range(1, 40), "n": range(1, 600)})
+    ranged.check(tmp_path, np.random.default_rng(0), target=target)
