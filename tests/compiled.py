@@ -10,7 +10,6 @@ import pytest
 import nncompiler
 from nncompiler.bundle.manifest import unchained
 from nncompiler.driver.check.culprits import poison
-from nncompiler.runtime.devices import select_device
 from nncompiler.targets import find_target
 from tests.onnx_models import save
 
@@ -21,10 +20,6 @@ TARGETS = ("auto", "nvidia-hopper", "cpu-avx2", "generic")
 @cache
 def has_tensor_cores():
     return find_target("auto", None).tensor_cores == "wgmma"
-
-
-def has_extension(name):
-    return name in select_device(None).extensions.split()
 
 
 needs_oclgrind = pytest.mark.skipif(

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from .. import templates
 from ..ir import DType
 from ..ir.expr import FALSE, TRUE, Call, Expr, Literal, call, literal, substitute, walk
@@ -30,7 +32,7 @@ from ..ir.types import (
 )
 from ..schedule.launch import Parameter
 from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, table_of, traffic
-from ..schedule.vectors import VECTOR_DTYPES, is_mask_load, is_vector_load, lane_of, may_be_adjacent
+from ..schedule.vectors import VECTOR_DTYPES, aligned_load, is_mask_load, is_vector_load, lane_of, may_be_adjacent
 from .activations import ONE_PLUS, shorten
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
@@ -233,8 +235,11 @@ class _Block:
             return f"{self.printer.helper('store_unaligned', value_type(dtype, width))}({name} + ({at}), {value});"
         return f"vstore{width}({value}, 0, {name} + ({at}));"
 
-    def _read(self, load: Load, lane: Variable | None) -> str:
-        """A guarded load clamps its address too: some drivers evaluate both sides of a conditional."""
+    def _read(self, load: Load, lane: Variable | None, fill: Literal | None = None) -> str:
+        """A guarded load clamps its address too: some drivers evaluate both sides of a conditional.
+
+        Packed halves may have a `fill` for where the guard is false.
+        """
         name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
         first = substitute(load.offset, {lane: ZERO}) if lane else load.offset
         if isinstance(load, WordLoad):
@@ -251,8 +256,13 @@ class _Block:
             return f"{self.printer.helper('load_halves', value_type(load.dtype, width))}({name} + ({at}))"
         is_aligned = self.printer.is_aligned(load.buffer, offset, width, load.dtype)
         if load.dtype in HALVES and lane and is_aligned:
-            bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
+            words = value_type(UINT32, width // 2)
+            bits = f"*(global const {words}*)({name} + ({at}))"
+            if fill is not None:
+                word = np.full(2, fill.value, load.dtype).view(UINT32).item()
+                bits = f"{self.value(load.guard)} ? {bits} : ({words})({word:#x}u)"
             return f"{self.printer.unpacker(load.dtype, width)}({bits})"
+        assert fill is None
         if load.dtype == FLOAT16:
             return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
         if load.dtype == BFLOAT16:
@@ -268,6 +278,11 @@ class _Block:
         if self.printer.inlines_math:
             return f"{self.printer.helper('load_unaligned', value_type(load.dtype, width))}({name} + ({at}))"
         return f"vload{width}(0, {name} + ({at}))"
+
+    def _is_packed(self, load: Load, width: int) -> bool:
+        """Whether a GPU moves these halves as one vector of words."""
+        first = None if self.printer.inlines_math else aligned_load(load, width)
+        return first is not None and self.printer.is_aligned(load.buffer, first.offset, width, load.dtype)
 
     def _read_if_adjacent(self, load: Load, lane: Variable) -> str:
         """As one vector where the lanes turn out to be adjacent, and inside the buffer whatever their guards say."""
@@ -363,6 +378,10 @@ class _Block:
         width, function, source = lane.extent if lane else 1, call.function, call.arguments[0].dtype
         self.printer.dtypes.add(call.dtype)
         match call:
+            case Call("select", (condition, Load() as load, Literal() as fill)) if (
+                load.guard is condition and load.dtype in HALVES and self._is_packed(load, width)
+            ):
+                return self._read(load, lane, fill)  # Widened within the conditional, each load would wait in turn.
             case Call("select", (condition, chosen, otherwise)):
                 is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
                 if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):

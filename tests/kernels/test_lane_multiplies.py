@@ -11,7 +11,8 @@ from nncompiler.schedule import algorithms
 from nncompiler.schedule.multiplies.cached import CachedMultiply
 from nncompiler.schedule.multiplies.simt import SimtMultiply
 from nncompiler.schedule.multiplies.sub_groups import SubGroupMultiply
-from tests.compiled import compile_model, has_extension, has_tensor_cores, launches, manifest, run_bundle, run_compiled
+from tests.compiled import compile_model, has_tensor_cores, launches, manifest, run_bundle, run_compiled
+from tests.extensions import has_extension
 from tests.kernels.contractions import force, normal, random_product, sandwich
 from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime

@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.compiled import compile_model, has_extension, run_bundle
+from tests.compiled import compile_model, run_bundle
+from tests.extensions import has_extension
 from tests.kernels.contractions import normal
 from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 
 INTEL = "intel-gpu,block_reads=true"
 TARGETS = [
-    "amd-rdna,sub_group=32",
-    "mali,sub_group=16",
-    pytest.param("amd-rdna,sub_group=64", marks=pytest.mark.extensions),
+    "amd-rdna",
+    "mali",
+    pytest.param("adreno", marks=pytest.mark.extensions),
     pytest.param("mali,sub_group=8", marks=pytest.mark.extensions),
     pytest.param(INTEL, marks=pytest.mark.extensions),
 ]

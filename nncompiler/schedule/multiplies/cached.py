@@ -35,7 +35,7 @@ class CachedMultiply(TiledMultiply):
         if threads < _FEWEST_THREADS or (gemm.sums_in_half and gemm.depth % terms):
             return
         widest = 1 if gemm.is_scattered else 8 if gemm.dtype in HALVES and terms == 1 else 4
-        widths = [width for width in (8, 4, 2) if width <= widest and gemm.depth % (width * terms) == 0] or [1]
+        widths = [width for width in (8, 4, 2, 1) if width <= widest]
         for (rows, columns), across, width, splits in product(_ITEM_TILES, _ACROSS, widths, _SPLITS):
             found = cls(gemm, splits, rows * (threads // across), columns * across, width * terms, rows, columns)
             has_idle_units = found.groups // splits < 4 * target.compute_units
