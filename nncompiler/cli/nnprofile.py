@@ -27,8 +27,10 @@ from .common import print_table, require_writable, run, say, working, writing
 from .flags import Parser, add_model_flags, given_options, parse_options, size_list
 from .report import sheets
 from .report.page import render_page
+from .self_test import DEFAULT_FILE, self_test
 
 _KERNEL_FLAGS = {"batch", "device", "precision", "conv", "tune", "target"}  # Those that the sweep follows.
+_SELF_TEST_FLAGS = {"device", "target"}
 _POINT_FLAGS = {"batch", "device", "dim", "shape"}  # Those that choose among the shapes of a bundle.
 
 
@@ -45,13 +47,14 @@ def _parser() -> Parser:
     parser = Parser(
         "nnprofile",
         "Measure what a model costs on a device, and what the device could do at best.",
-        "%(prog)s MODEL_OR_BUNDLE [options]\n       %(prog)s --peak [options]",
+        "%(prog)s MODEL_OR_BUNDLE [options]\n       %(prog)s --peak [options]\n       %(prog)s --self-test [options]",
     )
     add = parser.add_argument
     add("model", metavar="MODEL_OR_BUNDLE", nargs="?", type=Path, help="a model to compile, or a compiled bundle")
     add("--batch", metavar="1,16", type=size_list, help="the batch sizes (default: 1,2,4 to 64, or a bundle's own)")
     add("--layers", action="store_true", help="time each kernel, against the peak that bounds it")
     add("--peak", action="store_true", help="measure the device's peaks, and typical layers against them")
+    add("--self-test", action="store_true", help=f"check and time built-in networks, and write {DEFAULT_FILE}")
     add("--json", metavar="FILE", type=Path, help="write the figures for a script")
     add("--html", metavar="FILE", type=Path, help="write one page with tables and charts")
     add("--seconds", metavar="S", type=_seconds, default=1.5, help="time each batch size for this long (default: 1.5)")
@@ -62,9 +65,16 @@ def _parser() -> Parser:
 
 def _check_usage(parser: Parser, arguments: argparse.Namespace) -> None:
     """A flag that could have no effect is refused, so that no figure is taken for what it is not."""
-    if arguments.model is None and (arguments.layers or not arguments.peak):
-        parser.error("give a MODEL_OR_BUNDLE, or --peak alone")
-    if arguments.model is None:
+    if arguments.self_test:
+        if arguments.model:
+            parser.error("--self-test has networks of its own, and takes no model")
+        flags = {"layers": arguments.layers, "peak": arguments.peak, "html": arguments.html}
+        flags["no-startup"] = not arguments.startup
+        idle = {*given_options(arguments), *filter(flags.get, flags)} - _SELF_TEST_FLAGS
+        reason = "does not apply to --self-test"
+    elif arguments.model is None:
+        if arguments.layers or not arguments.peak:
+            parser.error("give a MODEL_OR_BUNDLE, or --peak or --self-test alone")
         idle, reason = given_options(arguments).keys() - _KERNEL_FLAGS, "needs a model"
     elif is_bundle(arguments.model):
         idle, reason = given_options(arguments).keys() - _POINT_FLAGS, "cannot change a compiled bundle"
@@ -156,6 +166,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     _check_usage(parser, arguments)
     options = parse_options(parser, arguments)
+    if arguments.self_test:
+        return run(parser.prog, lambda: self_test(arguments.json or DEFAULT_FILE, options, arguments.seconds / 6))
     return run(parser.prog, lambda: _profile(arguments, options))
 
 
