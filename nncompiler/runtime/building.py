@@ -96,6 +96,10 @@ class Builder:
                 ptx = _retarget(self.binary(self._build(Build.SM90A_PRELUDE + source)))
                 if ptx and (program := self.load(ptx)):
                     return program
+        if Build.SHUFFLE_EXTENSION in source and Build.SHUFFLE_EXTENSION in self.device.extensions.split():
+            for language in Build.NEWER_LANGUAGES:
+                with contextlib.suppress(cl.Error):
+                    return self._build(source, language=language)
         return self._build(source)
 
     def binary(self, program: cl.Program) -> bytes:
@@ -124,11 +128,11 @@ class Builder:
             with contextlib.suppress(OSError):
                 write_whole(cache_directory() / f"{key}.bin", sealed(key, binary))
 
-    def _build(self, *contents: Any) -> cl.Program:
+    def _build(self, *contents: Any, language: str = "") -> cl.Program:
         """From a source, or from devices and binaries.
 
         pyopencl's own `build` adds options, from the environment too, so its programs would not be the C runner's.
         """
         program: Any = cl._cl._Program(self._context, *contents)
-        program.build(self._options.encode(), [self.device])
+        program.build(f"{self._options} {language}".strip().encode(), [self.device])
         return cl.Program(program)

@@ -57,6 +57,11 @@ class Build:
     # is loaded. If a step fails, the plain source serves, with older instructions.
     SM90A_PRELUDE, SM90A_MARKER, SM90_TARGET = "#define NN_SM90A\n", "//NN_SM90A", "\n.target sm_90"
 
+    # Khronos's sub-groups need a newer language than the default, which a driver may refuse. A source that asks after
+    # the extension is tried in each of these on a device that lists it, and then as OpenCL C 1.2, and does without.
+    SHUFFLE_EXTENSION = "cl_khr_subgroup_shuffle"
+    NEWER_LANGUAGES = ("-cl-std=CL3.0", "-cl-std=CL2.0")
+
     # Drivers take many CPUs with VNNI for older ones, so kernels spell it in assembly. That would trap on any other,
     # so a source with the marker is built behind the prelude for the first of these flags that the system lists.
     VNNI_MARKER, CPU_FLAGS = "NN_VNNI", "/proc/cpuinfo"

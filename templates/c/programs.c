@@ -54,6 +54,20 @@ static Program build_for_sm90a(Pool *pool, const Device *device, const char *sou
     return ptx ? build_binary(device, (const uint8_t *)ptx, size + 1) : NULL;
 }
 
+/* NULL means that OpenCL C 1.2 must serve. */
+static Program build_with_sub_groups(Pool *pool, const Device *device, const char *source) {
+    static const char *const languages[] = {BUILD_NEWER_LANGUAGES};
+    if (!strstr(source, BUILD_SHUFFLE_EXTENSION) || !has_words(device->extensions, BUILD_SHUFFLE_EXTENSION)) return NULL;
+    for (size_t n = 0; n < COUNT(languages); ++n) {
+        int32_t code;
+        const char *flags = compose(pool, "%s %s", compiler_flags(device), languages[n]);
+        Program program = flags ? cl.CreateProgramWithSource(device->context, 1, &source, NULL, &code) : NULL;
+        if (!program || cl.BuildProgram(program, 1, &device->id, flags, NULL, NULL) == 0) return program;
+        cl.ReleaseProgram(program);
+    }
+    return NULL;
+}
+
 /* The source, behind a prelude if it can use VNNI and the device has that. */
 static const char *with_vnni(Pool *pool, const Device *device, const char *source) {
     static const char *const rows[][2] = {BUILD_VNNI_PRELUDES};
@@ -73,7 +87,8 @@ static Program obtain_program(Pool *pool, const Device *device, const char *cach
     const char *path = cache && uses_binaries(device) ? compose(pool, "%s/%s.bin", cache, key.hex) : NULL;
     Program program = path ? load_cached(pool, device, &key, path) : NULL;
     if (program) return program;
-    if (!(program = build_for_sm90a(pool, device, source, name))) program = build_source(pool, device, source, name);
+    if (!(program = build_for_sm90a(pool, device, source, name))) program = build_with_sub_groups(pool, device, source);
+    if (!program) program = build_source(pool, device, source, name);
     if (program && path) store_cached(pool, device, &key, path, program);
     return program;
 }

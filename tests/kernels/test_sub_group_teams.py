@@ -8,6 +8,7 @@ from tests.extensions import has_extension
 from tests.kernels.contractions import normal
 from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
+from tests.runner.harness import cmake_build, run_program
 
 INTEL = "intel-gpu,block_reads=true"
 TARGETS = [
@@ -42,6 +43,20 @@ def test_short_and_long_rows_and_columns(target, tmp_path):
     assert sum("nn_shuffle_xor" in path.read_text() for path in bundle.glob("kernels/**/*.cl")) >= 3
     feeds["c"][1, 4567] = expected["r"][1] = np.nan
     assert_outputs_close(run_bundle(bundle, feeds), expected)
+
+
+@pytest.mark.extensions
+def test_both_runners_find_the_sub_groups_of_a_device_that_has_them(tmp_path):
+    """Summed in turn, 2^24 swallows the ones after it. A team's other members keep theirs."""
+    if not has_extension("cl_khr_subgroup_shuffle"):
+        pytest.skip("the device lacks Khronos's sub-groups")
+    feeds = {"x": np.ones((1, 4096), np.float32)}
+    feeds["x"][0, :4] = 2**24
+    model = make_model([node("ReduceSum", "x axis", "y")], feeds, weights={"axis": np.array([1])})
+    bundle = compile_model(model, tmp_path, target="mali")
+    program = cmake_build(bundle, tmp_path / "c", "", "-DCMAKE_BUILD_TYPE=Debug") / "run"
+    for y in run_bundle(bundle, feeds)["y"], *run_program(program, bundle, feeds):
+        assert 2000 < y.item() - 2**26 <= 4096
 
 
 def test_live_rows_of_a_live_length(target, tmp_path):
