@@ -115,12 +115,16 @@ def compile(
 
 
 def load(
-    bundle: str | os.PathLike[str], device: str | None = None, *, queue: "pyopencl.CommandQueue | None" = None
+    bundle: str | os.PathLike[str],
+    device: str | None = None,
+    *,
+    queue: "pyopencl.CommandQueue | None" = None,
+    form: str | None = None,
 ) -> "Model":
     """Open a bundle with the runner that bundles carry. None of the bundle's own Python is executed."""
     from .runtime import model
 
-    return model.Model(device, queue=queue, bundle=bundle)
+    return model.Model(device, queue=queue, bundle=bundle, form=form)
 
 
 def __getattr__(name: str) -> Any:

@@ -42,9 +42,11 @@ def hopper_target(folder, tensor_cores="wgmma", chain_groups=0):
 
 
 def compile_model(model, folder, **options):
-    """The folder of the bundle."""
+    """The folder of the bundle. `generic` means its plain form, unless `only_forms` says otherwise."""
     if options.get("target") == "nvidia-hopper":
         options["target"] = hopper_target(folder)
+    if str(options.get("target")).partition(",")[0] == "generic" and "only_forms" not in options["target"]:
+        options["target"] += ",only_forms=plain"
     nncompiler.compile(save(model, folder), folder / "bundle", **options)
     return folder / "bundle"
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from .. import templates
 from ..ir import require
-from ..runtime.quirks import Build, Choice, Mesa, Needs, Pocl
+from ..runtime.quirks import Build, Choice, Forms, Mesa, Needs, Pocl
 from ..templates import environment
 from .image import Image
 
 _QUIRKS = {
     f"{group.__name__.upper()}_{name}": value
-    for group in (Choice, Mesa, Needs, Build, Pocl)
+    for group in (Choice, Mesa, Needs, Forms, Build, Pocl)
     for name, value in vars(group).items()
     if not name.startswith("_")
 }

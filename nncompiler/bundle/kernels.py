@@ -19,14 +19,17 @@ def as_comment(name: str) -> str:
 
 
 class KernelFiles:
-    def __init__(self) -> None:
+    def __init__(self, numbers: Iterator[int]) -> None:
+        self._numbers = numbers
         self._names: dict[_Kernel, str] = {}
         self._layers: dict[_Kernel, dict[str, None]] = {}
 
     def name(self, launch: Launch[str], layers: Iterable[str]) -> str:
         kernel = launch.stem, launch.how, launch.code
         self._layers.setdefault(kernel, {}).update(dict.fromkeys(layers))
-        return self._names.setdefault(kernel, f"k{len(self._names):03d}_{launch.stem}")
+        if kernel not in self._names:
+            self._names[kernel] = f"k{next(self._numbers):03d}_{launch.stem}"
+        return self._names[kernel]
 
     def extensions(self) -> list[str]:
         """The OpenCL extensions that the kernels enable."""

@@ -1,14 +1,14 @@
 """manifest.json, and the files that it refers to. docs/bundle.md describes the format."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..ir import Graph, Port, Precision
 from ..ir.graph import KEY
 from ..ir.sizes import Extent
-from ..runtime.bundle import FORMAT_VERSION, Prebuilt, program_file, text_checksum
+from ..runtime.bundle import FORMAT_VERSION, VERSION_WITHOUT_FORMS, Prebuilt, program_file, text_checksum
 from ..schedule.plan import PlacedPlan, each_call
 from ..schedule.storage import state_bytes
 from ..schedule.weights import WeightFile
@@ -39,14 +39,19 @@ class Bundle(NamedTuple):
 
 
 def describe(
-    plans: Sequence[PlacedPlan[str]], interface: Interface, target: Target, precision: Precision, weights: WeightFile
+    plans: Sequence[PlacedPlan[str]],
+    interface: Interface,
+    target: Target,
+    precision: Precision,
+    weights: WeightFile,
+    numbers: Iterator[int],
 ) -> Bundle:
-    """Any plans after those of the interface are a language model's samplers."""
-    files, language, count = KernelFiles(), interface.language, len(interface.uses)
+    """One form. Any plans after the interface's are a language model's samplers. `numbers` are for its kernels."""
+    files, language, count = KernelFiles(numbers), interface.language, len(interface.uses)
     described = [describe_plan(plan, *use, files) for plan, use in zip(plans[:count], interface.uses, strict=True)]
     state = _state([placed.plan.graph for placed in plans[:count]])
     texts = text_files(language.decoder) if language else {}
-    decoder = language and describe_decoder(language, _checksums(texts), plans[count:], files)
+    decoder = language and describe_decoder(language, checksums(texts), plans[count:], files)
     kernels, launches = dict(files.sources()), [call.launch for plan in plans for call in each_call(plan.calls)]
     requires = {  # So that a runner can refuse a device before building anything.
         "work_group": max((launch.grid.work_group or 1 for launch in launches), default=1),
@@ -61,8 +66,8 @@ def describe(
         **({"input_alignment": target.input_alignment} if target.input_alignment else {}),
         "inputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.inputs],
         "outputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.outputs],
-        "weights": {"segments": weights.segments, "crc32": weights.checksum},
-        "kernels": _checksums(kernels),
+        "weights": {"segments": weights.segments, "crc32": weights.checksum, "extents": weights.extents},
+        "kernels": checksums(kernels),
         **({"state": state} if state else {}),
         **({"decoder": decoder} if decoder else {}),
         "plans": described,
@@ -72,7 +77,8 @@ def describe(
 
 def write(bundle: Bundle, directory: Path, name: str, version: str, *, embed: bool) -> None:
     """All but the weights. An image's manifest lists no runners, since the C runner holds that manifest's checksum."""
-    heading = {"format_version": FORMAT_VERSION, "compiler": f"nncompiler {version}"}
+    format_version = FORMAT_VERSION if "forms" in bundle.manifest else VERSION_WITHOUT_FORMS
+    heading = {"format_version": format_version, "compiler": f"nncompiler {version}"}
     files = {f"kernels/{kernel}.cl": source.encode() for kernel, source in bundle.kernels.items()}
     if bundle.programs:
         heading["programs"] = {key: program.kernels for key, program in bundle.programs.items()}
@@ -82,7 +88,7 @@ def write(bundle: Bundle, directory: Path, name: str, version: str, *, embed: bo
         manifest, checksum = _sealed(heading | bundle.manifest)
         image = write_image(directory, name, files | {MANIFEST_FILE: manifest}, checksum)
     runners = dict([*python.runner_files(), *c.runner_files(name, image)])
-    listed = {"runners": _checksums(runners) | (image.files if image else {})}
+    listed = {"runners": checksums(runners) | (image.files if image else {})}
     files |= {file: text.encode() for file, text in (runners | bundle.texts).items()}
     files[MANIFEST_FILE], _ = _sealed(heading | listed | bundle.manifest)
     (directory / "kernels").mkdir()
@@ -106,7 +112,11 @@ def unchained(manifest: Mapping[str, Any]) -> dict[str, Any]:
         kept = (step for step in steps if not step.get("kernel", "").endswith("_chain_reset"))
         return [link for launch in kept for link in launch.get("links", [launch])]
 
-    return {**manifest, "plans": [{**plan, "launches": apart(plan["launches"])} for plan in manifest["plans"]]}
+    changes = {
+        "plans": [{**plan, "launches": apart(plan["launches"])} for plan in manifest.get("plans", ())],
+        "forms": list(map(unchained, manifest.get("forms", ()))),
+    }
+    return {key: changes.get(key, value) for key, value in manifest.items()}
 
 
 def _state(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
@@ -122,5 +132,5 @@ def _state(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
     ]
 
 
-def _checksums(texts: Mapping[str, str]) -> dict[str, int]:
+def checksums(texts: Mapping[str, str]) -> dict[str, int]:
     return {name: text_checksum(text.encode()) for name, text in texts.items()}

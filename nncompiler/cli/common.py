@@ -45,6 +45,12 @@ def warn(path: Path, doubt: str) -> None:
     say(f"Warning: {str(path)!r}: {doubt}", stderr=True)
 
 
+def say_device(name: str, form: str | None) -> None:
+    say(f"Device: {name.strip()}", stderr=True)
+    if form:
+        say(f"Form: {form}", stderr=True)
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose title starts with ">" holds numbers, which are aligned right and never broken."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))

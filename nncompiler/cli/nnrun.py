@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from ..ir import Array
 from ..runtime import model as runner
-from .common import CommandError, console, printable, require_writable, run, say, sole_progress
+from .common import CommandError, console, printable, require_writable, run, say, say_device, sole_progress
 from .flags import Parser, add_normalisation, positive
 from .running import outputs
 from .running.batching import run_all
@@ -136,7 +136,7 @@ def _run_files(arguments: argparse.Namespace) -> None:
         raise CommandError(f"--{next(iter(given))} applies only to images: arrays go to the model as they are")
     if arguments.seed is not None and not layout.is_random:
         raise CommandError("--seed applies only to a model with random operators, and this one has none")
-    say(f"Device: {model.queue.device.name.strip()}", stderr=True)
+    say_device(model.queue.device.name, model.form)
     if layout.has_state and len(runs) > 1:
         say("The model's state is carried from each run to the next.", stderr=True)
 

@@ -29,8 +29,12 @@ def print_summary(compiled: Compilation, emit: str, directory: Path, seconds: fl
     manifest = compiled.bundle.manifest
     say(f"Target: {manifest['target']['name']} ({manifest['target']['description'] or 'no description'})")
     columns = ("Inputs", ">Layers", ">Fused", ">Launches", ">Arena", "Convolutions")
-    print_table(columns, map(_row, compiled.variants, compiled.plans))
-    weights = decimal(sum(manifest["weights"]["segments"]))
+    if compiled.forms:
+        rows = [(name, *row) for name, own in compiled.forms.items() for row in map(_row, own.variants, own.plans)]
+        print_table(("Form", *columns), rows)
+    else:
+        print_table(columns, map(_row, compiled.variants, compiled.plans))
+    weights = decimal((directory / "weights.bin").stat().st_size)
     say(f"Weights: {weights}. Serves {_served(compiled)}.")
     _print_loss(compiled.loss)
     if state := manifest.get("state"):

@@ -1,12 +1,13 @@
 """The value that goes from stage to stage."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..bundle.decoder import Language
+from ..bundle.forms import Check
 from ..bundle.manifest import Bundle
-from ..ir import Array, Graph, Port
+from ..ir import Array, DType, Graph, Port, Precision
 from ..ir.sizes import Extent
 from ..passes.compression import Loss
 from ..tuning.decisions import Decisions
@@ -35,6 +36,13 @@ class Variant:
     when: Extent = 0  # Negative where another plan for the same ranges is faster.
 
 
+class Operands(NamedTuple):
+    """What tells one instruction of a matrix unit from another."""
+
+    precision: Precision
+    left: DType  # Bytes may have either sign.
+
+
 @dataclass(frozen=True)
 class Compilation:
     inputs: Sequence[Port]  # As the model declares them.
@@ -42,7 +50,10 @@ class Compilation:
     variants: Sequence[Variant]
     plans: Sequence[Any]  # What each variant has become: a Graph, a Schedule, a Plan, and then a PlacedPlan.
     bundle: Bundle | None = None
-    checked: tuple[str, float] | None = None  # The device, and the largest error.
+    unit_operands: Sequence[Operands] = ()  # Those that it gives to a matrix unit, if that is unproven.
+    checks: Sequence[Check] = ()
+    forms: "Mapping[str, Compilation]" = field(default_factory=dict)  # Each as it ended, if the bundle names any.
+    checked: tuple[str, float] | None = None  # The device and any form, and the largest error.
     prebuilt_for: str | None = None  # The device.
     loss: Loss | None = None  # Of --quantize.
     language: Language | None = None

@@ -1,7 +1,7 @@
 """Where a compile's files go, and the stages that write them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -61,10 +61,12 @@ def write_nnef(unit: Compilation, *, output: Output, name: str, batches: Sequenc
     return unit
 
 
-def describe_bundle(unit: Compilation, *, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
+def describe_form(
+    unit: Compilation, *, target: Target, precision: Precision, weights: WeightFile, numbers: Iterator[int]
+) -> Compilation:
     uses = [(variant.batched_inputs, variant.batched_outputs, variant.when) for variant in unit.variants]
     interface = manifest.Interface(unit.inputs, unit.outputs, uses, unit.language)
-    return replace(unit, bundle=manifest.describe(unit.plans, interface, target, precision, weights))
+    return replace(unit, bundle=manifest.describe(unit.plans, interface, target, precision, weights, numbers))
 
 
 def write_bundle(unit: Compilation, *, output: Output, name: str, embed: bool) -> Compilation:

@@ -35,4 +35,6 @@ def prebuild(unit: Compilation, *, output: Output, device: str | None) -> Compil
         programs[key] = Prebuilt(kernels, sealed(key, binary))
     if flags := sorted(cpu_flags(queue.device).intersection(Build.PREBUILT_FLAGS.split())):
         manifest = {"programs_need": " ".join(flags)} | manifest
-    return replace(unit, bundle=unit.bundle._replace(manifest=manifest, programs=programs), prebuilt_for=name)
+    return replace(
+        unit, bundle=unit.bundle._replace(manifest=manifest, programs=programs), prebuilt_for=executable.place
+    )

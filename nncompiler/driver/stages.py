@@ -3,10 +3,10 @@
 Each stage takes what the one before it gave, and the few settings that it needs. None calls back into an earlier one.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..bundle.c import check_name
 from ..codegen.bodies import print_bodies
@@ -47,17 +47,20 @@ from ..schedule.prologues import form_prologues
 from ..schedule.rounding import halve_caches
 from ..schedule.serial import enough_lines
 from ..schedule.weights import WeightFile
-from ..targets import find_target, largest_buffer
+from ..targets import Form, Target, find_target, forms_of, largest_buffer
 from .check.trials import read_trials
+from .compilation import Compilation
 from .constants import set_inputs
 from .dump import dumped
+from .forms import Shared, add_checks, describe_bundle, start_form, uses_extras
+from .known_products import note_operands
 from .language import add_samplers, chain_steps, check_cache, default_precision, language_of, specialise_decoder
 from .micro_batches import micro_batch
 from .options import Options
-from .output import Output, describe_bundle, write_bundle, write_ir, write_nnef
+from .output import Output, describe_form, write_bundle, write_ir, write_nnef
 from .regimes import split_decoder, split_ranges
 from .specialise import specialise
-from .tuning import Tuning, search, tune
+from .tuning import Tuning, form_on_device, search, tune
 
 
 class Stage(NamedTuple):
@@ -133,12 +136,16 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
 
         select_device(options.device)  # If there is none, that is said before the work.
     back_end = partial(_back_end, options, bool(unit.language), precision, limit)
-    tuning = Tuning(target)
+    every_form, tunings = partial(_forms, unit, target, back_end), dict[str, Tuning]()
     if options.tune:
-        tuning = Tuning.on_device(target, options.device)
-        unit = yield stage(search, tuning=tuning, options=options, precision=precision, back_end=back_end)
-        tuning = tuning.taking(unit.decisions)
-    yield from back_end(tuning, lambda: output.weights)
+        form, *others = forms_of(target)
+        if others:
+            name = form_on_device(lambda shared: _through(every_form({}, shared), unit), options.device)
+            form = next((other for other in others if other.name == name), form)
+        tuning = Tuning.on_device(form.target, options.device)
+        searched = yield stage(search, tuning=tuning, options=options, precision=precision, back_end=back_end)
+        tunings[form.name] = tuning.taking(searched.decisions)
+    yield from every_form(tunings, Shared(lambda: output.weights))
 
     if options.prebuild:
         from .prebuilding import prebuild
@@ -154,15 +161,40 @@ def stages(options: Options, output: Output) -> Generator[Stage, Any, None]:
             yield stage(check_samplers, directory=output.folder, device=options.device)
 
 
+def _forms(
+    unit: Compilation,
+    target: Target,
+    back_end: Callable[[Tuning, Shared], Generator[Stage, Any, None]],
+    tunings: Mapping[str, Tuning],
+    shared: Shared,
+) -> Generator[Stage, Any, None]:
+    """Take the same graphs through the back end for each form, and make one bundle of the results."""
+
+    def compile_check(check: Compilation, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
+        own = _back_end(Options(), False, precision, None, Tuning(target), shared, weights)
+        return cast(Compilation, _through(own, check))
+
+    done: list[tuple[Form, Compilation]] = []
+    for form in forms_of(target):
+        if any(earlier.name == form.backs_up and not uses_extras(result) for earlier, result in done):
+            continue
+        yield stage(start_form, specialised=unit)
+        yield from back_end(tunings.get(form.name) or Tuning(form.target), shared)
+        result = yield stage(add_checks, target=form.target, compile=compile_check, shared=shared)
+        done.append((form, result))
+    yield stage(describe_bundle, forms=done, target=target)
+
+
 def _back_end(
     options: Options,
     is_language: bool,
     precision: Precision,
     limit: int | None,
     tuning: Tuning,
-    stream: Callable[[], BinaryIO],
+    shared: Shared,
+    weights: WeightFile | None = None,
 ) -> Generator[Stage, Any, None]:
-    """From graphs to a bundle in memory. The tuner runs these again for each plan that it tries, with no device."""
+    """From graphs to one form, in memory. The tuner runs these again for each plan that it tries, with no device."""
     target, conv = tuning.scheduled_target(), options.conv
     if options.fuse:
         yield stage(micro_batch, target=target, decisions=tuning.decisions)
@@ -202,10 +234,12 @@ def _back_end(
     yield Stage("halve_caches", lambda unit: replace(unit, plans=halve_caches(unit.plans, precision)))
     yield each(form_groups, target=target, precision=precision, fuse=options.fuse)
     if options.fuse and conv == "auto":
-        yield each(form_pairs, target=target, overrule=tuning.joins if options.tune else None)
+        yield each(form_pairs, target=target, overrule=tuning.joins if tuning.own else None)
     yield each(choose_algorithms, target=target, conv=conv)
-    if options.tune:
+    if tuning.own:
         yield stage(tune, tuning=tuning, conv=conv)
+    if target.matrix_unit and not target.matrix_unit.is_proven:
+        yield stage(note_operands, target=target)
     if options.fuse:
         yield Stage("form_gates", lambda unit: replace(unit, plans=form_gates(unit.plans, target)))
         yield each(form_rows, target=target)
@@ -217,7 +251,7 @@ def _back_end(
     yield each(fit_launches, target=target)
     if limit:
         yield each(check_buffers, target=target, limit=limit)
-    weights = WeightFile(stream(), target.largest_shared_buffer)
+    weights = weights or shared.weights(target)
     yield each(place_tensors, target=target, weights=weights)
     if options.fuse:
         yield each(chain_steps if is_language else form_chains, target=target, weights=weights)
@@ -226,12 +260,16 @@ def _back_end(
     yield each(print_kernels, target=target)
 
     # Bundle: text becomes files.
-    yield stage(describe_bundle, target=target, precision=precision, weights=weights)
+    yield stage(describe_form, target=target, precision=precision, weights=weights, numbers=shared.numbers)
 
 
 def run(value: Any, options: Options, output: Output, *, after: str = "", until: str = "") -> Any:
     """Take `value`, which the stage called `after` would have given, through those up to and including `until`."""
-    remaining, given = stages(options, output), None
+    return _through(stages(options, output), value, after, until)
+
+
+def _through(remaining: Generator[Stage, Any, None], value: Any, after: str = "", until: str = "") -> Any:
+    given = None
     while True:
         try:
             current = remaining.send(given)

@@ -5,7 +5,8 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, BinaryIO
+from tempfile import NamedTemporaryFile
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -25,11 +26,12 @@ from .check.measures import relative_error
 from .check.points import Point, Points
 from .check.trials import normal_feeds
 from .compilation import Compilation
+from .forms import Shared
 from .options import Options
 from .regimes import split_decoder, split_ranges
 from .version import __version__
 
-BackEnd = Callable[["Tuning", Callable[[], BinaryIO]], Iterable[Any]]
+BackEnd = Callable[["Tuning", Shared], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class Tuning:
         return self.joins([node], pays) if legal and not any(found.is_needed(target) for found in legal) else pays
 
 
+def form_on_device(compile: Callable[[Shared], Compilation], device: str | None) -> str | None:
+    """The form that a runner would take, and so the one to tune. Only loading a whole bundle can tell."""
+    from ..runtime.executable import Executable, open_queue  # Loads OpenCL.
+
+    with NamedTemporaryFile(prefix="nncompile-") as file:
+        weights = cast(BinaryIO, file)
+        bundle = compile(Shared(lambda: weights)).bundle
+        assert bundle
+        with Executable(open_queue(device), bundle.manifest, bundle.kernels, weights) as executable:
+            return executable.form
+
+
 def search(
     unit: Compilation, *, tuning: Tuning, options: Options, precision: Precision, back_end: BackEnd
 ) -> Compilation:
@@ -71,7 +85,7 @@ def search(
 
     def run(decisions: Decisions, weights: BinaryIO, until: str = "") -> Compilation:
         value = unit
-        for current in back_end(tuning.taking(decisions), lambda: weights):
+        for current in back_end(tuning.taking(decisions), Shared(lambda: weights)):
             if current.name == until:
                 break
             value = current.run(value)

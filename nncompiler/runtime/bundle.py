@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .errors import BundleError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, VERSION_WITHOUT_FORMS = 3, 2
 PENDING = ".nncompile-pending"
 TOKENIZER_FILE, TEMPLATE_FILE = "tokenizer.json", "chat_template.jinja"
 
@@ -62,6 +62,13 @@ def read_manifest(directory: Path) -> dict[str, Any]:
     if manifest.get("checksum") != text_checksum(text.rpartition(b'"checksum"')[0]):
         raise damaged(path)
     return manifest
+
+
+def forms_in(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """The manifest of each form, as if the bundle had no other, in order of preference."""
+    shared = {key: value for key, value in manifest.items() if key != "forms"}
+    merged = (shared | form for form in manifest.get("forms", [{}]))
+    return [{key: value for key, value in form.items() if value is not None} for form in merged]
 
 
 def read_kernels(directory: Path, manifest: dict[str, Any]) -> dict[str, str]:

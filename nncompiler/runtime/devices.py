@@ -118,18 +118,17 @@ def prepare_device(device: cl.Device) -> None:
     prepare_pocl(device)
 
 
-def check_requirements(device: cl.Device, manifest: dict[str, Any]) -> None:
+def check_requirements(device: cl.Device, needs: dict[str, Any]) -> None:
     """What counts is what the kernels use, which may be much less than their target offers."""
-    needs = manifest["requires"]
     if (limit := min(device.max_work_group_size, device.max_work_item_sizes[0])) < needs["work_group"]:
-        raise unfit(device, manifest, Needs.WORK_GROUP % (needs["work_group"], limit) + work_group_advice(limit))
+        raise DeviceError(Needs.WORK_GROUP % (needs["work_group"], limit) + work_group_advice(limit))
     if (limit := device.max_mem_alloc_size) < needs["allocation"]:
-        raise unfit(device, manifest, Needs.BUFFER % (needs["allocation"], limit))
+        raise DeviceError(Needs.BUFFER % (needs["allocation"], limit))
     for extension in needs["extensions"]:
         if extension not in device.extensions.split():
-            raise unfit(device, manifest, f"it needs {extension}")
+            raise DeviceError(f"it needs {extension}")
     if needs.get("ptx") and compute_capability(device) < needs["ptx"]:
-        raise unfit(device, manifest, Needs.PTX % divmod(needs["ptx"], 10))
+        raise DeviceError(Needs.PTX % divmod(needs["ptx"], 10))
 
 
 def compute_capability(device: cl.Device) -> int:

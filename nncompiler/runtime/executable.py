@@ -20,12 +20,12 @@ import pyopencl.tools as cl_tools
 
 from .building import cpu_flags
 from .bundle import Prebuilt, open_file, read_kernels, read_programs
-from .devices import check_requirements, prepare_device, refuse_fork, select_device, shared_context, unfit
+from .devices import prepare_device, refuse_fork, select_device, shared_context, unfit
 from .errors import BundleError, DeviceError, InputError, RunnerError
-from .memory import ALIGNMENT, load_weights
+from .forms import load_form
+from .memory import ALIGNMENT
 from .plans import Plan
 from .pocl import is_pocl_cpu
-from .programs import Programs
 from .routes import Route, Router
 from .sizes import Shape, tuple_getter
 from .slots import AnyArray
@@ -80,13 +80,13 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         sources: Mapping[str, str],
         weights: BinaryIO,
         prebuilt: Mapping[str, Prebuilt] | None = None,
+        form: str | None = None,
     ) -> None:
-        self.queue, self.manifest = queue, manifest
-        self.inputs, self.outputs = tensor_specs(manifest, "inputs"), tensor_specs(manifest, "outputs")
         with _loading():
-            check_requirements(queue.device, manifest)
-            self._weights = load_weights(queue, weights, manifest["weights"])
-        self._programs = Programs(queue, sources, manifest["target"]["kernels_per_program"], prebuilt)
+            manifest, self._programs, self._weights = load_form(queue, manifest, sources, weights, prebuilt, form)
+        self.queue, self.manifest = queue, manifest
+        self.form: str | None = manifest.get("name")
+        self.inputs, self.outputs = tensor_specs(manifest, "inputs"), tensor_specs(manifest, "outputs")
         self.plans = [Plan(queue, description, manifest) for description in manifest["plans"]]
         self._router = Router(self.plans, manifest)
         self._routes: dict[object, Route] = {}
@@ -99,15 +99,22 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         self._process, self._is_open = os.getpid(), True
 
     @classmethod
-    def read(cls, queue: cl.CommandQueue, directory: Path, manifest: dict[str, Any]) -> "Executable":
+    def read(
+        cls, queue: cl.CommandQueue, directory: Path, manifest: dict[str, Any], form: str | None = None
+    ) -> "Executable":
         sources, needed = read_kernels(directory, manifest), manifest.get("programs_need", "").split()
         has_instructions = not needed or cpu_flags(queue.device).issuperset(needed)
         prebuilt = read_programs(directory, manifest) if has_instructions else {}
         try:
             with open_file(directory, "weights.bin") as weights:
-                return cls(queue, manifest, sources, weights, prebuilt)
+                return cls(queue, manifest, sources, weights, prebuilt, form)
         except OSError as error:
             raise BundleError(f"cannot read {directory / 'weights.bin'}: {error.strerror}") from None
+
+    @property
+    def place(self) -> str:
+        """For messages: the device, and the form if it has a name."""
+        return self.queue.device.name.strip() + (f", in the form {self.form!r}" if self.form else "")
 
     def close(self) -> None:
         if not self._is_open or self._process != os.getpid():

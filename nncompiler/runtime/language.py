@@ -52,9 +52,10 @@ class LanguageModel(Executable):
         sources: Mapping[str, str],
         weights: BinaryIO,
         prebuilt: Mapping[str, Prebuilt] | None = None,
+        form: str | None = None,
     ) -> None:
-        super().__init__(queue, manifest, sources, weights, prebuilt)
-        self._decoder = decoder = manifest["decoder"]
+        super().__init__(queue, manifest, sources, weights, prebuilt, form)
+        self._decoder = decoder = self.manifest["decoder"]
         self.samplers = {name: Plan(queue, own["plans"][0], own) for name, own in decoder["samplers"].items()}
         self._ahead = 0 if queue.device.type & cl.device_type.CPU else _AHEAD  # A CPU's cores are the host's too.
         self._idle: deque[StateMemory] = deque(maxlen=1)  # Left by a generator that brought no state.

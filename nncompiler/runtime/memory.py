@@ -7,10 +7,11 @@ import os
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -66,16 +67,48 @@ def _crc_factor(size: int) -> int:
     return _crc_product(_crc_factor(size // 2), _crc_factor(size - size // 2))
 
 
-def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> list[cl.Buffer]:
-    """One buffer for each segment of a binary file."""
+class _FileExtent(NamedTuple):
+    """A run of the file, and its place in a segment."""
+
+    segment: int
+    place: int
+    start: int
+    size: int
+
+
+def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> list[cl.MemoryObject]:
+    """One buffer for each segment of a binary file, and then the images over them."""
     path, sizes = Path(getattr(file, "name", "weights.bin")), description["segments"]
-    if (size := file.seek(0, os.SEEK_END)) != sum(sizes):
+    extents, size = list(_extents(description)), file.seek(0, os.SEEK_END)
+    if "extents" not in description and size != sum(sizes):
         raise BundleError(f"{path} has {size} bytes and should have {sum(sizes)}: copy or compile it again")
-    load = _map_segments if size and _can_map(queue.device, file) else _copy_segments
-    buffers, checksum = load(queue, file, sizes)
+    if any(extent.start + extent.size > size for extent in extents):
+        raise damaged(path)
+    lies_whole = 0 < len(extents) == len(sizes)
+    load = _map_segments if lies_whole and _can_map(queue.device, file) else _copy_segments
+    buffers, checksum = load(queue, file, sizes, extents)
     if checksum != description["crc32"]:
         raise damaged(path)
-    return buffers
+    images = [image_over(queue, buffers[own["segment"]], own["dtype"]) for own in description.get("images", ())]
+    return [*buffers, *images]
+
+
+def _extents(description: dict[str, Any]) -> Iterator[_FileExtent]:
+    """Unless they are listed, the segments follow each other."""
+    sizes, segment, place = description["segments"], 0, 0
+    for start, size in description.get("extents") or zip(accumulate(sizes, initial=0), sizes, strict=False):
+        yield _FileExtent(segment, place, start, size)
+        segment, place = (segment + 1, 0) if place + size == sizes[segment] else (segment, place + size)
+
+
+def image_over(queue: cl.CommandQueue, buffer: cl.Buffer, dtype: str) -> cl.MemoryObject:
+    """The same memory, as pixels of four floats or halves."""
+    device, pixels = queue.device, buffer.size // (4 * np.dtype(dtype).itemsize)
+    if pixels > (limit := device.image_max_buffer_size if device.image_support else 0):
+        raise DeviceError(Needs.IMAGE % (pixels, limit))
+    channel = cl.channel_type.FLOAT if dtype == "float32" else cl.channel_type.HALF_FLOAT
+    format = cl.ImageFormat(cl.channel_order.RGBA, channel)
+    return cl.create_image(queue.context, cl.mem_flags.READ_ONLY, format, (pixels,), buffer=buffer)
 
 
 def _can_map(device: cl.Device, file: Any) -> bool:
@@ -84,38 +117,45 @@ def _can_map(device: cl.Device, file: Any) -> bool:
     return bool(shares_memory) and isinstance(file, io.BufferedReader) and sys.platform != "win32"
 
 
-def _map_segments(queue: cl.CommandQueue, file: Any, sizes: Sequence[int]) -> tuple[list[cl.Buffer], int]:
+def _map_segments(
+    queue: cl.CommandQueue, file: Any, sizes: Sequence[int], extents: Sequence[_FileExtent]
+) -> tuple[list[cl.Buffer], int]:
     """The mapping is private and writable, since a driver may pin pages for writing. It ends with the last buffer."""
-    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    segments = np.split(np.frombuffer(mapping, np.uint8), np.cumsum(sizes[:-1], dtype=np.int64))
-    checksum = _checksum(sizes, lambda segment, offset: segments[segment][offset : offset + _PIECE].data)
+    whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    checksum = _checksum(extents, lambda piece: whole[piece.start :][: piece.size].data)
     flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-    return [cl.Buffer(queue.context, flags, hostbuf=segment) for segment in segments], checksum
+    return [cl.Buffer(queue.context, flags, hostbuf=whole[own.start :][: own.size]) for own in extents], checksum
 
 
-def _copy_segments(queue: cl.CommandQueue, file: Any, sizes: Sequence[int]) -> tuple[list[cl.Buffer], int]:
+def _copy_segments(
+    queue: cl.CommandQueue, file: Any, sizes: Sequence[int], extents: Sequence[_FileExtent]
+) -> tuple[list[cl.Buffer], int]:
     buffers, reading = [allocate(queue, size, cl.mem_flags.READ_ONLY) for size in sizes], threading.Lock()
 
-    def upload(segment: int, offset: int) -> bytes:
+    def upload(piece: _FileExtent) -> bytes:
         with reading:
-            file.seek(sum(sizes[:segment]) + offset)
-            piece: bytes = file.read(min(_PIECE, sizes[segment] - offset))
-        cl.enqueue_copy(queue, buffers[segment], piece, dst_offset=offset)
-        return piece
+            file.seek(piece.start)
+            data: bytes = file.read(piece.size)
+        cl.enqueue_copy(queue, buffers[piece.segment], data, dst_offset=piece.place)
+        return data
 
-    return buffers, _checksum(sizes, upload)
+    return buffers, _checksum(extents, upload)
 
 
-def _checksum(sizes: Sequence[int], fetch: Callable[[int, int], bytes | memoryview]) -> int:
-    """Of consecutive segments. A few threads fetch and check their pieces side by side, by segment and offset."""
+def _checksum(extents: Sequence[_FileExtent], fetch: Callable[[_FileExtent], bytes | memoryview]) -> int:
+    """Of these extents in turn. A few threads fetch and check their pieces side by side."""
 
-    def check(place: tuple[int, int]) -> tuple[int, int]:
-        piece = fetch(*place)
-        return zlib.crc32(piece), len(piece)
+    def check(piece: _FileExtent) -> tuple[int, int]:
+        data = fetch(piece)
+        return zlib.crc32(data), len(data)
 
-    places = [(segment, offset) for segment, size in enumerate(sizes) for offset in range(0, size, _PIECE)]
+    pieces = [
+        _FileExtent(segment, place + done, start + done, min(_PIECE, size - done))
+        for segment, place, start, size in extents
+        for done in range(0, size, _PIECE)
+    ]
     checksum = 0
     with ThreadPoolExecutor(_LOADERS) as pool:
-        for own, size in pool.map(check, places) if len(places) > 1 else map(check, places):
+        for own, size in pool.map(check, pieces) if len(pieces) > 1 else map(check, pieces):
             checksum = _crc_product(checksum, _crc_factor(size)) ^ own
     return checksum

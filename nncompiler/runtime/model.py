@@ -26,7 +26,9 @@ class Model:
     `device` is "gpu", "cpu", "platform:device" indices or part of a name. Its default is $NNCOMPILER_DEVICE, or else
     the strongest GPU, or else a CPU. Give `queue` instead to run on a command queue of your own.
 
-    Any number of threads may call one model. A pickle holds only the bundle's path and the choice of device.
+    Of a bundle with several forms it takes `form`, or $NNCOMPILER_FORM, or else the first that suits the device.
+
+    Any number of threads may call one model. A pickle holds only the bundle's path and the choices of device and form.
     """
 
     _executable: Executable | None = None  # None in a forked worker, where opening it fails.
@@ -37,7 +39,9 @@ class Model:
         *,
         queue: cl.CommandQueue | None = None,
         bundle: str | os.PathLike[str] | None = None,
+        form: str | None = None,
     ) -> None:
+        self._form_spec = form
         self._read(Path(__file__).parent if bundle is None else Path(bundle))
         self._open(device, queue)
 
@@ -49,7 +53,8 @@ class Model:
     def _open(self, device: str | None, queue: cl.CommandQueue | None) -> Executable:
         self.queue = open_queue(device, queue, self._manifest.get("programs", ()))
         self._device_spec = device if queue is None else queue.device.name.strip()
-        self._executable = executable_kind(self._manifest).read(self.queue, self._directory, self._manifest)
+        kind = executable_kind(self._manifest)
+        self._executable = kind.read(self.queue, self._directory, self._manifest, self._form_spec)
         self._executable.borrow_host_arrays()
         return self._executable
 
@@ -76,18 +81,23 @@ class Model:
         twin.__setstate__(self.__getstate__())
         return twin
 
-    def __getstate__(self) -> tuple[str, str | None]:
-        return str(self._directory), self._device_spec
+    def __getstate__(self) -> tuple[Any, ...]:
+        return str(self._directory), self._device_spec, *([self._form_spec] if self._form_spec else [])
 
-    def __setstate__(self, state: tuple[str, str | None]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         """In a forked worker the error waits for the first call: a pool hangs if its workers fail to unpickle."""
-        directory, self._device_spec = state
+        directory, self._device_spec, self._form_spec = (*state, None)[:3]
         self._read(Path(directory))
         if claim_process() == os.getpid():
             self._open(self._device_spec, None)
 
     def _opened(self) -> Executable:
         return self._executable or self._open(self._device_spec, None)
+
+    @property
+    def form(self) -> str | None:
+        """The name of the form that it runs, if the bundle has named forms."""
+        return self._opened().form
 
     @property
     def shapes(self) -> list[dict[str, Served]]:

@@ -120,27 +120,32 @@ class Plan:
         are_known = not self.counts.size and (self._block or self.batch is not None)
         return Run(self, registers, inputs, self._output_shapes(registers) if are_known else None)
 
-    def prepare(self, programs: Programs, weights: list[cl.Buffer]) -> None:
-        blocks = list(blocks_of(self.steps))
-        listed = [launch.description for block in blocks for launch in block.launches]
-        kernels = programs.kernels([launch["kernel"] for launch in listed])
+    def build(self, programs: Programs) -> list[tuple[Mapping[str, Any], cl.Kernel]]:
+        """Each launch with a kernel of its own, provided that the driver allows it its work-groups."""
+        listed = [launch.description for block in blocks_of(self.steps) for launch in block.launches]
+        built = list(zip(listed, programs.kernels([launch["kernel"] for launch in listed]), strict=True))
+        for launch, kernel in built:
+            group = launch["local_size"]
+            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
+            if group and group > limit and not understates_kernel_limits(self.queue.device):
+                reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
+                raise DeviceError(f"{reason}: {work_group_advice(limit)}")
+        return built
+
+    def prepare(self, programs: Programs, weights: Sequence[cl.MemoryObject]) -> None:
+        built = self.build(programs)
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
         for number in self.description.get("zeroed", ()):
             clear(self.queue, self.arenas[number])
-        for launch, kernel in zip(listed, kernels, strict=True):
+        for launch, kernel in built:
             self._set_arguments(launch, kernel, weights)
-        remaining = iter(kernels)
-        for block in blocks:
+        remaining = (kernel for _, kernel in built)
+        for block in blocks_of(self.steps):
             block.launcher = Launcher(self.queue, block.launches, [next(remaining) for _ in block.launches])
         self.is_prepared = True
 
-    def _set_arguments(self, launch: Mapping[str, Any], kernel: cl.Kernel, weights: list[cl.Buffer]) -> None:
+    def _set_arguments(self, launch: Mapping[str, Any], kernel: cl.Kernel, weights: Sequence[cl.MemoryObject]) -> None:
         """Those that never change."""
-        group = launch["local_size"]
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
-        if group and group > limit and not understates_kernel_limits(self.queue.device):
-            reason = f"kernel {launch['kernel']} needs work-groups of {group}, and its limit is {limit}"
-            raise DeviceError(f"{reason}: {work_group_advice(limit)}")
         buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
         for number, tensor in enumerate(launch["tensors"]):
             if tensor["space"] in slots:

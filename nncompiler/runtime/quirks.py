@@ -27,10 +27,20 @@ class Needs:
     WORK_GROUP = "it needs work-groups of %d, and the limit is %d: "
     WORK_GROUP_ADVICE = "add ,max_work_group=%d to its target, as in --target auto,max_work_group=%d"
     BUFFER = "it needs a buffer of %d bytes, and the limit is %d"
+    IMAGE = "it needs an image of %d pixels over a buffer, and the limit is %d"
     PTX = "it needs PTX for an NVIDIA GPU of compute capability %d.%d or later"
 
     # The mark of NVIDIA's driver, which gives 256 as the limit of every kernel, and runs any size that one requires.
     PTX_EXTENSION = "cl_nv_device_attribute_query"
+
+
+class Forms:
+    VARIABLE = "NNCOMPILER_FORM"
+    NO_MATCH, NO_CHOICE = "the bundle has no form called %r: it has ", "only one, with no name"
+
+    # A form may ask more of a driver than it gives, or use what has never run on such hardware. The next one serves.
+    SKIPPED = "Skipped the form %r on %s, and took a slower one: %s"
+    WRONG = "a known product came out wrong through %s"
 
 
 class Build:

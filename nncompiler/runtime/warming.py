@@ -37,14 +37,14 @@ def warm_plan(plan: Plan, state: StateMemory | None) -> None:
     names = {launch.description["kernel"] for block in blocks for launch in block.launches}
     progress = Progress("Preparing kernels", len(names))
 
-    def form(due: Due) -> object:
+    def variety(due: Due) -> object:
         """What a driver may compile for."""
         return due.description["kernel"], due.description["local_size"], due.size >= large
 
     def launch(due: Due) -> None:
         done = stepper.enqueue(due)
-        if form(due) not in launched:
-            launched.add(form(due))
+        if variety(due) not in launched:
+            launched.add(variety(due))
             done.wait()
             if due.description["kernel"] in names:
                 names.remove(due.description["kernel"])
@@ -57,7 +57,7 @@ def warm_plan(plan: Plan, state: StateMemory | None) -> None:
             for due in stepper.walk(plan.enter([dim.nearest(1) for dim in plan.dims])):
                 launch(due)
         for due in _possible_launches(plan) if "sizes" in plan.description else ():
-            if form(due) not in launched:
+            if variety(due) not in launched:
                 places = {(tensor["space"], tensor["index"]) for tensor in due.description["tensors"]}
                 for place in places & buffers.keys():
                     clear(plan.queue, buffers[place])

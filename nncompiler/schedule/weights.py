@@ -14,11 +14,15 @@ Place = tuple[int, int]  # A segment, and a byte offset within it.
 
 
 class WeightFile:
-    """Constants are packed, written and forgotten piece by piece, so that memory never holds two copies of a model."""
+    """Constants are packed, written and forgotten piece by piece, so that memory never holds two copies of a model.
 
-    def __init__(self, stream: BinaryIO, largest_segment: int) -> None:
-        self._stream, self._largest_segment = stream, largest_segment
+    Each form of a bundle has its own places, in one stream. `offsets` says where that holds what, by digest.
+    """
+
+    def __init__(self, stream: BinaryIO, largest_segment: int, offsets: dict[bytes, int]) -> None:
+        self._stream, self._largest_segment, self._offsets = stream, largest_segment, offsets
         self.segments: list[int] = []
+        self.extents: list[list[int]] = []  # The offset and size of each run of the stream that the segments join.
         self.checksum = 0
         self._by_recipe: dict[Hashable, tuple[Array, Place]] = {}
         self._by_content: dict[bytes, Place] = {}
@@ -43,8 +47,13 @@ class WeightFile:
         padding = bytes((start - self._stream.tell()) % ALIGNMENT)
         self._stream.write(padding)
         self.checksum, size = zlib.crc32(padding, checksum), self._stream.tell() - start
+        if (offset := self._offsets.setdefault(content, start)) != start:
+            self._stream.truncate(self._stream.seek(start))
         if not self.segments or self.segments[-1] + size > self._largest_segment:
             self.segments.append(0)
+        if not self.segments[-1] or sum(self.extents[-1]) != offset:
+            self.extents.append([offset, 0])
+        self.extents[-1][1] += size
         self._by_content[content] = len(self.segments) - 1, self.segments[-1]
         self.segments[-1] += size
         return self._by_content[content]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..ir import require
 from .target import Target
 
-PLAIN = "plain"
+PLAIN, NATIVE = "plain", "native"
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Form:
     name: str
     target: Target
     suits: str = ""  # The kind of device that it is for, "cpu" or "gpu", unless it is for any.
-    backs_up: str = ""  # The form that it stands in for. It is needless if that uses nothing unproven.
+    backs_up: str = ""  # The form that it stands in for. It is needless if that turns out to use no extras.
 
 
 def forms_of(target: Target) -> list[Form]:
@@ -29,15 +29,14 @@ def forms_of(target: Target) -> list[Form]:
 
 
 def _with_fallback(form: Form) -> Iterator[Form]:
-    """A form that relies on what a device may lack, or get wrong, is followed by the same without it."""
+    """A form with extras, which a device may lack or get wrong, is followed by the same without any."""
     target = form.target
+    plain = replace(target, weight_images=False, half_arithmetic=False, block_reads=False)
     if target.matrix_unit and not target.matrix_unit.is_proven:
-        feature, without = "matrix", replace(target, tensor_cores="", tensor_local_memory=0, chain_groups=0)
-    elif target.weight_images:
-        feature, without = "images", replace(target, weight_images=False)
-    else:
+        plain = replace(plain, tensor_cores="", tensor_local_memory=0, chain_groups=0)
+    if plain == target:
         yield form
         return
-    name = feature if form.name == PLAIN else f"{form.name}-{feature}"
+    name = NATIVE if form.name == PLAIN else f"{form.name}-{NATIVE}"
     yield replace(form, name=name)
-    yield from _with_fallback(replace(form, target=without, backs_up=name))
+    yield replace(form, target=plain, backs_up=name)

@@ -40,15 +40,11 @@ static bool load(nn_runner *runner, const nn_options *options) {
     programs->cache = cache_directory(pool, options->cache);
     programs->device = runner->device = open_device(pool, options->device, options->queue, programs);
     if (!runner->device) return false;
-    const Json *manifest = bundle->manifest;
-    if (!check_requirements(runner->device, member(manifest, "requires"))) return unfit(runner->device, manifest);
     programs->built = take(pool, bundle->source_count, sizeof(Program));
+    if (!programs->built || !open_prebuilt(pool, programs) || !choose_form(runner, options->form)) return false;
     runner->inputs = read_ports(pool, bundle, INPUTS);
     runner->outputs = read_ports(pool, bundle, OUTPUTS);
-    if (!programs->built || !runner->inputs || !runner->outputs || !open_prebuilt(pool, programs)) return false;
-    if (!read_plans(pool, &runner->plans, bundle, runner->device)) return false;
-    if (!read_language(pool, &runner->language, bundle, runner->device)) return false;
-    return load_weights(pool, &runner->weights, bundle, runner->device);
+    return runner->inputs && runner->outputs;
 }
 
 nn_status nn_create_with_options(nn_runner **result, const nn_options *options) {
@@ -82,10 +78,8 @@ static void let_go(nn_runner *runner) {
     if (runner->spare) discard(runner->spare);
     if (runner->idle) discard(runner->idle);
     if (runner->device) {
-        release_plans(&runner->plans);
-        EACH_SAMPLER(sampler, &runner->language) release_plans(&sampler->plans);
+        release_form(runner);
         release_programs(&runner->programs);
-        release_weights(&runner->weights, &runner->bundle);
         cl.ReleaseCommandQueue(runner->device->queue);
     }
     free_mutex(&runner->programs.lock);
@@ -130,6 +124,8 @@ nn_extents nn_served_extents(const nn_runner *runner, size_t set, size_t input, 
 const char *nn_device_name(const nn_runner *runner) { return runner ? runner->device->label : ""; }
 
 const char *nn_device_note(const nn_runner *runner) { return runner ? runner->device->note : ""; }
+
+const char *nn_form(const nn_runner *runner) { return runner ? member(runner->bundle.manifest, "name")->text : ""; }
 
 struct _cl_command_queue *nn_queue(const nn_runner *runner) { return runner ? runner->device->queue : NULL; }
 

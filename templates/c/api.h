@@ -95,6 +95,7 @@ typedef struct nn_options {
     const char *device;              /* As for nn_create, */
     struct _cl_command_queue *queue; /* or as for nn_create_on_queue. */
     const char *cache;               /* The folder for built programs, or "" for none. Android has no usual one. */
+    const char *form;                /* NULL means $NNCOMPILER_FORM, or else the first that suits the device. */
 } nn_options;
 
 /* The same, with every choice. The weights of an image are used where they lie if it starts at a multiple of 256 bytes
@@ -119,7 +120,11 @@ NN_PUBLIC nn_extents nn_served_extents(const nn_runner *runner, size_t set, size
 NN_PUBLIC const char *nn_device_name(const nn_runner *runner);
 NN_PUBLIC struct _cl_command_queue *nn_queue(const nn_runner *runner);
 
-/* A line for each stronger device that was skipped because it cannot build kernels. Usually it is empty. */
+/* The name of the form that it runs, or "" unless the bundle has named forms. */
+NN_PUBLIC const char *nn_form(const nn_runner *runner);
+
+/* A line for each stronger device that was skipped because it cannot build kernels, and for each faster form that was
+ * skipped because the device cannot run it. Usually it is empty. */
 NN_PUBLIC const char *nn_device_note(const nn_runner *runner);
 
 /* Overwrite each of `outputs` with the name, type, shape and size that it has for inputs of these types and shapes.

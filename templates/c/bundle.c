@@ -1,6 +1,6 @@
 /* ---- Reading a bundle's files, and refusing any that the manifest does not vouch for. ---- */
 
-enum { FORMAT_VERSION = 2 };
+enum { FORMAT_VERSION = 3 };
 
 static const struct {
     const char *name;
@@ -25,9 +25,10 @@ static const struct {
 
 typedef struct {
     Files files;
-    const Json *manifest, *segments;
+    const Json *manifest; /* Once a form is chosen, as if the bundle had no other. */
     Source *sources; /* They are built later, by when the folder may hold another bundle or be gone. */
     size_t source_count, state_count;
+    size_t weight_count; /* Of the buffers and the images that launches refer to by number. */
     size_t counts[2]; /* Of the inputs and of the outputs that callers see. */
 } Bundle;
 
@@ -118,6 +119,14 @@ static bool is_consistent(const Bundle *bundle) {
     return is_sound && are_sound_ports(bundle, INPUTS) && are_sound_ports(bundle, OUTPUTS);
 }
 
+static const Json *about_weights(const Bundle *bundle, const char *key) {
+    return member(member(bundle->manifest, "weights"), key);
+}
+
+static void count_weights(Bundle *bundle) {
+    bundle->weight_count = about_weights(bundle, "segments")->count + about_weights(bundle, "images")->count;
+}
+
 static void count_ports(Bundle *bundle) {
     bundle->state_count = member(bundle->manifest, "state")->count;
     bundle->counts[INPUTS] = member(bundle->manifest, "inputs")->count - bundle->state_count;
@@ -138,7 +147,6 @@ static bool read_manifest(Pool *pool, Bundle *bundle) {
         explain(", and this runner reads %d", FORMAT_VERSION);
         return explain(": use the runner that came with the bundle, or compile it again");
     }
-    bundle->segments = member(member(manifest, "weights"), "segments");
     count_ports(bundle);
     return member(manifest, "checksum")->integer == checksum || damaged(bundle, "manifest.json");
 }

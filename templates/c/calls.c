@@ -4,7 +4,7 @@ struct nn_runner {
     Pool pool;
     Bundle bundle;
     nn_tensor *inputs, *outputs;
-    const Device *device;
+    Device *device;
     Weights weights;
     Programs programs;
     Plans plans;

@@ -7,9 +7,13 @@
     NUMBER(0x1004, size_t, max_work_group_size)   \
     NUMBER(0x100c, uint32_t, max_clock_frequency) \
     NUMBER(0x1010, uint64_t, max_mem_alloc_size)  \
+    NUMBER(0x1016, uint32_t, image_support)       \
     NUMBER(0x101b, uint64_t, single_fp_config)    \
+    NUMBER(0x1022, uint32_t, local_mem_type)      \
+    NUMBER(0x1023, uint64_t, local_mem_size)      \
     NUMBER(0x1031, PlatformId, platform)          \
     NUMBER(0x1035, uint32_t, host_unified_memory) \
+    NUMBER(0x1040, size_t, image_max_buffer_size) \
     TEXT(0x102b, name)                            \
     TEXT(0x102d, driver_version)                  \
     TEXT(0x102f, version)                         \
@@ -25,7 +29,7 @@ typedef struct Device {
     char indices[24];  /* "platform:device" */
     const char *label; /* The name, without padding. */
     bool is_skipped;
-    const char *note; /* About the devices that were skipped in favour of this one. */
+    const char *note; /* About the devices that were skipped in favour of this one, and the forms that it skipped. */
     Context context;
     Queue queue;
     struct Device *next;

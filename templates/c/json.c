@@ -33,6 +33,21 @@ static const Json *element(const Json *array, size_t index) {
     return &JSON_ABSENT;
 }
 
+/* An object in which `member` finds the members of `changes` before those of `object`. */
+static const Json *overlaid(Pool *pool, const Json *object, const Json *changes) {
+    Json *whole = take(pool, 1 + changes->count, sizeof *whole), *next = whole;
+    if (!whole) return NULL;
+    *whole = *object;
+    Json **link = &whole->first;
+    EACH(item, changes) {
+        *(*link = ++next) = *item;
+        link = &next->next;
+    }
+    *link = object->first;
+    whole->count += changes->count;
+    return whole;
+}
+
 /* Strings are decoded in place: none is longer than its JSON form. */
 typedef struct {
     Pool *pool;

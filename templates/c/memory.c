@@ -35,6 +35,18 @@ static bool lend(Buffer *buffer, const Device *device, const void *data, size_t 
     return check_allocation(device, size) && create_buffer(buffer, device, size, flags, (void *)data);
 }
 
+/* The same memory, as pixels of four floats or halves. */
+static bool image_over(Buffer *image, const Device *device, const Buffer *buffer, nn_dtype dtype) {
+    size_t pixels = buffer->size / (4 * DTYPES[dtype].size);
+    uint64_t limit = device->image_support ? device->image_max_buffer_size : 0;
+    ImageFormat format = {CHANNELS_RGBA, dtype == NN_FLOAT32 ? CHANNEL_FLOAT : CHANNEL_HALF};
+    ImageDescription description = {.type = IMAGE_OVER_BUFFER, .width = pixels, .buffer = buffer->memory};
+    int32_t code;
+    if (pixels > limit) return fail(NN_DEVICE_ERROR, NEEDS_IMAGE, (uint64_t)pixels, limit);
+    image->memory = cl.CreateImage(device->context, READ_ONLY, &format, &description, NULL, &code);
+    return succeeded(code, "make an image");
+}
+
 static bool allocate(Buffer *buffer, const Device *device, size_t size) {
     return allocate_as(buffer, device, size, READ_WRITE);
 }

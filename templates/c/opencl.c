@@ -36,7 +36,20 @@ enum { FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7 };
 enum { READ_WRITE = 1 << 0, WRITE_ONLY = 1 << 1, READ_ONLY = 1 << 2 };
 enum { USE_HOST_POINTER = 1 << 3, ALLOCATE_HOST_POINTER = 1 << 4, HOST_READ_ONLY = 1 << 8 };
 enum { MAP_WRITE = 1 << 1 };
+enum { LOCAL_MEMORY_OWN = 1 };
+enum { CHANNELS_RGBA = 0x10b5, CHANNEL_HALF = 0x10dd, CHANNEL_FLOAT = 0x10de, IMAGE_OVER_BUFFER = 0x10f6 };
 #define TYPE_ANY 0xffffffffu
+
+typedef struct {
+    uint32_t order, type;
+} ImageFormat;
+
+typedef struct {
+    uint32_t type;
+    size_t width, height, depth, array_size, row_pitch, slice_pitch;
+    uint32_t mip_levels, samples;
+    Memory buffer;
+} ImageDescription;
 
 #define QUERY uint32_t, size_t, void *, size_t *
 #define EVENTS uint32_t, const void *, void *
@@ -80,6 +93,8 @@ enum { MAP_WRITE = 1 << 1 };
       EVENTS)                                                                                                      \
     X(61, int32_t, EnqueueNativeKernel, Queue, void (*)(void *), void *, size_t, uint32_t, const Memory *,         \
       const void **, EVENTS)                                                                                       \
+    X(96, Memory, CreateImage, Context, uint64_t, const ImageFormat *, const ImageDescription *, void *,           \
+      int32_t *)                                                                                                   \
     X(102, int32_t, EnqueueFillBuffer, Queue, Memory, const void *, size_t, size_t, size_t, EVENTS)
 
 #define NO_EVENTS 0, NULL, NULL

@@ -186,8 +186,7 @@ static bool bind_arguments(Plan *plan, Kernel kernel, const Json *launch, const 
     return true;
 }
 
-static bool create_kernel(Plan *plan, Step *step, const Programs *programs, const Buffer *weights) {
-    Launch *launch = &step->as.launch;
+static bool create_kernel(Launch *launch, const Programs *programs) {
     const char *name = programs->bundle->sources[launch->source].name;
     size_t limit = SIZE_MAX, group = launch->local_size;
     int32_t code;
@@ -198,7 +197,7 @@ static bool create_kernel(Plan *plan, Step *step, const Programs *programs, cons
         fail(NN_DEVICE_ERROR, "kernel %s needs work-groups of %zu, and its limit is %zu: ", name, group, limit);
         return advise_work_group(limit);
     }
-    return bind_arguments(plan, launch->kernel, step->description, weights);
+    return true;
 }
 
 static bool allocate_arenas(Plan *plan, const Device *device) {
@@ -217,15 +216,24 @@ static bool allocate_arenas(Plan *plan, const Device *device) {
     return !open_count || allocate(arena, device, open_count * sizeof(int32_t));
 }
 
-static bool build_plan(Plan *plan, Programs *programs, const Buffer *weights) {
+/* Give each launch a kernel of its own, provided that the driver allows it its work-groups. */
+static bool build_plan(Plan *plan, Programs *programs) {
     size_t *sources = take(&plan->pool, plan->steps.count, sizeof *sources), count = 0;
     if (!sources) return false;
     EACH_STEP(step, plan->steps) {
         if (step->kind == STEP_LAUNCH) sources[count++] = step->as.launch.source;
     }
-    if (!build_kernels(programs, sources, count) || !allocate_arenas(plan, programs->device)) return false;
+    if (!build_kernels(programs, sources, count)) return false;
     EACH_STEP(step, plan->steps) {
-        if (step->kind == STEP_LAUNCH && !create_kernel(plan, step, programs, weights)) return false;
+        if (step->kind == STEP_LAUNCH && !create_kernel(&step->as.launch, programs)) return false;
+    }
+    return true;
+}
+
+static bool bind_plan(Plan *plan, const Buffer *weights) {
+    EACH_STEP(step, plan->steps) {
+        if (step->kind != STEP_LAUNCH) continue;
+        if (!bind_arguments(plan, step->as.launch.kernel, step->description, weights)) return false;
     }
     return true;
 }
@@ -233,7 +241,8 @@ static bool build_plan(Plan *plan, Programs *programs, const Buffer *weights) {
 static bool prepare_plan(Plan *plan, Programs *programs, const Buffer *weights) {
     if (plan->is_prepared) return true;
     lock_mutex(&programs->lock);
-    plan->is_prepared = build_plan(plan, programs, weights);
+    plan->is_prepared =
+        build_plan(plan, programs) && allocate_arenas(plan, programs->device) && bind_plan(plan, weights);
     unlock_mutex(&programs->lock);
     if (!plan->is_prepared) release_plan(plan);
     return plan->is_prepared;

@@ -55,13 +55,18 @@ static bool write_outputs(const char *folder, const nn_tensor *outputs, size_t c
     return !reason;
 }
 
+static void print_device(FILE *stream, const nn_runner *runner) {
+    fputs(nn_device_note(runner), stderr);
+    fprintf(stream, "Device: %s\n", nn_device_name(runner));
+    if (*nn_form(runner)) fprintf(stream, "Form: %s\n", nn_form(runner));
+}
+
 static bool run(const Arguments *arguments, nn_runner *runner, nn_state *state) {
     size_t count = nn_input_count(runner) + nn_output_count(runner);
     nn_tensor *inputs = calloc(count + 1, sizeof *inputs);
     if (!inputs) return complain(NULL, strerror(ENOMEM));
     nn_tensor *outputs = inputs + nn_input_count(runner);
-    fputs(nn_device_note(runner), stderr);
-    printf("Device: %s\n", nn_device_name(runner));
+    print_device(stdout, runner);
     bool is_done = read_inputs(arguments, runner, inputs) && allocate_outputs(runner, inputs, outputs) &&
                    check(nn_run_with_state(runner, state, inputs, outputs)) &&
                    time_runs(runner, state, inputs, outputs, arguments->iterations) &&
@@ -87,7 +92,7 @@ static int print_token(int64_t token, void *user) {
 static bool generate(const Arguments *arguments, nn_runner *runner, nn_state *state) {
     const Ids *ids = &arguments->ids;
     Printed printed = {0, 0, 0};
-    fprintf(stderr, "%sDevice: %s\n", nn_device_note(runner), nn_device_name(runner));
+    print_device(stderr, runner);
     if (!check(nn_generate(runner, state, ids->items, ids->count, &arguments->generation, print_token, &printed)))
         return false;
     if (ferror(stdout)) return complain("standard output", "it cannot be written");

@@ -10,7 +10,7 @@ typedef struct {
 } Scalar;
 
 /* What a driver compiles a kernel for. */
-typedef enum { SMALL_FORM = 1, LARGE_FORM = 2 } Form;
+typedef enum { SMALL_GRID = 1, LARGE_GRID = 2 } Grid;
 
 /* Each launch has a kernel object of its own, so that each can keep its arguments. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
     Scalar *scalars;
     size_t scalar_count;
     Kernel kernel;
-    unsigned forms; /* Those in which it has been launched. */
+    unsigned grids; /* The kinds on which it has been launched. */
 } Launch;
 
 /* A part of a message: its text, or if that is NULL, its value. */
@@ -82,7 +82,7 @@ static void check_place(Decoder *decoder, const Json *tensor) {
     size_t count = equals(space, "input")     ? member(plan, "inputs")->count
                    : equals(space, "output")  ? member(plan, "outputs")->count + (open_axis_count(plan) > 0)
                    : equals(space, "arena")   ? member(plan, "arenas")->count
-                   : equals(space, "weights") ? decoder->bundle->segments->count
+                   : equals(space, "weights") ? decoder->bundle->weight_count
                                               : 0;
     decode_index(decoder, member(tensor, "index"), count);
 }
@@ -189,8 +189,8 @@ static const Step *foresee(Steps steps, int64_t *sizes) {
     return NULL;
 }
 
-static Form form_of(int64_t global_size, const Device *device) {
-    return global_size >= POCL_LARGE_GRID && is_pocl_cpu(device) ? LARGE_FORM : SMALL_FORM;
+static Grid grid_of(int64_t global_size, const Device *device) {
+    return global_size >= POCL_LARGE_GRID && is_pocl_cpu(device) ? LARGE_GRID : SMALL_GRID;
 }
 
 static bool launch_kernel(Launch *launch, int64_t global_size, const Piece *piece) {
@@ -200,11 +200,11 @@ static bool launch_kernel(Launch *launch, int64_t global_size, const Piece *piec
         if (value != scalar->held && !set_integer(launch->kernel, scalar->argument, value)) return false;
         scalar->held = value;
     }
-    Form form = form_of(global_size, piece->device);
+    Grid grid = grid_of(global_size, piece->device);
     int32_t code = cl.EnqueueNDRangeKernel(piece->device->queue, launch->kernel, 1, NULL, &size, group, NO_EVENTS);
     /* Some drivers compile a kernel only now. Other threads' runs should not queue up behind all of that. */
-    if (code == 0 && !(launch->forms & form) && !piece->is_on_device) code = cl.Finish(piece->device->queue);
-    if (code == 0) launch->forms |= form;
+    if (code == 0 && !(launch->grids & grid) && !piece->is_on_device) code = cl.Finish(piece->device->queue);
+    if (code == 0) launch->grids |= grid;
     return succeeded(code, "launch a kernel");
 }
 

@@ -39,18 +39,18 @@ static bool clear_tensors(const Plan *plan, const Json *launch, const Device *de
     return true;
 }
 
-/* With as few work-groups as have this form, unless some launch of its kernel has had it. */
+/* With as few work-groups as make this kind of grid, unless some launch of its kernel has had it. */
 static bool launch_alone(const Walk *walk, Step *step, int64_t size) {
     Launch *launch = &step->as.launch;
-    Form form = form_of(size, walk->piece.device);
-    int64_t group = (int64_t)launch->local_size, fewest = form == LARGE_FORM ? POCL_LARGE_GRID : 1;
-    if (launch->forms & form) return true;
+    Grid grid = grid_of(size, walk->piece.device);
+    int64_t group = (int64_t)launch->local_size, fewest = grid == LARGE_GRID ? POCL_LARGE_GRID : 1;
+    if (launch->grids & grid) return true;
     EACH_STEP(other, walk->plan->steps) {
         const Launch *twin = &other->as.launch;
         if (other->kind == STEP_LAUNCH && twin->source == launch->source && twin->local_size == launch->local_size)
-            launch->forms |= twin->forms;
+            launch->grids |= twin->grids;
     }
-    if (launch->forms & form) return true;
+    if (launch->grids & grid) return true;
     return clear_tensors(walk->plan, step->description, walk->piece.device) &&
            launch_kernel(launch, group ? (fewest + group - 1) / group * group : size, &walk->piece);
 }

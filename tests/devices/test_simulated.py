@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nncompiler.driver import stages
+from nncompiler.driver import forms
 from nncompiler.ir import Precision
 from nncompiler.schedule import placement
 from nncompiler.schedule.memory import Arenas
@@ -38,7 +38,7 @@ def apart(monkeypatch):
         return Arenas([life.size for life in lifetimes], [(number, 0) for number in range(len(lifetimes))])
 
     monkeypatch.setattr(placement, "plan_memory", plan_apart)
-    monkeypatch.setattr(stages, "WeightFile", lambda stream, largest: WeightFile(stream, 0))
+    monkeypatch.setattr(forms, "WeightFile", lambda stream, largest, offsets: WeightFile(stream, 0, offsets))
 
 
 def simulate(bundle, feeds, target):

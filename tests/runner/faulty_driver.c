@@ -3,7 +3,8 @@
  * BROKEN_DEVICE is part of the name of a device that builds nothing. KERNEL_LIMIT is every kernel's largest work-group.
  * BUILD_GATE is a named pipe: a build lasts until its writer closes it. COMPUTE_CAPABILITY, such as 80, makes every
  * device pass for NVIDIA's. SOURCE_LOG is a file to which every program's source is added.
- * PTHREAD_NAME replaces the name of PoCL's stronger device. */
+ * PTHREAD_NAME replaces the name of PoCL's stronger device. GPU_MEMORY makes every device a GPU too, with so many
+ * bytes of fast local memory. IMAGE_LIMIT is the most pixels of an image over a buffer, and 0 means no images. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -13,6 +14,8 @@
 
 enum { DEVICE_NAME = 0x102b, KERNEL_WORK_GROUP_SIZE = 0x11b0, BUILD_PROGRAM_FAILURE = -11 };
 enum { DEVICE_EXTENSIONS = 0x1030, CAPABILITY_MAJOR = 0x4000, CAPABILITY_MINOR = 0x4001 };
+enum { DEVICE_TYPE = 0x1000, LOCAL_MEMORY_TYPE = 0x1022, LOCAL_MEMORY_SIZE = 0x1023, TYPE_GPU = 4 };
+enum { IMAGE_SUPPORT = 0x1016, IMAGE_MAX_BUFFER_SIZE = 0x1040 };
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
@@ -31,6 +34,12 @@ int clGetDeviceInfo(void *device, unsigned what, size_t room, void *value, size_
     const char *alias = getenv("PTHREAD_NAME");
     int code = REAL(clGetDeviceInfo)(device, what, room, value, size);
     if (alias && value && what == DEVICE_NAME && strstr(value, "pthread")) strncpy(value, alias, room - 1);
+    const char *memory = value ? getenv("GPU_MEMORY") : NULL, *pixels = value ? getenv("IMAGE_LIMIT") : NULL;
+    if (memory && what == DEVICE_TYPE) *(long long *)value |= TYPE_GPU;
+    if (memory && what == LOCAL_MEMORY_TYPE) *(int *)value = atoi(memory) ? 1 : 2;
+    if (memory && what == LOCAL_MEMORY_SIZE && atoi(memory)) *(long long *)value = atoi(memory);
+    if (pixels && what == IMAGE_SUPPORT) *(int *)value = atoi(pixels) > 0;
+    if (pixels && what == IMAGE_MAX_BUFFER_SIZE && atoi(pixels)) *(size_t *)value = (size_t)atoi(pixels);
     return code;
 }
 

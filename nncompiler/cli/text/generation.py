@@ -12,7 +12,7 @@ from typing import Any
 from ...runtime import bundle
 from ...runtime.model import Model
 from ...runtime.state import rewind, tokens_in
-from ..common import CommandError, say, working
+from ..common import CommandError, say, say_device, working
 from .template import ChatTemplate, Message
 from .tokenizer import Tokenizer
 
@@ -63,7 +63,7 @@ class _TextFiles:
 def _open(directory: Path, device: str | None) -> Model:
     """With its kernels built, so that the speeds are those of running them."""
     model = Model(device, bundle=directory)
-    say(f"Device: {model.queue.device.name.strip()}", stderr=True)
+    say_device(model.queue.device.name, model.form)
     with working("Building kernels"):
         model.warm_up()
     return model

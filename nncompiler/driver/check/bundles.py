@@ -32,20 +32,21 @@ class _Call(NamedTuple):
 
 
 def check_bundle(unit: Compilation, *, directory: Path, precision: Precision, device: str | None) -> Compilation:
-    """Each plan is compared with its graph as that was imported."""
+    """Each plan is compared with its graph as that was imported, in the form that the device takes."""
     queue, errors = open_queue(device), list[float]()
     with Executable.read(queue, directory, read_manifest(directory)) as executable, ExitStack() as others:
         apart = cache(lambda: others.enter_context(Executable.read(queue, directory, unchained(executable.manifest))))
-        for variant, plan in zip(unit.variants, executable.plans, strict=True):
+        form = unit.forms[executable.form] if executable.form else unit
+        for variant, plan in zip(form.variants, executable.plans, strict=True):
             assert variant.imported
             own = {precision.for_operands(node.dtype) for node in variant.imported.nodes} | {precision}
-            checker = _Checker(unit, executable, apart, variant.imported, max(one.bound for one in own))
+            checker = _Checker(form, executable, apart, variant.imported, max(one.bound for one in own))
             executable.prepare(plan)
             loudest = _LOUDEST_HALF if Precision.FP16 in own else _LOUDEST_FLOAT
             for calls in _sequences(variant, loudest, partial(_serves, executable, plan)):
                 errors += checker.errors(calls)
     require(errors, "--check found no inputs that the model takes: give it some with --check-inputs")
-    return replace(unit, checked=(queue.device.name.strip(), max(errors)))
+    return replace(unit, checked=(executable.place, max(errors)))
 
 
 def _serves(executable: Executable, plan: Plan, shapes: Mapping[str, Shape]) -> bool:
