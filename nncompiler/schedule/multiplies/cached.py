@@ -15,7 +15,7 @@ from .tiled import TiledMultiply
 from .words import MOST_HALF_WORDS, Words, steps_for, sum_registers, terms_of
 
 _ITEM_TILES = ((8, 8), (8, 4), (4, 8), (4, 4), (2, 4), (1, 4))
-_ACROSS = (2, 4, 8, 16)  # Work-items side by side, which share rows and together read whole lines of weights.
+_ACROSS = (2, 4, 8, 16, 64)  # Work-items side by side, which share rows and together read whole lines of weights.
 _SPLITS = (1, 2, 4, 8, 16)
 _FEWEST_THREADS = 16
 _SPARE_REGISTERS = 12  # For a vector of the right matrix, and for counting.
@@ -36,7 +36,8 @@ class CachedMultiply(TiledMultiply):
             return
         widest = 1 if gemm.is_scattered else 8 if gemm.dtype in HALVES and terms == 1 else 4
         widths = [width for width in (8, 4, 2, 1) if width <= widest]
-        for (rows, columns), across, width, splits in product(_ITEM_TILES, _ACROSS, widths, _SPLITS):
+        sides = [across for across in _ACROSS if across <= threads]
+        for (rows, columns), across, width, splits in product(_ITEM_TILES, sides, widths, _SPLITS):
             found = cls(gemm, splits, rows * (threads // across), columns * across, width * terms, rows, columns)
             has_idle_units = found.groups // splits < 4 * target.compute_units
             pools = rows % gemm.pooled_rows == 0 and (splits == 1 or gemm.pooled_rows == 1)

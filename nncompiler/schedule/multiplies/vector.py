@@ -26,7 +26,7 @@ _MOST_ROWS = 12
 _MOST_TILES_TO_PREFETCH = 64
 _MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
-_APART_SLOWDOWN = 6  # On a GPU, whose neighbouring work-items then read single words from different rows.
+_GPU_SLOWDOWN = 6  # Its neighbouring work-items read single words, from different rows or panels.
 _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
 
 
@@ -96,7 +96,8 @@ class VectorMultiply(Multiply):
     def seconds(self, target: Target) -> float:
         gemm, slots = self.gemm, self._slots
         compute = cost.fma_seconds(gemm.batch * self.tiles * self.panels * slots * target.vector_width, target)
-        compute *= _APART_SLOWDOWN if target.work_group > 1 and self.tiles > 1 else 1
+        is_gpu, streams_codes = target.work_group > 1, gemm.encoded_bytes and self.tiles == 1
+        compute *= _GPU_SLOWDOWN if is_gpu and not streams_codes else 1
         moved = gemm.a_size + gemm.c_size // gemm.pooled_rows
         activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
         weights = cost.weight_seconds(gemm.b_bytes, target)
