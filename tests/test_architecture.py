@@ -35,6 +35,7 @@ MAY_USE_OPENCL = (
     "targets.discovery",
     "targets.gpus",
     "targets.rating",
+    "targets.vendor_units",
     "targets.timer",
     "torch_backend",
     "tuning",

@@ -3,13 +3,17 @@
 A chip is named as its compiler names it: "tgllp", "dg2" or "pvc" for ocloc, and "gfx..." for Clang.
 """
 
+import json
 import os
 import re
 import shutil
 import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 AMD_LIBRARIES = Path(__file__).parents[1] / "build/rocm/lib/amdgcn/bitcode"
 INSTALL = "needs clang-19 and intel-opencl-icd from apt, and `make rocm`"
@@ -27,9 +31,22 @@ class Assembly:
 
     def main_loop(self, multiply: str) -> list[str]:
         """The instructions of the shortest loop among those with the most that match the pattern `multiply`."""
-        instructions, loops = _instructions_and_loops(self.text)
-        bodies = [instructions[start:end] for start, end in loops]
+        instructions, following = _control_flow(self.text)
+        bodies = [[instructions[at] for at in loop] for loop in _natural_loops(following)]
         return max(bodies, key=lambda body: (count(multiply, body), -len(body)), default=[])
+
+
+class Kernel(NamedTuple):
+    source: Path
+    algorithm: str
+    flops: int  # Of one launch.
+
+
+def kernels(bundle: Path) -> list[Kernel]:
+    """Those of a bundle's first plan, each once."""
+    launches = json.loads((bundle / "manifest.json").read_bytes())["plans"][0]["launches"]
+    named = {launch["kernel"]: launch for launch in launches}
+    return [Kernel(bundle / f"kernels/{name}.cl", own["algorithm"], own["flops"]) for name, own in named.items()]
 
 
 def count(pattern: str, instructions: list[str]) -> int:
@@ -65,7 +82,8 @@ def _build_for_intel(source: Path, chip: str) -> Assembly:
         if built.returncode or not listings or re.search(r"\b(error|invalid)\b", log, re.IGNORECASE):
             raise BuildError(f"{source.name} for {chip}:\n{log}")
         text = listings[-1].read_text()  # It may try several widths, and keeps the last.
-    spilled = _figure(r"//\.spill size", text) + _figure(r"//\.private memory size", text)
+        layout = "".join(path.read_text() for path in Path(folder).glob("*.cos"))
+    spilled = _figure(r"//\.(?:spill|private memory) size", text) or _figure("PerThreadPrivateMemorySize=", layout)
     return Assembly(text, _figure("numGRF=", text), spilled or int("spill" in log))
 
 
@@ -73,21 +91,37 @@ def _figure(label: str, text: str) -> int:
     return max(map(int, re.findall(rf"{label}\s*(\d+)", text)), default=0)
 
 
-def _instructions_and_loops(text: str) -> tuple[list[str], list[tuple[int, int]]]:
-    """A loop runs from a label to the last jump back to it. Two that overlap without nesting are one."""
-    instructions: list[str] = []
-    starts: dict[str, int] = {}
-    ends: dict[int, int] = {}
-    for line in text.splitlines():
-        line = re.sub(r"^\s*(\(.*?\))?\s*|\s*(;|//).*", "", line)  # Intel's predicates, and comments.
-        if label := re.fullmatch(r"([\w.]+):", line):
-            starts[label[1]] = len(instructions)
-        elif line[:1].isalpha():
-            instructions.append(line)
-            ends |= {starts[word]: len(instructions) for word in line.split()[1:] if word in starts}
-    loops: list[tuple[int, int]] = []
-    for start, end in sorted(ends.items()):
-        if loops and start < loops[-1][1] < end:
-            start = loops.pop()[0]
-        loops.append((start, end))
-    return instructions, loops
+def _control_flow(text: str) -> tuple[list[str], list[set[int]]]:
+    """The instructions, and for each the numbers of those that may come next."""
+    lines: list[tuple[str, str]] = []
+    labels: dict[str, int] = {}
+    for line in text.partition(".end_amdhsa_kernel")[0].splitlines():
+        if label := re.match(r"([\w.]+):", line):
+            labels[label[1]] = len(lines)
+        elif parts := re.match(r"\s*(\(.*?\))?\s*([a-z].*?)\s*(\s;|//|$)", line):
+            lines.append((parts[1] or "", parts[2]))
+    following = [{labels[word] for word in instruction.split()[1:] if word in labels} for _, instruction in lines]
+    for at, (predicate, instruction) in enumerate(lines[:-1]):
+        if predicate not in ("", "(W)") or not re.match(r"s_branch|s_endpgm|jmpi", instruction):
+            following[at].add(at + 1)
+    return [instruction for _, instruction in lines], following
+
+
+def _natural_loops(following: list[set[int]]) -> Iterator[list[int]]:
+    """Each is what can be reached only through its head, and leads back to it."""
+    preceding: dict[int, set[int]] = defaultdict(set)
+    for at, own in enumerate(following):
+        for other in own:
+            preceding[other].add(at)
+    for head in [at for at, own in preceding.items() if len(own) > 1]:
+        outside = _reached({0}, following.__getitem__, {head})
+        if body := _reached(preceding[head], preceding.__getitem__, outside | {head}):
+            yield sorted(body | {head})
+
+
+def _reached(starts: set[int], neighbours: Callable[[int], set[int]], barred: set[int]) -> set[int]:
+    found, waiting = set(), starts - barred
+    while waiting:
+        found.add(at := waiting.pop())
+        waiting |= {other for other in neighbours(at) if other not in found and other not in barred}
+    return found

@@ -13,6 +13,7 @@ from ..runtime.quirks import Needs, Pocl
 from .gpus import recognise
 from .rating import preferred_sub_group, rated_gflops
 from .target import LARGEST_OFFSET, PTX_FOR_DP4A, Target
+from .vendor_units import matrix_unit_fields
 
 _MOST_GROUPS = 65535  # One Mesa driver fails beyond this, and no query tells.
 _LONGEST_LAUNCH_MS = 20.0  # The most impatient watchdogs allow 500 ms: enough for a kernel at 4% of the peak.
@@ -87,6 +88,7 @@ def _other_gpu(device: cl.Device, limits: Target) -> dict[str, Any]:
         "max_launch_groups": _MOST_GROUPS,
         "max_launch_ms": _LONGEST_LAUNCH_MS,
     }
+    found |= matrix_unit_fields(device, found["gflops"])
     return found | (_as_its_family(gpu.family, limits) if gpu.family else {})
 
 

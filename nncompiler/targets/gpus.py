@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-_SUB_GROUP_SIZES_INTEL, _NUM_EUS_PER_SUB_SLICE_INTEL = 0x4108, 0x4254
+SUB_GROUP_SIZES_INTEL, _NUM_EUS_PER_SUB_SLICE_INTEL = 0x4108, 0x4254
 
 # The lanes of a core, and of a warp. A chip's maker chooses the lanes of those that have 0. Midgard has no warps.
 _MALI_MODELS = {
@@ -55,7 +55,7 @@ def _intel(device: cl.Device) -> Gpu:
     sub-group: 8 up to Arc A, and 16 in Max and from Xe2 on.
     """
     engines = device.max_compute_units
-    width = min(vendor_query(device, _SUB_GROUP_SIZES_INTEL, ctypes.c_size_t), default=8)
+    width = min(vendor_query(device, SUB_GROUP_SIZES_INTEL, ctypes.c_size_t), default=8)
     per_slice = max(vendor_query(device, _NUM_EUS_PER_SUB_SLICE_INTEL, ctypes.c_uint32), default=0) or 8
     return Gpu("intel-gpu", max(round(engines / per_slice), 1), engines * width, sub_group=16)
 

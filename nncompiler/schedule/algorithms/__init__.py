@@ -18,6 +18,7 @@ from .algorithm import Algorithm
 from .attention import VectorAttention
 from .decoding import DecodingGemm
 from .direct import Direct
+from .fragment_attention import FragmentAttention
 from .implicit_gemm import ImplicitGemm
 from .integer_winograd import IntegerWinograd
 from .pairs import BackToBack, Pair, Separable
@@ -32,7 +33,7 @@ __all__ = ["ALGORITHMS", "Algorithm", "candidates", "choose", "fusion_pays", "pa
 
 ALGORITHMS: tuple[type[Algorithm], ...] = (
     *(ImplicitGemm, DecodingGemm, Winograd, IntegerWinograd, Depthwise, Direct, Shallow, Stem),
-    *(TensorAttention, VectorAttention, StepAttention, TeamAttention),
+    *(TensorAttention, FragmentAttention, VectorAttention, StepAttention, TeamAttention),
 )
 _FINALISTS = 12
 
@@ -83,7 +84,8 @@ def product_seconds(node: Node, *, target: Target, precision: Precision) -> floa
 def pairs(first: Node, node: Node, target: Target, precision: Precision) -> list[Pair]:
     """The legal ways to compute a convolution and the pointwise one after it together, the fastest first."""
     own = precision.for_operands(node.dtype)
-    if not unit_for(own, target) or own is not precision.for_operands(first.dtype):
+    unit = unit_for(own, target)
+    if not (unit and unit.holds_operands) or own is not precision.for_operands(first.dtype):
         return []
     a, b = typical_node(first), typical_node(node)
     legal: list[Pair] = [*Separable.after(a, b, target, own), *BackToBack.after(a, b, target, own)]

@@ -12,11 +12,12 @@ from ...ir.ops import Constant, Conv
 from ...ir.sizes import Extent, is_live
 from ...ir.types import HALVES, ceil_div, round_up
 from ...targets import MatrixUnit, Target
+from ...targets.matrix_units import WARPGROUP_ROWS
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid
 from ..multiplies import Gemm
-from ..multiplies.tensor import WARPGROUP_ROWS, WARPGROUP_THREADS, TensorMultiply
+from ..multiplies.tensor import WARPGROUP_THREADS, TensorMultiply
 from ..multiplies.unit import ROW_BYTES, slab_depth, unit_for
 from ..samples import Resize
 from .algorithm import Algorithm

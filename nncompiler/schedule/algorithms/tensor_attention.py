@@ -13,10 +13,10 @@ from ...ir.index import Affine
 from ...ir.sizes import Extent, high, maximum
 from ...ir.types import ceil_div, round_up
 from ...targets import MatrixUnit, Target
+from ...targets.matrix_units import WARPGROUP_ROWS
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid
-from ..multiplies.tensor import WARPGROUP_ROWS, WARPGROUP_THREADS
 from ..multiplies.unit import ROW_BYTES, unit_for
 from ..samples import Resize
 from ..storage import Load
@@ -66,12 +66,22 @@ class TensorAttention(FusedAttention):
         return sqrt(self.unit.operands[self.precision].gain)
 
     @property
+    def sides(self) -> int:
+        """Warpgroups that take the same queries, and share out the channels of the result."""
+        return 1
+
+    @property
     def threads(self) -> int:
-        return self.warpgroups * WARPGROUP_THREADS
+        return self.warpgroups * self.sides * self.unit.warpgroup
 
     @property
     def rows(self) -> int:
         return self.warpgroups * WARPGROUP_ROWS
+
+    @property
+    def blocks(self) -> int:
+        """Of 64 queries, for each warpgroup."""
+        return self.rows // (self.warpgroups * WARPGROUP_ROWS)
 
     @property
     def block(self) -> int:

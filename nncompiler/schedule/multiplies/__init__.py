@@ -6,6 +6,7 @@ from ...ir import Precision
 from ...targets import Target
 from .cached import CachedMultiply
 from .dot import DotMultiply
+from .fragments import FragmentMultiply
 from .gemm import Edges, Gemm, Multiply, plain
 from .packing import Packing, Panels
 from .persistent import PersistentMultiply
@@ -18,6 +19,8 @@ from .unit import unit_for
 from .vector import VectorMultiply
 
 __all__ = ["Edges", "Gemm", "Multiply", "Packing", "Panels", "multiplies", "plain"]
+
+_ON_NVIDIA = (TensorMultiply, PersistentMultiply, SlicedMultiply)
 
 
 @lru_cache(maxsize=256)
@@ -35,7 +38,7 @@ def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     elif gemm.sums_in_half:
         found = [*_plain_tiles(gemm, target), *multiplies(gemm.in_floats, target)]
     else:
-        kinds = (TensorMultiply, PersistentMultiply, SlicedMultiply)
+        kinds = (FragmentMultiply,) if unit and unit.fragments else _ON_NVIDIA
         found = [one for kind in kinds for one in kind.candidates(gemm, target)] if unit else _plain_tiles(gemm, target)
         if found and not (unit and unit.holds_operands):
             found += StreamMultiply.candidates(gemm, target)

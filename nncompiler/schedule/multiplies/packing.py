@@ -59,6 +59,7 @@ class Slabs:
     run: int
     width: int
     is_permuted: bool = False  # For a left matrix that is held in registers: each 4x4 words of k are transposed.
+    line_chunks: int = 1  # If more, a core is [8 / line_chunks, 8 lines, so many chunks].
 
     def pack(self, matrices: Node) -> Node:
         batch, k, n = matrices.shape
@@ -70,7 +71,7 @@ class Slabs:
             padded = build.transpose(words, (0, 2, 1, 3))
         runs = build.reshape(padded, (batch, slabs * self.depth, sets, self.owners, self.width // self.run, self.run))
         ordered = build.transpose(runs, (0, 1, 2, 4, 3, 5))
-        cores = build.reshape(ordered, (batch, slabs, 8, self.depth // 8, lines // 8, 8))
+        cores = build.reshape(ordered, (batch, slabs, 8 // self.line_chunks, self._piece, lines // 8, 8))
         return build.transpose(cores, (0, 1, 4, 2, 5, 3))
 
     def locate(self, shape: Shape, g: Affine, k: Affine, n: Affine) -> tuple[Index, Expr]:
@@ -80,9 +81,12 @@ class Slabs:
         )
 
     def locate_line(self, shape: Shape, g: Affine, k: Affine, line: Affine) -> tuple[Index, Expr]:
-        chunk = self.depth // 8
         inside = (k < shape[1] * self.depth) & (line < shape[2] * 8)
-        return (g, k // self.depth, line // 8, k // chunk % 8, line % 8, k % chunk), inside
+        return (g, k // self.depth, line // 8, k // self._piece % shape[3], line % 8, k % self._piece), inside
+
+    @property
+    def _piece(self) -> int:
+        return self.depth // 8 * self.line_chunks
 
 
 Packing: TypeAlias = Panels | Slabs

@@ -9,11 +9,12 @@ from ...ir.index import ZERO, Affine, Index, unravel
 from ...ir.sizes import is_live, minimum
 from ...ir.types import ceil_div, round_up
 from ...targets import Target
+from ...targets.matrix_units import WARPGROUP_ROWS
 from .. import cost
 from ..builder import KernelBuilder
 from ..launch import Grid
 from .gemm import Edges, Gemm
-from .tensor import COLUMNS, WARPGROUP_ROWS, WARPGROUP_THREADS, TensorMultiply
+from .tensor import COLUMNS, WARPGROUP_THREADS, TensorMultiply
 from .unit import ROW_BYTES, slab_depth, unit_for
 
 _SHAPES = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (3, 1, 1), (1, 1, 2), (1, 2, 2))  # Warpgroups, their blocks, and teams.

@@ -76,7 +76,7 @@ class RowMultiply(Multiply):
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
         """Without NVIDIA's dot product it is no faster than the team multiply."""
         is_row = (gemm.batch, gemm.m, gemm.taps) == (1, 1, 1) and gemm.k % (2 * BLOCK) == 0
-        if (target.ptx or target.matrix_unit) and is_row:
+        if (target.ptx or (target.matrix_unit and target.matrix_unit.holds_operands)) and is_row:
             threads = cost.wide_work_group(target)
             is_integer = gemm.precision.rounds_operands and gemm.integer_depth >= BLOCK
             for panels in range(1, min(_MOST_PANELS, threads // PANEL, ceil_div(gemm.n, PANEL)) + 1):

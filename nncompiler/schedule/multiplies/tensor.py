@@ -9,13 +9,14 @@ from ...ir.index import Affine, Index, unravel
 from ...ir.sizes import Extent, is_live, low, maximum, typical
 from ...ir.types import UINT8
 from ...targets import Target
+from ...targets.matrix_units import WARPGROUP_ROWS
 from .. import cost
 from ..builder import KernelBuilder
 from ..vectors import start_within
 from .gemm import Edges, Gemm
 from .unit import ROW_BYTES, UnitMultiply, slab_depth, unit_for
 
-WARPGROUP_ROWS, WARPGROUP_THREADS = 64, 128  # Its sub-groups multiply 64 rows together.
+WARPGROUP_THREADS = 128  # On NVIDIA's units.
 _MOST_SUMS = 128  # For each work-item.
 _MOST_TO_LOAD_FIRST = 96  # Columns.
 _MOST_REPEATED = 1 / 16  # Of the columns, for a width that may share the tiles out more evenly.
@@ -23,7 +24,7 @@ _MOST_REPEATED = 1 / 16  # Of the columns, for a width that may share the tiles 
 SHAPES = ((1, 1), (1, 2), (2, 1), (2, 2))  # Warpgroups, and blocks of rows for each.
 COLUMNS = (32, 64, 96, 128, 160, 192, 224, 256)
 _PIPELINES = ((2, 0), (3, 0), (4, 0), (4, 1), (6, 1), (9, 1))  # Stages, and multiplies left in flight.
-_SPLITS = (1, 2, 4, 8, 16)
+SPLITS = (1, 2, 4, 8, 16)
 
 
 class Demand(NamedTuple):
@@ -46,7 +47,7 @@ class TensorMultiply(UnitMultiply):
         unit = unit_for(gemm.precision, target)
         assert unit
         depth = slab_depth(gemm)
-        for (warpgroups, blocks), columns, splits in product(SHAPES, COLUMNS, _SPLITS):
+        for (warpgroups, blocks), columns, splits in product(SHAPES, COLUMNS, SPLITS):
             whole = cls(gemm, splits, warpgroups * blocks * WARPGROUP_ROWS, columns, depth, unit, warpgroups, 1, 0)
             if not whole._suits or blocks * columns > 2 * _MOST_SUMS or not whole._is_worth_splitting(target):
                 continue
@@ -87,12 +88,17 @@ class TensorMultiply(UnitMultiply):
         return self.rows // (self.warpgroups * WARPGROUP_ROWS)
 
     @property
+    def sides(self) -> int:
+        """Warpgroups that lie side by side, and share out the columns."""
+        return 1
+
+    @property
     def registers(self) -> int:
         return self.blocks * self.columns // 2 + 56
 
     @property
     def threads(self) -> int:
-        return self.warpgroups * WARPGROUP_THREADS
+        return self.warpgroups * self.sides * self.unit.warpgroup
 
     @property
     def copiers(self) -> int:
@@ -130,10 +136,12 @@ class TensorMultiply(UnitMultiply):
         return self._seconds(self.demand(target), self._costs("tensor", target).memory, target)
 
     def _seconds(self, demand: Demand, memory_factor: float, target: Target) -> float:
-        resident = cost.resident_tensor_groups(self.threads, self.registers, self.local_bytes, target)
-        compute = cost.queued_seconds(self.groups, resident, demand.work, demand.alone, target)
+        compute = cost.queued_seconds(self.groups, self._resident(target), demand.work, demand.alone, target)
         compute *= self._costs("tensor", target).two_warpgroups if self.warpgroups > 1 else 1
         return self._total_seconds(compute, memory_factor, target)
+
+    def _resident(self, target: Target) -> int:
+        return cost.resident_tensor_groups(self.threads, self.registers, self.local_bytes, target)
 
     def _multiplying(self, columns: int, target: Target) -> float:
         """The cycles that the tensor cores need for one step."""

@@ -47,11 +47,10 @@ class UnitMultiply(TiledMultiply):
 
     def packing_for(self, result: DType) -> Slabs:
         """The neighbouring sums of a work-item make 16 bytes of the result, so a warp's stores leave no gaps."""
-        unit, wanted = self.unit, min(max(16 // result.itemsize, 4), self.chunk)
+        unit, wanted = self.unit, min(max(16 // result.itemsize, 4, self.unit.run), self.chunk)
         width = gcd(wanted, max(self.columns, 32) // (unit.column_lanes * self.gemm.diagonal))
-        return Slabs(
-            self.depth, self.gemm.dtype, unit.operands[self.precision].gain, unit.column_lanes, unit.run, width
-        )
+        gain = unit.operands[self.precision].gain
+        return Slabs(self.depth, self.gemm.dtype, gain, unit.column_lanes, unit.run, width, False, unit.line_chunks)
 
     def left(self, edges: Edges) -> Literal["copy", "compute", "gather"]:
         """How a chunk of the left matrix comes: as it lies, from runs of other tensors, or element by element."""
