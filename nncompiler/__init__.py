@@ -4,7 +4,7 @@ The names in `__all__` are the public interface. Every submodule is internal and
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from .driver.version import __version__
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .runtime.errors import BundleError, DeviceError, InputError, RunnerError
     from .runtime.model import Model
     from .runtime.state import State
+    from .torch_backend.training import TrainStep
 
 __all__ = [
     "BundleError",
@@ -28,6 +29,7 @@ __all__ = [
     "__version__",
     "compile",
     "load",
+    "train_step",
 ]
 
 
@@ -125,6 +127,28 @@ def load(
     from .runtime import model
 
     return model.Model(device, queue=queue, bundle=bundle, form=form)
+
+
+def train_step(
+    model: "torch.nn.Module",
+    loss_function: Callable[[Any, Any], "torch.Tensor"],
+    optimiser: "torch.optim.Optimizer",
+    device: str | None = None,
+    precision: str = "fp32",
+    clip_norm: float | None = None,
+) -> "TrainStep":
+    """A function `step(*inputs, target)` that trains `model` on one batch, wholly on the device, and returns the loss.
+
+    The parameters, the buffers and the optimiser's state stay there until `step.sync()`, or until anything reads them.
+
+    Raises CompileError if the optimiser or an option is refused, and DeviceError if `device` is not there.
+    """
+    from .driver.options import Options
+    from .ir import Precision
+    from .torch_backend.training import TrainStep
+
+    options = Options(device=device, precision=cast(Precision, precision))
+    return TrainStep(model, loss_function, optimiser, options, clip_norm)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ..bundle.decoder import Language
 from ..bundle.forms import Check
 from ..bundle.manifest import Bundle
-from ..ir import Array, DType, Graph, Port, Precision
-from ..ir.sizes import Extent
+from ..ir import Array, DType, Graph, Node, Port, Precision
+from ..ir.sizes import Extent, is_live
 from ..passes.compression import Loss
 from ..tuning.decisions import Decisions
 
@@ -34,6 +34,7 @@ class Variant:
     resized: "Callable[[Extent], Variant] | None" = None  # The same for a smaller batch.
     trials: Sequence[Trial] = ()  # The user's own.
     when: Extent = 0  # Negative where another plan for the same ranges is faster.
+    has_one_plan: bool = False  # However wide its ranges are.
 
 
 class Operands(NamedTuple):
@@ -60,10 +61,12 @@ class Compilation:
     decisions: Decisions = field(default_factory=Decisions)  # Of --tune.
 
     @classmethod
-    def of(cls, graph: Graph) -> "Compilation":
-        sides = graph.inputs, graph.outputs
-        inputs, outputs = ([Port(name, x.dtype, x.shape) for name, x in side.items()] for side in sides)
-        return cls(inputs, outputs, [Variant(graph)], [graph])
+    def of(cls, graph: Graph, *, has_one_plan: bool = False) -> "Compilation":
+        def port(name: str, node: Node) -> Port:
+            return Port(name, node.dtype, tuple(None if is_live(extent) else extent for extent in node.shape))
+
+        inputs, outputs = ([port(*pair) for pair in side.items()] for side in (graph.inputs, graph.outputs))
+        return cls(inputs, outputs, [Variant(graph, has_one_plan=has_one_plan)], [graph])
 
     def with_variants(self, variants: Sequence[Variant]) -> "Compilation":
         return replace(self, variants=variants, plans=[variant.graph for variant in variants])

@@ -54,6 +54,7 @@ def _regimes(variant: Variant, target: Target) -> Iterator[Variant]:
     batches = {dim for dim, (name, axis) in places.items() if axis == 0 and name in variant.batched_inputs}
     least, most = prod(max(dim.low, 1) for dim in places), prod(dim.high for dim in places)
     shares = (_ON_A_CPU if target.is_cpu else _ON_A_GPU) if most >= _NARROW * least else ()
+    shares = () if variant.has_one_plan else shares
 
     def changed(new: Mapping[Dimension, Dimension], when: Extent = 0) -> Iterator[Variant]:
         """Nothing, if the model takes no shape in that part of the ranges."""

@@ -105,6 +105,13 @@ def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return order
 
 
+def _by_depth(order: list[Node]) -> list[Node]:
+    depths: dict[Node, int] = {}
+    for node in order:
+        depths[node] = max((depths[x] + 1 for x in node.inputs), default=0)
+    return sorted(order, key=depths.__getitem__)
+
+
 Layers: TypeAlias = tuple[str, ...]
 KEY = "(random key)"  # The input, and the output that feeds it, from which random operators draw: three uint32.
 
@@ -124,6 +131,7 @@ class Graph:
     state: Mapping[str, str] = field(default_factory=dict)
     in_place: frozenset[str] = frozenset()  # Those of `state` that are their input, or append to it. A pass finds them.
     in_halves: frozenset[str] = frozenset()  # Those of `in_place` that every plan stores in 16 bits.
+    is_training: bool = False  # Whether it is a whole step: a forward pass, its gradients and an update.
 
     def rebuilt(self, new: Mapping[Node, Node], layers: Mapping[Node, Layers]) -> "Graph":
         """The same function, of and to the `new` nodes that replace its own."""
@@ -141,8 +149,13 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Every input and every node that an output needs, in an order in which they can be computed."""
-        return postorder([*self.inputs.values(), *self.roots])
+        """Every input and every node that an output needs, in an order in which they can be computed.
+
+        In training each comes as early as it can. A parameter's gradient then finds what it reads in the cache, and
+        lets that go.
+        """
+        order = postorder([*self.inputs.values(), *self.roots])
+        return _by_depth(order) if self.is_training else order
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:

@@ -92,7 +92,10 @@ def concat_in_place(graph: Graph, *, fuse: bool) -> Graph:
 
     def can_move(part: Node, join: Node) -> bool:
         """Whether `part` has a kernel of its own, and nothing else relies on where it lies."""
-        is_computed = bool(part.inputs) and (isinstance(part.op, Concat) or not isinstance(part.op, View))
+        is_gradient = graph.is_training and isinstance(part.op, Rearrangement) and len(join.inputs) > 1 == join.rank
+        is_computed = bool(part.inputs) and (
+            is_gradient or isinstance(part.op, Concat) or not isinstance(part.op, View)
+        )
         if isinstance(part.op, Control) or homes.get(part) is not homes.get(join):
             return False
         if isinstance(part.op, Pointwise) and all(isinstance(x.op, Slice) for x in part.inputs):

@@ -51,6 +51,12 @@ def _is_kink(test: Node, graph: Graph) -> bool:
     return False
 
 
+def _is_threshold(test: Node) -> bool:
+    """Such as the test by which a ReLU's gradient is masked."""
+    is_order = test.op in (Elementwise("lt"), Elementwise("le"))
+    return is_order and any(isinstance(x.op, Constant) for x in test.inputs)
+
+
 def _tests_finiteness(node: Node) -> bool:
     return len(node.inputs) == 2 and (
         node.inputs[0] is node.inputs[1] or any(_constant(x, np.isinf) for x in node.inputs)
@@ -97,7 +103,10 @@ def _passed_on(node: Node, demand: Demand) -> Demand:
 
 
 def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[Node, Demand]:
-    """For each float tensor on which there is one."""
+    """For each float tensor on which there is one.
+
+    Training is asked only to round as autocast does. Its demands keep comparisons consistent, and end at products.
+    """
     demands: dict[Node, Demand] = {}
     peaks = cache(lambda: estimate_peaks(graph))
     longest_angle = _LONGEST_BF16_ANGLE if precision is Precision.BF16 else _LONGEST_ANGLE
@@ -106,6 +115,8 @@ def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[No
         demands.update((x, demand) for x in nodes if x.dtype.kind == "f" and demand > demands.get(x, Demand.NONE))
 
     def visit(node: Node) -> None:
+        if graph.is_training and (isinstance(node.op, Contraction) or _is_threshold(node)):
+            return
         if node in demands and node.inputs:
             place(_passed_on(node, demands[node]), *node.inputs)
         match node.op:
@@ -117,7 +128,7 @@ def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[No
                 place(Demand.ABSOLUTE, *node.inputs)
             case Contraction() if any(map(_is_wide_integer, node.inputs[:2])):
                 place(Demand.OPERAND, node)
-            case Elementwise() if operand := _pole(node):
+            case Elementwise() if not graph.is_training and (operand := _pole(node)):
                 place(Demand.RELATIVE, operand)
 
     pairs = [pair for node in graph.nodes if isinstance(node.op, Loop) for pair in carried_pairs(node)]

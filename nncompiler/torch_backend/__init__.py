@@ -1,7 +1,8 @@
 """The backend of `torch.compile(model, backend="nncompiler")`, which PyTorch finds through an entry point.
 
-AOTAutograd traces a forward and a backward graph. Each is compiled when it first runs, for the shapes that it meets.
-Tensors stay on the CPU as far as PyTorch knows, and only what a forward pass saves for its backward pass does not.
+AOTAutograd traces a forward and a backward graph. Each is compiled when it first runs, for the shapes that it meets, or
+for ranges of them. Tensors stay on the CPU as far as PyTorch knows, and only what a forward pass saves for its
+backward pass does not.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from ..ir import Precision, require
 from .announcing import announce_untraced_code
 from .function import Function
 from .partitioning import partition
+from .ranges import Ranges
 
 _OPTIONS = ("device", "precision", "target")
 
@@ -35,6 +37,7 @@ def compile_graph(
     lone = backward if compiled_autograd.in_compiled_autograd_region else forward  # For a graph traced alone.
     announce_untraced_code()
     visible: list[int] = []
+    ranges = Ranges(expects_change=torch._dynamo.config.assume_static_by_default)  # Then it has seen each size vary.
 
     def split(joint: Any, inputs: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
         visible.append(num_fwd_outputs)
@@ -42,12 +45,12 @@ def compile_graph(
 
     def compile_forward(graph: Any, _: Any) -> Any:
         _decline_donations()
-        return make_boxed_func(Function(graph, forward, first_saved=visible[-1]))
+        return make_boxed_func(Function(graph, forward, ranges, first_saved=visible[-1]))
 
     backend = aot_autograd(
-        inference_compiler=lambda graph, _: make_boxed_func(Function(graph, lone)),
+        inference_compiler=lambda graph, _: make_boxed_func(Function(graph, lone, ranges)),
         fw_compiler=compile_forward,
-        bw_compiler=lambda graph, _: make_boxed_func(_first_order(Function(graph, backward))),
+        bw_compiler=lambda graph, _: make_boxed_func(_first_order(Function(graph, backward, ranges))),
         partition_fn=split,
         decompositions=decompositions(),
     )

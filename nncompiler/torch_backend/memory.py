@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, finalize
@@ -14,11 +14,13 @@ import torch
 
 from ..frontends.pytorch.tensors import array
 from ..ir import Array
+from ..ir.types import round_up
 from ..runtime import devices
-from ..runtime.memory import allocate
+from ..runtime.memory import FEWEST_ELEMENTS, allocate
 
 _ALIGNMENT = 64  # That of the widest vector, and of everything that PyTorch allocates.
 _SLACK = 1.25
+_LEAST_BYTES = FEWEST_ELEMENTS * 8
 
 
 @dataclass(eq=False)
@@ -26,6 +28,7 @@ class Block:
     """A buffer, for as long as this object lives."""
 
     buffer: cl.Buffer
+    token: object = field(default_factory=object)  # By this a program knows it again, without keeping it alive.
 
 
 class Pool:
@@ -41,6 +44,8 @@ class Pool:
         self._in_use = self._peak = self.held_bytes = 0
 
     def take(self, size: int) -> Block:
+        """Sizes are rounded up by a few percent, so that tensors of varying shapes find buffers to reuse."""
+        size = round_up(max(size, _LEAST_BYTES), 1 << max(size.bit_length() - 5, 0))
         while self._returned:
             buffer = self._returned.popleft()
             self._spare[buffer.size] = [*self._spare.pop(buffer.size, ()), buffer]
@@ -90,14 +95,14 @@ class Memory:
             self._parameters.setdefault(owner.untyped_storage(), {})
         uploads = self._parameters.get(owner.untyped_storage())
         if uploads is None:
-            return self._upload(tensor)
+            return self.upload(tensor)
         place, words = owner.storage_offset(), tensor.view(-1).view(torch.uint8 if tensor.itemsize < 4 else torch.int32)
         if place not in uploads or not torch.equal(uploads[place].words, words):
             uploads.pop(place, None)  # So that its buffer serves again.
-            uploads[place] = _Upload(words.clone(), self._upload(tensor))
+            uploads[place] = _Upload(words.clone(), self.upload(tensor))
         return uploads[place].block
 
-    def _upload(self, tensor: Any) -> Block:
+    def upload(self, tensor: Any) -> Block:
         block = self.pool.take(tensor.nbytes)
         cl.enqueue_copy(self.queue, block.buffer, _bytes(tensor))
         self.uploaded_bytes += tensor.nbytes
@@ -110,12 +115,16 @@ class Memory:
 
 
 class SharedMemory(Memory):
-    """A CPU works directly in PyTorch's memory, so nothing is copied and nothing can be stale."""
+    """A CPU works directly in PyTorch's memory, so nothing can be stale. It copies only what is too short to lend."""
 
     def send(self, tensor: Any, owner: Any) -> Block:
+        if tensor.numel() < FEWEST_ELEMENTS:
+            return self.upload(tensor)
         return self._lend(tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor, cl.mem_flags.READ_ONLY)
 
     def receive(self, tensor: Any) -> tuple[Block, Callable[[], object]]:
+        if tensor.numel() < FEWEST_ELEMENTS:
+            return super().receive(tensor)
         block = self._lend(tensor, cl.mem_flags.READ_WRITE)
         return block, lambda: cl.enqueue_copy(self.queue, _bytes(tensor), block.buffer, is_blocking=False)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..ir import Graph, Node
 from ..ir.graph import postorder
+from ..ir.live import symbols_in
 from ..ir.ops import Constant, Input
 from ..ir.transform import transform, with_inputs
 
@@ -33,7 +34,7 @@ def _find_scalars(graph: Graph, given: Collection[Node]) -> set[Node]:
     known, found = set[Node](), set[Node]()
     for node in graph.nodes:
         operands = [x for x in node.inputs if not isinstance(x.op, Constant)]
-        if node.size == 1 and (node in given or (operands and known.issuperset(operands))):
+        if node.size == 1 and not symbols_in(node.op) and (node in given or (operands and known.issuperset(operands))):
             known.add(node)
             if node.dtype == np.float64 or found.intersection(operands):
                 found.add(node)

@@ -1,24 +1,28 @@
 """One of AOTAutograd's graphs as one of ours, for one form of each argument, and where each of its results is found."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, fx
 
 from ..driver.stages import simplify
 from ..frontends.pytorch.graphs import lower_graph, placeholders, results
 from ..frontends.pytorch.operators import Check, Session
+from ..frontends.pytorch.symbols import Symbols
 from ..frontends.pytorch.tensors import is_bfloat16, memory_order
 from ..ir import Graph, Node, Shape, TensorType, build, require
 from ..ir.graph import postorder
 from ..ir.index import row_major_strides
 from ..ir.nn.random import Key
 from ..ir.ops import Transpose
+from ..ir.sizes import Extent
 from ..ir.types import UINT32
 from ..schedule.layout import Order
+from .ranges import declare
 from .saving import inverse, keep_layouts, strip_views
 from .scalars import split_off_scalars
 from .values import Form
@@ -57,7 +61,7 @@ class Alias:
 
 @dataclass(frozen=True)
 class Number:
-    value: Any
+    value: Any  # It may be symbolic, and so may the arguments of an Alias.
 
 
 Result = Argument | Download | Saved | Alias | Number
@@ -71,6 +75,7 @@ class Specialisation:
     orders: dict[str, Order]  # Of each output that is downloaded: how eager PyTorch would have laid it out.
     bfloat16: set[str]  # Those of them that PyTorch wants in that type.
     checks: list[Check]
+    reals: Mapping[str, Any]  # The inputs that follow from the sizes, as PyTorch's symbolic numbers.
 
 
 def _is_view(node: Any) -> bool:
@@ -84,8 +89,8 @@ def _base(node: Any) -> Any:
 class _Outputs:
     """The outputs of our graph, gathered as the results of PyTorch's ask for them."""
 
-    def __init__(self, values: dict[Any, Any], arguments: dict[Any, Result]) -> None:
-        self.values, self.on_host = values, arguments
+    def __init__(self, values: dict[Any, Any], arguments: dict[Any, Result], symbols: Symbols) -> None:
+        self.values, self.on_host, self.symbols = values, arguments, symbols
         self.nodes: dict[str, Node] = {}
         self.orders: dict[str, Order] = {}
         self.bfloat16: set[str] = set()
@@ -94,45 +99,59 @@ class _Outputs:
         self.nodes[name], self.orders[name] = build.transpose(node, order), order
         return Download(name)
 
+    def is_symbolic(self, node: Any) -> bool:
+        return isinstance(node, fx.Node) and self.symbols.knows(node.meta.get("val"))
+
+    def numbers(self, nodes: Any) -> Any:
+        return fx.node.map_arg(nodes, lambda node: node.meta["val"] if self.is_symbolic(node) else self.values[node])
+
     def visible(self, node: Any) -> Result:
         """A result that PyTorch will look into."""
-        if not isinstance(node, fx.Node) or not isinstance(self.values[node], Node | list):
-            return Number(fx.node.map_arg(node, self.values.__getitem__))
+        if not isinstance(node, fx.Node) or self.is_symbolic(node) or not isinstance(self.values[node], Node | list):
+            return Number(self.numbers(node))
         if _is_view(node) and (_base(node) in self.on_host or _base(node).op != "placeholder"):
-            rest = fx.node.map_arg(node.args[1:], self.values.__getitem__)
-            return Alias(self.visible(node.args[0]), node.target, rest)
+            return Alias(self.visible(node.args[0]), node.target, self.numbers(node.args[1:]))
         if node not in self.on_host:
             self.on_host[node] = self.download(node.name, self.values[node], memory_order(node.meta["val"]))
             self.bfloat16.update([node.name] * is_bfloat16(node.meta["val"]))
         return self.on_host[node]
 
 
-def _key(builder: build.GraphBuilder) -> Key:
+def random_key(builder: build.GraphBuilder) -> Key:
     words = builder.input(KEY, TensorType(UINT32, (2,)))
     first, second = (build.reshape(build.slice_axis(words, 0, at, at + 1), ()) for at in (0, 1))
     return first, second
 
 
-def specialise(
-    module: Any, arguments: Sequence[Any], on_host: Sequence[bool], first_saved: int | None
-) -> Specialisation:
-    """An argument is a Form or a number. The results from `first_saved` on are only for the backward pass.
+def draw_key() -> Any:
+    """From PyTorch's generator, so that `torch.manual_seed` decides it."""
+    return torch.randint(1 << 32, (2,), device="cpu").to(torch.uint32)
 
-    One of those that the host has anyway is saved as that tensor, so that autograd notices if it is changed.
+
+def specialise(
+    module: Any, arguments: Sequence[Any], on_host: Sequence[bool], first_saved: int | None, sizes: Mapping[str, Extent]
+) -> Specialisation:
+    """An argument is a Form, a number, or None for a number that follows from `sizes`.
+
+    The results from `first_saved` on are only for the backward pass. One of those that the host has anyway is saved
+    as that tensor, so that autograd notices if it is changed.
     """
     builder = build.GraphBuilder()
-    session = Session(_key(builder))
+    declared = declare(builder, *sizes.values())
+    session, symbols = Session(random_key(builder)), Symbols(sizes)
     given = [x.over(builder.input(str(at), x.stored)) if isinstance(x, Form) else x for at, x in enumerate(arguments)]
-    values = lower_graph(module, given, builder, session)
+    values = lower_graph(module, given, builder, session, symbols)
 
+    outputs = _Outputs(values, {x: Argument(at) for at, x in enumerate(placeholders(module)) if on_host[at]}, symbols)
     for node in filter(values.__contains__, results(module)):
         is_number = isinstance(values[node], Node) and not isinstance(node.meta["val"], Tensor)
-        require(not is_number, f"{node.name!r} is a Python number that depends on data: keep it as a tensor")
+        message = f"{node.name!r} is a Python number that depends on data: keep it as a tensor"
+        require(not is_number or outputs.is_symbolic(node), message)
 
-    outputs = _Outputs(values, {x: Argument(at) for at, x in enumerate(placeholders(module)) if on_host[at]})
     found = list(map(outputs.visible, results(module)[:first_saved]))
     rest = results(module)[len(found) :]
-    resident = {x: strip_views(values[x]) for x in rest if _may_stay(values[x]) and _base(x) not in outputs.on_host}
+    tensors = (x for x in rest if _may_stay(values[x]) and not outputs.is_symbolic(x))
+    resident = {x: strip_views(values[x]) for x in tensors if _base(x) not in outputs.on_host}
     shown = {x: outputs.visible(x) for x in rest if x not in resident}
     names = {base: f"saved {x.name}" for x, (base, _) in resident.items()}
     outputs.nodes |= {name: base for base, name in names.items()}
@@ -152,8 +171,8 @@ def specialise(
         return Saved(name, form, (shape, strides, x.meta["val"].dtype))
 
     found += [saved(x) if x in resident else shown[x] for x in rest]
-    host, graph = map(_without_unread_inputs, (host, graph))
-    return Specialisation(host, graph, found, outputs.orders, outputs.bfloat16, session.checks)
+    host, graph = without_unread_inputs(host), without_unread_inputs(graph, but=declared)
+    return Specialisation(host, graph, found, outputs.orders, outputs.bfloat16, session.checks, symbols.reals)
 
 
 def _may_stay(value: Any) -> bool:
@@ -161,6 +180,6 @@ def _may_stay(value: Any) -> bool:
     return isinstance(value, Node) and (value.size != 1 or value.dtype != np.float64)
 
 
-def _without_unread_inputs(graph: Graph) -> Graph:
+def without_unread_inputs(graph: Graph, but: Collection[str] = ()) -> Graph:
     needed = set(postorder(graph.outputs.values()))
-    return Graph({name: node for name, node in graph.inputs.items() if node in needed}, graph.outputs, graph.layers)
+    return replace(graph, inputs={name: node for name, node in graph.inputs.items() if node in needed or name in but})

@@ -1,5 +1,6 @@
 """The tensors going in and out of a compiled graph: PyTorch's own, and tickets for those that stay on the device."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -14,11 +15,14 @@ from torch.utils._pytree import tree_map_only
 from ..frontends.pytorch.tensors import TORCH_DTYPES, array, dtype_of, memory_order, widened
 from ..ir import Array, Graph, Node, Op, Shape, TensorType, build, require
 from ..ir.interpreter import interpret
+from ..ir.live import bind
 from ..ir.ops import Broadcast, Transpose
+from ..ir.sizes import Extent, symbols_of
 from .memory import Block, Memory
 from .saving import inverse
 
 _Method = TypeVar("_Method")
+_Value = TypeVar("_Value")
 
 
 class Form(NamedTuple):
@@ -33,6 +37,18 @@ class Form(NamedTuple):
         return stored
 
 
+class Point(NamedTuple):
+    """The sizes of one call, by their symbols, and the extents that stand for them in the program that serves it."""
+
+    sizes: Mapping[str, int]
+    extents: Mapping[str, Extent]
+
+    def fixed(self, value: _Value) -> _Value:
+        """With the sizes in place of the extents."""
+        values = {symbol: self.sizes[symbol.name] for symbol in symbols_of(*self.extents.values())}
+        return bind(value, values) if values else value
+
+
 class Given(NamedTuple):
     """One of PyTorch's tensors, with a contiguous one that holds its elements."""
 
@@ -40,19 +56,35 @@ class Given(NamedTuple):
     data: Any
     owner: Any
 
+    def form_for(self, shape: Shape) -> Form:
+        """That of a tensor which lies in the same way, but has another shape."""
+        stored, views = self.form
+        if not views:
+            return Form(stored.with_shape(shape))
+        assert isinstance(views[0], Transpose)
+        pairs = zip(stored.shape, inverse(views[0].order), strict=True)
+        extents = (1 if own == 1 and views[1:] else shape[axis] for own, axis in pairs)
+        return Form(stored.with_shape(extents), (views[0], Broadcast(shape))[: len(views)])
+
 
 @dataclass(frozen=True)
 class Resident:
     form: Form
     block: Block | None  # None if it is empty.
     memory: Memory
+    point: Point  # Of the call that made it. Its form may have those extents.
+
+    @property
+    def fixed_form(self) -> Form:
+        return Form(*self.point.fixed(tuple(self.form)))
 
     def download(self) -> Array:
-        stored = np.empty(self.form.stored.shape, self.form.stored.dtype)
-        if self.block:
+        form = self.fixed_form
+        stored = np.empty(form.stored.shape, form.stored.dtype)
+        if self.block and stored.size:
             with self.memory.lock:
                 cl.enqueue_copy(self.memory.queue, stored, self.block.buffer)
-        return interpret(Graph({}, {"": self.form.over(build.constant(stored))}), {})[""]
+        return interpret(Graph({}, {"": form.over(build.constant(stored))}), {})[""]
 
 
 def _untraced(method: _Method) -> _Method:

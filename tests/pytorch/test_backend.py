@@ -47,15 +47,43 @@ def programs(monkeypatch):
     return made
 
 
-def test_a_new_batch_size_is_compiled_once(programs):
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_batch_size_is_compiled_again_only_when_it_first_varies_or_passes_its_bound(programs, dynamic, either_memory):
     model = small()
-    reference, ours, counts = widened(model), compiled(model), []
-    for batch in (6, 5, 3, 6, 5, 3, 6):
+    reference, ours, counts = widened(model), compiled(model, dynamic), []
+    for batch in (6, 5, 3, 6, 8, 4, 17, 30, 4):
         x = variable(batch, 8)
         assert_all_close(run_both_ways(ours, [x]), run_both_ways(reference, [widened(x)]))
         counts.append(len(programs))
-    assert counts[:3] == [2, 4, 6]
-    assert counts[3:] == [counts[3]] * 4
+    assert counts == [2, 4, 4, 4, 4, 4, 6, 6, 6]
+
+
+def test_a_backward_pass_keeps_to_the_range_of_its_forward_pass():
+    model, batches = small(), [torch.randn(size, 8) for size in (6, 5, 40)]
+    reference, ours = widened(model), compiled(model, True)
+    sum(ours(x).square().sum() for x in batches).backward()
+    sum(reference(x.double()).square().sum() for x in batches).backward()
+    assert_all_close(gradients(model), gradients(reference))
+
+
+@pytest.mark.sweep
+def test_one_program_serves_a_transformer_at_many_lengths(programs):
+    model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, activation="gelu", batch_first=True)
+    reference, ours = widened(model), compiled(model)
+    for shape in (4, 6), (3, 9), (5, 2), (2, 16), (7, 11):
+        x = variable(*shape, 16)
+        assert_all_close(run_both_ways(ours, [x]), run_both_ways(reference, [widened(x)]))
+    assert len(programs) == 4
+
+
+def test_an_operator_that_needs_fixed_sizes_is_compiled_for_each_and_says_so():
+    def function(x):
+        return x.unfold(0, 2, 1).exp()
+
+    ours = compiled(function, True)
+    with pytest.warns(UserWarning, match="again for each new shape: aten.unfold"):
+        for x in variable(5), variable(7), variable(4):
+            assert_all_close(run_both_ways(ours, [x]), run_both_ways(function, [widened(x)]))
 
 
 def test_it_runs_a_plan_without_writing_a_bundle(monkeypatch):
@@ -69,7 +97,7 @@ def test_sizes_and_numbers_that_change():
         return (x.flatten(1)[:, : x.shape[1] // 2] * factor / x.shape[0] ** 0.5).exp() + torch.arange(x.shape[1] // 2)
 
     ours = compiled(function, dynamic=True)
-    for shape, factor in ((2, 6, 3), 0.5), ((3, 8, 2), 0.25):
+    for shape, factor in ((2, 6, 3), 0.5), ((3, 8, 2), 0.25), ((4, 7, 3), 0.25):
         x = variable(*shape)
         assert_all_close(run_both_ways(ours, [x, factor]), run_both_ways(function, [widened(x), factor]))
 

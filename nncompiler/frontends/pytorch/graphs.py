@@ -1,4 +1,4 @@
-"""Lower an FX graph of ATen operators, for one shape of each input. Symbolic sizes become plain numbers on the way."""
+"""Lower an FX graph of ATen operators. Its symbolic sizes become plain numbers on the way, or live extents."""
 
 import inspect
 import operator
@@ -10,11 +10,13 @@ import torch
 from torch import fx
 
 from ...ir import CompileError, Node, blame, build, require
+from ...ir.sizes import is_live
 from ...ir.types import format_shape
 from ..common.lowering import signature_of
 from .decompositions import lowering_for
 from .operators import Call, Session
 from .operators.call import as_bfloat16
+from .symbols import Symbols
 from .tensors import constant, dtype_of, fills_storage, is_bfloat16, memory_order
 
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -22,14 +24,18 @@ _DYNAMO_ROOT = re.compile(r"^L\['\w+'\]\.?")
 _NUMBER_MODULES = ("_operator", "builtins", "math", "torch")  # Of the functions that compute sizes from sizes.
 
 
-def lower_graph(module: Any, arguments: Sequence[Any], builder: build.GraphBuilder, session: Session) -> dict[Any, Any]:
-    """The value of each FX node: a node for a tensor, a Python number for a number, or a list of those."""
+def lower_graph(
+    module: Any, arguments: Sequence[Any], builder: build.GraphBuilder, session: Session, symbols: Symbols | None = None
+) -> dict[Any, Any]:
+    """The value of each FX node: a node for a tensor, a Python number or an extent for a number, or a list of those."""
     _require_operators(module.graph)
     values = dict(zip(placeholders(module), arguments, strict=True))
     for node in module.graph.nodes:
         with blame(_describe(node)):
             if node.op == "get_attr":
                 values[node] = constant(operator.attrgetter(node.target)(module))
+            elif symbols and symbols.knows(node.meta.get("val")):
+                values[node] = symbols.value(node.meta["val"], builder)
             elif node.op == "call_function":
                 positional, keywords = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
                 values[node] = _call(node, positional, keywords, session)
@@ -89,6 +95,7 @@ def _describe(node: Any) -> str:
 def _call(node: Any, arguments: Sequence[Any], keywords: dict[str, Any], session: Session) -> Any:
     if _is_python(node.target):
         require(not any(isinstance(x, Node) for x in arguments), "it computes with a number that depends on data")
+        require(not is_live(*arguments), "it computes with a size that is not known until run time")
         return node.target(*arguments, **keywords)
     lowering = lowering_for(node.target)
     assert lowering

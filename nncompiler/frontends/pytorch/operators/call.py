@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from ....ir import CompileError, DType, Monoid, Node, Shape, build, require
 from ....ir.interpreter import static_value
 from ....ir.nn import random
@@ -67,7 +65,7 @@ class Call:
 
 def tensor(value: Value, dtype: DType) -> Node:
     """A whole number that `dtype` cannot hold wraps around."""
-    return build.cast(value if isinstance(value, Node) else build.constant(np.asarray(value)), dtype)
+    return build.cast(value if isinstance(value, Node) else build.constant(value), dtype)
 
 
 def as_bfloat16(value: Value) -> Node:

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....ir import Node, build, nn, require
 from ....ir.nn import random
-from ....ir.types import BOOL, FLOAT32
+from ....ir.sizes import is_live, maximum
+from ....ir.types import BOOL, FLOAT32, INT64, ceil_div
 from .call import Call, Ints, Table, Value, filled, tensor
 
 
@@ -23,11 +24,14 @@ def empty(shape: Ints, layout: Ints = (), *, call: Call) -> Node:
 
 
 def arange(start: float, end: float, step: float = 1) -> Node:
+    if is_live(start, end):
+        require(isinstance(step, int), "a range to a live extent must have a whole step")
+        return iota(maximum(ceil_div(end - start, step) if step > 0 else ceil_div(start - end, -step), 0), start, step)  # type: ignore[arg-type]
     return build.constant(start + step * np.arange(math.ceil((end - start) / step)))
 
 
-def iota(length: int, *, start: int, step: int) -> Node:
-    return build.constant(start + step * np.arange(length))
+def iota(length: int, start: int, step: int) -> Node:
+    return build.cast(build.positions(length), INT64) * step + start
 
 
 def rand(shape: Ints, *, call: Call) -> Node:

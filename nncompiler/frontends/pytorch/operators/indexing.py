@@ -12,6 +12,7 @@ from ....ir.nn.indexing import from_front, gather_elements, scatter_elements
 from ....ir.nn.mixing import Mixing, mix
 from ....ir.ops import Constant
 from ....ir.ops.pointwise import broadcast_shape
+from ....ir.sizes import is_live
 from ....ir.types import BOOL, INT32
 from .call import Call, Table, Value, filled, tensor
 
@@ -22,7 +23,7 @@ _MONOIDS |= {"prod": Monoid.PRODUCT, "multiply": Monoid.PRODUCT}
 def _checked(index: Node, extent: int, call: Call, *, wraps: bool = False) -> Node:
     require(index.dtype.kind == "i", "a mask selects a number of elements that depends on data: use torch.where")
     is_inside = elementwise("and", elementwise("le", -extent if wraps else 0, index), elementwise("lt", index, extent))
-    call.check(is_inside, IndexError, f"an index is out of range for an axis of {extent}")
+    call.check(is_inside, IndexError, "an index is out of range" + f" for an axis of {extent}" * (not is_live(extent)))
     return index
 
 

@@ -5,7 +5,8 @@ from math import prod
 
 from ....ir import Node, build, nn
 from ....ir.build import elementwise
-from .call import Ints, Table, filled
+from ....ir.sizes import Extent, high, maximum
+from .call import Ints, Table, filled, tensor
 
 _NOTHING = build.constant([])
 _LONGEST_RUN = 256
@@ -14,12 +15,16 @@ _LONGEST_RUN = 256
 def channel_total(x: Node) -> Node:
     """The sum over all axes but the channels'. It starts with short runs of pixels, which lie together in memory."""
     spatial = nn.spatial_axes(x)
-    run = [axis for axis in spatial if prod(x.shape[axis:]) <= _LONGEST_RUN] or spatial[-1:]
+    run = [axis for axis in spatial if high(prod(x.shape[axis:])) <= _LONGEST_RUN] or spatial[-1:]
     return nn.total(nn.total(x, run), [0, *spatial])
 
 
 def _channel_mean(x: Node) -> Node:
     return channel_total(x) / (x.size // x.shape[1])
+
+
+def _ratio(a: Extent, b: Extent, like: Node) -> Node:
+    return tensor(a, like.dtype) / b
 
 
 def _vector(x: Node) -> Node:
@@ -72,7 +77,7 @@ def batch_norm(
     inverse = 1 / elementwise("sqrt", variance + epsilon)
     factor = _scaled(inverse, weight)
     result = x * factor + _shifted(0 - mean * factor, bias)  # Not from the deviation, which would then be stored.
-    latest = _vector(mean), _vector(variance) * (count / max(count - 1, 1))
+    latest = _vector(mean), _vector(variance) * _ratio(count, maximum(count - 1, 1), x)
     updated = [
         build.cast(old, x.dtype) * (1 - momentum) + new * momentum for old, new in zip(running, latest, strict=False)
     ]
@@ -99,8 +104,8 @@ def batch_norm_backward(
     factor = _scaled(inverse, weight)
     result = gradient * factor
     if training:
-        slope = of_weight * inverse * factor * (-1 / count)
-        result += x * slope - (mean * slope + of_bias * factor * (1 / count))
+        slope = of_weight * inverse * factor * _ratio(-1, count, x)
+        result += x * slope - (mean * slope + of_bias * factor * _ratio(1, count, x))
     return [result, _vector(of_weight), _vector(of_bias)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....ir import DType, Node, build, nn
 from ....ir.build import elementwise, where
+from ....ir.sizes import Size
 from ....ir.types import BOOL, FLOAT32, INT64, arithmetic_dtype
 from .call import Call, Lowering, Table, Value, as_bfloat16, tensor
 
@@ -20,7 +21,7 @@ def _common_dtype(*values: Value) -> DType:
     def standing(value: Value) -> tuple[tuple[int, int], DType]:
         if isinstance(value, Node):
             return (_KINDS[value.dtype.kind], 1 + bool(value.rank)), value.dtype
-        dtype = {bool: BOOL, int: INT64}.get(type(value), FLOAT32)
+        dtype = {bool: BOOL, int: INT64, Size: INT64}.get(type(value), FLOAT32)
         return (_KINDS[dtype.kind], 0), dtype
 
     standings = list(map(standing, values))

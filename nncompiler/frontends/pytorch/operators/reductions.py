@@ -5,7 +5,7 @@ from math import prod
 
 from ....ir import Monoid, Node, build, nn
 from ....ir.types import BOOL, arithmetic_dtype
-from .call import Call, Ints, Lowering, Table
+from .call import Call, Ints, Lowering, Table, tensor
 
 Dims = Ints | int | None
 
@@ -38,7 +38,7 @@ def variance_and_mean(
 ) -> list[Node]:
     axes = _axes(x, dims)
     moments, count = nn.moments(x, axes), prod(x.shape[axis] for axis in axes)
-    freedom = max(count - (1 if correction is None else correction), 0)
+    freedom = nn.relu(tensor(count, moments.centered.dtype) - (1 if correction is None else correction))
     results = nn.total(moments.centered * moments.centered, axes) / freedom, moments.mean
     return [result if keepdim else build.squeeze(result, axes) for result in results]
 

@@ -8,8 +8,9 @@ import numpy as np
 from ....ir import Array, CompileError, Node, build, nn, require
 from ....ir.build import PadMode
 from ....ir.nn.mixing import Mixing, mix
-from ....ir.types import BOOL, INT32
-from .call import Call, Ints, Lowering, Table, Value, tensor
+from ....ir.sizes import is_live
+from ....ir.types import BOOL, INT32, replaced
+from .call import Call, Ints, Lowering, Table, Value, filled, tensor
 
 
 def same(x: Node) -> Node:
@@ -102,7 +103,13 @@ def _overwritten(x: Node, axis: int, places: Array, part: Node) -> Node:
 def slice_scatter(
     x: Node, part: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Node:
-    return _overwritten(x, build.normalize_axis(dim, x.rank), np.arange(x.shape[dim])[start:end:step], part)
+    axis = build.normalize_axis(dim, x.rank)
+    if step != 1 or not is_live(x.shape[axis], start, end):
+        return _overwritten(x, axis, np.arange(x.shape[axis])[start:end:step], part)
+    before, count = build.slice_axis(x, axis, 0, start or 0).shape[axis], part.shape[axis]
+    pads = replaced(((0, 0),) * x.rank, axis, (before, x.shape[axis] - before - count))
+    is_new = build.pad(filled(replaced((1,) * x.rank, axis, count), True, BOOL), pads, fill=False)
+    return build.where(is_new, build.pad(build.cast(part, x.dtype), pads), x)
 
 
 def select_scatter(x: Node, part: Node, dim: int, index: int) -> Node:

@@ -1,0 +1,142 @@
+"""`nncompiler.train_step`: forward, loss, backward, clipping and update as one program, with its state on the device."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from math import inf, isfinite
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import torch
+
+from ...driver.options import Options
+from ...frontends.pytorch.symbols import evaluate
+from ...frontends.pytorch.tensors import widened
+from ...ir import Array, require
+from ...runtime import devices
+from ..memory import Block, memory_of
+from ..program import running_on
+from ..specialisation import KEY, draw_key
+from .batches import Batch
+from .compiled import CompiledStep, Family, Settings
+from .graph import NUMBERS, REPORT, batch_port
+from .optimisers import rules_of
+from .residence import Residence
+from .scaling import LossScale
+from .setup import Setup, Subject, survey
+from .tracing import Captured
+
+_FAMILIES_KEPT = 4
+
+
+class TrainStep:
+    """Call it with the model's inputs and then the target, for the loss. Keywords go to the model."""
+
+    def __init__(self, model: Any, loss_function: Any, optimiser: Any, options: Options, clip_norm: Any) -> None:
+        require(isinstance(model, torch.nn.Module), f"the model must be an nn.Module, not {type(model).__name__}")
+        require(callable(loss_function), f"the loss function must be callable, not {type(loss_function).__name__}")
+        is_valid = clip_norm is None or (isinstance(clip_norm, Real) and 0 < float(clip_norm) <= inf)
+        require(is_valid, f"clip_norm must be a positive number or None, not {clip_norm!r}")
+        rules_of(optimiser)
+        self._subject = Subject(getattr(model, "_orig_mod", model), loss_function, optimiser, [])
+        self._memory = memory_of(devices.select_device(options.device))
+        self._settings = Settings(options, None if clip_norm in (None, inf) else float(clip_norm), self._memory)
+        self._families: OrderedDict[Hashable, Family] = OrderedDict()
+        self._residence: Residence | None = None
+        self._latest: tuple[Hashable, Family] | None = None  # With the kind of batch, while there is a residence.
+        self._witness: Any = None  # What `_observe` gave when that was chosen.
+        self._scale, self._lock = LossScale(), threading.RLock()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        batch, generator = Batch(arguments, keywords), torch.get_rng_state()
+        with self._lock, running_on(self._memory.queue):
+            try:
+                return self._step(batch)
+            except Exception:
+                torch.set_rng_state(generator)
+                raise
+
+    def sync(self) -> None:
+        """Make the parameters, the buffers and the optimiser's state PyTorch's again, until the next step."""
+        with self._lock, running_on(self._memory.queue):
+            if self._residence:
+                self._residence.end()
+            self._residence = self._latest = None
+
+    def _step(self, batch: Batch) -> Any:
+        compiled, residence = self._prepare(batch)
+        inputs = self._send(compiled, batch)
+        while True:
+            scale = self._scale.value if compiled.scales_loss else 1.0
+            loss, norm, *checks = self._run(compiled, residence, batch, inputs, scale).tolist()
+            for check, holds in zip(compiled.step.checks, checks, strict=True):
+                if not holds:
+                    raise check.error(check.message)
+            if not compiled.scales_loss or self._scale.settles(isfinite(loss), isfinite(norm)):
+                break
+        result = torch.full(compiled.loss.shape, loss, dtype=compiled.loss.dtype, device="cpu")
+        self._subject.optimiser._opt_called = True  # Or a scheduler would warn that it has stepped first.
+        is_first = not residence.steps
+        residence.accept(self.sync)
+        if is_first:
+            self._witness = self._observe()
+        return result
+
+    def _observe(self) -> Any:
+        """All that a step takes for granted and that can change while no tensor is touched."""
+        subject = self._subject
+        return subject.settings(), list(map(id, (*subject.parts(), *subject.state()))), rules_of(subject.optimiser)
+
+    def _prepare(self, batch: Batch, *, explores: bool = True) -> tuple[CompiledStep, Residence]:
+        """The banks stay on the device if nothing has changed, and if the program for this batch has the same ones."""
+        residence = self._residence
+        try:
+            if residence and residence.steps and self._observe() == self._witness and residence.versions_hold():
+                compiled = self._family(residence.setup, batch).serving(batch, explores=explores)
+                if compiled.step.banks == residence.banks and self._residence:
+                    return compiled, residence
+            self.sync()
+            setup = survey(self._subject)
+            compiled = self._family(setup, batch).serving(batch, explores=explores)
+        except Captured as captured:
+            self._subject.captured.extend(captured.tensors)
+            return self._prepare(batch, explores=False)
+        self._residence = Residence(setup, self._subject.optimiser, compiled.step.banks, self._memory)
+        return compiled, self._residence
+
+    def _family(self, setup: Setup, batch: Batch) -> Family:
+        if not self._latest or self._latest[0] != batch.kind:
+            key = setup.key, self._subject.settings(), batch.kind
+            self._families[key] = self._families.pop(key, None) or Family(self._subject, setup, self._settings)
+            if len(self._families) > _FAMILIES_KEPT:
+                self._families.popitem(last=False)
+            self._latest = batch.kind, self._families[key]
+        return self._latest[1]
+
+    def _send(self, compiled: CompiledStep, batch: Batch) -> dict[str, Block]:
+        """The inputs that stay the same if the step has to be run again."""
+        wanted, sizes = compiled.step.graph.inputs, compiled.sizes(batch)
+        given = {batch_port(number): tensor for number, tensor in enumerate(batch.tensors)}
+        given |= {name: torch.tensor(evaluate(x, sizes)).float() for name, x in compiled.step.reals.items()}
+        given |= {KEY: draw_key()} if KEY in wanted else {}
+        plain = {name: widened(x.resolve_neg()).contiguous() for name, x in given.items() if name in wanted}
+        return {name: self._memory.send(tensor, tensor) for name, tensor in plain.items()}
+
+    def _run(
+        self, compiled: CompiledStep, residence: Residence, batch: Batch, sent: dict[str, Block], scale: float
+    ) -> Array:
+        graph, memory = compiled.step.graph, self._memory
+        report = np.empty(graph.outputs[REPORT].shape, graph.outputs[REPORT].dtype)
+        numbers = torch.from_numpy(np.array([scale, *residence.numbers()], report.dtype))
+        with memory.lock:
+            inputs = {**sent, NUMBERS: memory.upload(numbers), **residence.blocks(is_next=False)}
+            outputs = {REPORT: memory.pool.take(report.nbytes), **residence.blocks(is_next=True)}
+            try:
+                blocks = [*map(inputs.get, graph.inputs), *map(outputs.get, graph.outputs)]
+                compiled.program.launch(blocks, compiled.sizes(batch))
+                cl.enqueue_copy(memory.queue, report, outputs[REPORT].buffer)
+            finally:
+                memory.queue.finish()
+        return report
