@@ -13,6 +13,7 @@ from ..ir.ops import (
     Cast,
     Constant,
     Contraction,
+    Convolution,
     Elementwise,
     Extents,
     InPlaceConcat,
@@ -47,7 +48,8 @@ class Rounding:
 def choose_rounding(graph: Graph, precision: Precision, *, half_arithmetic: bool = False) -> Rounding:
     """`precision` is the roughest that the user allows. A value's range, or what consumes it, may call for more."""
     demanded = find_demands(graph, precision).keys()
-    peaks = estimate_peaks(graph) if precision.storage == FLOAT16 else {}  # Every other type has float's range.
+    may_overflow = precision.storage == FLOAT16 and not graph.is_training  # Training scales its loss, and watches.
+    peaks = estimate_peaks(graph) if may_overflow else {}
     unfit = _find_unfit(peaks)
 
     def allowed(node: Node) -> Precision:
@@ -149,6 +151,7 @@ def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Cont
     What a sum or a norm reads or yields is not among them unless a product reads it directly, because a mean is
     about to be taken from it. The same goes for the factors of an `unfit` square, which may be large themselves. Nor
     is anything after the last product among them. A pool on the way to a product is as good as a part of its sum.
+    Training rounds an image that a batch norm reads too, as autocast does.
     """
     pools = _find_pools(graph, products)
     multiplied: set[Node] = set()  # A product reads its very elements.
@@ -168,10 +171,14 @@ def _near_products(graph: Graph, products: Mapping[Node, Precision], unfit: Cont
             summed.update(node.inputs if needs_float or (node in summed and node not in multiplied) else ())
 
     activations: set[Node] = set()  # A rounded product comes before it, with no statistic between.
+    images: set[Node] = set()  # In training, that product is a convolution.
     for node in graph.nodes:
         inherits = not _is_statistic(node) and not activations.isdisjoint(node.inputs)
         if products[node] != Precision.EXACT if node in products else inherits:
             activations.add(node)
+            is_image = isinstance(node.op, Convolution) or (node not in products and not images.isdisjoint(node.inputs))
+            images.update([node] * (is_image and graph.is_training))
+    summed -= images
     return {node for node in multiplied | ((activations & upstream) - summed) if node.dtype == FLOAT32}
 
 

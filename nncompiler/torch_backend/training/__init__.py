@@ -1,4 +1,4 @@
-"""`nncompiler.train_step`: forward, loss, backward, clipping and update as one program, with its state on the device."""
+"""`nncompiler.train_step`: forward, loss, backward, clipping and update as one program on the device."""
 
 import threading
 from collections import OrderedDict

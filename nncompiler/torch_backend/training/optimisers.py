@@ -110,7 +110,10 @@ class Adam(Rule):
         rate, (first, second) = float(group["lr"]), map(float, group["betas"])
         correction = sqrt(1 - second ** (age + 1))
         return {
-            "first": first, "first intake": 1 - first, "second": second, "root of intake": sqrt(1 - second),
+            "first": first,
+            "first intake": 1 - first,
+            "second": second,
+            "root of intake": sqrt(1 - second),
             "rate": rate * correction / (1 - first ** (age + 1)),
             "epsilon": float(group["eps"]) * correction,
             "kept": 1.0 if self.adds_decay else 1 - rate * float(group["weight_decay"]),
