@@ -17,6 +17,7 @@ from nncompiler.ir.types import FLOAT32
 from nncompiler.profiling.self_test import checks, networks, report
 from nncompiler.profiling.self_test.sandbox import Sandbox
 from nncompiler.runtime import building, devices
+from nncompiler.runtime.errors import DeviceError
 from nncompiler.targets import find_target
 
 
@@ -128,3 +129,11 @@ def test_messages_lose_paths_and_names(text, expected, monkeypatch):
 def test_it_passes_here(nnprofile, out):
     nnprofile("--self-test", "--json", out, "--seconds", 0).succeeded()
     assert json.loads(out.read_text())["passed"]
+
+
+def test_a_fault_in_a_targets_extras_is_not_hidden_by_its_plain_form(tmp_path):
+    if "cl_intel_subgroup_matrix_multiply_accumulate" in devices.select_device().extensions:
+        pytest.skip("needs a device without Intel's matrix unit")
+    check = checks.Check("product", networks.product(64, 64), find_target("intel-arc", None), {"precision": "fp16"})
+    with pytest.raises(DeviceError, match="cannot run this bundle"):
+        check.run(tmp_path, None, 0)

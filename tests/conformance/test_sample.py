@@ -2,6 +2,7 @@
 
 import random
 
+from nncompiler.targets import find_target
 from tests.conformance.cases import PASSED, REFUSED, eligible_cases, judge, operator_of
 from tests.conformance.table import PAGE
 
@@ -20,4 +21,6 @@ def test_sample():
     cases, complete = eligible_cases(), rows_without_misses()
     outcomes = [judge(cases[name]) for name in random.Random(0).sample(sorted(cases), SAMPLE_SIZE) + DELICATE]
     allowed = {name: [PASSED] if operator_of(name) in complete else [PASSED, REFUSED] for name, _, _ in outcomes}
+    if not find_target("auto", None).has_double:
+        outcomes = [outcome for outcome in outcomes if "it computes in float64" not in outcome.detail]
     assert [outcome for outcome in outcomes if outcome.verdict not in allowed[outcome.name]] == []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ...driver.options import Options
 from ...ir.decoder import TOKENS
 from ...runtime.bundle import read_manifest
 from ...runtime.executable import Executable, open_queue
-from ...targets import Target, shipped_targets
+from ...targets import Target, forms_of, shipped_targets
 from ...targets.timer import has_timer
 from ..measure import measure
 from ..points import Request
@@ -42,9 +42,11 @@ class Check:
     is_large: bool = False  # Whether it fills the device, so that its kernels are worth timing one by one.
 
     def compile(self, bundle: Path, **flags: Any) -> Compilation:
+        """With no form to fall back on, which would hide a fault."""
+        forms = "+".join(form.name for form in forms_of(self.target) if not form.backs_up)
         described = bundle.with_suffix(".json")
         described.parent.mkdir(exist_ok=True)
-        described.write_text(json.dumps(self.target.to_json()))
+        described.write_text(json.dumps(replace(self.target, only_forms=forms).to_json()))
         options = Options(target=str(described), **self.flags, **flags)
         return compile_model(self.network, bundle, options, after="open_model")
 
@@ -63,7 +65,8 @@ class Check:
             timings.append({"shapes": batch.shapes, "seconds": spent, "kernels": list(map(asdict, batch.work))})
         steps = (step for plan in unchained(manifest)["plans"] for step in plan["launches"])
         algorithms = list(dict.fromkeys(_algorithms(steps)))
-        return {"error": checked[1], "requires": manifest["requires"], "algorithms": algorithms, "timings": timings}
+        built = {"form": manifest.get("name"), "requires": manifest["requires"], "algorithms": algorithms}
+        return {"error": checked[1], **built, "timings": timings}
 
 
 def _algorithms(steps: Iterable[Mapping[str, Any]]) -> Iterator[str]:
