@@ -11,24 +11,23 @@ from nncompiler.schedule import algorithms
 from nncompiler.schedule.multiplies.cached import CachedMultiply
 from nncompiler.schedule.multiplies.simt import SimtMultiply
 from nncompiler.schedule.multiplies.sub_groups import SubGroupMultiply
-from tests.compiled import compile_model, has_tensor_cores, launches, manifest, run_bundle, run_compiled
+from tests.compiled import compile_model, has_tensor_cores, launches, run_bundle, run_compiled
 from tests.extensions import has_extension
 from tests.kernels.contractions import force, normal, random_product, sandwich
 from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.sweeps import seeds
 
-HALVES = ",half_arithmetic=true"
 FORMS = {  # The target, the precision, the multiply, and whether it sums in half.
     "cached": ("mali", "fp32", CachedMultiply, False),
     "cached-fp16": ("mali,half_arithmetic=false", "fp16", CachedMultiply, False),
     "cached-bf16": ("mali", "bf16", CachedMultiply, False),
     "simt-fp16": ("nvidia", "fp16", SimtMultiply, False),
-    "cached-half": ("mali" + HALVES, "fp16", CachedMultiply, True),
-    "simt-half": ("amd-rdna" + HALVES, "fp16", SimtMultiply, True),
-    "sub_groups": ("intel-gpu,block_reads=true", "fp32", SubGroupMultiply, False),
-    "sub_groups-bf16": ("intel-gpu,block_reads=true", "bf16", SubGroupMultiply, False),
-    "sub_groups-half": ("intel-gpu,block_reads=true" + HALVES, "fp16", SubGroupMultiply, True),
+    "cached-half": ("mali", "fp16", CachedMultiply, True),
+    "simt-half": ("amd-rdna", "fp16", SimtMultiply, True),
+    "sub_groups": ("intel-gpu", "fp32", SubGroupMultiply, False),
+    "sub_groups-bf16": ("intel-gpu", "bf16", SubGroupMultiply, False),
+    "sub_groups-half": ("intel-gpu", "fp16", SubGroupMultiply, True),
 }
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-3, "bf16": 1e-2}
 
@@ -63,6 +62,7 @@ def forced(form, monkeypatch, random):
         return found.name == "gemm" and type(multiply) is kind and multiply.gemm.sums_in_half == in_half
 
     force(monkeypatch, random, accepts, leniently=True)
+    target += ",only_forms=native" * (in_half or kind is SubGroupMultiply)
     return {"target": half_target(target) if in_half else target, "precision": precision}
 
 
@@ -143,9 +143,9 @@ def test_sums_that_would_leave_the_range_of_half_stay_in_float(scale, precision,
     model = make_model([node("MatMul", "x w", "y")], feeds, weights={"w": normal(random, 256, 64) * scale})
     allowed, choose = set(), algorithms.choose
     monkeypatch.setattr(algorithms, "choose", lambda *problem: allowed.add(problem[3]) or choose(*problem))
-    bundle = compile_model(model, tmp_path, target="mali" + HALVES, precision="fp16")
+    bundle = compile_model(model, tmp_path, target="mali", precision="fp16")
     assert (Precision.HALF_SUMS in allowed) == (precision == "half sums")
-    assert ("cl_khr_fp16" in manifest(bundle)["requires"]["extensions"]) == (precision == "half sums")
+    assert ("cl_khr_fp16" in methods(bundle)) == (precision == "half sums")
 
 
 @pytest.mark.parametrize(("target", "algorithm"), [("nvidia", "winograd"), ("cpu-avx2", "gemm")])

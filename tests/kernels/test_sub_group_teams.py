@@ -10,7 +10,7 @@ from tests.kernels.ranged import Ranged
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnxruntime
 from tests.runner.harness import cmake_build, run_program
 
-INTEL = "intel-gpu,block_reads=true"
+INTEL = "intel-gpu,only_forms=native"
 TARGETS = [
     "amd-rdna",
     "mali",
