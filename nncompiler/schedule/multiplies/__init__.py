@@ -20,6 +20,8 @@ from .vector import VectorMultiply
 
 __all__ = ["Edges", "Gemm", "Multiply", "Packing", "Panels", "multiplies", "plain"]
 
+_AMPLE_LOCAL_MEMORY = 16 << 10
+
 _ON_NVIDIA = (TensorMultiply, PersistentMultiply, SlicedMultiply)
 
 
@@ -48,6 +50,8 @@ def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
 
 
 def _plain_tiles(gemm: Gemm, target: Target) -> list[Multiply]:
-    """For a GPU's own lanes. The cache serves where local memory does not."""
-    staged: list[Multiply] = list(SimtMultiply.candidates(gemm, target))
-    return [*(staged or CachedMultiply.candidates(gemm, target)), *SubGroupMultiply.candidates(gemm, target)]
+    """For a GPU's own lanes. Tiles go through local memory if there is plenty, and no faster cache for images."""
+    is_cramped = target.local_memory < _AMPLE_LOCAL_MEMORY
+    cached = list(CachedMultiply.candidates(gemm, target)) if is_cramped or target.weight_images else []
+    staged = [] if cached and target.weight_images else SimtMultiply.candidates(gemm, target)
+    return [*staged, *cached, *SubGroupMultiply.candidates(gemm, target)]

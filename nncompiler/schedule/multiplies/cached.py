@@ -83,9 +83,9 @@ class CachedMultiply(TiledMultiply):
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["cached"]
         words, across = ceil_div(gemm.k, terms_of(gemm) * self.splits), self.columns // self.item_columns
         lines = max(cost.WARP // across, 1)  # Of the cache, that one load of the left matrix meets.
-        left = self.item_rows / self.width * (costs.load + costs.line * lines)
-        right = self.item_columns / 4 * (1 + gemm.sums_in_half) * (costs.load + costs.line * ceil_div(across, 8))
-        word = tile * steps_for(gemm, target) + left + right
+        loaded = (self.item_rows + self.item_columns) * terms_of(gemm) * gemm.dtype.itemsize
+        met = self.item_rows / self.width * lines + self.item_columns / 4 * ceil_div(across, 8)
+        word = tile * steps_for(gemm, target) + costs.byte * loaded + costs.line * met
         if gemm.sums_in_half:
             word += 2 * tile / self._stretch(words // gemm.taps, self.width)
         elif gemm.dtype in HALVES:

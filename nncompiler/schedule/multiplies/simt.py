@@ -6,6 +6,7 @@ from itertools import product
 from typing import Self
 
 from ...ir.sizes import gcd, high
+from ...ir.types import round_up
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -36,6 +37,7 @@ TILES = (
     (32, 16, 64, 4, 4, 8),
     (16, 16, 64, 4, 4, 8),
     (16, 16, 8, 4, 4, 1),
+    (16, 64, 16, 4, 4, 1),
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_SUM_BYTES = 256  # In one work-item's registers.
@@ -115,7 +117,7 @@ class SimtMultiply(TiledMultiply):
         registers = (2 if gemm.sums_in_half else 1.5) * tile + 4 * (a_loads + b_loads) + 24
         resident = cost.resident_groups(self.threads, registers, local_share, target)
         alone = costs.issue * instructions + self.steps * costs.latency + costs.cold
-        work = instructions * self.threads / cost.lanes_per_unit(target)
+        work = instructions * round_up(self.threads, target.sub_group or 1) / cost.lanes_per_unit(target)
         compute = cost.queued_seconds(self.groups, resident, work, alone, target)
         return self._total_seconds(compute, costs.memory, target)
 
