@@ -59,6 +59,7 @@ def describe(
         "extensions": files.extensions(),
         "ptx": max((launch.ptx for launch in launches), default=0) or None,
     }
+    images = [{"segment": segment, "pixel": pixel} for segment, pixel in weights.images]
     manifest = {
         "target": target.to_json(),
         "requires": requires,
@@ -66,7 +67,8 @@ def describe(
         **({"input_alignment": target.input_alignment} if target.input_alignment else {}),
         "inputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.inputs],
         "outputs": [{"name": port.name, "dtype": port.dtype.name, "shape": port.shape} for port in interface.outputs],
-        "weights": {"segments": weights.segments, "crc32": weights.checksum, "extents": weights.extents},
+        "weights": {"segments": weights.segments, "crc32": weights.checksum, "extents": weights.extents}
+        | ({"images": images} if images else {}),
         "kernels": checksums(kernels),
         **({"state": state} if state else {}),
         **({"decoder": decoder} if decoder else {}),

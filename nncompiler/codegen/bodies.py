@@ -10,6 +10,7 @@ from ..schedule.plan import Plan
 from ..schedule.storage import Buffer
 from ..targets import Target
 from .environment import render
+from .images import as_images
 from .opencl import Printer
 from .prefetch import Prefetch
 from .types import value_type
@@ -32,9 +33,10 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
 
     So the steps of an unrolled loop, which differ only in the slices that they read and write, share a kernel.
     """
-    body, printer = _print(launch, target, {})
-    if bases := printer.tight_bases():
-        body, printer = _print(launch, target, bases)
+    body, printer = _print(launch, target, {}, {})
+    bases, images = printer.tight_bases(), as_images(printer.pixels) if target.weight_images and launch.flops else {}
+    if bases or images:
+        body, printer = _print(launch, target, bases, images)
     require(target.has_double or not body.needs_double, f"it computes in float64, which target {target.name!r} lacks")
     require(target.has_half or FLOAT16 not in printer.dtypes, f"it stores float16, which target {target.name!r} lacks")
     buffers = {buffer: bases.get(buffer, 0) for buffer in printer.parameters}
@@ -43,10 +45,14 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
     return launch.with_code(body, buffers=buffers, scalars=scalars, bytes=traffic)
 
 
-def _print(launch: Launch[Template], target: Target, bases: Mapping[Buffer, int]) -> tuple[Body, Printer]:
+def _print(
+    launch: Launch[Template], target: Target, bases: Mapping[Buffer, int], images: Mapping[Buffer, int]
+) -> tuple[Body, Printer]:
     """A template reaches global memory only through `assign`, `store` and `pointer`."""
     template = launch.code
-    printer = Printer(target.has_long, target.is_cpu, launch.ptx > 0, target.input_alignment, bases=bases)
+    printer = Printer(
+        target.has_long, target.is_cpu, launch.ptx > 0, target.input_alignment, bases=bases, images=images
+    )
     arrays: list[LocalArray] = []
     attributes: list[str] = []
     sub_group = 0

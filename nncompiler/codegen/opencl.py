@@ -34,6 +34,7 @@ from ..schedule.launch import Parameter
 from ..schedule.storage import ALIGNMENT, Buffer, Load, Space, Store, Symbol, WordLoad, table_of, traffic
 from ..schedule.vectors import VECTOR_DTYPES, aligned_load, is_mask_load, is_vector_load, lane_of, may_be_adjacent
 from .activations import ONE_PLUS, shorten
+from .images import WIDEST_PIXEL, pixel_for
 from .lanes import ON_WORDS, OPERATORS, has_vector_form
 from .types import format_literal, memory_type, stored_type, value_type
 
@@ -65,6 +66,8 @@ class Printer:
     dtypes: set[DType] = field(default_factory=set)
     temporaries: "count[int]" = field(default_factory=count)
     bases: Mapping[Buffer, int] = field(default_factory=dict)  # The element at which a parameter points, if not 0.
+    images: Mapping[Buffer, int] = field(default_factory=dict)  # The bytes of a pixel, for those that are images.
+    pixels: dict[Buffer, int] = field(default_factory=dict)  # The largest that every access would allow, or 0.
     reaches: dict[Buffer, tuple[int, int]] = field(default_factory=dict)  # The least address, and the widest access.
     moved: dict[Buffer, Extent] = field(default_factory=dict)  # Bytes.
     sizes: dict[Extent, str] = field(default_factory=dict)  # The live extents that the kernel takes as scalars.
@@ -139,13 +142,15 @@ class Printer:
     def unpacker(self, dtype: DType, width: int) -> str:
         return self.helper(f"unpack_{_HALVES[dtype]}", value_type(dtype, width))
 
-    def buffer(self, buffer: Buffer, is_written: bool = False) -> str:
+    def buffer(self, buffer: Buffer, is_written: bool = False, pixel: int = 0) -> str:
+        """`pixel` is for an access that could go through an image."""
+        self.pixels[buffer] = min(self.pixels.get(buffer, WIDEST_PIXEL), pixel)
         if buffer not in self.parameters:
             stem = "y" if is_written else "w" if buffer.space is Space.WEIGHTS else "x"
             taken = sum(parameter.name[0] == stem for parameter in self.parameters.values())
             dtype = buffer.type.dtype
             element = self.type(dtype, 2) if self.is_paired(dtype) else memory_type(dtype)
-            self.parameters[buffer] = Parameter(f"{stem}{taken}", element)
+            self.parameters[buffer] = Parameter(f"{stem}{taken}", element, pixel=self.images.get(buffer, 0))
             self.dtypes.add(dtype)
         if is_written:
             self.parameters[buffer] = self.parameters[buffer]._replace(is_written=True)
@@ -240,14 +245,18 @@ class _Block:
 
         Packed halves may have a `fill` for where the guard is false.
         """
-        name, width = self.printer.buffer(load.buffer), lane.extent if lane else 1
+        width = lane.extent if lane else 1
         first = substitute(load.offset, {lane: ZERO}) if lane else load.offset
         if isinstance(load, WordLoad):
             terms = 4 // load.buffer.type.dtype.itemsize
-            name = f"((global const int*){name})"
             offset = self.printer.address(load.buffer, first * terms, width * terms) // terms
         else:
             offset = self.printer.address(load.buffer, first, width)
+        name = self.printer.buffer(load.buffer, pixel=pixel_for(offset, width, load.dtype))
+        if load.buffer in self.printer.images:
+            return self._from_bits(load, self._read_pixels(load, name, offset, width), width, fill)
+        if isinstance(load, WordLoad):
+            name = f"((global const int*){name})"
         if load.guard is TRUE:
             name, at = self._place(name, offset)
         else:
@@ -256,12 +265,8 @@ class _Block:
             return f"{self.printer.helper('load_halves', value_type(load.dtype, width))}({name} + ({at}))"
         is_aligned = self.printer.is_aligned(load.buffer, offset, width, load.dtype)
         if load.dtype in HALVES and lane and is_aligned:
-            words = value_type(UINT32, width // 2)
-            bits = f"*(global const {words}*)({name} + ({at}))"
-            if fill is not None:
-                word = np.full(2, fill.value, load.dtype).view(UINT32).item()
-                bits = f"{self.value(load.guard)} ? {bits} : ({words})({word:#x}u)"
-            return f"{self.printer.unpacker(load.dtype, width)}({bits})"
+            bits = f"*(global const {value_type(UINT32, width // 2)}*)({name} + ({at}))"
+            return self._from_bits(load, bits, width, fill)
         assert fill is None
         if load.dtype == FLOAT16:
             return f"vload_half{width if lane else ''}(0, {name} + ({at}))"
@@ -278,6 +283,24 @@ class _Block:
         if self.printer.inlines_math:
             return f"{self.printer.helper('load_unaligned', value_type(load.dtype, width))}({name} + ({at}))"
         return f"vload{width}(0, {name} + ({at}))"
+
+    def _read_pixels(self, load: Load, name: str, offset: Affine, width: int) -> str:
+        """The words of a vector. An image cannot be advanced as a pointer is, so its own offset comes in here."""
+        pixel, size = self.printer.images[load.buffer], width * load.dtype.itemsize
+        at = self._sum(offset // (pixel // load.dtype.itemsize))
+        at = at if load.guard is TRUE else f"({self.value(load.guard)} ? {at} : 0)"
+        start = self._divide(f"{name}_at", pixel // load.buffer.type.dtype.itemsize, wants_quotient=True)
+        read = self.printer.helper("pixel", value_type(UINT32, pixel // 4))
+        parts = [f"{read}({name}, ({start}) + {at}{f' + {n}' * (n > 0)})" for n in range(size // pixel)]
+        return f"({value_type(UINT32, size // 4)})({', '.join(parts)})" if parts[1:] else parts[0]
+
+    def _from_bits(self, load: Load, bits: str, width: int, fill: Literal | None) -> str:
+        if load.dtype not in HALVES:
+            return f"as_{value_type(load.dtype, width)}({bits})"
+        if fill is not None:
+            word = np.full(2, fill.value, load.dtype).view(UINT32).item()
+            bits = f"{self.value(load.guard)} ? {bits} : ({value_type(UINT32, width // 2)})({word:#x}u)"
+        return f"{self.printer.unpacker(load.dtype, width)}({bits})"
 
     def _is_packed(self, load: Load, width: int) -> bool:
         """Whether a GPU moves these halves as one vector of words."""

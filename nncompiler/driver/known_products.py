@@ -20,6 +20,7 @@ from ..targets import Target
 from .compilation import Compilation, Operands
 
 Compile = Callable[[Compilation, Target, Precision, WeightFile], Compilation]
+_FOR_PIXELS = {8: Precision.BF16, 16: Precision.FP32}  # Four weights fill one. Neither needs anything of a device.
 _ROWS, _DEPTH, _COLUMNS = 80, 256, 72  # Several instructions along each, and tiles that are not full.
 
 
@@ -47,9 +48,11 @@ def checks_for(
         assert target.matrix_unit and target.matrix_unit.operands[operands.precision].gain == 1, "it would be inexact"
         kind = operands.left if operands.left in BYTES else operands.precision
         yield _check(operands, alone, compile, new_weights(), f"its matrix unit, in {kind}")
-    for dtype in sorted({image["dtype"] for image in unit.bundle.manifest["weights"].get("images", ())}):
-        operands = Operands(Precision.FP32 if dtype == FLOAT32.name else Precision.FP16, FLOAT32)
-        yield _check(operands, replace(alone, tensor_cores=""), compile, new_weights(), f"its images of {dtype}")
+    for pixel in sorted({image["pixel"] for image in unit.bundle.manifest["weights"].get("images", ())}):
+        operands = Operands(_FOR_PIXELS[pixel], FLOAT32)
+        yield _check(
+            operands, replace(alone, tensor_cores=""), compile, new_weights(), f"its images of {pixel}-byte pixels"
+        )
 
 
 def _check(operands: Operands, target: Target, compile: Compile, weights: WeightFile, subject: str) -> Check:

@@ -72,7 +72,7 @@ def _weights_read(model: LanguageModel) -> int:
     registers = plan.enter([0])
     for due in Stepper(plan).walk(registers):
         for launch in due.description.get("links", [due.description]):
-            if any(tensor["space"] == "weights" for tensor in launch["tensors"]):
+            if any(tensor["space"] in ("weights", "image") for tensor in launch["tensors"]):
                 follow(launch.get("costs", ()), registers)
                 total += value_of(launch["bytes"], registers)
     return total

@@ -136,7 +136,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
         return self.plans
 
     def _release(self) -> None:
-        self.plans, self._weights, self._spare = [], [], None
+        self.plans, self._weights, self._spare = [], {}, None
         self._routes.clear()
         self._pool.stop_holding()
         del self._programs, self._router

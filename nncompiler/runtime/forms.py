@@ -12,7 +12,7 @@ import pyopencl as cl
 from .bundle import Prebuilt, forms_in
 from .devices import check_requirements, understates_kernel_limits, unfit
 from .errors import BundleError, DeviceError
-from .memory import load_weights
+from .memory import Weights, load_weights
 from .plans import Plan
 from .programs import Programs
 from .quirks import Forms
@@ -21,7 +21,7 @@ from .quirks import Forms
 class Loaded(NamedTuple):
     manifest: dict[str, Any]  # As if the bundle had only this form.
     programs: Programs
-    weights: list[cl.MemoryObject]
+    weights: Weights
 
 
 def load_form(

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
@@ -21,6 +21,7 @@ from .bundle import damaged
 from .errors import BundleError, DeviceError
 from .quirks import Needs
 
+Weights = Mapping[str, Sequence[cl.MemoryObject]]  # By the space that a launch's tensor names.
 ALIGNMENT = 256  # Kernels count on every tensor starting at a multiple of this many bytes.
 FEWEST_ELEMENTS = 64  # Kernels may read so many of an input or output with a live extent, even where it has fewer.
 _HUGE_PAGE = 2 << 20
@@ -76,8 +77,8 @@ class _FileExtent(NamedTuple):
     size: int
 
 
-def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> list[cl.MemoryObject]:
-    """One buffer for each segment of a binary file, and then the images over them."""
+def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any]) -> Weights:
+    """One buffer for each segment of a binary file, and the images over them."""
     path, sizes = Path(getattr(file, "name", "weights.bin")), description["segments"]
     extents, size = list(_extents(description)), file.seek(0, os.SEEK_END)
     if "extents" not in description and size != sum(sizes):
@@ -89,8 +90,8 @@ def load_weights(queue: cl.CommandQueue, file: Any, description: dict[str, Any])
     buffers, checksum = load(queue, file, sizes, extents)
     if checksum != description["crc32"]:
         raise damaged(path)
-    images = [image_over(queue, buffers[own["segment"]], own["dtype"]) for own in description.get("images", ())]
-    return [*buffers, *images]
+    images = [image_over(queue, buffers[own["segment"]], own["pixel"]) for own in description.get("images", ())]
+    return {"weights": buffers, "image": images}
 
 
 def _extents(description: dict[str, Any]) -> Iterator[_FileExtent]:
@@ -101,12 +102,12 @@ def _extents(description: dict[str, Any]) -> Iterator[_FileExtent]:
         segment, place = (segment + 1, 0) if place + size == sizes[segment] else (segment, place + size)
 
 
-def image_over(queue: cl.CommandQueue, buffer: cl.Buffer, dtype: str) -> cl.MemoryObject:
-    """The same memory, as pixels of four floats or halves."""
-    device, pixels = queue.device, buffer.size // (4 * np.dtype(dtype).itemsize)
+def image_over(queue: cl.CommandQueue, buffer: cl.Buffer, pixel: int) -> cl.MemoryObject:
+    """The same memory, as pixels of so many bytes, in four channels."""
+    device, pixels = queue.device, buffer.size // pixel
     if pixels > (limit := device.image_max_buffer_size if device.image_support else 0):
         raise DeviceError(Needs.IMAGE % (pixels, limit))
-    channel = cl.channel_type.FLOAT if dtype == "float32" else cl.channel_type.HALF_FLOAT
+    channel = cl.channel_type.UNSIGNED_INT32 if pixel == 16 else cl.channel_type.UNSIGNED_INT16
     format = cl.ImageFormat(cl.channel_order.RGBA, channel)
     return cl.create_image(queue.context, cl.mem_flags.READ_ONLY, format, (pixels,), buffer=buffer)
 

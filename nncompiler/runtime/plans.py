@@ -12,7 +12,7 @@ import pyopencl.tools as cl_tools
 from .devices import understates_kernel_limits, work_group_advice
 from .errors import DeviceError
 from .launches import Enqueued, Launcher
-from .memory import ALIGNMENT, allocate, clear
+from .memory import ALIGNMENT, Weights, allocate, clear
 from .programs import Programs
 from .sizes import Registers, Shape, compute, dims_of, tuple_getter
 from .slots import AnyArray, Slot
@@ -132,7 +132,7 @@ class Plan:
                 raise DeviceError(f"{reason}: {work_group_advice(limit)}")
         return built
 
-    def prepare(self, programs: Programs, weights: Sequence[cl.MemoryObject]) -> None:
+    def prepare(self, programs: Programs, weights: Weights) -> None:
         built = self.build(programs)
         self.arenas = [allocate(self.queue, size) for size in self.description["arenas"]]
         for number in self.description.get("zeroed", ()):
@@ -144,9 +144,9 @@ class Plan:
             block.launcher = Launcher(self.queue, block.launches, [next(remaining) for _ in block.launches])
         self.is_prepared = True
 
-    def _set_arguments(self, launch: Mapping[str, Any], kernel: cl.Kernel, weights: Sequence[cl.MemoryObject]) -> None:
+    def _set_arguments(self, launch: Mapping[str, Any], kernel: cl.Kernel, weights: Weights) -> None:
         """Those that never change."""
-        buffers, slots = {"weights": weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
+        buffers, slots = {**weights, "arena": self.arenas}, {"input": self.inputs, "output": self.written}
         for number, tensor in enumerate(launch["tensors"]):
             if tensor["space"] in slots:
                 slots[tensor["space"]][tensor["index"]].arguments.append((kernel, 2 * number, tensor["offset"]))

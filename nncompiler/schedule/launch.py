@@ -36,6 +36,7 @@ class Parameter(NamedTuple):
     name: str
     type: str
     is_written: bool = False
+    pixel: int = 0  # Its bytes, if the tensor is read through an image.
 
 
 class LocalArray(NamedTuple):

@@ -20,10 +20,11 @@ def place_tensors(plan: Plan[Body], *, target: Target, weights: WeightFile) -> P
     arenas = plan_memory(list(lifetimes.values()), target.largest_shared_buffer)
     places = dict(zip(lifetimes, arenas.places, strict=True))
 
-    def argument(buffer: Buffer, base: int) -> Argument:
+    def argument(buffer: Buffer, base: int, pixel: int = 0) -> Argument:
         index, offset = weights.place(buffer.constant) if buffer.constant else places.get(buffer, (buffer.port, 0))
         span = range(offset, offset + buffer.nbytes)
-        return Argument(buffer.space, index, offset // buffer.type.dtype.itemsize + base, span)
+        space, index = (Space.IMAGE, weights.image(index, pixel)) if pixel else (buffer.space, index)
+        return Argument(space, index, offset // buffer.type.dtype.itemsize + base, span)
 
     measured = {node: symbol for symbol, node in plan.graph.measures.items()}
     steps = {step.group.root: step for step in plan.steps}
@@ -34,7 +35,8 @@ def place_tensors(plan: Plan[Body], *, target: Target, weights: WeightFile) -> P
                 yield Repeat(item, list(calls(item)))
             elif step := steps.get(item):
                 for launch in step.launches:
-                    arguments = tuple(map(argument, launch.buffers, launch.buffers.values()))
+                    pixels = (tensor.pixel for tensor in launch.code.tensors)
+                    arguments = tuple(map(argument, launch.buffers, launch.buffers.values(), pixels))
                     symbol = measured.get(item) if launch is step.launches[-1] else None
                     read = Read(symbol, argument(step.result.buffer, step.result.offset)) if symbol else None
                     yield Call(launch, arguments, step.algorithm, step.layers, read=read)

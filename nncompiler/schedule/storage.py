@@ -71,6 +71,7 @@ class Space(StrEnum):
     OUTPUT = "output"
     WEIGHTS = "weights"
     ARENA = "arena"
+    IMAGE = "image"  # Over a segment of the weights. Only an argument lies there.
 
 
 @dataclass(frozen=True, eq=False)

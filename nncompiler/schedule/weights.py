@@ -23,6 +23,7 @@ class WeightFile:
         self._stream, self._largest_segment, self._offsets = stream, largest_segment, offsets
         self.segments: list[int] = []
         self.extents: list[list[int]] = []  # The offset and size of each run of the stream that the segments join.
+        self.images: dict[tuple[int, int], int] = {}  # The number of each, by its segment and the bytes of a pixel.
         self.checksum = 0
         self._by_recipe: dict[Hashable, tuple[Array, Place]] = {}
         self._by_content: dict[bytes, Place] = {}
@@ -32,6 +33,9 @@ class WeightFile:
         if recipe not in self._by_recipe:
             self._by_recipe[recipe] = constant.value, self._append(constant)  # Holding the value keeps its id taken.
         return self._by_recipe[recipe][1]
+
+    def image(self, segment: int, pixel: int) -> int:
+        return self.images.setdefault((segment, pixel), len(self.images))
 
     def _append(self, constant: Weights) -> Place:
         """If the same bytes turn out to be in the file already, the new ones are taken back."""

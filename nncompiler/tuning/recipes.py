@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     size: int
     work_group: int
     tensors: list[tuple[Memory, int]]
+    pixels: list[int]  # For each, the bytes of a pixel if it is read through an image.
     scalars: list[int]
     is_chained: bool
     overhead: float  # The seconds that launching it will cost.
@@ -74,6 +75,7 @@ class RecipeWriter:
                 typical(launch.grid.size),
                 launch.grid.work_group,
                 [(memory(buffer), int(base)) for buffer, base in launch.buffers.items()],
+                [tensor.pixel for tensor in launch.code.tensors],
                 list(map(typical, launch.scalars.values())),
                 is_chained,
                 cost.launch_seconds(target, is_chained or (target.is_cpu and bool(target.chain_groups))),

@@ -28,7 +28,7 @@ typedef struct {
     const Json *manifest; /* Once a form is chosen, as if the bundle had no other. */
     Source *sources; /* They are built later, by when the folder may hold another bundle or be gone. */
     size_t source_count, state_count;
-    size_t weight_count; /* Of the buffers and the images that launches refer to by number. */
+    size_t segment_count, image_count; /* Of the weights. */
     size_t counts[2]; /* Of the inputs and of the outputs that callers see. */
 } Bundle;
 
@@ -124,7 +124,8 @@ static const Json *about_weights(const Bundle *bundle, const char *key) {
 }
 
 static void count_weights(Bundle *bundle) {
-    bundle->weight_count = about_weights(bundle, "segments")->count + about_weights(bundle, "images")->count;
+    bundle->segment_count = about_weights(bundle, "segments")->count;
+    bundle->image_count = about_weights(bundle, "images")->count;
 }
 
 static void count_ports(Bundle *bundle) {

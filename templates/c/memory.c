@@ -35,11 +35,11 @@ static bool lend(Buffer *buffer, const Device *device, const void *data, size_t 
     return check_allocation(device, size) && create_buffer(buffer, device, size, flags, (void *)data);
 }
 
-/* The same memory, as pixels of four floats or halves. */
-static bool image_over(Buffer *image, const Device *device, const Buffer *buffer, nn_dtype dtype) {
-    size_t pixels = buffer->size / (4 * DTYPES[dtype].size);
+/* The same memory, as pixels of 8 or 16 bytes, in four channels. */
+static bool image_over(Buffer *image, const Device *device, const Buffer *buffer, size_t pixel) {
+    size_t pixels = buffer->size / pixel;
     uint64_t limit = device->image_support ? device->image_max_buffer_size : 0;
-    ImageFormat format = {CHANNELS_RGBA, dtype == NN_FLOAT32 ? CHANNEL_FLOAT : CHANNEL_HALF};
+    ImageFormat format = {CHANNELS_RGBA, pixel == 16 ? CHANNEL_UINT32 : CHANNEL_UINT16};
     ImageDescription description = {.type = IMAGE_OVER_BUFFER, .width = pixels, .buffer = buffer->memory};
     int32_t code;
     if (pixels > limit) return fail(NN_DEVICE_ERROR, NEEDS_IMAGE, (uint64_t)pixels, limit);

@@ -143,6 +143,11 @@ static void release_plans(Plans *plans) {
     }
 }
 
+static bool is_constant(const Json *tensor) {
+    const char *space = member(tensor, "space")->text;
+    return equals(space, "weights") || equals(space, "image");
+}
+
 /* The slot that a launch's tensor lies in, or NULL if it lies in the weights or in an arena. */
 static Slot *slot_at(const Plan *plan, const Json *tensor) {
     const char *space = member(tensor, "space")->text;
@@ -162,8 +167,9 @@ static const Buffer *arena_at(const Plan *plan, const Json *tensor) {
 static bool bind_place(Plan *plan, Kernel kernel, uint32_t argument, const Json *tensor, const Buffer *weights) {
     int64_t offset = member(tensor, "offset")->integer;
     Slot *slot = slot_at(plan, tensor);
-    if (equals(member(tensor, "space")->text, "weights")) {
-        return set_place(kernel, argument, weights[member(tensor, "index")->integer].memory, offset);
+    if (is_constant(tensor)) {
+        size_t first = equals(member(tensor, "space")->text, "image") ? plan->bundle->segment_count : 0;
+        return set_place(kernel, argument, weights[first + (size_t)member(tensor, "index")->integer].memory, offset);
     }
     if (!slot) return set_place(kernel, argument, arena_at(plan, tensor)->memory, offset);
     Use *use = take(&plan->pool, 1, sizeof *use);

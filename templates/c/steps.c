@@ -82,7 +82,8 @@ static void check_place(Decoder *decoder, const Json *tensor) {
     size_t count = equals(space, "input")     ? member(plan, "inputs")->count
                    : equals(space, "output")  ? member(plan, "outputs")->count + (open_axis_count(plan) > 0)
                    : equals(space, "arena")   ? member(plan, "arenas")->count
-                   : equals(space, "weights") ? decoder->bundle->weight_count
+                   : equals(space, "weights") ? decoder->bundle->segment_count
+                   : equals(space, "image")   ? decoder->bundle->image_count
                                               : 0;
     decode_index(decoder, member(tensor, "index"), count);
 }

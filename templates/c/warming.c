@@ -33,7 +33,7 @@ static bool clear_buffer(const Device *device, const Buffer *buffer) {
 static bool clear_tensors(const Plan *plan, const Json *launch, const Device *device) {
     EACH(tensor, member(launch, "tensors")) {
         const Slot *slot = slot_at(plan, tensor);
-        if (equals(member(tensor, "space")->text, "weights")) continue;
+        if (is_constant(tensor)) continue;
         if (!clear_buffer(device, slot ? &slot->held : arena_at(plan, tensor))) return false;
     }
     return true;

@@ -108,20 +108,19 @@ static bool can_lend(const Device *device, Bytes file) {
 }
 
 static bool make_images(Weights *weights, const Bundle *bundle, const Device *device) {
-    size_t segment_count = about_weights(bundle, "segments")->count;
-    Buffer *image = weights->buffers + segment_count;
+    Buffer *image = weights->buffers + bundle->segment_count;
     EACH(item, about_weights(bundle, "images")) {
-        uint64_t segment = (uint64_t)member(item, "segment")->integer;
-        if (segment >= segment_count) return damaged(bundle, "manifest.json");
-        if (!image_over(image++, device, weights->buffers + segment, dtype_named(member(item, "dtype")->text)))
-            return false;
+        uint64_t segment = (uint64_t)member(item, "segment")->integer, pixel = (uint64_t)member(item, "pixel")->integer;
+        if (segment >= bundle->segment_count || (pixel != 8 && pixel != 16)) return damaged(bundle, "manifest.json");
+        if (!image_over(image++, device, weights->buffers + segment, (size_t)pixel)) return false;
     }
     return true;
 }
 
 static bool load_weights(Pool *pool, Weights *weights, const Bundle *bundle, const Device *device) {
     const Json *sizes = about_weights(bundle, "segments");
-    Buffer *buffer = weights->buffers = take(pool, weights->count = bundle->weight_count, sizeof *buffer);
+    weights->count = bundle->segment_count + bundle->image_count;
+    Buffer *buffer = weights->buffers = take(pool, weights->count, sizeof *buffer);
     if (!buffer || !open_file(pool, &bundle->files, "weights.bin", &weights->file)) return false;
     if (!read_extents(pool, weights, bundle)) return false;
     bool is_lent = weights->extent_count == sizes->count && can_lend(device, weights->file);

@@ -6,6 +6,7 @@ import pytest
 from nncompiler.runtime import devices
 from nncompiler.runtime.quirks import Pocl
 from tests.compiled import compile_model
+from tests.runner.forms import take_form
 from tests.runner.harness import (
     ROOT,
     SANITIZERS,
@@ -67,3 +68,9 @@ def faulty_driver(tmp_path_factory):
 def run(request):
     """Each runner, as a function of a bundle and inputs by name that gives the outputs in order."""
     return run_python if request.param == "python" else partial(run_program, request.getfixturevalue("program"))
+
+
+@pytest.fixture(params=["python", "c"])
+def choice(request, faulty_driver, tmp_path):
+    """`take_form` in each runner, as a function of a bundle and the driver's faults."""
+    return partial(take_form, faulty_driver, request.param == "c" and request.getfixturevalue("program"), tmp_path)

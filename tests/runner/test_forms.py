@@ -5,7 +5,6 @@ import os
 import pickle
 import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -19,57 +18,21 @@ from tests.compiled import manifest
 from tests.kernels.tuned import fake_tuning
 from tests.language.models import write_llama
 from tests.onnx_models import assert_close, make_model, node, save
+from tests.runner.forms import FEEDS, compiled
 from tests.runner.harness import (
-    PIP_LIBRARIES,
     Both,
     CModel,
     Options,
     Refused,
     assert_small_outputs,
     edit_manifest,
-    execute,
-    small_expected,
-    small_feeds,
     small_model,
 )
-
-FEEDS = small_feeds(4)
-RUN = """
-import sys, numpy, nncompiler
-model = nncompiler.load(sys.argv[1])
-print("Form:", model.form)
-numpy.save("0.npy", model(numpy.load("x.npy"), numpy.load("n.npy"))[0])
-"""
-
-
-def compiled(folder, target, model=None, **options):
-    nncompiler.compile(save(model or small_model(), folder), folder / "bundle", target=target, **options)
-    return folder / "bundle"
 
 
 @pytest.fixture(scope="module")
 def generic(tmp_path_factory):
     return compiled(tmp_path_factory.mktemp("generic"), "generic", batch=[1, 4], embed=True)
-
-
-@pytest.fixture(params=["python", "c"])
-def choice(request, faulty_driver, tmp_path):
-    """The form that a runner takes for `small_model` on a driver with faults, and its notes. The result is checked."""
-
-    def run(bundle, **faults):
-        for name, value in FEEDS.items():
-            np.save(tmp_path / name, value)
-        command, settings = (sys.executable, "-c", RUN, bundle), {"LD_PRELOAD": faulty_driver}
-        if request.param == "c":
-            command = (request.getfixturevalue("program"), "--bundle", bundle, "--output", ".", "x.npy", "n.npy")
-            settings = {"NNCOMPILER_OPENCL": faulty_driver}
-        settings["OCL_ICD_VENDORS"] = next(PIP_LIBRARIES.glob("libpocl*.so"))
-        result = execute(*command, cwd=tmp_path, **settings, **faults)
-        assert result.returncode == 0, result.stderr
-        assert_close(np.load(tmp_path / "0.npy"), small_expected(FEEDS)["y"])
-        return re.search("Form: (.*)", result.stdout)[1], result.stderr
-
-    return run
 
 
 def test_each_kind_of_device_gets_its_form(choice, generic, tmp_path):
