@@ -25,8 +25,8 @@ def join(forms: Sequence[DescribedForm], own: Bundle) -> Bundle:
     if len(forms) == 1 and not forms[0].checks:
         weights = {key: value for key, value in own.manifest["weights"].items() if key != "extents"}
         return own._replace(manifest=own.manifest | {"weights": weights})
-    parts: list[Bundle | Check] = [part for one in forms for part in (one.bundle, *one.checks)]
-    kernels = {name: source for part in parts for name, source in part.kernels.items()}
+    kernels = {name: source for one in forms for name, source in one.bundle.kernels.items()}
+    kernels |= {name: source for one in forms for check in one.checks for name, source in check.kernels.items()}
     listed = {"kernels": checksums(kernels), "forms": [_entry(one, own.manifest) for one in forms]}
     return own._replace(manifest=own.manifest | listed, kernels=kernels)
 

@@ -37,11 +37,12 @@ class Variant:
     has_one_plan: bool = False  # However wide its ranges are.
 
 
-class Operands(NamedTuple):
-    """What tells one instruction of a matrix unit from another."""
+class UnitUse(NamedTuple):
+    """A way to use a matrix unit that has instructions, or exchanges between lanes, of its own."""
 
     precision: Precision
     left: DType  # Bytes may have either sign.
+    is_attention: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Compilation:
     variants: Sequence[Variant]
     plans: Sequence[Any]  # What each variant has become: a Graph, a Schedule, a Plan, and then a PlacedPlan.
     bundle: Bundle | None = None
-    unit_operands: Sequence[Operands] = ()  # Those that it gives to a matrix unit, if that is unproven.
+    unit_uses: Sequence[UnitUse] = ()  # Of a matrix unit that is unproven.
     checks: Sequence[Check] = ()
     forms: "Mapping[str, Compilation]" = field(default_factory=dict)  # Each as it ended, if the bundle names any.
     checked: tuple[str, float] | None = None  # The device and any form, and the largest error.

@@ -53,7 +53,7 @@ from .compilation import Compilation
 from .constants import set_inputs
 from .dump import dumped
 from .forms import Shared, add_checks, describe_bundle, start_form, uses_extras
-from .known_products import note_operands
+from .known_products import choose_telling_algorithms, note_unit_uses
 from .language import add_samplers, chain_steps, check_cache, default_precision, language_of, specialise_decoder
 from .micro_batches import micro_batch
 from .options import Options
@@ -171,7 +171,7 @@ def _forms(
     """Take the same graphs through the back end for each form, and make one bundle of the results."""
 
     def compile_check(check: Compilation, target: Target, precision: Precision, weights: WeightFile) -> Compilation:
-        own = _back_end(Options(), False, precision, None, Tuning(target), shared, weights)
+        own = _back_end(Options(), False, precision, None, Tuning(target, is_for_check=True), shared, weights)
         return cast(Compilation, _through(own, check))
 
     done: list[tuple[Form, Compilation]] = []
@@ -235,11 +235,14 @@ def _back_end(
     yield each(form_groups, target=target, precision=precision, fuse=options.fuse)
     if options.fuse and conv == "auto":
         yield each(form_pairs, target=target, overrule=tuning.joins if tuning.own else None)
-    yield each(choose_algorithms, target=target, conv=conv)
+    if tuning.is_for_check:
+        yield each(choose_telling_algorithms, target=target)
+    else:
+        yield each(choose_algorithms, target=target, conv=conv)
     if tuning.own:
         yield stage(tune, tuning=tuning, conv=conv)
     if target.matrix_unit and not target.matrix_unit.is_proven:
-        yield stage(note_operands, target=target)
+        yield stage(note_unit_uses, target=target)
     if options.fuse:
         yield Stage("form_gates", lambda unit: replace(unit, plans=form_gates(unit.plans, target)))
         yield each(form_rows, target=target)

@@ -41,6 +41,7 @@ class Tuning:
     target: Target
     own: Target | None = None
     decisions: Decisions = field(default_factory=Decisions)
+    is_for_check: bool = False  # Whether it is for a known product, which must take the kernels that it is to check.
 
     @classmethod
     def on_device(cls, target: Target, device: str | None) -> "Tuning":

@@ -102,7 +102,7 @@ def _extents(description: dict[str, Any]) -> Iterator[_FileExtent]:
         segment, place = (segment + 1, 0) if place + size == sizes[segment] else (segment, place + size)
 
 
-def image_over(queue: cl.CommandQueue, buffer: cl.Buffer, pixel: int) -> cl.MemoryObject:
+def image_over(queue: cl.CommandQueue, buffer: cl.Buffer, pixel: int) -> cl.Image:
     """The same memory, as pixels of so many bytes, in four channels."""
     device, pixels = queue.device, buffer.size // pixel
     if pixels > (limit := device.image_max_buffer_size if device.image_support else 0):

@@ -86,7 +86,8 @@ class Model:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         """In a forked worker the error waits for the first call: a pool hangs if its workers fail to unpickle."""
-        directory, self._device_spec, self._form_spec = (*state, None)[:3]
+        directory, self._device_spec, *forms = state
+        self._form_spec = next(iter(forms), None)
         self._read(Path(directory))
         if claim_process() == os.getpid():
             self._open(self._device_spec, None)

@@ -44,7 +44,7 @@ def _compare_source(dtype: DType) -> str:
     return environment().get_template("tuning/compare.cl.j2").render(type=memory_type(dtype), dtype=dtype)
 
 
-def _set_arguments(kernel: cl.Kernel, *arguments: cl.MemoryObject | np.int32) -> None:
+def _set_arguments(kernel: cl.Kernel, *arguments: cl.Buffer | cl.Image | np.int32) -> None:
     for number, argument in enumerate(arguments):
         kernel.set_arg(number, argument)
 
@@ -105,13 +105,13 @@ class Bound:
         self.recipe, self._queue = recipe, tools.queue
         self._buffers = {own: place(own) for own in {own for kernel in recipe for own, _ in kernel.tensors}}
         self._kernels = tools.programs.kernels([kernel.name for kernel in recipe])
-        self._images: list[cl.MemoryObject] = []
+        self._images: list[cl.Image] = []
         for built, kernel in zip(self._kernels, recipe, strict=True):
             pairs = zip(kernel.tensors, kernel.pixels, strict=True)
             tensors = [x for (own, base), pixel in pairs for x in (self._argument(own, pixel), np.int32(base))]
             _set_arguments(built, *tensors, *map(np.int32, kernel.scalars))
 
-    def _argument(self, own: Memory, pixel: int) -> cl.MemoryObject:
+    def _argument(self, own: Memory, pixel: int) -> cl.Buffer | cl.Image:
         if not pixel:
             return self._buffers[own]
         self._images.append(memory.image_over(self._queue, self._buffers[own], pixel))

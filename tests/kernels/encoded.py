@@ -9,7 +9,7 @@ import nncompiler
 from nncompiler.ir import TensorType, build, nn
 from nncompiler.ir.saving import save_graph
 from nncompiler.schedule.algorithms.decoding import DecodingGemm
-from tests.compiled import hopper_target
+from tests.compiled import hopper_target, manifest
 from tests.kernels.contractions import normal
 
 
@@ -56,7 +56,7 @@ def way(found):
 
 
 def stored_bytes(bundle):
-    return (bundle / "weights.bin").stat().st_size
+    return sum(manifest(bundle)["weights"]["segments"])
 
 
 def random_rows(name, rows, k, seed=0):

@@ -1,5 +1,6 @@
 """Native forms, which a runner checks before it relies on them: those of unproven matrix units, and of images."""
 
+import json
 import os
 import re
 from dataclasses import replace
@@ -8,39 +9,31 @@ import numpy as np
 import pytest
 
 import nncompiler
-from nncompiler import templates
+from nncompiler.codegen import kernels
 from nncompiler.runtime.bundle import forms_in
+from nncompiler.targets import shipped_targets
 from nncompiler.targets.matrix_units import MATRIX_UNITS
 from tests.compiled import manifest
 from tests.devices.networks import mnist
+from tests.kernels.test_attention import attention
 from tests.kernels.tuned import fake_tuning
 from tests.onnx_models import assert_close, make_model, node, run_onnxruntime
 from tests.runner.forms import FEEDS, compiled
 from tests.runner.harness import Both, CModel, Options, Refused, assert_small_outputs
 
-# What the hardware might do in place of what its description says, as changes to the emulation.
-FAULTS = {
-    "sound": ("", ""),
-    "columns": ("const int column = {{", "const int column = 1 ^ {{"),
-    "rows": ("const int row = block * 64 +", "const int row = 8 ^ block * 64 +"),
-    "depth": ("shared[%s + row * 8 + (chunk ^", "shared[%s + row * 8 + (1 ^ chunk ^"),
-    "unbuilt": ("terms = left * right;", "terms = no_such_instruction(left, right);"),
-}
+UNITS = {name: own.tensor_cores for name, own in shipped_targets().items() if own.matrix_unit and not own.ptx}
+NO_EXTENSIONS = "half_arithmetic=false,sub_group=0,block_reads=false"
 
 
 @pytest.fixture
-def unit_with(tmp_path, monkeypatch):
-    """Gives the target for an emulated unit that is unproven, and has one of the faults."""
-    loader, folder = templates.environment().loader, tmp_path / "templates"
-    monkeypatch.setattr(loader, "searchpath", [*loader.searchpath, str(folder)])
-    (folder / "kernels/instructions").mkdir(parents=True)
+def unit_with(monkeypatch):
+    """Gives a target with an emulated, unproven unit. Its stand-ins keep the vendor's layout despite `changes`."""
 
-    def target(fault):
-        text, (old, new) = (templates.ROOT / "kernels/instructions/emulated.cl.j2").read_text(), FAULTS[fault]
-        assert old in text
-        (folder / f"kernels/instructions/{fault}.cl.j2").write_text(text.replace(old, new))
-        monkeypatch.setitem(MATRIX_UNITS, fault, replace(MATRIX_UNITS["emulated"], instructions=fault, is_proven=False))
-        return f"amd-rdna,half_arithmetic=false,tensor_cores={fault},tensor_local_memory=49152"
+    def target(name="amd-rdna4", **changes):
+        unit = replace(MATRIX_UNITS[f"emulated-{UNITS[name]}"], is_proven=False, **changes)
+        key = f"unproven-{name}-{unit.run}"  # Caches know a unit by this.
+        monkeypatch.setitem(MATRIX_UNITS, key, unit)
+        return f"{name},tensor_cores={key},tensor_local_memory=81920,{NO_EXTENSIONS}"
 
     return target
 
@@ -48,7 +41,7 @@ def unit_with(tmp_path, monkeypatch):
 def product(dtype=np.float32):
     """Of whole numbers, so that every form gives NumPy's result exactly."""
     random = np.random.default_rng(0)
-    x, w = random.integers(0, 9, (96, 128)), random.integers(-9, 9, (128, 64))
+    x, w = random.integers(0, 9, (256, 256)), random.integers(-9, 9, (256, 256))
     op, weights = ("MatMul", w.astype(dtype)) if dtype == np.float32 else ("MatMulInteger", w.astype(np.int8))
     return make_model([node(op, "x w", "y")], {"x": x.astype(dtype)}, weights={"w": weights}), x.astype(dtype), x @ w
 
@@ -57,12 +50,14 @@ def checks_of(bundle):
     return manifest(bundle)["forms"][0]["checks"]
 
 
-def kernels_of(check):
-    return " ".join(launch["kernel"] for launch in check["plans"][0]["launches"])
+def stems_of(check):
+    """Of its products."""
+    return [launch["kernel"].partition("_")[2] for launch in check["plans"][0]["launches"] if launch["flops"]]
 
 
 def outcome(library, bundle, x, expected, caplog):
     """The form and the note, which must be the same in both runners."""
+    assert "matmul_tensor" in stems_of(manifest(bundle))
     with Both(library, bundle) as both:
         np.testing.assert_array_equal(both(x)[0], expected)
         assert both.c.library.model_form(both.c.handle).decode() == both.python.form
@@ -71,38 +66,76 @@ def outcome(library, bundle, x, expected, caplog):
         return both.python.form, "".join(caplog.messages)
 
 
-@pytest.mark.parametrize(
-    ("fault", "form", "note"),
-    [
-        ("sound", "native", "^$"),
-        ("columns", "plain", "^Skipped the form 'native' on .*: a known product came out wrong .* unit, in fp16$"),
-        pytest.param("rows", "plain", "came out wrong", marks=pytest.mark.sweep),
-        pytest.param("depth", "plain", "came out wrong", marks=pytest.mark.sweep),
-        ("unbuilt", "plain", r"the driver cannot build k\d+_\w+_tensor$"),
-    ],
-)
-def test_a_unit_is_checked(fault, form, note, unit_with, library, tmp_path, caplog):
+def test_a_sound_unit_is_taken(unit_with, library, tmp_path, caplog):
     model, x, expected = product()
-    bundle = compiled(tmp_path, unit_with(fault), model, precision="fp16")
-    (check,) = checks_of(bundle)
-    assert "_tensor" in kernels_of(check) and "_tensor" in kernels_of(manifest(bundle))
-    taken, said = outcome(library, bundle, x, expected, caplog)
-    assert taken == form and re.search(note, said)
+    bundle = compiled(tmp_path, unit_with(), model, precision="fp16")
+    assert outcome(library, bundle, x, expected, caplog) == ("native", "")
+
+
+def test_a_mislaid_unit_gives_way(unit_with, library, tmp_path, caplog):
+    """RDNA 4, described with the layout of sums that RDNA 3 has."""
+    model, x, expected = product()
+    bundle = compiled(tmp_path, unit_with(run=1), model, precision="fp16")
+    form, note = outcome(library, bundle, x, expected, caplog)
+    assert form == "plain"
+    assert re.fullmatch("Skipped the form 'native' on .*: a known product came out wrong through .* in fp16", note)
+
+
+def test_a_unit_that_does_not_build_gives_way(library, tmp_path, caplog):
+    model, x, expected = product()
+    bundle = compiled(tmp_path, f"amd-rdna4,{NO_EXTENSIONS}", model, precision="bf16")
+    form, note = outcome(library, bundle, x, expected, caplog)
+    assert form == "plain" and re.search(r"the driver cannot build k\d+_matmul_tensor$", note)
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize(("fault", "form"), [("sound", "native"), ("depth", "plain")])
-def test_bytes_of_either_sign_have_their_own_check(dtype, fault, form, unit_with, library, tmp_path, caplog):
+@pytest.mark.parametrize(("changes", "form"), [({}, "native"), ({"run": 1}, "plain")])
+def test_bytes_of_either_sign_have_their_own_check(dtype, changes, form, unit_with, library, tmp_path, caplog):
     model, x, expected = product(dtype)
-    bundle = compiled(tmp_path, unit_with(fault), model)
-    assert all("_tensor" in kernels_of(check) for check in checks_of(bundle))
+    bundle = compiled(tmp_path, unit_with(**changes), model)
     assert [check["subject"] for check in checks_of(bundle)] == [f"its matrix unit, in {np.dtype(dtype)}"]
     assert outcome(library, bundle, x, expected, caplog)[0] == form
 
 
+def every_use():
+    """Attention, and a product of bytes."""
+    nodes, feeds, weights = attention(np.random.default_rng(0), 70, 70, 32, 32)
+    feeds["left"], weights["right"] = np.ones((64, 64), np.int8), np.ones((64, 64), np.int8)
+    return make_model([*nodes, node("MatMulInteger", "left right", "sums")], feeds, ["y", "sums"], weights)
+
+
+@pytest.mark.parametrize("name", UNITS)
+def test_each_check_goes_through_the_unit(name, tmp_path):
+    checks = checks_of(compiled(tmp_path, name, every_use(), precision="fp16"))
+    assert {check["subject"].partition(" in ")[2]: stems_of(check) for check in checks} == {
+        "fp16": ["matmul_tensor"],
+        "attention of fp16": ["attention_tensor"],
+        "int8": ["matmul_tensor"],
+    }
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("name", UNITS)
+def test_each_emulation_passes_its_checks(name, precision, unit_with, tmp_path):
+    bundle = compiled(tmp_path, unit_with(name) + ",only_forms=native", every_use(), precision=precision)
+    assert len(checks_of(bundle)) == 3
+    nncompiler.load(bundle).close()
+
+
+@pytest.mark.sweep
+def test_attention_notices_a_fault_that_products_do_not(unit_with, tmp_path, monkeypatch):
+    """The lanes that hold one row fail to exchange their sums."""
+    indent = kernels._indent
+    monkeypatch.setattr(kernels, "_indent", lambda source: indent(source.replace("thread ^ ", "thread | ")))
+    bundle = compiled(tmp_path, unit_with() + ",only_forms=native", every_use(), precision="fp16")
+    with pytest.raises(nncompiler.DeviceError, match="came out wrong through its matrix unit, in attention of fp16"):
+        nncompiler.load(bundle)
+
+
 def test_a_faulty_unit_cannot_be_forced(unit_with, library, tmp_path):
-    bundle = compiled(tmp_path, unit_with("columns") + ",only_forms=native", product()[0], precision="fp16")
+    bundle = compiled(tmp_path, unit_with(run=1) + ",only_forms=native", product()[0], precision="fp16")
     with pytest.raises(nncompiler.DeviceError, match=r"cannot run this bundle.*came out wrong"):
         nncompiler.load(bundle)
     with pytest.raises(Refused, match=r"cannot run this bundle.*came out wrong"):
@@ -110,7 +143,7 @@ def test_a_faulty_unit_cannot_be_forced(unit_with, library, tmp_path):
 
 
 def test_a_model_that_leaves_the_unit_idle_has_one_form(unit_with, tmp_path):
-    assert "forms" not in manifest(compiled(tmp_path, unit_with("unbuilt"), product()[0], precision="fp32"))
+    assert "forms" not in manifest(compiled(tmp_path, unit_with(), product()[0], precision="fp32"))
 
 
 @pytest.mark.sweep
@@ -118,7 +151,7 @@ def test_the_pytorch_back_end_checks_the_unit(unit_with, caplog):
     import torch
 
     torch.compiler.reset()
-    options = {"target": unit_with("columns"), "precision": "fp16"}
+    options = {"target": unit_with(run=1), "precision": "fp16"}
     a, b = (torch.randint(-9, 9, shape).float() for shape in ((96, 128), (128, 64)))
     assert torch.equal(torch.compile(torch.matmul, backend="nncompiler", options=options)(a, b), a @ b)
     assert "came out wrong" in caplog.text
@@ -151,7 +184,7 @@ def test_weights_through_images(precision, pixel, tolerance, library, tmp_path):
 
 
 def test_buffers_serve_where_images_do_not(choice, tmp_path):
-    bundle = compiled(tmp_path, "adreno", batch=4)
+    bundle = compiled(tmp_path, "adreno", batch=64)
     assert choice(bundle) == ("native", "")
     for limit in (0, 1000):
         form, note = choice(bundle, IMAGE_LIMIT=limit)
@@ -159,11 +192,11 @@ def test_buffers_serve_where_images_do_not(choice, tmp_path):
 
 
 @pytest.mark.sweep
-def test_the_tuner_times_kernels_that_take_images(tmp_path, monkeypatch, capsys):
-    watch = fake_tuning(monkeypatch, tmp_path)
-    bundle = compiled(tmp_path, "adreno", batch=4, tune=True, check=True, prebuild=True)
-    entries = [path.read_text() for path in (tmp_path / "cache").glob("*/*.json")]
-    assert watch.count and any('"gemm"' in entry and '"failed": []' in entry for entry in entries)
+def test_the_tuner_times_kernels_that_take_images(tmp_path, monkeypatch):
+    fake_tuning(monkeypatch, tmp_path)
+    bundle = compiled(tmp_path, "adreno", batch=64, tune=True, check=True, prebuild=True)
+    (entry,) = (json.loads(path.read_text()) for path in (tmp_path / "cache").glob("tuning/*/*.json"))
+    assert "gemm" in {trial["settings"]["algorithm"] for trial in entry["trials"]} and not entry["search"]["failed"]
     with nncompiler.load(bundle) as model:
         assert model.form == "native"
         assert_small_outputs(model(*FEEDS.values()), FEEDS)
