@@ -10,6 +10,7 @@ from ...bundle.manifest import unchained
 from ...driver.compilation import Compilation
 from ...driver.compiler import compile_model
 from ...driver.options import Options
+from ...ir import Precision
 from ...ir.decoder import TOKENS
 from ...runtime.bundle import read_manifest
 from ...runtime.executable import Executable, open_queue
@@ -80,7 +81,8 @@ def _algorithms(steps: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 def checks_for(target: Target) -> list[Check]:
     """The simplest come first: where one of those fails, it tells the most."""
     halves = ["fp16"] if target.has_half else []
-    rounded = [*halves, "bf16", *(["tf32"] if target.matrix_unit else [])]
+    has_tf32 = target.matrix_unit and Precision.TF32 in target.matrix_unit.operands
+    rounded = [*halves, "bf16", *(["tf32"] if has_tf32 else [])]
     scale, generic = 8 if target.gflops >= _FAST_GFLOPS else 1, shipped_targets()["generic"]
     small = networks.convolution(2, 32, 14)
     product, convolution = networks.product(512 * scale, 1024), networks.convolution(2 * scale, 128, 28)

@@ -6,7 +6,7 @@ import platform
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -54,7 +54,7 @@ class Report:
             "steps": list(map(asdict, self.steps)),
         }
 
-    def fill(self, target: str, device: str | None, seconds: float) -> Iterator[Step]:
+    def fill(self, target: str, device: str | None, seconds: float) -> Generator[Step, None, None]:
         """Gives each step twice: as it starts, and when it is done. This process makes no OpenCL call."""
         with (
             tempfile.TemporaryDirectory(prefix="nnprofile-", ignore_cleanup_errors=True) as name,
