@@ -25,6 +25,7 @@ from ..ir.types import (
     FLOAT32,
     FLOAT64,
     HALVES,
+    INT8,
     INT32,
     NARROWED,
     UINT32,
@@ -405,6 +406,9 @@ class _Block:
                 load.guard is condition and load.dtype in HALVES and self._is_packed(load, width)
             ):
                 return self._read(load, lane, fill)  # Widened within the conditional, each load would wait in turn.
+            case Call("select", (condition, Load() as load, Literal() as fill)) if load.dtype == INT8 and fill.value:
+                # Mesa 22 gives 0 for the constant if a signed byte is loaded within the conditional.
+                return f"{self.value(condition)} ? {self.widened(load, width)} : {self.widened(fill, width)}"
             case Call("select", (condition, chosen, otherwise)):
                 is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
                 if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):
