@@ -406,16 +406,16 @@ class _Block:
                 load.guard is condition and load.dtype in HALVES and self._is_packed(load, width)
             ):
                 return self._read(load, lane, fill)  # Widened within the conditional, each load would wait in turn.
-            case Call("select", (condition, Load() as load, Literal() as fill)) if load.dtype == INT8 and fill.value:
-                # Mesa 22 gives 0 for the constant if a signed byte is loaded within the conditional.
-                return f"{self.value(condition)} ? {self.widened(load, width)} : {self.widened(fill, width)}"
             case Call("select", (condition, chosen, otherwise)):
                 is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
                 if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):
                     first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
                 else:
                     first = self.widened(chosen, width)
-                return f"{self.value(condition)} ? {first} : {self.widened(otherwise, width)}"
+                test, second = self.value(condition), self.widened(otherwise, width)
+                if call.dtype == INT8 and lane is None:  # Mesa 22 miscompiles a choice between a char and a constant.
+                    return f"(char)({test} ? (uchar)({first}) : (uchar)({second}))"
+                return f"{test} ? {first} : {second}"
             case Call("and", conditions):
                 return " && ".join(self.widened(condition, width) for condition in conditions)
             case Call("cast", (x,)) if source in HALVES and call.dtype == FLOAT32:

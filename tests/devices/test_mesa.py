@@ -1,4 +1,4 @@
-"""Kernels keep clear of the faults of Mesa's compiler."""
+"""Kernels that Mesa 22 got wrong, or crashed on. They are right under any driver, and keep clear of its fault."""
 
 import re
 
@@ -10,11 +10,21 @@ from tests.compiled import run_bundle
 from tests.kernels.encoded import compile_graph
 
 
-@pytest.mark.parametrize("channels", [3, 16])
-def test_signed_bytes_are_loaded_before_their_padding_is_chosen(channels, tmp_path):
-    x, pads = np.random.default_rng(0).integers(-128, 128, (100, channels), np.int8), [(2, 1), (0, 0)]
-    bundle = compile_graph(lambda x: build.pad(x, pads, fill=-103), {"x": x}, tmp_path, target="mali")
-    np.testing.assert_array_equal(run_bundle(bundle, {"x": x})["y"], np.pad(x, pads, constant_values=-103))
+@pytest.mark.parametrize(("channels", "start"), [(3, 0), (32, 0), (32, 1)], ids=["scalars", "aligned", "unaligned"])
+def test_signed_bytes_are_padded_without_widening_a_char(channels, start, tmp_path):
+    x, pads = np.random.default_rng(0).integers(-128, 128, (100, start + channels), np.int8), [(2, 1), (0, 0)]
+
+    def padded(x):
+        return build.pad(build.narrow(x, 1, start, channels), pads, fill=-103)
+
+    bundle = compile_graph(padded, {"x": x}, tmp_path, target="mali")
+    actual = run_bundle(bundle, {"x": x})["y"]
+    np.testing.assert_array_equal(actual, np.pad(x[:, start:], pads, constant_values=-103))
     (kernel,) = bundle.rglob("*.cl")
-    (choice,) = (line for line in kernel.read_text().splitlines() if "-103" in line)
-    assert re.search(r"\? t\d+ : ", choice), choice
+    assert re.search(r"\? \(uchar\)|>> 24[,;]", kernel.read_text())
+
+
+def test_a_choice_between_signed_bytes_and_a_constant(tmp_path):
+    x = np.arange(-100, 101, dtype=np.int8)[:, None]
+    bundle = compile_graph(lambda x: build.where(build.elementwise("lt", x, 7), x, -5), {"x": x}, tmp_path)
+    np.testing.assert_array_equal(run_bundle(bundle, {"x": x})["y"], np.where(x < 7, x, -5))
