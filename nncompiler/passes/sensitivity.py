@@ -20,6 +20,7 @@ from ..ir.transform import transform, with_inputs
 from .magnitudes import estimate_peaks
 
 _LONGEST_ANGLE, _LONGEST_BF16_ANGLE = 8, 2  # Radians that eleven bits, and eight, hold well enough for their bounds.
+_ORDERINGS = Elementwise("lt"), Elementwise("le")
 _FEWEST_TO_AVERAGE = 16  # A reduction of this many values has the relative error of the large ones among them.
 
 
@@ -49,12 +50,6 @@ def _is_kink(test: Node, graph: Graph) -> bool:
             )
             return test not in graph.results and all(choices)
     return False
-
-
-def _is_threshold(test: Node) -> bool:
-    """Such as the test by which a ReLU's gradient is masked."""
-    is_order = test.op in (Elementwise("lt"), Elementwise("le"))
-    return is_order and any(isinstance(x.op, Constant) for x in test.inputs)
 
 
 def _tests_finiteness(node: Node) -> bool:
@@ -105,7 +100,7 @@ def _passed_on(node: Node, demand: Demand) -> Demand:
 def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[Node, Demand]:
     """For each float tensor on which there is one.
 
-    Training is asked only to round as autocast does. Its demands keep comparisons consistent, and end at products.
+    Training is asked only to round as autocast does. Its demands keep equal values equal, and end at products.
     """
     demands: dict[Node, Demand] = {}
     peaks = cache(lambda: estimate_peaks(graph))
@@ -115,7 +110,7 @@ def find_demands(graph: Graph, precision: Precision = Precision.FP32) -> dict[No
         demands.update((x, demand) for x in nodes if x.dtype.kind == "f" and demand > demands.get(x, Demand.NONE))
 
     def visit(node: Node) -> None:
-        if graph.is_training and (isinstance(node.op, Contraction) or _is_threshold(node)):
+        if graph.is_training and (isinstance(node.op, Contraction) or node.op in _ORDERINGS):
             return
         if node in demands and node.inputs:
             place(_passed_on(node, demands[node]), *node.inputs)

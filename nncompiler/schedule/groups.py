@@ -5,6 +5,7 @@ rearrangements that follow them, as an epilogue. Then, from the outputs back, ev
 kernels that read it unless that would repeat work.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import mul
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from ..ir import Graph, Node, ops
 from ..ir.fused import Fused
 from ..ir.scopes import Scopes
+from ..ir.sizes import high
 from ..ir.types import BYTES
 from .encoded import is_encoded
 from .layout import Layout, is_row_major
@@ -88,6 +90,17 @@ def _widens(node: Node) -> bool:
 def _is_zero_point(node: Node) -> bool:
     """One that is found at run time. A launch of its own would cost more than a cast in each of its readers."""
     return type(node.op) is ops.Cast and node.size == 1 and node.dtype in BYTES
+
+
+def _is_worth_repeating(node: Node, uses: Iterable[_Use]) -> bool:
+    """Whether it is a function of one tensor of its own size, which its readers can load for the same price.
+
+    A backward pass needs many of the forward pass's values again, and they would otherwise all be stored.
+    """
+    is_stretched = any(high(use.group.root.size) > high(node.size) for use in uses)
+    large = {x for x in node.inputs if x.size == node.size and x.dtype.itemsize <= node.dtype.itemsize}
+    is_unary = len(large) == 1 and all(x in large or high(x.size) < high(node.size) for x in node.inputs)
+    return isinstance(node.op, ops.Pointwise) and node.dtype.kind == "f" and is_unary and not is_stretched
 
 
 def _is_reread(node: Node, position: int) -> bool:
@@ -168,6 +181,7 @@ class _Partition:
         is_part = any(isinstance(user.op, ops.InPlaceConcat) for user in self.graph.users[node])
         must_store = is_part or node in self.graph.results or isinstance(node.op, ops.Handover)
         is_cheap = isinstance(node.op, ops.View | ops.Decode) or _widens(node) or _is_zero_point(node)
+        is_cheap |= self.graph.is_training and _is_worth_repeating(node, uses)
         most = _MOST_COPIES if is_cheap and not _is_lookup(node) else 1
         optional = [use for use in uses if not (is_encoded(node) and _reads_in_place(use))]
         if must_store or len(optional) > most or not all(self._accepts(use, node) for use in optional):

@@ -354,7 +354,8 @@ class Nest:
         return reductions, substitute(store, binding), in_tail(store)
 
     def launch(self, stem: str) -> Launch[Template]:
-        if self.is_cpu and not self.folds and (turn := Transposition.of(self.rows, self.store, self.target)):
+        turns = self.is_cpu or (stem == "pack" and bool(self.target.ptx))
+        if turns and not self.folds and (turn := Transposition.of(self.rows, self.store, self.target)):
             jobs = Jobs.distribute(turn.extents, self.target)
             how = f"{jobs.count} tiles of {turn.side}x{turn.side}, transposed"
             return Launch(turn.template(jobs, self.target), jobs.grid, stem, how, flops=self.flops)

@@ -55,6 +55,8 @@ def choose_rounding(graph: Graph, precision: Precision, *, half_arithmetic: bool
     def allowed(node: Node) -> Precision:
         if isinstance(node.op, IntegerProduct):
             return Precision.INT8
+        if graph.is_training:
+            return precision
         if node in demanded or not unfit.isdisjoint(_factors(node)):
             return Precision.EXACT if node in demanded else Precision.TF32
         fits = half_arithmetic and peaks and sums_fit_half(peaks[node], *(peaks[x] for x in _factors(node)))
@@ -191,5 +193,8 @@ def _whole_buffers(graph: Graph, wanted: set[Node], barred: set[Node]) -> set[No
     floats |= barred
     for node in graph.nodes:
         if isinstance(node.op, InPlaceConcat) and not floats.isdisjoint(node.inputs):
+            floats.add(node)
+        is_peak = graph.is_training and isinstance(node.op, Window)  # Its gradient looks for it among the inputs.
+        if is_peak and (node.inputs[0] in floats or node.inputs[0] not in wanted):
             floats.add(node)
     return wanted - floats

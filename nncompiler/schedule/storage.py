@@ -116,6 +116,8 @@ def traffic(buffer: Buffer, address: Affine, width: int = 1) -> Extent:
     if any(isinstance(part, Load) for part in walk(address)):
         count = prod(atom.extent for atom in address.variables if isinstance(atom, Atom)) * width
         return min(count * buffer.type.dtype.itemsize, buffer.type.nbytes, key=typical)
+    if buffer.type.rank == 1 and not is_live(buffer.type.size):  # Such as one parameter among many.
+        return min((high(address.high) - low(address.low) + width) * buffer.type.dtype.itemsize, buffer.type.nbytes)
     return buffer.type.nbytes
 
 

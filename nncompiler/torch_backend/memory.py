@@ -2,9 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, finalize
 
@@ -88,6 +89,8 @@ class Memory:
         self.queue, self.pool, self.lock = queue, Pool(queue), threading.Lock()
         self.uploaded_bytes = 0
         self._parameters = WeakKeyDictionary[Any, dict[int, _Upload]]()  # By storage, and then by offset.
+        self._pinned: Array = np.empty(0, np.uint8)
+        self._copies: list[cl.Event] = []  # Dropping one would wait for it.
 
     def send(self, tensor: Any, owner: Any) -> Block:
         """`tensor` has the elements of `owner`, which is what the caller was given."""
@@ -108,6 +111,25 @@ class Memory:
         self.uploaded_bytes += tensor.nbytes
         return block
 
+    def stream(self, tensors: Sequence[Any]) -> list[Block]:
+        """Start sending them. The queue must have finished before the next call.
+
+        They go through pinned memory, which PyTorch's threads fill and the bus empties several times faster than a
+        driver copies from any other.
+        """
+        starts = list(accumulate((round_up(tensor.nbytes, _ALIGNMENT) for tensor in tensors), initial=0))
+        if starts[-1] > len(self._pinned):
+            flags, size = cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, 2 * starts[-1]
+            buffer = cl.Buffer(self.queue.context, flags, min(size, max(self.queue.device.max_mem_alloc_size, size // 2)))
+            self._pinned, _ = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.WRITE, 0, buffer.size, np.uint8)
+        blocks, self._copies = [self.pool.take(tensor.nbytes) for tensor in tensors], []
+        for tensor, start, block in zip(tensors, starts, blocks, strict=False):
+            part = self._pinned[start : start + tensor.nbytes]
+            torch.from_numpy(part).view(tensor.dtype).copy_(tensor.view(-1))
+            self._copies.append(cl.enqueue_copy(self.queue, block.buffer, part, is_blocking=False))
+            self.uploaded_bytes += tensor.nbytes
+        return blocks
+
     def receive(self, tensor: Any) -> tuple[Block, Callable[[], object]]:
         """Where kernels may write `tensor`, and what to call after them. It is complete when the queue has finished."""
         block = self.pool.take(tensor.nbytes)
@@ -121,6 +143,9 @@ class SharedMemory(Memory):
         if tensor.numel() < FEWEST_ELEMENTS:
             return self.upload(tensor)
         return self._lend(tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor, cl.mem_flags.READ_ONLY)
+
+    def stream(self, tensors: Sequence[Any]) -> list[Block]:
+        return [self.send(tensor, tensor) for tensor in tensors]
 
     def receive(self, tensor: Any) -> tuple[Block, Callable[[], object]]:
         if tensor.numel() < FEWEST_ELEMENTS:

@@ -63,6 +63,6 @@ class Direct(Algorithm):
     def _lower_in_parts(self, builder: KernelBuilder, op: FilterGradient) -> None:
         (x, gradient), parts = map(builder.operand, self.node.inputs), count_parts(self.node)
         part, index = variable("part", parts), variables("i", self.node.shape)
-        with summing_parts(builder, self.node) as sink:
+        with summing_parts(builder, self.node, parts) as sink:
             rows = part, *(index[axis] for axis in filters_last(len(index)))
             builder.loop("conv_direct", rows, sink(part, index, op.element(index, x, gradient, part, parts)))

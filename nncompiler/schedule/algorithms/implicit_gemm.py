@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...ir import Node, Precision
-from ...ir.ops import Constant, Conv, Convolution, MatMul
+from ...ir.ops import Constant, Conv, Convolution, FilterGradient, MatMul
 from ...ir.types import HALVES
 from ...targets import Target
 from ..builder import KernelBuilder
 from ..multiplies import Multiply, multiplies
 from ..multiplies.scratch import decoding_seconds
-from ..multiplies.unit import UnitMultiply
+from ..multiplies.unit import UnitMultiply, unit_for
 from ..samples import Resize
 from .algorithm import Algorithm
-from .loaders import Loader, loader_for
+from .loaders import Loader, UnfoldingLoader, loader_for
 from .parts import summing_parts
 from .patches import PatchLoader
 
@@ -30,6 +30,8 @@ class ImplicitGemm(Algorithm):
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         """One row reads each element of the right matrix once, so packing that at run time could only add to it."""
         gemm = loader_for(node, precision).gemm
+        if isinstance(node.op, FilterGradient) and unit_for(gemm.precision, target):
+            gemm = UnfoldingLoader(node, precision, node.op).gemm
         would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
         if not would_copy:
             yield from (cls(node, multiply) for multiply in multiplies(gemm, target))
@@ -40,6 +42,8 @@ class ImplicitGemm(Algorithm):
         gemm = self.multiply.gemm
         if isinstance(node.op, Conv) and (gemm.shifts or gemm.diagonal > 1):
             return PatchLoader(node, gemm.precision, node.op, gemm.diagonal, bool(gemm.shifts))
+        if isinstance(node.op, FilterGradient) and not gemm.is_scattered:
+            return UnfoldingLoader(node, gemm.precision, node.op)
         return loader_for(node, gemm.precision)
 
     def resized(self, resize: Resize, target: Target) -> Self | None:
@@ -74,6 +78,6 @@ class ImplicitGemm(Algorithm):
         staged = (
             builder.rearranged(self.node.inputs[0], loader.depth_last, multiply.gemm.left_dtype) if is_staged else None
         )
-        with summing_parts(builder, self.node) as sink:
+        with summing_parts(builder, self.node, loader.parts) as sink:
             edges = loader.edges(builder, packing, staged, sink)
             multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")

@@ -8,20 +8,22 @@ from math import prod
 from ...ir import DType, Node, Precision, Shape, build
 from ...ir.expr import TRUE, Expr, both, convert
 from ...ir.graph import Operand
-from ...ir.index import ZERO, Affine, Index, unravel
-from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul
+from ...ir.index import ZERO, Affine, Index, unravel, variables
+from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul, Transpose
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import high, is_live, typical
-from ...ir.types import INT32, ceil_div
+from ...ir.types import INT32, ceil_div, round_up
 from ..builder import KernelBuilder
 from ..encoded import Encoded, is_encoded
 from ..layout import Order, channels_last, row_major
-from ..multiplies import Edges, Gemm, Packing
+from ..multiplies import Edges, Gemm, Packing, plain
 from ..multiplies.scratch import decode
 from ..storage import Store
 from ..vectors import VECTOR_FLOATS
-from .parts import Sink, count_parts
+from .parts import Sink, count_even_parts, count_parts
+
+_UNFOLDED_RUN = 32  # Elements, so that every row starts at a whole chunk and a whole sector.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Loader(ABC):
     @abstractmethod
     def result(self, g: Affine, m: Affine, n: Affine) -> tuple[Index, Expr]:
         """A position in the result, and whether it exists."""
+
+    @property
+    def parts(self) -> int:
+        """In which each of the result's sums is taken."""
+        return count_parts(self.node)
 
     def part(self, g: Affine) -> Affine:
         """Which part of the result's sums a product computes."""
@@ -202,10 +209,6 @@ class FilterGradientLoader(Loader):
     op: FilterGradient
 
     @cached_property
-    def parts(self) -> int:
-        return count_parts(self.node)
-
-    @cached_property
     def lines(self) -> Shape:
         samples, _, *outer, _ = self.node.inputs[1].shape
         return samples, *outer
@@ -236,6 +239,49 @@ class FilterGradientLoader(Loader):
 
 
 @dataclass(frozen=True)
+class UnfoldingLoader(FilterGradientLoader):
+    """A matrix unit copies runs of k, and pixels are not runs. So a launch first lays each tap's out as a row."""
+
+    @property
+    def parts(self) -> int:
+        return count_even_parts(self.node)
+
+    @cached_property
+    def pixels(self) -> Shape:
+        samples, _, *image = self.node.inputs[1].shape
+        return samples, *image
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        filters, batch = self.node.shape[0], self.parts * self.op.groups
+        m, depth = self.node.size // filters, round_up(ceil_div(prod(self.pixels), self.parts), _UNFOLDED_RUN)
+        return Gemm(batch, m, filters // self.op.groups, 1, depth, batch * m * depth, self.precision)
+
+    def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
+        (_, depth, *taps), _ = self.result(g, m, ZERO)
+        position = self.part(g) * self.gemm.depth + channel
+        sample, *pixel = unravel(position, self.pixels)
+        source, _ = slide_index(self.op.window, tuple(pixel), tuple(taps), self.node.inputs[0].shape[2:])
+        return (sample, g % self.op.groups * self.node.shape[1] + depth, *source), position < prod(self.pixels)
+
+    def right(self, weights: Node) -> Node:
+        gemm, count = self.gemm, prod(self.pixels)
+        rows = build.reshape(build.move_axis(weights, 1, -1), (count, self.op.groups, gemm.n))
+        rows = build.pad(rows, [(0, self.parts * gemm.k - count), (0, 0), (0, 0)])
+        cut = build.reshape(rows, (self.parts, gemm.k, self.op.groups, gemm.n))
+        return build.reshape(build.transpose(cut, (0, 2, 1, 3)), (gemm.batch, gemm.k, gemm.n))
+
+    def edges(
+        self, builder: KernelBuilder, packing: Packing | Encoded, x: Operand | None = None, sink: Sink | None = None
+    ) -> Edges:
+        edges, gemm, channels = super().edges(builder, packing, x, sink), self.gemm, self.node.shape[1]
+        g, tap, channel, k = rows = variables("i", (gemm.batch, gemm.m // channels, channels, gemm.k))
+        unfolded, m = builder.scratch((gemm.batch, gemm.m, gemm.k), dtype=gemm.dtype), tap * channels + channel
+        builder.loop("pack", rows, unfolded.store((g, m, k), convert(edges.a(g, m, k), gemm.dtype)))
+        return replace(edges, locate=plain(unfolded))
+
+
+@dataclass(frozen=True)
 class MatMulLoader(Loader):
     """Batch axes along which the right matrix does not change join the rows."""
 
@@ -251,7 +297,8 @@ class MatMulLoader(Loader):
     @cached_property
     def gemm(self) -> Gemm:
         depth = min(self.node.inputs[0].shape[-1], self.node.inputs[1].shape[-2], key=is_live)
-        return self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth)
+        gemm, view = self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth), self.node.inputs[0].op
+        return replace(gemm, is_scattered=view == Transpose((1, 0)))  # As in the gradient of a dense layer's weights.
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:
         return broadcast_index(self.result(g, m, channel)[0], self.node.inputs[0].shape), TRUE

@@ -5,14 +5,14 @@ That gives every compute unit a share, keeps each part's operands in the cache, 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import gcd, log
+from math import gcd, log, prod
 from typing import TypeAlias
 
 from ...ir import Monoid, Node
 from ...ir.expr import Expr, Fold, literal
 from ...ir.index import Affine, Index, atoms, variable, variables
 from ...ir.ops import FilterGradient
-from ...ir.sizes import is_live
+from ...ir.sizes import is_live, typical
 from ...ir.types import arithmetic_dtype
 from ..builder import KernelBuilder
 from ..layout import Order
@@ -20,20 +20,31 @@ from ..storage import Store
 
 Sink: TypeAlias = Callable[[Affine, Index, Expr], Store]  # Takes a part, a position in the result, and its sum.
 
-_BEST_LENGTH = 768
+_BEST_LENGTH, _SHORTEST = 768, 128
 _MOST_PARTIAL_SUMS = 1 << 24
 _FILTERS_TOGETHER = 16
 
 
 def count_parts(node: Node) -> int:
-    """A part is a whole number of lines: runs along the last axis of the second input."""
-    if not isinstance(node.op, FilterGradient) or is_live(node.inputs[1].size):
+    """A part is a whole number of lines: runs along the last axis of the second input.
+
+    Where the batch is live, each sample has parts of its own, if it is large enough.
+    """
+    if not isinstance(node.op, FilterGradient) or is_live(*node.inputs[1].shape[1:]):
         return 1
-    gradient = node.inputs[1]
-    terms = gradient.size // gradient.shape[1]
-    lines = terms // gradient.shape[-1]
-    choices = (n for n in range(1, min(lines, _MOST_PARTIAL_SUMS // node.size) + 1) if lines % n == 0)
-    return min(choices, key=lambda n: abs(log(terms / n / _BEST_LENGTH)), default=1)
+    samples, _, *image = node.inputs[1].shape
+    runs, terms = (samples, prod(image)) if is_live(samples) else (1, samples * prod(image))
+    lines, most = terms // image[-1], _MOST_PARTIAL_SUMS // (node.size * typical(runs))
+    choices = [n for n in range(1, min(lines, most) + 1) if lines % n == 0]
+    if not choices or (is_live(samples) and terms < _SHORTEST):
+        return 1
+    return runs * min(choices, key=lambda n: abs(log(terms / n / _BEST_LENGTH)))
+
+
+def count_even_parts(node: Node) -> int:
+    """Of a filter gradient whose parts may end anywhere."""
+    terms = typical(node.inputs[1].size // node.shape[0])
+    return max(min(terms // _BEST_LENGTH, _MOST_PARTIAL_SUMS // node.size), 1)
 
 
 def filters_last(rank: int) -> Order:
@@ -41,13 +52,13 @@ def filters_last(rank: int) -> Order:
 
 
 @contextmanager
-def summing_parts(builder: KernelBuilder, node: Node) -> Iterator[Sink]:
+def summing_parts(builder: KernelBuilder, node: Node, parts: int) -> Iterator[Sink]:
     """Where the launches added inside put their sums. One more launch adds up the parts, if there are several.
 
     It is added for a single part too if filters lie far apart in the result. It then writes a few of them from end to
     end, where a product would come back to each cache line once for each tap.
     """
-    parts, (filter, *rest) = count_parts(node), variables("i", node.shape)
+    filter, *rest = variables("i", node.shape)
     is_scattered = isinstance(node.op, FilterGradient) and _is_strided(builder.fresh(), (filter, *rest))
     if parts == 1 and not is_scattered:
         yield lambda _, index, value: builder.finish(index, value)

@@ -16,7 +16,7 @@ from ...frontends.pytorch.symbols import evaluate
 from ...frontends.pytorch.tensors import widened
 from ...ir import Array, require
 from ...runtime import devices
-from ..memory import Block, memory_of
+from ..memory import memory_of
 from ..program import running_on
 from ..specialisation import KEY, draw_key
 from .batches import Batch
@@ -67,7 +67,7 @@ class TrainStep:
 
     def _step(self, batch: Batch) -> Any:
         compiled, residence = self._prepare(batch)
-        inputs = self._send(compiled, batch)
+        inputs = self._inputs(compiled, batch)
         while True:
             scale = self._scale.value if compiled.scales_loss else 1.0
             loss, norm, *checks = self._run(compiled, residence, batch, inputs, scale).tolist()
@@ -115,25 +115,25 @@ class TrainStep:
             self._latest = batch.kind, self._families[key]
         return self._latest[1]
 
-    def _send(self, compiled: CompiledStep, batch: Batch) -> dict[str, Block]:
+    def _inputs(self, compiled: CompiledStep, batch: Batch) -> dict[str, Any]:
         """The inputs that stay the same if the step has to be run again."""
         wanted, sizes = compiled.step.graph.inputs, compiled.sizes(batch)
         given = {batch_port(number): tensor for number, tensor in enumerate(batch.tensors)}
         given |= {name: torch.tensor(evaluate(x, sizes)).float() for name, x in compiled.step.reals.items()}
         given |= {KEY: draw_key()} if KEY in wanted else {}
-        plain = {name: widened(x.resolve_neg()).contiguous() for name, x in given.items() if name in wanted}
-        return {name: self._memory.send(tensor, tensor) for name, tensor in plain.items()}
+        return {name: widened(x.resolve_neg()).contiguous() for name, x in given.items() if name in wanted}
 
     def _run(
-        self, compiled: CompiledStep, residence: Residence, batch: Batch, sent: dict[str, Block], scale: float
+        self, compiled: CompiledStep, residence: Residence, batch: Batch, given: dict[str, Any], scale: float
     ) -> Array:
         graph, memory = compiled.step.graph, self._memory
         report = np.empty(graph.outputs[REPORT].shape, graph.outputs[REPORT].dtype)
-        numbers = torch.from_numpy(np.array([scale, *residence.numbers()], report.dtype))
+        given = {**given, NUMBERS: torch.from_numpy(np.array([scale, *residence.numbers()], report.dtype))}
         with memory.lock:
-            inputs = {**sent, NUMBERS: memory.upload(numbers), **residence.blocks(is_next=False)}
             outputs = {REPORT: memory.pool.take(report.nbytes), **residence.blocks(is_next=True)}
             try:
+                sent = dict(zip(given, memory.stream(list(given.values())), strict=True))
+                inputs = {**sent, **residence.blocks(is_next=False)}
                 blocks = [*map(inputs.get, graph.inputs), *map(outputs.get, graph.outputs)]
                 compiled.program.launch(blocks, compiled.sizes(batch))
                 cl.enqueue_copy(memory.queue, report, outputs[REPORT].buffer)

@@ -12,10 +12,11 @@ from ....ir.nn.indexing import from_front, gather_elements, scatter_elements
 from ....ir.nn.mixing import Mixing, mix
 from ....ir.ops import Constant
 from ....ir.ops.pointwise import broadcast_shape
-from ....ir.sizes import is_live
+from ....ir.sizes import high, is_live
 from ....ir.types import BOOL, INT32
 from .call import Call, Table, Value, filled, tensor
 
+_FEW_ROWS = 4
 _MONOIDS = {"sum": Monoid.SUM, "add": Monoid.SUM, "mean": Monoid.SUM, "amax": Monoid.MAX, "amin": Monoid.MIN}
 _MONOIDS |= {"prod": Monoid.PRODUCT, "multiply": Monoid.PRODUCT}
 
@@ -41,6 +42,9 @@ def embedding_backward(gradient: Node, indices: Node, rows: int, padding: int, s
     targets = build.reshape(build.where(elementwise("eq", indices, padding), -1, indices), (indices.size, 1))
 
     def added(updates: Node) -> Node:
+        if high(rows) <= _FEW_ROWS:  # A scatter would take each row's many updates in turn.
+            is_own = elementwise("eq", targets, nn.along(build.positions(rows), 0, 3, targets.dtype))
+            return build.reduce(Monoid.SUM, build.where(is_own, updates, 0), [1], keepdims=False)
         return build.scatter(filled((rows, updates.shape[1]), 0, updates.dtype), targets, updates, 0, Monoid.SUM)
 
     total = added(build.reshape(gradient, (indices.size, gradient.shape[-1])))

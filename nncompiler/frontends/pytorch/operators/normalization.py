@@ -20,7 +20,7 @@ def channel_total(x: Node) -> Node:
 
 
 def _channel_mean(x: Node) -> Node:
-    return channel_total(x) / (x.size // x.shape[1])
+    return channel_total(x) * _ratio(1, x.size // x.shape[1], x)
 
 
 def _ratio(a: Extent, b: Extent, like: Node) -> Node:
