@@ -9,6 +9,7 @@ import warnings
 import pytest
 
 import nncompiler
+from tests.compiled import hopper_target
 from tests.pytorch.against_eager import assert_all_close, assert_close, torch, widened
 
 nn, F, optim = torch.nn, torch.nn.functional, torch.optim
@@ -400,3 +401,23 @@ def test_what_the_device_cannot_do_is_refused_by_name(change, loss, message):
     with pytest.raises(nncompiler.CompileError, match=message):
         nncompiler.train_step(model, loss, optim.Adam(model.parameters()))(*rows())
     assert {type(x) for x in model.parameters()} == {nn.Parameter}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("tf32", 5e-3), ("fp16", 2e-2), ("bf16", 5e-2)])
+def test_with_the_kernels_and_the_memory_of_a_gpu(precision, tolerance, tmp_path, monkeypatch):
+    """A momentum is a sum of gradients, so it shows an error that the weights would hide."""
+    from nncompiler.targets import find_target
+    from nncompiler.torch_backend import memory, training
+
+    monkeypatch.setattr(training, "memory_of", lambda device: memory.Memory(memory.memory_of(device).queue))
+    hopper = find_target(str(hopper_target(tmp_path)), None)
+    monkeypatch.setattr("nncompiler.targets._named_target", lambda *_: hopper)
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1), nn.Tanh(), nn.Conv2d(16, 32, 3, 2, 1, bias=False), nn.BatchNorm2d(32)),
+        *(nn.Tanh(), nn.Conv2d(32, 16, 1), nn.Flatten(), nn.Linear(16 * 13 * 13, 8)),
+    )
+    twins = Twins(model, lambda x: optim.SGD(x, 1e-4, momentum=0.9), tolerance=tolerance, precision=precision)
+    twins.train(*((torch.randn(n, 3, 26, 26), torch.randint(8, (n,))) for n in (10, 7, 3)))
+    ours, theirs = ({n: x["momentum_buffer"] for n, x in y.state_dict()["state"].items()} for y in twins.optimisers)
+    assert_all_close(ours, theirs, tolerance)
