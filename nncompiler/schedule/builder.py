@@ -10,7 +10,7 @@ import numpy as np
 from ..ir import DType, Node, Shape, TensorType, build
 from ..ir.expr import FALSE, TRUE, Expr, literal
 from ..ir.graph import Operand
-from ..ir.index import Index, variable, variables
+from ..ir.index import Index, dot, row_major_strides, variable, variables
 from ..ir.ops import Constant, Gather, Input, Pointwise, Rearrangement
 from ..ir.ops.pointwise import broadcast_index
 from ..ir.sizes import Extent
@@ -20,7 +20,7 @@ from .encoded import Encoded, is_encoded
 from .groups import Group
 from .launch import Grid, Launch, Template
 from .loops import loop_launch
-from .storage import Buffer, PackedConstant, Rearrange, Space, Store, Tensor
+from .storage import ALIGNMENT, Buffer, Load, PackedConstant, Rearrange, Space, Store, Tensor
 from .tabulating import as_lookup
 
 _LAUNCH_FIELDS = ("scalars", "flops", "bytes", "ptx", "registers", "is_streaming")
@@ -130,6 +130,16 @@ class KernelBuilder:
         tensor, index = self.scratch(view.shape, dtype=view.dtype), variables("i", view.shape)
         self.loop("pack", index, tensor.store(index, self.read(view, index)))
         return tensor
+
+    def in_place(self, view: Node) -> Tensor | None:
+        """Where a view lies, if it is a whole run of a tensor in memory that starts as a buffer would."""
+        index, strides = variables("i", view.shape), row_major_strides(view.shape)
+        found = self.fresh().read(view, index)
+        if type(found) is not Load or found.guard is not TRUE or found.buffer.constant or found.dtype != view.dtype:
+            return None
+        start = found.offset - dot(index, strides)
+        is_run = not start.terms and start.offset * view.dtype.itemsize % ALIGNMENT == 0
+        return Tensor(found.buffer, view.shape, tuple(strides), start.offset) if is_run else None
 
     def rearranged(self, node: Node, order: Sequence[int], dtype: DType, excess: Extent = 0) -> Operand:
         """`node`, read from a packed copy that has its axes in `order`, and `excess` zeros after the last of them."""

@@ -70,7 +70,9 @@ class Transposition:
         return vectors, substitute(self.store, {**at(variable("line", self.side), lane), **turned}), repeats
 
     def template(self, jobs: Jobs, target: Target) -> Template:
-        return Template.of("loops/transpose", target, jobs=jobs, unrolls=not target.is_cpu, side=self.side, bind=self.bind)
+        return Template.of(
+            "loops/transpose", target, jobs=jobs, unrolls=not target.is_cpu, side=self.side, bind=self.bind
+        )
 
 
 def _is_indirect(load: Load) -> bool:

@@ -120,7 +120,9 @@ class Memory:
         starts = list(accumulate((round_up(tensor.nbytes, _ALIGNMENT) for tensor in tensors), initial=0))
         if starts[-1] > len(self._pinned):
             flags, size = cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, 2 * starts[-1]
-            buffer = cl.Buffer(self.queue.context, flags, min(size, max(self.queue.device.max_mem_alloc_size, size // 2)))
+            buffer = cl.Buffer(
+                self.queue.context, flags, min(size, max(self.queue.device.max_mem_alloc_size, size // 2))
+            )
             self._pinned, _ = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.WRITE, 0, buffer.size, np.uint8)
         blocks, self._copies = [self.pool.take(tensor.nbytes) for tensor in tensors], []
         for tensor, start, block in zip(tensors, starts, blocks, strict=False):

@@ -291,6 +291,10 @@ def test_dropout_follows_the_seed_and_differs_from_step_to_step():
         return [step(*batch).item() for _ in range(3)]
 
     assert losses(1) == losses(1) and len({*losses(1), *losses(2)}) == 6
+    model.eval()
+    before = torch.get_rng_state()
+    step(*batch)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize(

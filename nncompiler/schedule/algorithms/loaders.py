@@ -9,15 +9,15 @@ from ...ir import DType, Node, Precision, Shape, build
 from ...ir.expr import TRUE, Expr, both, convert
 from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel, variables
-from ...ir.ops import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul, Transpose
+from ...ir.ops import Constant, Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul, Transpose
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import high, is_live, typical
-from ...ir.types import INT32, ceil_div, round_up
+from ...ir.types import FLOAT32, INT32, ceil_div, round_up
 from ..builder import KernelBuilder
 from ..encoded import Encoded, is_encoded
 from ..layout import Order, channels_last, row_major
-from ..multiplies import Edges, Gemm, Packing, plain
+from ..multiplies import Edges, Gemm, Packing, Panels, plain
 from ..multiplies.scratch import decode
 from ..storage import Store
 from ..vectors import VECTOR_FLOATS
@@ -100,7 +100,9 @@ class Loader(ABC):
         elif self.encoded:
             packed = decode(builder, self.encoded, packing)
         else:
-            packed = builder.packed(weights, lambda w: packing.pack(self.right(w)))
+            may_suit = isinstance(packing, Panels) and packing.dtype == FLOAT32 and not isinstance(weights.op, Constant)
+            found = builder.in_place(packing.pack(self.right(weights))) if may_suit else None
+            packed = found or builder.packed(weights, lambda w: packing.pack(self.right(w)))
         return Edges(self.gemm, locate, packing, packed, finish, self.op.pool)
 
 
@@ -297,7 +299,10 @@ class MatMulLoader(Loader):
     @cached_property
     def gemm(self) -> Gemm:
         depth = min(self.node.inputs[0].shape[-1], self.node.inputs[1].shape[-2], key=is_live)
-        gemm, view = self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth), self.node.inputs[0].op
+        gemm, view = (
+            self._gemm(prod(self.matrices), prod(self.rows), self.node.shape[-1], 1, depth),
+            self.node.inputs[0].op,
+        )
         return replace(gemm, is_scattered=view == Transpose((1, 0)))  # As in the gradient of a dense layer's weights.
 
     def left(self, g: Affine, m: Affine, tap: Affine, channel: Affine) -> tuple[Index, Expr]:

@@ -2,10 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from math import inf, isfinite
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -14,7 +15,7 @@ import torch
 from ...driver.options import Options
 from ...frontends.pytorch.symbols import evaluate
 from ...frontends.pytorch.tensors import widened
-from ...ir import Array, require
+from ...ir import require
 from ...runtime import devices
 from ..memory import memory_of
 from ..program import running_on
@@ -22,13 +23,21 @@ from ..specialisation import KEY, draw_key
 from .batches import Batch
 from .compiled import CompiledStep, Family, Settings
 from .graph import NUMBERS, REPORT, batch_port
-from .optimisers import rules_of
+from .optimisers import Rule, rules_of
 from .residence import Residence
 from .scaling import LossScale
 from .setup import Setup, Subject, survey
 from .tracing import Captured
 
 _FAMILIES_KEPT = 4
+
+
+class _Witness(NamedTuple):
+    """All that a step takes for granted and that can change while no tensor is touched."""
+
+    rules: Sequence[Rule] = ()
+    settings: tuple[Any, ...] = ()
+    identities: Sequence[int] = ()
 
 
 class TrainStep:
@@ -46,7 +55,7 @@ class TrainStep:
         self._families: OrderedDict[Hashable, Family] = OrderedDict()
         self._residence: Residence | None = None
         self._latest: tuple[Hashable, Family] | None = None  # With the kind of batch, while there is a residence.
-        self._witness: Any = None  # What `_observe` gave when that was chosen.
+        self._witness = _Witness()  # As of the residence's first step.
         self._scale, self._lock = LossScale(), threading.RLock()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -66,36 +75,48 @@ class TrainStep:
             self._residence = self._latest = None
 
     def _step(self, batch: Batch) -> Any:
-        compiled, residence = self._prepare(batch)
-        inputs = self._inputs(compiled, batch)
-        while True:
-            scale = self._scale.value if compiled.scales_loss else 1.0
-            loss, norm, *checks = self._run(compiled, residence, batch, inputs, scale).tolist()
-            for check, holds in zip(compiled.step.checks, checks, strict=True):
-                if not holds:
-                    raise check.error(check.message)
-            if not compiled.scales_loss or self._scale.settles(isfinite(loss), isfinite(norm)):
-                break
-        result = torch.full(compiled.loss.shape, loss, dtype=compiled.loss.dtype, device="cpu")
+        """It first tries the program that served last, and looks for changes only while the device is busy."""
+        key, residence = cache(draw_key), self._residence
+        compiled = self._latest and self._latest[0] == batch.kind and self._latest[1].served.get(batch.shapes)
+        report = None
+        if residence and compiled and self._can_try(compiled, residence):
+            report = self._run(compiled, residence, batch, key, self._is_unchanged)
+        while not (report and compiled and residence and self._stands(compiled, report)):
+            compiled, residence = self._prepare(batch)
+            report = self._run(compiled, residence, batch, key, lambda: True)
+        loss = torch.full(compiled.loss.shape, report[0], dtype=compiled.loss.dtype, device="cpu")
         self._subject.optimiser._opt_called = True  # Or a scheduler would warn that it has stepped first.
-        is_first = not residence.steps
         residence.accept(self.sync)
-        if is_first:
+        if residence.steps == 1:
             self._witness = self._observe()
-        return result
+        return loss
 
-    def _observe(self) -> Any:
-        """All that a step takes for granted and that can change while no tensor is touched."""
+    def _can_try(self, compiled: CompiledStep, residence: Residence) -> bool:
+        """Whether a run would at least find its buffers and its numbers."""
+        return compiled.step.banks is residence.banks and rules_of(self._subject.optimiser) == self._witness.rules
+
+    def _stands(self, compiled: CompiledStep, report: Sequence[float]) -> bool:
+        loss, norm, *checks = report
+        for check, holds in zip(compiled.step.checks, checks, strict=True):
+            if not holds:
+                raise check.error(check.message)
+        return not compiled.scales_loss or self._scale.settles(isfinite(loss), isfinite(norm))
+
+    def _observe(self) -> _Witness:
         subject = self._subject
-        return subject.settings(), list(map(id, (*subject.parts(), *subject.state()))), rules_of(subject.optimiser)
+        return _Witness(rules_of(subject.optimiser), subject.settings(), [*map(id, subject.parts() + subject.state())])
+
+    def _is_unchanged(self) -> bool:
+        residence = self._residence
+        return bool(residence and residence.steps and self._observe() == self._witness and residence.versions_hold())
 
     def _prepare(self, batch: Batch, *, explores: bool = True) -> tuple[CompiledStep, Residence]:
         """The banks stay on the device if nothing has changed, and if the program for this batch has the same ones."""
-        residence = self._residence
         try:
-            if residence and residence.steps and self._observe() == self._witness and residence.versions_hold():
+            if (residence := self._residence) and self._is_unchanged():
                 compiled = self._family(residence.setup, batch).serving(batch, explores=explores)
                 if compiled.step.banks == residence.banks and self._residence:
+                    residence.banks = compiled.step.banks  # So that the next step need not compare them.
                     return compiled, residence
             self.sync()
             setup = survey(self._subject)
@@ -115,28 +136,27 @@ class TrainStep:
             self._latest = batch.kind, self._families[key]
         return self._latest[1]
 
-    def _inputs(self, compiled: CompiledStep, batch: Batch) -> dict[str, Any]:
-        """The inputs that stay the same if the step has to be run again."""
-        wanted, sizes = compiled.step.graph.inputs, compiled.sizes(batch)
-        given = {batch_port(number): tensor for number, tensor in enumerate(batch.tensors)}
-        given |= {name: torch.tensor(evaluate(x, sizes)).float() for name, x in compiled.step.reals.items()}
-        given |= {KEY: draw_key()} if KEY in wanted else {}
-        return {name: widened(x.resolve_neg()).contiguous() for name, x in given.items() if name in wanted}
-
     def _run(
-        self, compiled: CompiledStep, residence: Residence, batch: Batch, given: dict[str, Any], scale: float
-    ) -> Array:
-        graph, memory = compiled.step.graph, self._memory
+        self, compiled: CompiledStep, residence: Residence, batch: Batch, key: Any, is_valid: Callable[[], bool]
+    ) -> list[float] | None:
+        """The report, unless the run turns out not to be valid. Nothing has changed until it is accepted."""
+        graph, sizes, memory = compiled.step.graph, compiled.sizes(batch), self._memory
         report = np.empty(graph.outputs[REPORT].shape, graph.outputs[REPORT].dtype)
-        given = {**given, NUMBERS: torch.from_numpy(np.array([scale, *residence.numbers()], report.dtype))}
+        numbers = np.array([self._scale.value if compiled.scales_loss else 1, *residence.numbers()], report.dtype)
+        given = {batch_port(number): widened(x.resolve_neg()).contiguous() for number, x in enumerate(batch.tensors)}
+        given |= {name: torch.tensor(evaluate(x, sizes)).float() for name, x in compiled.step.reals.items()}
+        given |= {NUMBERS: torch.from_numpy(numbers)} | ({KEY: key()} if KEY in graph.inputs else {})
+        names = [name for name in given if name in graph.inputs]
         with memory.lock:
             outputs = {REPORT: memory.pool.take(report.nbytes), **residence.blocks(is_next=True)}
             try:
-                sent = dict(zip(given, memory.stream(list(given.values())), strict=True))
+                sent = dict(zip(names, memory.stream([given[name] for name in names]), strict=True))
                 inputs = {**sent, **residence.blocks(is_next=False)}
-                blocks = [*map(inputs.get, graph.inputs), *map(outputs.get, graph.outputs)]
-                compiled.program.launch(blocks, compiled.sizes(batch))
+                compiled.program.launch([*map(inputs.get, graph.inputs), *map(outputs.get, graph.outputs)], sizes)
+                memory.queue.flush()
+                if not is_valid():
+                    return None
                 cl.enqueue_copy(memory.queue, report, outputs[REPORT].buffer)
             finally:
                 memory.queue.finish()
-        return report
+        return list(map(float, report))

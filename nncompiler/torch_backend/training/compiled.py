@@ -58,13 +58,13 @@ class Family:
     settings: Settings
     _ranges: Ranges | None = field(default_factory=Ranges)  # Until the model proves to need fixed sizes.
     _programs: list[CompiledStep] = field(default_factory=list)  # The oldest first, whose sizes are the narrowest.
-    _served: dict[Any, CompiledStep] = field(default_factory=dict)
+    served: dict[Any, CompiledStep] = field(default_factory=dict)
 
     def serving(self, batch: Batch, *, explores: bool) -> CompiledStep:
-        if batch.shapes not in self._served:
+        if batch.shapes not in self.served:
             found = next((x for x in self._programs if x.serves(batch)), None) or self._add(batch, explores)
-            self._served[batch.shapes] = found
-        return self._served[batch.shapes]
+            self.served[batch.shapes] = found
+        return self.served[batch.shapes]
 
     def _add(self, batch: Batch, explores: bool) -> CompiledStep:
         sizes = {(number, axis): size for number, shape in enumerate(batch.shapes) for axis, size in enumerate(shape)}
@@ -77,7 +77,7 @@ class Family:
             made, self._ranges = self._compile(batch, [], explores), None
             warn_of_fixed_sizes(reason)
         kept = [old for old in self._programs if not _is_outgrown(old, made)]
-        self._programs, self._served = [*kept[1 - _PROGRAMS_KEPT :], made], {}
+        self._programs, self.served = [*kept[1 - _PROGRAMS_KEPT :], made], {}
         return made
 
     def _compile(self, batch: Batch, varying: Sequence[Axis], explores: bool) -> CompiledStep:
