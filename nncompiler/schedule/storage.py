@@ -14,7 +14,7 @@ from ..ir.index import ZERO, Affine, Atom, dot, row_major_strides
 from ..ir.interpreter import interpret
 from ..ir.ops import Input
 from ..ir.sizes import Counter, Extent, high, is_live, low, symbols_of, typical
-from ..ir.types import INT32
+from ..ir.types import BOOL, INT32
 
 ALIGNMENT = 256  # Every buffer starts at a multiple of this many bytes.
 _MOST_ELEMENTS = (1 << 31) - (1 << 20)  # Kernels index with int, and may count a little past the end.
@@ -232,5 +232,7 @@ class Symbol(Expr):
         return (self.lane,)
 
     def rebuild(self, lane: Affine) -> Expr:
-        name = self.name if lane.terms else f"{self.name}.s{lane.offset:x}"
-        return Symbol(name, self.dtype, lane if lane.terms else ZERO)
+        if lane.terms:
+            return Symbol(self.name, self.dtype, lane)
+        name = f"{self.name}.s{lane.offset:x}"
+        return Symbol(f"({name} != 0)" if self.dtype == BOOL else name, self.dtype)  # In a vector, true is -1.
