@@ -37,13 +37,13 @@ def _bottleneck(channels: int, width: int, stride: int) -> list[Any]:
     return [*narrow, *_conv_norm(width, 4 * width, 1)]
 
 
-def resnet(branch: Callable[[int, int, int], list[Any]], depths: Sequence[int], classes: int = 1000) -> Any:
+def resnet(branch: Callable[[int, int, int], list[Any]], depths: Sequence[int], classes: int = 1000, gain: float = BRANCH_GAIN) -> Any:
     layers, channels = [*_conv_norm(3, 64, 7, 2), _relu(), nn.MaxPool2d(3, 2, 1)], 64
     for stage, depth in enumerate(depths):
         for block in range(depth):
             stride = 2 if stage > 0 and block == 0 else 1
             steps = branch(channels, 64 << stage, stride)
-            nn.init.constant_(steps[-1].weight, BRANCH_GAIN)
+            nn.init.constant_(steps[-1].weight, gain)
             filters = steps[-1].num_features
             shortcut = _conv_norm(channels, filters, 1, stride) if stride > 1 or filters != channels else []
             layers += [Residual(nn.Sequential(*steps), nn.Sequential(*shortcut)), _relu()]

@@ -37,6 +37,7 @@ NETWORKS = (*MODULES, "bert")
 PEERS = ("eager", "channels-last", "compile")
 GRADIENT_MARGIN = 3  # Times eager's own error. Millions of ReLUs lie near zero, and rounding flips a few of them.
 LENGTH = 128
+_GAIN = 0.1  # Of each residual branch. With more, the gradients of an untrained network are mostly rounding noise.
 _RARE = 1e-9  # Dropout at this rate does all of its work, and yet leaves results that can be compared.
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -58,7 +59,7 @@ def make_task(network: str, batch: int) -> Task:
     torch.manual_seed(0)
     if network != "bert":
         images = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))
-        return Task(MODULES[network](), images, functional.cross_entropy, _sgd)
+        return Task(MODULES[network](gain=_GAIN), images, functional.cross_entropy, _sgd)
     import transformers
 
     config = transformers.BertConfig(hidden_dropout_prob=_RARE, attention_probs_dropout_prob=_RARE)
@@ -143,7 +144,7 @@ class Cell:
             for side in cls.sides.values()
         )
         bound = Precision(precision).bound
-        if not (loss <= bound and gradients <= max(bound, GRADIENT_MARGIN * eager)):
+        if not (loss <= bound and gradients <= max(bound, min(GRADIENT_MARGIN * eager, eager + 0.1))):
             raise ArithmeticError(f"its loss is out by {loss:.1e}, and its gradients by {gradients:.1e} ({eager:.1e})")
         cls.errors = f"gradient error {gradients:.0e} (eager {eager:.0e})"
         cls.sides["ours"].step()  # Reading the gradients has brought everything back to the host.
