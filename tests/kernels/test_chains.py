@@ -108,8 +108,8 @@ def test_a_look_up_counts_only_the_rows_that_it_reads(tmp_path):
 def test_a_mask_that_an_epilogue_loads_ahead_counts_as_one_where_it_is_true(tmp_path):
     """In a vector, true is -1."""
     random = np.random.default_rng(0)
-    feeds = {"x": normal(random, 16, 64), "mask": random.random((16, 64)) < 0.5}
+    feeds = {"x": normal(random, 16, 2), "mask": random.random((16, 768)) < 0.5}
     nodes = [node("MatMul", "x w", "a"), node("Cast", "mask", "kept", to=1), node("Mul", "a kept", "y")]
-    model = make_model(nodes, feeds, ["y"], {"w": normal(random, 64, 64)})
+    model = make_model(nodes, feeds, ["y"], {"w": normal(random, 2, 768)})
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=1), precision="tf32")
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=5e-3)
