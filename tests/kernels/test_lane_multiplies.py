@@ -101,6 +101,19 @@ def test_random_geometry(form, seed, tmp_path, monkeypatch):
     assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=TOLERANCES[options["precision"]])
 
 
+@pytest.mark.parametrize(("precision", "splits"), [("fp16", 1), ("bf16", 2)])
+def test_a_small_tile_loads_halves_two_steps_ahead(precision, splits, tmp_path, monkeypatch):
+    def accepts(found):
+        multiply = getattr(found, "multiply", None)
+        return type(multiply) is SimtMultiply and (multiply.lead, multiply.splits) == (2, splits)
+
+    random = np.random.default_rng(0)
+    model, feeds = sandwich(random, "MatMul", normal(random, 13, 250), normal(random, 250, 72))
+    force(monkeypatch, random, accepts)
+    actual = run_compiled(model, feeds, tmp_path, target="nvidia", precision=precision)
+    assert_outputs_close(actual, run_onnxruntime(model, feeds), tolerance=TOLERANCES[precision])
+
+
 @pytest.mark.parametrize(("form", "seed"), cases(1, 4))
 def test_live_extents(form, seed, tmp_path, monkeypatch):
     """The rows of a dense layer, and then the depth of a product of two activations."""

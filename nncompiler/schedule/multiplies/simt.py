@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Self
 
-from ...ir.sizes import gcd, high
-from ...ir.types import round_up
+from ...ir.sizes import gcd, high, is_live
+from ...ir.types import HALVES, round_up
 from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
@@ -101,6 +101,14 @@ class SimtMultiply(TiledMultiply):
         loaded = self.words * (self.rows + self.columns) // self.threads
         return int(self.item_rows * self.item_columns * sum_registers(self.gemm)) + loaded + 32
 
+    @property
+    def lead(self) -> int:
+        """How many steps ahead it loads. A small tile mostly waits, and two steps of halves fit one's registers."""
+        gemm = self.gemm
+        is_waiting = self.item_rows * self.item_columns <= 16 and gemm.dtype in HALVES and terms_of(gemm) == 1
+        is_even = not is_live(self.steps) and self.steps % 2 == 0 and self.steps > 2
+        return 2 if is_waiting and is_even and not gemm.encoded_bytes else 1
+
     def seconds(self, target: Target) -> float:
         gemm, tile, costs = self.gemm, self.item_rows * self.item_columns, target.coefficients["simt"]
         run = gcd(gemm.depth, 4 * terms_of(gemm))
@@ -134,6 +142,7 @@ class SimtMultiply(TiledMultiply):
             stem,
             how,
             words=words,
+            lead=self.lead,
             ptx=words.ptx,
             is_along_k=is_along_k,
             a_width=a_width,
