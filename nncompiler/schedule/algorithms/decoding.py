@@ -76,6 +76,6 @@ class DecodingGemm(Algorithm):
         assert loader.encoded
         is_staged = builder.target.is_cpu and self.multiply.wants_staging(loader.edges(builder.fresh(), loader.encoded))
         staged = builder.rearranged(self.node.inputs[0], loader.depth_last, FLOAT32) if is_staged else None
-        with summing_parts(builder, self.node) as sink:
+        with summing_parts(builder, self.node, loader.parts) as sink:
             edges = loader.edges(builder, loader.encoded, staged, sink)
             self.multiply.lower(builder, edges, "conv_gemm" if isinstance(self.node.op, Convolution) else "matmul")
