@@ -51,7 +51,7 @@ def check(random, window, groups, depth, width, folder, wanted=("dx", "dw"), tar
 
     (folder / "ir").mkdir()
     save_graph(graph, folder / "ir")
-    target = hopper_target(folder) if target == "nvidia-hopper" else target
+    target = {"nvidia-hopper": hopper_target(folder), "generic": "generic,only_forms=plain"}.get(target, target)
     nncompiler.compile(folder / "ir", folder / "bundle", target=target, precision=precision)
     assert_outputs_close(run_bundle(folder / "bundle", feeds), expected, tolerance=TOLERANCES[precision])
 

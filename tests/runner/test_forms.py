@@ -30,6 +30,12 @@ from tests.runner.harness import (
 )
 
 
+@pytest.fixture
+def on_a_cpu():
+    if not find_target("auto", None).is_cpu:
+        pytest.skip("it expects the form for CPUs")
+
+
 @pytest.fixture(scope="module")
 def generic(tmp_path_factory):
     return compiled(tmp_path_factory.mktemp("generic"), "generic", batch=[1, 4], embed=True)
@@ -102,7 +108,7 @@ def test_equal_weights_are_stored_once(run, tmp_path):
     assert_close(run(bundle, {"x": FEEDS["x"]})[0], FEEDS["x"] @ weights["w"] + weights["b"])
 
 
-def test_damage_to_the_chosen_forms_weights_is_noticed(run, generic, tmp_path):
+def test_damage_to_the_chosen_forms_weights_is_noticed(run, generic, tmp_path, on_a_cpu):
     bundle = shutil.copytree(generic, tmp_path / "bundle")
     data = (bundle / "weights.bin").read_bytes()
     for damaged in (data[:100], b"\xff" * 4 + data[4:]):
@@ -129,7 +135,7 @@ def test_an_earlier_runner_refuses_forms(generic, monkeypatch):
         nncompiler.load(generic)
 
 
-def test_the_command_checks_and_prebuilds_the_form_of_the_device(tmp_path, capsys):
+def test_the_command_checks_and_prebuilds_the_form_of_the_device(tmp_path, capsys, on_a_cpu):
     flags = "--target", "generic", "--batch", "4", "--check", "--prebuild"
     assert not main([str(save(small_model(), tmp_path)), "-o", str(tmp_path / "bundle"), *flags])
     printed, found = " ".join(capsys.readouterr().out.split()), manifest(tmp_path / "bundle")
@@ -138,7 +144,7 @@ def test_the_command_checks_and_prebuilds_the_form_of_the_device(tmp_path, capsy
     assert {kernel for kernels in found["programs"].values() for kernel in kernels} == launched
 
 
-def test_only_the_form_of_the_device_is_tuned(tmp_path, monkeypatch):
+def test_only_the_form_of_the_device_is_tuned(tmp_path, monkeypatch, on_a_cpu):
     watch = fake_tuning(monkeypatch, tmp_path, lambda candidates: candidates[:1])
     watch.plan = lambda manifest: manifest["target"]["vector_registers"]
     monkeypatch.setattr(decisions, "target_choices", lambda target, own: [("vector_registers", [4])])
