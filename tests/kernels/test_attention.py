@@ -66,6 +66,15 @@ def test_random_shapes(form, seed, tmp_path):
     assert set(algorithms) == {"attention"}
 
 
+@pytest.mark.parametrize(("depth", "channels", "mask"), [(70, 72, "keys"), (128, 128, "causal")])
+def test_a_gpu_with_few_registers_takes_long_heads_in_parts(depth, channels, mask, tmp_path, monkeypatch):
+    monkeypatch.setitem(FORMS, "narrow", ("nvidia,compute_units=1,shared_cache=1,sub_group=16", "fp32", 1e-5))
+    problem = attention(np.random.default_rng(0), 19, 19, depth, channels, mask, batch=(2, 1))
+    assert check(*problem, "narrow", tmp_path) == ["attention"]
+    (source,) = tmp_path.glob("bundle/kernels/*.cl")
+    assert "const int part" in source.read_text() and "queries[" not in source.read_text()
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("drops_nan", [False, True])
 def test_masked_rows_nan_and_infinity(form, drops_nan, tmp_path):

@@ -27,6 +27,7 @@ _DEEPEST = 256
 _KEYS_AT_ONCE = 48
 _MOST_ROWS = 8
 _JOBS_TO_COPY = 12
+_MOST_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,24 @@ class VectorAttention(FusedAttention):
         return target.is_cpu or is_crowded or (fills and fits)
 
     @property
+    def holds_queries(self) -> bool:
+        """GPUs with sub-groups of 32 have registers to spare. Others load a long query again for each block of keys."""
+        is_short = self.depth + self.channels <= 3 * self.target.vector_registers
+        return is_short or self.target.is_cpu or self.target.sub_group in (0, 32)
+
+    @property
+    def parts(self) -> int:
+        """Of a result's channels, each with its own jobs. Narrow sub-groups come with the fewest registers."""
+        if self.target.is_cpu or not 0 < self.target.sub_group <= 16:
+            return 1
+        least = ceil_div(self.channels, 2 * self.target.vector_registers)
+        return next((count for count in range(max(least, 1), _MOST_PARTS + 1) if self.channels % (4 * count) == 0), 1)
+
+    @property
+    def own_channels(self) -> int:
+        return self.channels // self.parts
+
+    @property
     def block(self) -> int:
         return self.vectors * self.width
 
@@ -190,8 +209,8 @@ class VectorAttention(FusedAttention):
     def runs(self) -> list[tuple[int, int, int]]:
         """The register tiles of the second product: a first channel, how many channels each has, and how many tiles."""
         if not self.target.is_cpu:
-            size = gcd(self.channels, 4)
-            return [(0, size, self.channels // size)]
+            size = gcd(self.own_channels, 4)
+            return [(0, size, self.own_channels // size)]
         count = ceil_div(self.channels, (self.target.vector_registers - self.vectors - 1) // self.vectors)
         size, larger = divmod(self.channels, max(count, 1))
         return [run for run in ((0, size + 1, larger), (larger * (size + 1), size, count - larger)) if run[2]]
@@ -208,7 +227,8 @@ class VectorAttention(FusedAttention):
 
     @cached_property
     def jobs(self) -> Jobs:
-        return Jobs.distribute([self.batch, ceil_div(self.queries, self.block)], self.target, longest_run=1)
+        extents = [self.batch * self.parts, ceil_div(self.queries, self.block)]
+        return Jobs.distribute(extents, self.target, longest_run=1)
 
     def seconds(self, target: Target) -> float:
         def slots(rows: int) -> float:
