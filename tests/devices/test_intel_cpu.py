@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 RUNTIME = ROOT / "build/intel-cpu"
-FILES = "tests/kernels/test_lane_multiplies.py", "tests/kernels/test_sub_group_teams.py"
+FILES = [f"tests/kernels/test_{name}.py" for name in ("lane_multiplies", "sub_group_teams", "dpas")]
 
 
 @pytest.mark.skipif(not RUNTIME.exists(), reason="needs `make intel-cpu`")

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import nncompiler
 from nncompiler.schedule.algorithms.fragment_attention import FragmentAttention
-from nncompiler.targets import shipped_targets
+from nncompiler.targets import find_target, shipped_targets
 from nncompiler.targets.matrix_units import MATRIX_UNITS
 from tests.compiled import compile_model, launches, manifest, run_bundle
-from tests.kernels import quantised, test_pairs, test_pooling
+from tests.kernels import quantised, test_gates, test_pairs, test_pooling
 from tests.kernels.contractions import force, normal, random_product
+from tests.kernels.ranged import Ranged
 from tests.kernels.test_attention import MASKS, attention
 from tests.kernels.test_precision import ONE_PRODUCT, is_tensor
 from tests.onnx_models import assert_outputs_close, make_model, node, run_onnx_reference, run_onnxruntime
@@ -18,6 +20,7 @@ from tests.sweeps import seeds
 
 UNITS = {name: own.tensor_cores for name, own in shipped_targets().items() if own.matrix_unit and not own.ptx}
 TOLERANCES = {"fp16": ONE_PRODUCT, "bf16": 8 * ONE_PRODUCT}  # Three bits fewer.
+PLAIN = "half_arithmetic=false,sub_group=0,block_reads=false"
 
 
 def emulated(name):
@@ -25,7 +28,6 @@ def emulated(name):
     return f"{name},tensor_cores=emulated-{UNITS[name]},tensor_local_memory=81920,{PLAIN}"
 
 
-PLAIN = "half_arithmetic=false,sub_group=0,block_reads=false"
 each_unit = pytest.mark.parametrize("name", UNITS)
 
 
@@ -119,17 +121,56 @@ def test_attention_with_masked_rows_nan_and_infinity(name, drops_nan, tmp_path):
 def test_a_pooled_convolution(name, tmp_path, monkeypatch):
     monkeypatch.setattr(test_pooling.algorithms, "fusion_pays", lambda *nodes, **options: True)
     force(monkeypatch, random := np.random.default_rng(0), is_tensor)
-    feeds, weights = {"x": normal(random, 2, 16, 13, 18)}, {"w": normal(random, 72, 16, 3, 3), "b": normal(random, 72)}
+    feeds, weights = (
+        {"x": normal(random, 2, 16, 13, 18)},
+        {"w": normal(random, 128, 16, 3, 3), "b": normal(random, 128)},
+    )
     kernels = check(test_pooling.block(feeds, weights, [node("Relu", "c", "r")]), feeds, tmp_path, name)
     assert "conv_gemm_tensor" in kernels and "window" not in kernels
 
 
-def test_a_layout_that_is_described_wrongly_gives_wrong_sums(tmp_path, monkeypatch):
-    """The stand-ins follow the vendor, and not the description. This one is RDNA 4's, for RDNA 3."""
-    monkeypatch.setitem(MATRIX_UNITS, "emulated-wmma-gfx11", replace(MATRIX_UNITS["emulated-wmma-gfx11"], run=8))
-    force(monkeypatch, random := np.random.default_rng(0), is_tensor)
-    with pytest.raises(AssertionError):
-        check(*dense(random, 16, 16, 32), tmp_path, "amd-rdna3")
+@pytest.mark.sweep
+@each_unit
+@pytest.mark.parametrize("case", range(3))
+def test_live_extents(name, case, tmp_path, monkeypatch):
+    """The rows and the borders of a convolution, and the k of a product."""
+    force(monkeypatch, random := np.random.default_rng([case, *name.encode()]), is_tensor)
+    if case % 2:
+        ranged = Ranged(
+            [node("MatMul", "x w", "y")], {"x": ("m", "k"), "w": ("k", "n")}, dict.fromkeys("mkn", range(1, 200))
+        )
+    else:
+        nodes = [node("Neg", "x", "a"), node("Conv", "a w", "y", pads=[1] * 4, strides=[1 + case // 2] * 2)]
+        ranges, weights = dict.fromkeys("hw", range(1, 20)), {"w": normal(random, 40, 24, 3, 3)}
+        ranged = Ranged(nodes, {"x": (2, 24, "h", "w")}, ranges, weights)
+    ranged.check(tmp_path, random, ONE_PRODUCT, target=emulated(name), precision="fp16")
+
+
+def test_plans_of_one_row_and_of_many_share_their_weights(tmp_path):
+    model, options = test_gates.block(width=512), {"target": emulated("intel-max"), "precision": "fp16"}
+    sizes = (test_gates.stored_bytes(compile_model(model, tmp_path, batch=rows, **options)) for rows in (512, [1, 512]))
+    assert len(set(sizes)) == 1
+
+
+def form_taken(target, folder):
+    model, feeds = dense(np.random.default_rng(0), 64, 256, 64)
+    loaded = nncompiler.load(compile_model(model, folder, target=target, precision="fp16"))
+    assert_outputs_close(loaded.run(feeds), run_onnxruntime(model, feeds), tolerance=ONE_PRODUCT)
+    return loaded.form
+
+
+@pytest.mark.parametrize(("run", "form"), [(1, "native"), (8, "plain")])
+def test_the_runner_finds_a_layout_that_is_described_wrongly(run, form, tmp_path, monkeypatch):
+    """The stand-ins follow the vendor, and not the description. A run of 8 is RDNA 4's, and wrong for RDNA 3."""
+    unit = replace(MATRIX_UNITS["emulated-wmma-gfx11"], run=run, is_proven=False)
+    monkeypatch.setitem(MATRIX_UNITS, f"run-{run}", unit)
+    assert form_taken(f"{emulated('amd-rdna3')},tensor_cores=run-{run}", tmp_path) == form
+
+
+@pytest.mark.parametrize("name", ["intel-arc", "amd-cdna3"])
+def test_a_device_without_the_unit_takes_the_plain_form(name, tmp_path):
+    has_it = find_target("auto", None).tensor_cores == UNITS[name]
+    assert form_taken(name, tmp_path) == ("native" if has_it else "plain")
 
 
 @each_unit

@@ -42,7 +42,7 @@ def multiplies(gemm: Gemm, target: Target) -> tuple[Multiply, ...]:
     else:
         kinds = (FragmentMultiply,) if unit and unit.fragments else _ON_NVIDIA
         found = [one for kind in kinds for one in kind.candidates(gemm, target)] if unit else _plain_tiles(gemm, target)
-        if found and not (unit and unit.holds_operands):
+        if found and not unit:  # Beside a unit's tiles it would need a second copy of the weights.
             found += StreamMultiply.candidates(gemm, target)
         if not (found and target.local_memory):
             found += VectorMultiply.candidates(gemm, target)
