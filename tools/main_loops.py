@@ -32,6 +32,7 @@ CHIPS = {  # One for each shipped target.
 MATRIX = r"dpas|v_wmma_|v_mfma_"
 PACKED_HALVES = r"v_pk_(fma|mul)_f16|(mad|mul) \S+ +\S+:hf"
 BYTES = r"v_dot4|dp4a"
+FLOATS = r"v_(fma|fmac|mac|mad|fma_mix)_f32|mad \S+ +\S+:f\b"
 
 
 def _random(dtype: str, *shape: int) -> Any:
@@ -83,14 +84,19 @@ class MainLoop(NamedTuple):
     multiplies: int
     instructions: int
     spilled: int
+    is_inner: bool  # Whether a loop around it moves its operands, at a cost that is not counted.
 
     def __str__(self) -> str:
         share = f"{self.multiplies / self.instructions:.0%} of {self.instructions}" if self.multiplies else "None"
-        return share + f", spills {self.spilled} bytes" * bool(self.spilled)
+        return share + ", inner" * self.is_inner + f", spills {self.spilled} bytes" * bool(self.spilled)
 
 
 def multiply_of(target: str, product: str) -> str:
-    return MATRIX if find_target(target, None).matrix_unit else BYTES if "int8" in product else PACKED_HALVES
+    """Without a unit, attention multiplies floats."""
+    own = find_target(target, None)
+    if own.matrix_unit:
+        return MATRIX
+    return BYTES if "int8" in product else PACKED_HALVES if own.half_arithmetic and "Att" not in product else FLOATS
 
 
 def main_loop(target: str, product: str) -> MainLoop:
@@ -101,8 +107,8 @@ def main_loop(target: str, product: str) -> MainLoop:
         nncompiler.compile(folder / "model.onnx", folder / "bundle", target=target, precision="fp16")
         source = max(vendors.kernels(folder / "bundle"), key=lambda kernel: kernel.flops).source
         assembly, multiply = vendors.build(source, CHIPS[target]), multiply_of(target, product)
-    loop = assembly.main_loop(multiply)
-    return MainLoop(vendors.count(multiply, loop), len(loop), assembly.spilled)
+    loop, *outer = assembly.main_loops(multiply) or [[]]
+    return MainLoop(vendors.count(multiply, loop), len(loop), assembly.spilled, bool(outer))
 
 
 def main() -> int:

@@ -29,11 +29,12 @@ class Assembly:
     registers: int  # For each work-item. Intel's compiler reports only how many it had.
     spilled: int  # Bytes of memory that stand in for registers, private arrays included.
 
-    def main_loop(self, multiply: str) -> list[str]:
-        """The instructions of the shortest loop among those with the most that match the pattern `multiply`."""
+    def main_loops(self, multiply: str) -> list[list[str]]:
+        """The instructions of each loop that has the most which match the pattern `multiply`, the innermost first."""
         instructions, following = _control_flow(self.text)
         bodies = [[instructions[at] for at in loop] for loop in _natural_loops(following)]
-        return max(bodies, key=lambda body: (count(multiply, body), -len(body)), default=[])
+        most = max((count(multiply, body) for body in bodies), default=0)
+        return sorted((body for body in bodies if count(multiply, body) == most), key=len)
 
 
 class Kernel(NamedTuple):

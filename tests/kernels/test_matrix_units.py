@@ -119,14 +119,17 @@ def test_attention_with_masked_rows_nan_and_infinity(name, drops_nan, tmp_path):
 @pytest.mark.sweep
 @each_unit
 def test_a_pooled_convolution(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(test_pooling.algorithms, "fusion_pays", lambda *nodes, **options: True)
-    force(monkeypatch, random := np.random.default_rng(0), is_tensor)
+    """A work-item of `intel-max` has no room for the four rows of a pool."""
+    random, fuses = np.random.default_rng(0), name != "intel-max"
+    if fuses:
+        monkeypatch.setattr(test_pooling.algorithms, "fusion_pays", lambda *nodes, **options: True)
+        force(monkeypatch, random, is_tensor)
     feeds, weights = (
         {"x": normal(random, 2, 16, 13, 18)},
         {"w": normal(random, 128, 16, 3, 3), "b": normal(random, 128)},
     )
     kernels = check(test_pooling.block(feeds, weights, [node("Relu", "c", "r")]), feeds, tmp_path, name)
-    assert "conv_gemm_tensor" in kernels and "window" not in kernels
+    assert "conv_gemm_tensor" in kernels and ("window" not in kernels) == fuses
 
 
 @pytest.mark.sweep
