@@ -4,12 +4,14 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+from nncompiler.bundle.python import runner_files
 from nncompiler.ir import Op
 
 ROOT = Path(__file__).parents[1]
@@ -120,3 +122,12 @@ def test_compiling_onnx_for_a_named_target_loads_neither_opencl_nor_the_readers_
 def test_only_the_frontend_and_the_backend_for_pytorch_import_it():
     script = "import sys, nncompiler.cli.nncompile, nncompiler.cli.nnprofile; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"
+
+
+def test_no_name_is_defined_twice_in_the_joined_runner():
+    defined = Counter()
+    for statement in ast.parse(dict(runner_files())["runner.py"]).body:
+        targets = statement.targets if isinstance(statement, ast.Assign) else ()
+        defined.update(part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name))
+        defined.update([statement.name] if isinstance(statement, ast.FunctionDef | ast.ClassDef) else ())
+    assert [name for name, count in defined.items() if count > 1] == []

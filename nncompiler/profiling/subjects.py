@@ -70,7 +70,8 @@ class Subject:
             points = [request] if is_chosen else prompt_and_step(model.manifest["decoder"], request.batches)
             found = [choose_cases(model, path, point) for point in points]
         cases = [nullcontext(case) for own, _ in found for case in own]
-        return cls(Precision(model.manifest["precision"]), cases, found[0][1], path if decoder else None)
+        remark = ". ".join(filter(None, [model.form and f"In the form {model.form!r}", found[0][1]])) or None
+        return cls(Precision(model.manifest["precision"]), cases, remark, path if decoder else None)
 
 
 def is_bundle(path: Path) -> bool:

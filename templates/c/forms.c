@@ -88,11 +88,10 @@ static void release_form(nn_runner *runner) {
 
 /* Give the first line of the latest failure as the reason. */
 static bool note_skipped(Pool *pool, Device *device, const Json *form) {
-    size_t length = strcspn(failure.message, "\n");
-    const char *reason = compose(pool, "%.*s", (int)(length - (length && failure.message[length - 1] == ':')),
-                                 failure.message);
+    char *reason = failure.message, *end = reason + strcspn(reason, "\n");
+    *(end > reason && end[-1] == ':' ? end - 1 : end) = '\0';
     const char *name = member(form, "name")->text;
-    const char *note = reason ? compose(pool, "%s" FORMS_SKIPPED "\n", device->note, name, device->label, reason) : NULL;
+    const char *note = compose(pool, "%s" FORMS_SKIPPED "\n", device->note, name, device->label, reason);
     if (note) device->note = note;
     return note;
 }
@@ -115,5 +114,6 @@ static bool choose_form(nn_runner *runner, const char *name) {
         if (failure.status != NN_DEVICE_ERROR || !note_skipped(&runner->pool, runner->device, form)) return false;
         release_form(runner);
     }
-    return load_form(runner, whole, form ? form : &JSON_ABSENT, false) || unfit(runner->device, runner->bundle.manifest);
+    if (load_form(runner, whole, form ? form : &JSON_ABSENT, false)) return true;
+    return unfit(runner->device, runner->bundle.manifest);
 }

@@ -12,7 +12,7 @@ from nncompiler.ir import Precision
 from nncompiler.schedule import placement
 from nncompiler.schedule.memory import Arenas
 from nncompiler.schedule.weights import WeightFile
-from nncompiler.targets import find_target, shipped_targets
+from nncompiler.targets import find_target, forms_of, shipped_targets
 from tests.compiled import compile_model, launches, manifest, needs_oclgrind
 from tests.devices.networks import mnist, mobilenet
 from tests.kernels.test_attention import attention
@@ -69,6 +69,15 @@ def assert_clean_and_right(model, feeds, folder, spec, precision=Precision.FP32)
 def test_a_network_on_each_target(name, network, tmp_path, apart):
     """Oclgrind would take a chain's ordering by counters for a race. Chains are tested on their own."""
     assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
+
+
+@pytest.mark.parametrize("form", forms_of(find_target("generic", None))[:-1], ids=lambda form: form.name)
+def test_the_faster_forms_of_generic(form, tmp_path, apart):
+    model, feeds = mnist()
+    bundle = compile_model(model, tmp_path, target=f"generic,only_forms={form.name}")
+    result = simulate(bundle, feeds, form.target)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_outputs_close(dict(np.load(tmp_path / "outputs.npz")), run_onnxruntime(model, feeds))
 
 
 @pytest.mark.parametrize("name", ["videocore4", "mali"])
