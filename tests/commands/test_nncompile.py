@@ -58,8 +58,8 @@ def test_the_summary(nncompile, tmp_path, out):
     model = save(classifier(), tmp_path)
     text = nncompile(model, "-o", out, "--batch", "3,1", "--conv", "direct", "--target", "generic").succeeded()
     assert text.startswith("Target: generic")
-    assert [row[0] for row in table_rows(text)[:4]] == ["cpu", "cpu", "gpu", "gpu"]
-    assert [row[:5] + row[-2:] for row in table_rows(text)[4:6]] == [
+    assert [row[0] for row in table_rows(text)[:6:2]] == ["cpu", "gpu", "mobile"]
+    assert [row[:5] + row[-2:] for row in table_rows(text)[6:8]] == [
         ["plain", shape, "4", "2", "2", "1", "direct"] for shape in ("1x3x6x8", "3x3x6x8")
     ]
     assert f"Weights: {(out / 'weights.bin').stat().st_size / 1000:.1f} kB. Serves any batch size." in text

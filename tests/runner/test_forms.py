@@ -44,10 +44,11 @@ def generic(tmp_path_factory):
 def test_each_kind_of_device_gets_its_form(choice, generic, tmp_path):
     assert choice(generic) == ("cpu", "")
     assert choice(generic, NNCOMPILER_FORM="gpu") == ("gpu", "")
-    for_gpus = compiled(tmp_path, "generic,only_forms=gpu+plain", batch=[1, 4])
+    for_gpus = compiled(tmp_path, "generic,only_forms=gpu+mobile+plain", batch=[1, 4])
     assert choice(for_gpus, GPU_MEMORY=32768) == ("gpu", "")
-    for too_little in (None, 0, 16384):
-        assert choice(for_gpus, GPU_MEMORY=too_little) == ("plain", "")
+    for too_little in (0, 16384):
+        assert choice(for_gpus, GPU_MEMORY=too_little) == ("mobile", "")
+    assert choice(for_gpus) == ("plain", "")
 
 
 def test_a_form_whose_kernels_the_driver_limits_gives_way(choice, tmp_path):
@@ -56,7 +57,7 @@ def test_a_form_whose_kernels_the_driver_limits_gives_way(choice, tmp_path):
     assert re.fullmatch(r"Skipped the form 'gpu' on .*: kernel k\w+ needs work-groups of \d+, and its limit .*\n", note)
 
 
-@pytest.mark.parametrize("form", ["cpu", "gpu", "plain"])
+@pytest.mark.parametrize("form", ["cpu", "gpu", "mobile", "plain"])
 def test_a_form_can_be_forced(form, generic, library):
     with nncompiler.load(generic, form=form) as model, pickle.loads(pickle.dumps(model)) as twin:
         assert (model.form, twin.form) == (form, form)
@@ -68,7 +69,7 @@ def test_a_form_can_be_forced(form, generic, library):
 
 
 def test_an_unknown_form_is_refused(generic, small, library, monkeypatch):
-    for bundle, choices in ((generic, "cpu, gpu, plain"), (small, "only one, with no name")):
+    for bundle, choices in ((generic, "cpu, gpu, mobile, plain"), (small, "only one, with no name")):
         message = f"the bundle has no form called 'npu': it has {choices}$"
         with pytest.raises(nncompiler.BundleError, match=message):
             nncompiler.load(bundle, form="npu")
@@ -96,7 +97,7 @@ def test_a_form_is_what_its_target_alone_would_give(generic, tmp_path):
 
 def test_equal_weights_are_stored_once(run, tmp_path):
     """A segment of the second form is then pieced together from the first's weights and its own."""
-    forms = [{"name": "narrow", "suits": "gpu", "changes": {"vector_width": 2}}]
+    forms = [{"name": "panels", "suits": "gpu", "changes": {"work_group": 1}}]
     (tmp_path / "two.json").write_text(json.dumps({"format_version": 1, "name": "two", "forms": forms}))
     random = np.random.default_rng(0)
     weights = {"w": random.standard_normal((64, 64), np.float32), "b": random.standard_normal((4, 64), np.float32)}
@@ -106,6 +107,15 @@ def test_equal_weights_are_stored_once(run, tmp_path):
     assert (bundle / "weights.bin").stat().st_size == 2 * weights["w"].nbytes + weights["b"].nbytes
     assert (len(first["extents"]), len(second["extents"]), len(second["segments"])) == (1, 2, 1)
     assert_close(run(bundle, {"x": FEEDS["x"]})[0], FEEDS["x"] @ weights["w"] + weights["b"])
+
+
+def test_the_forms_of_generic_for_gpus_share_their_weights(tmp_path):
+    weights = {"w": np.random.default_rng(0).standard_normal((256, 256), np.float32)}
+    model = make_model([node("MatMul", "x w", "y")], {"x": np.empty((512, 256), np.float32)}, weights=weights)
+    bundle = compiled(tmp_path, "generic,only_forms=gpu+mobile+plain", model)
+    forms = bundle_files.forms_in(manifest(bundle))
+    assert {form["plans"][0]["launches"][0]["algorithm"] for form in forms} == {"gemm"}
+    assert (bundle / "weights.bin").stat().st_size == weights["w"].nbytes
 
 
 def test_damage_to_the_chosen_forms_weights_is_noticed(run, generic, tmp_path, on_a_cpu):
@@ -149,7 +159,7 @@ def test_only_the_form_of_the_device_is_tuned(tmp_path, monkeypatch, on_a_cpu):
     watch.plan = lambda manifest: manifest["target"]["vector_registers"]
     monkeypatch.setattr(decisions, "target_choices", lambda target, own: [("vector_registers", [4])])
     bundle = compiled(tmp_path, "generic", batch=4, tune=True)
-    assert [form["target"]["vector_registers"] for form in bundle_files.forms_in(manifest(bundle))] == [4, 32, 16]
+    assert [form["target"]["vector_registers"] for form in bundle_files.forms_in(manifest(bundle))] == [4, 32, 16, 16]
     with nncompiler.load(bundle) as model:
         assert_small_outputs(model(*FEEDS.values()), FEEDS)
 
@@ -159,20 +169,20 @@ def test_a_language_model_generates_alike_in_every_form(library, tmp_path, monke
     source, bundle = write_llama(tmp_path / "llama", num_hidden_layers=1), tmp_path / "bundle"
     nncompiler.compile(source, bundle, target="generic", context=16, precision="fp32", check=True)
     tokens = []
-    for form in ("cpu", "gpu", "plain"):
+    for form in ("cpu", "gpu", "mobile", "plain"):
         monkeypatch.setenv("NNCOMPILER_FORM", form)
         with Both(library, bundle) as both:
             state = both.new_state()
             both(np.array([[7, 3]]), state=state)
             both(np.array([[5]]), state=state)
             tokens.append(list(both.python.generate([7, 3], 4, stop=())))
-    assert tokens[0] == tokens[1] == tokens[2]
+    assert tokens == tokens[:1] * 4
 
 
 def test_changes_to_a_target_hold_in_every_form():
-    cpu, gpu, plain = (form.target for form in forms_of(find_target("generic,has_long=false,max_work_group=32", None)))
-    assert not (cpu.has_long or gpu.has_long or plain.has_long)
-    assert [own.work_group for own in (cpu, gpu, plain)] == [1, 32, 0]
+    targets = [form.target for form in forms_of(find_target("generic,has_long=false,max_work_group=32", None))]
+    assert not any(own.has_long for own in targets)
+    assert [own.work_group for own in targets] == [1, 32, 32, 0]
     assert not forms_of(find_target("generic,max_launch_groups=9", None))[0].target.chain_groups
 
 

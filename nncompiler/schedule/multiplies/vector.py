@@ -1,8 +1,8 @@
 """The multiply for CPUs, and the last resort of any device: register tiles, with no local memory or barrier."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -38,11 +38,13 @@ class VectorMultiply(Multiply):
     rows: int
     vectors: int
     width: int
+    layout: Literal["panels", "rows"] = field(default="panels", kw_only=True)  # Of its weights.
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
+        """A target that fixes no work-group is a last resort. With weights in rows, it shares those of a GPU's form."""
         return (
-            cls(gemm, *tile)
+            cls(gemm, *tile, layout="panels" if target.work_group else "rows")
             for tile in cls.tiles_for(gemm, target, spare=1 + (gemm.accumulator.kind != "f" and terms_of(gemm) == 1))
         )
 
@@ -76,6 +78,8 @@ class VectorMultiply(Multiply):
 
     @property
     def packing(self) -> Panels:
+        if self.layout == "rows":
+            return Panels.single(self.gemm.n, self.gemm.dtype)
         return Panels(self.panel_width, self.gemm.dtype, terms_of(self.gemm))
 
     @property
