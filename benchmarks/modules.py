@@ -37,7 +37,9 @@ def _bottleneck(channels: int, width: int, stride: int) -> list[Any]:
     return [*narrow, *_conv_norm(width, 4 * width, 1)]
 
 
-def resnet(branch: Callable[[int, int, int], list[Any]], depths: Sequence[int], classes: int = 1000, gain: float = BRANCH_GAIN) -> Any:
+def resnet(
+    branch: Callable[[int, int, int], list[Any]], depths: Sequence[int], classes: int = 1000, gain: float = BRANCH_GAIN
+) -> Any:
     layers, channels = [*_conv_norm(3, 64, 7, 2), _relu(), nn.MaxPool2d(3, 2, 1)], 64
     for stage, depth in enumerate(depths):
         for block in range(depth):

@@ -125,7 +125,9 @@ const char *nn_device_name(const nn_runner *runner) { return runner ? runner->de
 
 const char *nn_device_note(const nn_runner *runner) { return runner ? runner->device->note : ""; }
 
-const char *nn_form(const nn_runner *runner) { return runner ? member(runner->bundle.manifest, "name")->text : ""; }
+const char *nn_form_name(const nn_runner *runner) {
+    return runner ? member(runner->bundle.manifest, "name")->text : "";
+}
 
 struct _cl_command_queue *nn_queue(const nn_runner *runner) { return runner ? runner->device->queue : NULL; }
 

@@ -121,7 +121,7 @@ NN_PUBLIC const char *nn_device_name(const nn_runner *runner);
 NN_PUBLIC struct _cl_command_queue *nn_queue(const nn_runner *runner);
 
 /* The name of the form that it runs, or "" unless the bundle has named forms. */
-NN_PUBLIC const char *nn_form(const nn_runner *runner);
+NN_PUBLIC const char *nn_form_name(const nn_runner *runner);
 
 /* A line for each stronger device that was skipped because it cannot build kernels, and for each faster form that was
  * skipped because the device cannot run it. Usually it is empty. */

@@ -39,7 +39,7 @@ static bool lend(Buffer *buffer, const Device *device, const void *data, size_t 
 static bool image_over(Buffer *image, const Device *device, const Buffer *buffer, size_t pixel) {
     size_t pixels = buffer->size / pixel;
     uint64_t limit = device->image_support ? device->image_max_buffer_size : 0;
-    ImageFormat format = {CHANNELS_RGBA, pixel == 16 ? CHANNEL_UINT32 : CHANNEL_UINT16};
+    ImageFormat format = {CHANNELS_RGBA, pixel == 16 ? CHANNEL_32_BITS : CHANNEL_16_BITS};
     ImageDescription description = {.type = IMAGE_OVER_BUFFER, .width = pixels, .buffer = buffer->memory};
     int32_t code;
     if (pixels > limit) return fail(NN_DEVICE_ERROR, NEEDS_IMAGE, (uint64_t)pixels, limit);

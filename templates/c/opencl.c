@@ -37,7 +37,7 @@ enum { READ_WRITE = 1 << 0, WRITE_ONLY = 1 << 1, READ_ONLY = 1 << 2 };
 enum { USE_HOST_POINTER = 1 << 3, ALLOCATE_HOST_POINTER = 1 << 4, HOST_READ_ONLY = 1 << 8 };
 enum { MAP_WRITE = 1 << 1 };
 enum { LOCAL_MEMORY_OWN = 1 };
-enum { CHANNELS_RGBA = 0x10b5, CHANNEL_UINT16 = 0x10db, CHANNEL_UINT32 = 0x10dc, IMAGE_OVER_BUFFER = 0x10f6 };
+enum { CHANNELS_RGBA = 0x10b5, CHANNEL_16_BITS = 0x10db, CHANNEL_32_BITS = 0x10dc, IMAGE_OVER_BUFFER = 0x10f6 };
 #define TYPE_ANY 0xffffffffu
 
 typedef struct {

@@ -58,7 +58,7 @@ static bool write_outputs(const char *folder, const nn_tensor *outputs, size_t c
 static void print_device(FILE *stream, const nn_runner *runner) {
     fputs(nn_device_note(runner), stderr);
     fprintf(stream, "Device: %s\n", nn_device_name(runner));
-    if (*nn_form(runner)) fprintf(stream, "Form: %s\n", nn_form(runner));
+    if (*nn_form_name(runner)) fprintf(stream, "Form: %s\n", nn_form_name(runner));
 }
 
 static bool run(const Arguments *arguments, nn_runner *runner, nn_state *state) {

@@ -77,7 +77,7 @@ static bool has_right_size(const Bundle *bundle, const Weights *weights) {
 }
 
 /* Unless they are listed, the segments follow each other and fill the file. */
-static bool read_extents(Pool *pool, Weights *weights, const Bundle *bundle) {
+static bool locate_segments(Pool *pool, Weights *weights, const Bundle *bundle) {
     const Json *sizes = about_weights(bundle, "segments"), *listed = about_weights(bundle, "extents");
     const Json *item = listed->first;
     Buffer *buffer = weights->buffers;
@@ -122,7 +122,7 @@ static bool load_weights(Pool *pool, Weights *weights, const Bundle *bundle, con
     weights->count = bundle->segment_count + bundle->image_count;
     Buffer *buffer = weights->buffers = take(pool, weights->count, sizeof *buffer);
     if (!buffer || !open_file(pool, &bundle->files, "weights.bin", &weights->file)) return false;
-    if (!read_extents(pool, weights, bundle)) return false;
+    if (!locate_segments(pool, weights, bundle)) return false;
     bool is_lent = weights->extent_count == sizes->count && can_lend(device, weights->file);
     const Extent *whole = weights->extents;
     EACH(segment, sizes) {

@@ -17,7 +17,7 @@ from tests.onnx_models import assert_close, assert_outputs_close, make_model, no
 
 WAYS = [
     ("FewRows", "cpu-avx2"),
-    ("FewRows", "generic"),
+    ("FewRows", "generic,only_forms=plain"),
     ("ManyRows", "cpu-avx2"),
     ("decode first", "cpu-avx2"),
     ("direct", "cpu-avx2"),

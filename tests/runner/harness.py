@@ -364,7 +364,7 @@ class States(NamedTuple):
 def _load(path):
     library = ctypes.CDLL(str(path))
     library.model_error_message.restype = library.model_device_name.restype = ctypes.c_char_p
-    library.model_form.restype = library.model_device_note.restype = ctypes.c_char_p
+    library.model_form_name.restype = library.model_device_note.restype = ctypes.c_char_p
     library.model_input.restype = library.model_output.restype = ctypes.POINTER(Tensor)
     library.model_served_extents.restype = Extents
     return library

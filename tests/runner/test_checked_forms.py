@@ -60,7 +60,7 @@ def outcome(library, bundle, x, expected, caplog):
     assert "matmul_tensor" in stems_of(manifest(bundle))
     with Both(library, bundle) as both:
         np.testing.assert_array_equal(both(x)[0], expected)
-        assert both.c.library.model_form(both.c.handle).decode() == both.python.form
+        assert both.c.library.model_form_name(both.c.handle).decode() == both.python.form
         notes = both.c.library.model_device_note(both.c.handle).decode().splitlines()
         assert [re.sub(r" \(OpenCL error.*", "", note) for note in notes] == caplog.messages
         return both.python.form, "".join(caplog.messages)

@@ -64,7 +64,7 @@ def test_a_form_can_be_forced(form, generic, library):
         assert_small_outputs(twin(*FEEDS.values()), FEEDS)
     image = np.fromfile(generic / "model.image", np.uint8)
     with CModel(library, Options(image=image.ctypes.data, image_size=image.size, form=form.encode())) as model:
-        assert model.library.model_form(model.handle).decode() == form
+        assert model.library.model_form_name(model.handle).decode() == form
         assert_small_outputs(model(*FEEDS.values()), FEEDS)
 
 
