@@ -89,7 +89,7 @@ def _other_gpu(device: cl.Device, limits: Target) -> dict[str, Any]:
         "max_launch_ms": _LONGEST_LAUNCH_MS,
     }
     found |= matrix_unit_fields(device, found["gflops"])
-    return found | (_as_its_family(gpu.family, limits) if gpu.family else {})
+    return found | (_as_its_family(device, gpu.family, limits) if gpu.family else {})
 
 
 def _gpu(device: cl.Device, limits: Target, gflops: float) -> dict[str, Any]:
@@ -107,12 +107,13 @@ def _gpu(device: cl.Device, limits: Target, gflops: float) -> dict[str, Any]:
     }
 
 
-def _as_its_family(family: str, limits: Target) -> dict[str, Any]:
+def _as_its_family(device: cl.Device, family: str, limits: Target) -> dict[str, Any]:
     """What no query tells comes from the shipped target. So does a lack of local memory: Mali's is only a cache."""
     shipped = Target.read(Path(__file__).with_name(f"{family}.json"))
     return {
         **{name: getattr(shipped, name) for name in _OF_A_FAMILY},
         **({} if shipped.local_memory else {"local_memory": 0}),
+        "weight_images": shipped.weight_images and bool(device.image_support),
         "work_group": min(shipped.work_group, limits.max_work_group),
     }
 

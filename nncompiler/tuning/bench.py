@@ -14,6 +14,7 @@ from ..ir.sizes import typical
 from ..ir.types import BYTES, arithmetic_dtype, round_up
 from ..runtime import memory
 from ..schedule.storage import Buffer
+from ..targets.timer import require_timer
 from ..templates import environment
 from .recipes import Memory, Recipe, Scratch
 from .rig import Rig
@@ -53,6 +54,7 @@ class Tools:
     """What all benches share. Between two runs of a layer, the others take `traffic` bytes through the cache."""
 
     def __init__(self, rig: Rig, traffic: int) -> None:
+        require_timer(rig.device)
         self.queue = cl.CommandQueue(rig.queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.programs = rig.programs
         self._traffic = max(min(traffic, 2 * rig.own.shared_cache, rig.device.max_mem_alloc_size // 2), _SECTOR)

@@ -31,6 +31,7 @@ BOARD = {
     "max_compute_units": 1,
     "max_clock_frequency": 300,
     "single_fp_config": 0,
+    "image_support": 1,
 }
 HOPPER = BOARD | {
     "profile": "FULL_PROFILE",
@@ -169,6 +170,7 @@ def test_other_gpus_are_measured_once_and_coarsely(name, mhz, local_memory, benc
     bench[:] = 1900, 700
     first, second = describe(gpu(name, 6, mhz)), describe(gpu(name, 6, mhz))
     assert first == second and (first.gflops, first.local_memory, first.sub_group) == (2048, local_memory, 0)
+    assert first.weight_images == ("Adreno" in name)
     assert describe(gpu(name, 2, mhz)).gflops == 512
 
 
