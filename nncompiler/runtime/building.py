@@ -8,9 +8,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from .caches import cache_directory, write_whole
+from .pocl import is_pocl_cpu
 from .quirks import Build, Pocl
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning, module=__name__)  # NVIDIA logs even a clean build.
@@ -100,7 +102,23 @@ class Builder:
             for language in Build.NEWER_LANGUAGES:
                 with contextlib.suppress(cl.Error):
                     return self._build(source, language=language)
-        return self._build(source)
+        program = self._build(source)
+        if self.finishes(source):
+            self._launch_idle(program, source)
+        return program
+
+    def finishes(self, source: str) -> bool:
+        """Whether it is one chain, which `compile` takes all the way into PoCL's cache."""
+        return is_pocl_cpu(self.device) and Pocl.IDLE_MARKER in source and source.count("kernel void") == 1
+
+    def _launch_idle(self, program: cl.Program, source: str) -> None:
+        name, _, parameters = source.partition("kernel void ")[2].partition(")")[0].partition("(")
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        full = cl.Buffer(self._context, flags, hostbuf=np.int32([np.iinfo(np.int32).max]))
+        kernel, queue = cl.Kernel(program, name), cl.CommandQueue(self._context, self.device)
+        for number, parameter in enumerate(parameters.split(",")):
+            kernel.set_arg(number, full if "*" in parameter else np.int32(0))
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
 
     def binary(self, program: cl.Program) -> bytes:
         return bytes(program.binaries[program.devices.index(self.device)])

@@ -12,7 +12,7 @@ from .caches import spare_pyopencl_its_cache
 from .errors import DeviceError
 from .pocl import pocl_cache_fault
 from .progress import Progress
-from .quirks import Build
+from .quirks import Build, Pocl
 from .workers import Workers, workers_worth_starting
 
 
@@ -62,8 +62,13 @@ class Programs:
         sizes = {name: len(self._sources[name].encode()) for name in names}
         total = sum(sizes.values())
         share = max(total // Build.SHARES, Build.LEAST_SHARE) if self._builder.uses_binaries else total
+        chains = [
+            name for name in names if sizes[name] > Pocl.LONG_CHAIN and self._builder.finishes(self._sources[name])
+        ]
+        alone = chains if len(chains) > 1 else []
+        yield from ([name] for name in alone)
         batch: list[str] = []
-        for name in names:
+        for name in (name for name in names if name not in alone):
             if batch and (len(batch) == self._per_program or sum(sizes[one] for one in (*batch, name)) > share):
                 yield batch
                 batch = []

@@ -106,6 +106,10 @@ class Pocl:
         f"(if PoCL has another linker, or has every kernel in its cache, set {LINKER_VARIABLE}=0)"
     )
 
+    # It does most of its compiling at a kernel's first launch. A chain that says this can be launched to do nothing,
+    # so the Python runner gives each of several long ones a program of its own, which a worker can finish.
+    IDLE_MARKER, LONG_CHAIN = "// A full counter leaves it idle.", 48 << 10
+
     # It compiles a kernel once for grids of fewer work-items than this, and again for larger ones. A warm-up has both.
     LARGE_GRID = 65535
 

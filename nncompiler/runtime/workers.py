@@ -57,9 +57,9 @@ def most_processes(device: cl.Device) -> int:
 
 
 def workers_worth_starting(builder: Builder, sources: Collection[str]) -> int:
-    """Beside a caller that starts on the largest source. PoCL does most of its work later, at the first launch."""
-    others = sorted(map(len, sources))[:-1]
-    wanted = min(sum(others) // _SOURCE_FOR_EACH, len(others)) if builder.uses_binaries else 0
+    """Beside a caller that starts on the largest source. PoCL would leave most sources for their first launch."""
+    others = sorted(len(source) for source in sources if builder.uses_binaries or builder.finishes(source))[:-1]
+    wanted = min(sum(others) // _SOURCE_FOR_EACH, len(others))
     return wanted and min(wanted, most_processes(builder.device) - 1)
 
 
