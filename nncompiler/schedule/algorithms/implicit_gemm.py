@@ -6,10 +6,10 @@ from typing import Self
 
 from ...ir import Node, Precision
 from ...ir.ops import Constant, Conv, Convolution, FilterGradient, MatMul
-from ...ir.types import HALVES
+from ...ir.types import FLOAT32, HALVES
 from ...targets import Target
 from ..builder import KernelBuilder
-from ..multiplies import Multiply, multiplies
+from ..multiplies import Gemm, Multiply, multiplies
 from ..multiplies.scratch import decoding_seconds
 from ..multiplies.unit import UnitMultiply, unit_for
 from ..samples import Resize
@@ -18,7 +18,14 @@ from .loaders import Loader, UnfoldingLoader, loader_for
 from .parts import summing_parts
 from .patches import PatchLoader
 
+_FEWEST_TO_UNFOLD = 128
 _CONVERTING_SLOWDOWN = 2.0  # Of a CPU's multiply on halves, beside those that decode weights to floats themselves.
+
+
+def _unfolds(gemm: Gemm, target: Target) -> bool:
+    """Whether to copy the left matrix of a filter gradient. On a CPU that pays if each element then meets many columns."""
+    pays = target.is_cpu and gemm.dtype == FLOAT32 and gemm.n >= _FEWEST_TO_UNFOLD
+    return pays or bool(unit_for(gemm.precision, target))
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class ImplicitGemm(Algorithm):
     def candidates(cls, node: Node, target: Target, precision: Precision) -> Iterator[Self]:
         """One row reads each element of the right matrix once, so packing that at run time could only add to it."""
         gemm = loader_for(node, precision).gemm
-        if isinstance(node.op, FilterGradient) and unit_for(gemm.precision, target):
+        if isinstance(node.op, FilterGradient) and _unfolds(gemm, target):
             gemm = UnfoldingLoader(node, precision, node.op).gemm
         would_copy = isinstance(node.op, MatMul) and gemm.m == 1 and not isinstance(node.inputs[1].op, Constant)
         if not would_copy:

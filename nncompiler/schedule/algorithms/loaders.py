@@ -242,7 +242,7 @@ class FilterGradientLoader(Loader):
 
 @dataclass(frozen=True)
 class UnfoldingLoader(FilterGradientLoader):
-    """A matrix unit copies runs of k, and pixels are not runs. So a launch first lays each tap's out as a row."""
+    """Multiplies want runs of k, and pixels are not runs. So a launch first lays each tap's out as a row."""
 
     @property
     def parts(self) -> int:

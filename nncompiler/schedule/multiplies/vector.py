@@ -23,6 +23,7 @@ from .packing import Panels
 from .words import Words, terms_of
 
 _MOST_ROWS = 12
+_FEWEST_TO_STAGE = 128
 _MOST_TILES_TO_PREFETCH = 64
 _MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
@@ -106,6 +107,12 @@ class VectorMultiply(Multiply):
         activations = cost.activation_seconds(moved * gemm.dtype.itemsize, target)
         weights = cost.weight_seconds(gemm.b_bytes, target)
         return cost.launch_seconds(target) + cost.overlap(compute, activations) + weights
+
+    def wants_staging(self, edges: Edges) -> bool:
+        """Each step of a transposed left matrix would take a cache line, and those fall in few sets."""
+        gemm = self.gemm
+        is_large = min(typical(gemm.m), typical(gemm.n), typical(gemm.k)) >= _FEWEST_TO_STAGE
+        return gemm.is_scattered and gemm.taps == gemm.batch == 1 and gemm.dtype == FLOAT32 and is_large
 
     def _panels_together(self, target: Target) -> int:
         """How many panels a tile of rows meets in turn. They stay in the cache for the tiles that follow."""

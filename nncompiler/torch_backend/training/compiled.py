@@ -1,6 +1,8 @@
 """The programs for one kind of batch: one for its first shapes, and others for ranges once those have varied."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +24,18 @@ from .tracing import Trace, trace
 
 _PROGRAMS_KEPT = 8
 _LARGEST_BANK = 1 << 30  # Bytes.
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A compile makes millions of objects and few cycles, and each full collection would go through all of PyTorch's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Settings(NamedTuple):
@@ -80,6 +94,7 @@ class Family:
         self._programs, self.served = [*kept[1 - _PROGRAMS_KEPT :], made], {}
         return made
 
+    @_without_collections()
     def _compile(self, batch: Batch, varying: Sequence[Axis], explores: bool) -> CompiledStep:
         options, clip_norm, memory = self.settings
         is_half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16
