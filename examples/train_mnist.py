@@ -1,4 +1,4 @@
-"""Train the classic MNIST conv net on an OpenCL device, with torch.compile.
+"""Train the classic MNIST conv net on an OpenCL device with `train_step`, and test it there with torch.compile.
 
 Needs the `torch` and `examples` extras. Without --mnist it learns scikit-learn's digits, which need no download.
 """
@@ -16,6 +16,8 @@ try:
     import torch
     from torch import nn
     from torch.nn import functional
+
+    import nncompiler
 except ImportError as error:
     sys.exit(f"error: {error}; run `pip install -e '.[torch,examples]'` in the checkout")
 
@@ -41,19 +43,17 @@ def main() -> None:
 
     model = conv_net()
     compiled = torch.compile(model, backend="nncompiler", fullgraph=True, options={"device": arguments.device})
-    optimiser = torch.optim.Adadelta(model.parameters())
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    step = nncompiler.train_step(model, functional.cross_entropy, optimiser, device=arguments.device)
 
     for epoch in range(1, epochs + 1):
         started, total = time.perf_counter(), 0.0
         model.train()
         for batch in torch.randperm(len(images)).split(BATCH):
-            optimiser.zero_grad()
-            loss = functional.cross_entropy(compiled(images[batch]), labels[batch])
-            loss.backward()
-            optimiser.step()
-            total += loss.item() * len(batch)
+            total += step(images[batch], labels[batch]).item() * len(batch)
         schedule.step()
+        step.sync()
         model.eval()
         score, seconds = accuracy(compiled, *held_out), time.perf_counter() - started
         print(f"epoch {epoch:2}  loss {total / len(images):.4f}  held-out accuracy {score:.2%}  {seconds:.1f} s")

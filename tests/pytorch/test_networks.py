@@ -151,3 +151,9 @@ def test_the_fused_path_of_an_encoder_layer_in_inference(options):
 
 def test_weight_norm():
     assert_matches_eager(nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 3)), variable(2, 3, 6))
+
+
+@pytest.mark.sweep
+def test_the_gradients_of_wide_layers_whose_left_matrix_is_copied_first():
+    model = nn.Sequential(nn.Conv2d(8, 128, 3, padding=1), nn.Tanh(), nn.Flatten(2), nn.Linear(135, 128))
+    assert_matches_eager(model, variable(3, 8, 9, 15))

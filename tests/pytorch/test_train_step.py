@@ -214,6 +214,15 @@ def test_whatever_reads_or_writes_a_tensor_finds_its_latest_value():
     twins.assert_equal()
 
 
+def test_a_model_under_torch_compile_syncs_too():
+    twins, x = Twins(dense()), torch.randn(2, 6)
+    wrapped = torch.compile(twins.model, backend="eager", fullgraph=True)
+    twins.step = nncompiler.train_step(wrapped, twins.loss, twins.optimiser)
+    for _ in range(2):
+        twins.train(rows())
+        assert_close(wrapped(x), twins.reference(x.double()))
+
+
 def test_a_write_through_an_old_alias_is_kept_and_announced():
     twins = Twins(dense())
     aliases = [net.state_dict()["2.bias"] for net in twins.models]

@@ -57,6 +57,8 @@ class TrainStep:
         self._latest: tuple[Hashable, Family] | None = None  # With the kind of batch, while there is a residence.
         self._witness = _Witness()  # As of the residence's first step.
         self._scale, self._lock = LossScale(), threading.RLock()
+        if self._subject.model is not model:  # That of torch.compile, which must find plain tensors when it is entered.
+            model.register_forward_pre_hook(lambda *_: self.sync())
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         batch, generator = Batch(arguments, keywords), torch.get_rng_state()

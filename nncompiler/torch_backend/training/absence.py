@@ -28,7 +28,8 @@ class Absence:
     def __init__(self, tensors: Sequence[Any], recall: Callable[[], None]) -> None:
         """`recall` must restore the values, and `end` this."""
         self._classes = [(tensor, type(tensor)) for tensor in tensors]
-        watching = {kind: _watching(kind, torch.compiler.disable(recall)) for kind in set(map(type, tensors))}
+        recall = torch.compiler.disable(recall, reason="the tensors are on the device: call the step's sync() first")
+        watching = {kind: _watching(kind, recall) for kind in set(map(type, tensors))}
         for tensor, kind in self._classes:
             tensor.__class__ = watching[kind]
 
