@@ -23,7 +23,7 @@ _CONVERTING_SLOWDOWN = 2.0  # Of a CPU's multiply on halves, beside those that d
 
 
 def _unfolds(gemm: Gemm, target: Target) -> bool:
-    """Whether to copy the left matrix of a filter gradient. On a CPU that pays if each element then meets many columns."""
+    """Whether to copy the left matrix of a filter gradient. On a CPU that pays if it meets many columns."""
     pays = target.is_cpu and gemm.dtype == FLOAT32 and gemm.n >= _FEWEST_TO_UNFOLD
     return pays or bool(unit_for(gemm.precision, target))
 

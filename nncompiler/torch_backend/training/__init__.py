@@ -3,7 +3,6 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from math import inf, isfinite
 from numbers import Real
 from typing import Any, NamedTuple
@@ -64,7 +63,7 @@ class TrainStep:
         batch, generator = Batch(arguments, keywords), torch.get_rng_state()
         with self._lock, running_on(self._memory.queue):
             try:
-                return self._step(batch)
+                return self._step(batch, generator)
             except Exception:
                 torch.set_rng_state(generator)
                 raise
@@ -76,16 +75,17 @@ class TrainStep:
                 self._residence.end()
             self._residence = self._latest = None
 
-    def _step(self, batch: Batch) -> Any:
+    def _step(self, batch: Batch, generator: Any) -> Any:
         """It first tries the program that served last, and looks for changes only while the device is busy."""
-        key, residence = cache(draw_key), self._residence
+        residence = self._residence
         compiled = self._latest and self._latest[0] == batch.kind and self._latest[1].served.get(batch.shapes)
         report = None
         if residence and compiled and self._can_try(compiled, residence):
-            report = self._run(compiled, residence, batch, key, self._is_unchanged)
+            report = self._run(compiled, residence, batch, self._is_unchanged)
         while not (report and compiled and residence and self._stands(compiled, report)):
             compiled, residence = self._prepare(batch)
-            report = self._run(compiled, residence, batch, key, lambda: True)
+            torch.set_rng_state(generator)  # Only the run that stands has drawn from it.
+            report = self._run(compiled, residence, batch, lambda: True)
         loss = torch.full(compiled.loss.shape, report[0], dtype=compiled.loss.dtype, device="cpu")
         self._subject.optimiser._opt_called = True  # Or a scheduler would warn that it has stepped first.
         residence.accept(self.sync)
@@ -139,7 +139,7 @@ class TrainStep:
         return self._latest[1]
 
     def _run(
-        self, compiled: CompiledStep, residence: Residence, batch: Batch, key: Any, is_valid: Callable[[], bool]
+        self, compiled: CompiledStep, residence: Residence, batch: Batch, is_valid: Callable[[], bool]
     ) -> list[float] | None:
         """The report, unless the run turns out not to be valid. Nothing has changed until it is accepted."""
         graph, sizes, memory = compiled.step.graph, compiled.sizes(batch), self._memory
@@ -147,7 +147,7 @@ class TrainStep:
         numbers = np.array([self._scale.value if compiled.scales_loss else 1, *residence.numbers()], report.dtype)
         given = {batch_port(number): widened(x.resolve_neg()).contiguous() for number, x in enumerate(batch.tensors)}
         given |= {name: torch.tensor(evaluate(x, sizes)).float() for name, x in compiled.step.reals.items()}
-        given |= {NUMBERS: torch.from_numpy(numbers)} | ({KEY: key()} if KEY in graph.inputs else {})
+        given |= {NUMBERS: torch.from_numpy(numbers)} | ({KEY: draw_key()} if KEY in graph.inputs else {})
         names = [name for name in given if name in graph.inputs]
         with memory.lock:
             outputs = {REPORT: memory.pool.take(report.nbytes), **residence.blocks(is_next=True)}

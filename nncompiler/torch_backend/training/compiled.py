@@ -28,7 +28,7 @@ _LARGEST_BANK = 1 << 30  # Bytes.
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """A compile makes millions of objects and few cycles, and each full collection would go through all of PyTorch's."""
+    """A compile makes millions of objects and few cycles, and each full collection would visit PyTorch's too."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
