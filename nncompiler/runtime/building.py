@@ -114,7 +114,7 @@ class Builder:
     def _launch_idle(self, program: cl.Program, source: str) -> None:
         name, _, parameters = source.partition("kernel void ")[2].partition(")")[0].partition("(")
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        full = cl.Buffer(self._context, flags, hostbuf=np.int32([np.iinfo(np.int32).max]))
+        full = cl.Buffer(self._context, flags, hostbuf=np.full(1, np.iinfo(np.int32).max, np.int32))
         kernel, queue = cl.Kernel(program, name), cl.CommandQueue(self._context, self.device)
         for number, parameter in enumerate(parameters.split(",")):
             kernel.set_arg(number, full if "*" in parameter else np.int32(0))

@@ -133,7 +133,7 @@ class Function:
     def _send(self, value: Given | Resident | None) -> Block | None:
         if isinstance(value, Given):
             return self._memory.send(value.data, value.owner) if value.form.stored.size else self._memory.pool.take(0)
-        return value and value.block
+        return value.block if value else None
 
     def _find(self, result: Result, arguments: Sequence[Any], outputs: Mapping[str, Any], point: Point) -> Any:
         match result:

@@ -21,6 +21,7 @@ from ..runtime.memory import FEWEST_ELEMENTS, allocate
 
 _ALIGNMENT = 64  # That of the widest vector, and of everything that PyTorch allocates.
 _SLACK = 1.25
+_PINNED_STEP = 1 << 20
 _LEAST_BYTES = FEWEST_ELEMENTS * 8
 
 
@@ -73,6 +74,12 @@ def _bytes(tensor: Any) -> Array:
     return array(tensor).reshape(-1).view(np.uint8)
 
 
+def _pinned(queue: cl.CommandQueue, size: int) -> Array:
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
+    mapped: Any = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, (size,), np.dtype(np.uint8))
+    return np.asarray(mapped[0])
+
+
 class _Upload(NamedTuple):
     words: Any  # A copy of what was sent.
     block: Block
@@ -119,11 +126,7 @@ class Memory:
         """
         starts = list(accumulate((round_up(tensor.nbytes, _ALIGNMENT) for tensor in tensors), initial=0))
         if starts[-1] > len(self._pinned):
-            flags, size = cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, 2 * starts[-1]
-            buffer = cl.Buffer(
-                self.queue.context, flags, min(size, max(self.queue.device.max_mem_alloc_size, size // 2))
-            )
-            self._pinned, _ = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.WRITE, 0, buffer.size, np.uint8)
+            self._pinned = _pinned(self.queue, round_up(starts[-1], _PINNED_STEP))
         blocks, self._copies = [self.pool.take(tensor.nbytes) for tensor in tensors], []
         for tensor, start, block in zip(tensors, starts, blocks, strict=False):
             part = self._pinned[start : start + tensor.nbytes]

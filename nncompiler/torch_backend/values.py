@@ -76,7 +76,7 @@ class Resident:
 
     @property
     def fixed_form(self) -> Form:
-        return Form(*self.point.fixed(tuple(self.form)))
+        return Form(self.point.fixed(self.form.stored), self.point.fixed(self.form.views))
 
     def download(self) -> Array:
         form = self.fixed_form

@@ -306,6 +306,21 @@ def test_dropout_follows_the_seed_and_differs_from_step_to_step():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpointed_dropout_has_one_mask_in_both_passes(is_reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    class Dropped(nn.Linear):
+        def forward(self, x):
+            return checkpoint(lambda w: F.dropout(w * x) * w, self.weight, use_reentrant=is_reentrant)
+
+    model, x = Dropped(64, 1, bias=False), torch.arange(64.0)
+    nn.init.ones_(model.weight)
+    loss = nncompiler.train_step(model, lambda y, _: y.sum(), optim.SGD(model.parameters(), 1))(x, None)
+    assert loss > 0
+    assert_close((1 - model.weight).sum(), 2 * loss)  # The loss is of the second degree in the weights.
+
+
 @pytest.mark.parametrize(
     ("make", "draw", "shapes", "counts"),
     [

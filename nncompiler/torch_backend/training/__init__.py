@@ -132,7 +132,8 @@ class TrainStep:
     def _family(self, setup: Setup, batch: Batch) -> Family:
         if not self._latest or self._latest[0] != batch.kind:
             key = setup.key, self._subject.settings(), batch.kind
-            self._families[key] = self._families.pop(key, None) or Family(self._subject, setup, self._settings)
+            self._families.setdefault(key, Family(self._subject, setup, self._settings))
+            self._families.move_to_end(key)
             if len(self._families) > _FAMILIES_KEPT:
                 self._families.popitem(last=False)
             self._latest = batch.kind, self._families[key]

@@ -15,6 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 from torch.utils._pytree import tree_map_only
 
 from ...frontends.pytorch.decompositions import decompositions
@@ -84,7 +85,7 @@ def trace(subject: Subject, setup: Setup, batch: Batch, varying: Collection[Axis
 
 def _leaves(loss: Any) -> list[Any]:
     """The tensors to which its gradient flows."""
-    nodes, seen = [loss.grad_fn] if loss.grad_fn else [], set()
+    nodes, seen = [loss.grad_fn] if loss.grad_fn else [], set[Any]()
     for node in nodes:
         new = {following for following, _ in node.next_functions if following} - seen
         nodes += new
@@ -102,10 +103,19 @@ def _fake(mode: Any, tensor: Any, number: int, varying: Collection[Axis]) -> Any
     return mode.from_tensor(blank, source=source, symbolic_context=StatelessSymbolicContext(kinds) if varying else None)
 
 
+def _no_hooks(*_: Any, **__: Any) -> Iterator[None]:
+    yield
+
+
 @contextmanager
 def _tracing() -> Iterator[None]:
-    """Libraries ask those two flags whether they may look at a tensor's values. oneDNN would hide an LSTM."""
+    """Libraries ask those two flags whether they may look at a tensor's values. oneDNN would hide an LSTM.
+
+    A checkpointed function is simply called. Run again, it would not draw the same random numbers.
+    """
     with ExitStack() as stack:
+        stack.enter_context(patch.object(checkpoint, "_checkpoint_without_reentrant_generator", _no_hooks))
+        stack.enter_context(patch.object(checkpoint.CheckpointFunction, "apply", lambda run, _, *given: run(*given)))
         stack.enter_context(patch.multiple(torch.compiler, _is_compiling_flag=True, _is_exporting_flag=True))
         stack.enter_context(torch.backends.mkldnn.flags(False, allow_tf32=None))
         stack.enter_context(enable_python_dispatcher())

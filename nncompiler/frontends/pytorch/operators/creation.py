@@ -1,6 +1,7 @@
 """Tensors made from nothing, random ones, and assertions."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +24,11 @@ def empty(shape: Ints, layout: Ints = (), *, call: Call) -> Node:
     return filled(shape, 0, call.dtype)
 
 
-def arange(start: float, end: float, step: float = 1) -> Node:
+def arange(start: Any, end: Any, step: float = 1) -> Node:
     if is_live(start, end):
         require(isinstance(step, int), "a range to a live extent must have a whole step")
-        return iota(maximum(ceil_div(end - start, step) if step > 0 else ceil_div(start - end, -step), 0), start, step)  # type: ignore[arg-type]
+        span = end - start if step > 0 else start - end
+        return iota(maximum(ceil_div(span, abs(int(step))), 0), start, int(step))
     return build.constant(start + step * np.arange(math.ceil((end - start) / step)))
 
 
