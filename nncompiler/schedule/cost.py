@@ -84,7 +84,8 @@ def overlap(*seconds: float) -> float:
 def resident_groups(threads: int, registers: float, share_of_local_memory: float, target: Target) -> int:
     """How many work-groups a GPU's compute unit holds at once."""
     unit = target.coefficients["unit"]
-    return max(1, int(min(unit.registers / (registers * threads), 1 / share_of_local_memory, unit.resident_groups)))
+    by_memory = 1 / share_of_local_memory if share_of_local_memory else inf
+    return max(1, int(min(unit.registers / (registers * threads), by_memory, unit.resident_groups)))
 
 
 def resident_tensor_groups(threads: int, registers: float, local_bytes: int, target: Target) -> int:

@@ -93,7 +93,7 @@ class CachedMultiply(TiledMultiply):
         windows = (gemm.taps > 1) * (gemm.taps if gemm.depth % terms_of(gemm) == 0 else gemm.k) * self.item_rows
         instructions = words * word + costs.window * windows + costs.result * tile + costs.start
 
-        resident = cost.resident_groups(self.threads, self.registers, 1e-9, target)
+        resident = cost.resident_groups(self.threads, self.registers, 0, target)
         work = instructions * self.threads / cost.lanes_per_unit(target)
         alone = instructions + ceil_div(words, self.width) * costs.latency
         return self._total_seconds(cost.queued_seconds(self.groups, resident, work, alone, target), 1.0, target)

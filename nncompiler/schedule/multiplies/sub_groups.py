@@ -17,7 +17,7 @@ from .words import Words, sum_registers, terms_of
 _ITEM_TILES = ((8, 4), (6, 4), (8, 2), (4, 4), (4, 2), (8, 1), (4, 1))
 _SPLITS = (1, 2, 4, 8)
 _SUB_GROUPS = 4  # Of a work-group. They take different rows, and so read the same blocks at about the same time.
-_MOST_REGISTERS = 40  # For sums and left words. A lane has 64.
+_LANE_REGISTERS, _MOST_REGISTERS = 64, 40  # All that a lane has, and those for sums and left words.
 _WINDOW_REGISTERS = 1  # For each row, to find its taps.
 
 
@@ -68,10 +68,10 @@ class SubGroupMultiply(TiledMultiply):
 
     def seconds(self, target: Target) -> float:
         tile, costs = self.item_rows * self.item_columns, target.coefficients["sub_groups"]
-        step = self.lanes * tile + 2 * tile * self.gemm.sums_in_half
-        step += costs.a_load * self.item_rows + costs.block_read * self.depth
+        loads = costs.a_load * self.item_rows + costs.block_read * self.depth
+        step = self.lanes * tile + 2 * tile * self.gemm.sums_in_half + loads
         instructions = self.steps * step + costs.result * tile + costs.start
-        resident = cost.resident_groups(self.threads, 64, 1e-9, target)
+        resident = cost.resident_groups(self.threads, _LANE_REGISTERS, 0, target)
         work = instructions * self.threads / cost.lanes_per_unit(target)
         alone = instructions + self.steps * costs.latency
         return self._total_seconds(cost.queued_seconds(self.groups, resident, work, alone, target), 1.0, target)
