@@ -45,6 +45,11 @@ def print_body(launch: Launch[Template], target: Target) -> Launch[Body]:
     return launch.with_code(body, buffers=buffers, scalars=scalars, bytes=traffic)
 
 
+def _default_sub_group(target: Target) -> int:
+    """Where the least is 16, Intel's compiler would take 32 even for a kernel that then spills."""
+    return 16 if target.block_reads and target.matrix_unit and target.matrix_unit.lanes == 16 else 0
+
+
 def _print(
     launch: Launch[Template], target: Target, bases: Mapping[Buffer, int], images: Mapping[Buffer, int]
 ) -> tuple[Body, Printer]:
@@ -55,7 +60,7 @@ def _print(
     )
     arrays: list[LocalArray] = []
     attributes: list[str] = []
-    sub_group = 0
+    sub_group = _default_sub_group(target)
 
     def local(name: str, dtype: DType, width: int, count: int, alignment: int = 64) -> str:
         size = round_up(max(dtype.itemsize, 4) * width * count, 64)

@@ -67,8 +67,8 @@ def assert_clean_and_right(model, feeds, folder, spec, precision=Precision.FP32)
 @pytest.mark.parametrize("network", [mnist, mobilenet])
 @pytest.mark.parametrize("name", shipped_targets())
 def test_a_network_on_each_target(name, network, tmp_path, apart):
-    """Oclgrind would take a chain's ordering by counters for a race. Chains are tested on their own."""
-    assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0")
+    """Oclgrind would take a chain's ordering for a race, and has no block reads. Both are tested on their own."""
+    assert_clean_and_right(*network(), tmp_path, f"{name},chain_groups=0,block_reads=false")
 
 
 @pytest.mark.parametrize("form", forms_of(find_target("generic", None))[:-1], ids=lambda form: form.name)

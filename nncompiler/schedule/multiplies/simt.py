@@ -53,12 +53,12 @@ class SimtMultiply(TiledMultiply):
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
-        most_halves = target.vector_registers * (1 if target.block_reads else 2)  # Intel's lanes have no more to spare.
+        most_sums = target.vector_registers * (1 if target.block_reads else 2)  # Intel's lanes have no more to spare.
         for (rows, columns, words, *shares), splits in product(TILES, _SPLITS):
             found = cls(gemm, splits, rows, columns, words * terms_of(gemm), *shares)
             fits = found.threads <= target.max_work_group and found.local_bytes <= target.usable_local_memory
             fits &= found.item_rows * found.item_columns * gemm.accumulator.itemsize <= _MOST_SUM_BYTES
-            fits &= not gemm.sums_in_half or found.item_rows * found.item_columns <= most_halves
+            fits &= not (gemm.sums_in_half or target.block_reads) or found.item_rows * found.item_columns <= most_sums
             has_idle_units = found.groups // splits < 4 * target.compute_units
             if gemm.pooled_rows > 1 and (splits > 1 or found.slices > 1 or 4 % gemm.pooled_rows):
                 continue  # Pooling needs whole sums, and a work-item's rows are neighbours only in fours.

@@ -14,10 +14,11 @@ from .gemm import Edges, Gemm
 from .tiled import TiledMultiply
 from .words import Words, sum_registers, terms_of
 
-_ITEM_TILES = ((8, 4), (6, 4), (8, 2), (4, 4), (4, 2), (8, 1), (4, 1))
+_ITEM_TILES = ((6, 4), (8, 2), (4, 4), (4, 2), (8, 1), (4, 1))
 _SPLITS = (1, 2, 4, 8)
 _SUB_GROUPS = 4  # Of a work-group. They take different rows, and so read the same blocks at about the same time.
 _LANE_REGISTERS, _MOST_REGISTERS = 64, 40  # All that a lane has, and those for sums and left words.
+_WIDEST_WITH_NO_LOOP = 2  # Columns of a lane. The compiler then starts all the block reads at once.
 _WINDOW_REGISTERS = 1  # For each row, to find its taps.
 
 
@@ -39,7 +40,8 @@ class SubGroupMultiply(TiledMultiply):
             found = cls(gemm, splits, rows * sub_groups, columns * cls.lanes, cls.lanes * terms_of(gemm), rows, columns)
             has_idle_units = found.groups // splits < 4 * target.compute_units
             pools = rows % gemm.pooled_rows == 0 and (splits == 1 or gemm.pooled_rows == 1)
-            if found.registers <= _MOST_REGISTERS and pools and found._divides and (splits == 1 or has_idle_units):
+            fits = found.registers <= _MOST_REGISTERS and (found.steps > 1 or columns <= _WIDEST_WITH_NO_LOOP)
+            if fits and pools and found._divides and (splits == 1 or has_idle_units):
                 yield found
 
     def resized(self, gemm: Gemm, target: Target) -> Self | None:
