@@ -5,6 +5,7 @@ from collections.abc import Collection
 from ..ir import Graph, Node, Op, build
 from ..ir.ops import Broadcast, Cast, Rearrangement, Slice
 from ..ir.transform import transform, with_inputs
+from ..ir.types import BOOL, UINT8
 from ..schedule.layout import Order, choose_layout
 
 
@@ -18,7 +19,11 @@ def strip_views(node: Node) -> tuple[Node, tuple[Op, ...]]:
 
 
 def _widens(node: Node) -> bool:
-    return isinstance(node.op, Cast) and node.dtype.itemsize > node.inputs[0].dtype.itemsize
+    return isinstance(node.op, Cast) and (node.dtype.itemsize > node.inputs[0].dtype.itemsize or _is_mask(node))
+
+
+def _is_mask(cast: Node) -> bool:
+    return (cast.inputs[0].dtype, cast.dtype) == (UINT8, BOOL)
 
 
 def keep_layouts(graph: Graph, names: Collection[str]) -> tuple[Graph, dict[str, Order]]:

@@ -134,8 +134,8 @@ def test_a_language_model():
     assert_matches_eager(LanguageModel(), torch.randint(50, (3, 12)))
 
 
-def test_an_lstm(monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_an_lstm():
     model = nn.LSTM(8, 16, bidirectional=True)
     model.register_forward_hook(lambda _, inputs, result: (result[0], *result[1]))
     assert_matches_eager(model, variable(3, 2, 8))

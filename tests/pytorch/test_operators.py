@@ -181,6 +181,11 @@ def test_against_eager(function):
     assert_matches_eager(function, *CASES[function]())
 
 
+def test_a_safe_softmax_gives_zeros_for_a_row_that_is_masked_out():
+    mask = torch.tensor([[0, -inf, 0], [-inf] * 3])
+    assert_matches_eager(lambda x, mask: torch.ops.aten._safe_softmax(x + mask, -1), variable(2, 3), mask)
+
+
 def test_max_norm_shortens_the_rows_that_are_looked_up():
     def function(table, other, indices):
         return F.embedding(indices, table, max_norm=2.5), F.embedding_bag(indices, other, max_norm=4, norm_type=1)

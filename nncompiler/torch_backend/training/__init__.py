@@ -157,6 +157,8 @@ class TrainStep:
                 inputs = {**sent, **residence.blocks(is_next=False)}
                 compiled.program.launch([*map(inputs.get, graph.inputs), *map(outputs.get, graph.outputs)], sizes)
                 memory.queue.flush()
+                following = *map(outputs.get, graph.inputs), *map(residence.blocks(is_next=False).get, graph.outputs)
+                compiled.program.bind(following)  # Likely as the next step will have them, while the device is busy.
                 if not is_valid():
                     return None
                 cl.enqueue_copy(memory.queue, report, outputs[REPORT].buffer)

@@ -8,7 +8,7 @@ import numpy as np
 from ....ir import Node, build, nn, require
 from ....ir.nn import random
 from ....ir.sizes import is_live, maximum
-from ....ir.types import BOOL, FLOAT32, INT64, ceil_div
+from ....ir.types import BOOL, FLOAT32, INT64, UINT8, ceil_div
 from .call import Call, Ints, Table, Value, filled, tensor
 
 
@@ -69,7 +69,7 @@ def bernoulli(x: Node, p: Value | None = None, *, call: Call) -> Node:
 def dropout(x: Node, p: float, train: bool | None, *, call: Call) -> tuple[Node, Node]:
     if train is False:
         return x, filled(x.shape, True, BOOL)
-    is_kept = bernoulli(x, 1 - p, call=call)
+    is_kept = build.cast(bernoulli(x, 1 - p, call=call), UINT8)  # Bytes are stored in vectors, and booleans are not.
     return x * build.cast(is_kept, x.dtype) * (1 / (1 - p) if p < 1 else 0), is_kept
 
 

@@ -1,7 +1,7 @@
 """Reductions, scans and sorts. PyTorch lets each treat a scalar as a vector of one element."""
 
 from collections.abc import Callable
-from math import prod
+from math import inf, prod
 
 from ....ir import Monoid, Node, build, nn
 from ....ir.types import BOOL, arithmetic_dtype
@@ -108,6 +108,14 @@ def _softmax(function: Callable[[Node, Ints], Node]) -> Lowering:
     return lambda x, dim, half_to_float, *, call: function(build.cast(x, call.dtype), _axes(x, dim))
 
 
+def safe_softmax(x: Node, dim: int, dtype: object = None, *, call: Call) -> Node:
+    """Zeros for a row that is masked out whole."""
+    x, axes = nn.widen(build.cast(x, call.dtype)), _axes(x, dim)
+    peak = build.reduce(Monoid.MAX, x, axes)
+    weights = build.elementwise("exp", x - peak)
+    return build.where(build.elementwise("eq", peak, -inf), 0, weights / nn.total(weights, axes))
+
+
 OPERATORS: Table = {
     "sum": _by(Monoid.SUM),
     "prod": _by(Monoid.PRODUCT),
@@ -131,5 +139,6 @@ OPERATORS: Table = {
     "sort": _along_one_axis(sort),
     "topk": _along_one_axis(top),
     "_softmax": _softmax(nn.softmax),
+    "_safe_softmax": safe_softmax,
     "_log_softmax": _softmax(nn.log_softmax),
 }
