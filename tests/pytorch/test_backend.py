@@ -58,6 +58,7 @@ def test_a_batch_size_is_compiled_again_only_when_it_first_varies_or_passes_its_
     assert counts == [2, 4, 4, 4, 4, 4, 6, 6, 6]
 
 
+@pytest.mark.sweep
 def test_a_backward_pass_keeps_to_the_range_of_its_forward_pass():
     model, batches = small(), [torch.randn(size, 8) for size in (6, 5, 40)]
     reference, ours = widened(model), compiled(model, True)

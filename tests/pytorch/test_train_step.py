@@ -156,6 +156,7 @@ def test_a_scheduler_needs_no_compile_and_no_transfer(programs):
     assert sent[-1] - sent[-2] <= sum(x.nbytes for x in rows()) + 64
 
 
+@pytest.mark.sweep
 def test_frozen_and_unused_parameters_stay_until_they_are_thawed():
     model = dense()
     model[0].requires_grad_(False)
@@ -233,6 +234,7 @@ def test_a_write_through_an_old_alias_is_kept_and_announced():
     twins.assert_equal()
 
 
+@pytest.mark.sweep
 def test_modes_and_captured_tensors_may_change_between_steps():
     def loss(y, target):
         mine = parameters[y.dtype]
@@ -341,7 +343,9 @@ def test_a_size_is_compiled_again_only_when_it_first_varies_or_passes_its_bound(
     assert found == counts
 
 
-@pytest.mark.parametrize("count", [lambda x: x.shape[0], len], ids=["symbolic", "specialised"])
+@pytest.mark.parametrize(
+    "count", [pytest.param(lambda x: x.shape[0], marks=pytest.mark.sweep), len], ids=["symbolic", "specialised"]
+)
 def test_a_model_that_branches_on_a_size_gets_each_branch(count):
     class Branching(nn.Linear):
         def forward(self, x):
@@ -363,7 +367,7 @@ def test_another_step_finds_the_program_on_disk(monkeypatch, tmp_path):
     Twins(dense()).train(rows())
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("precision", ["fp16", pytest.param("bf16", marks=pytest.mark.sweep)])
 def test_halves_keep_a_float_master_and_tiny_gradients(precision):
     """Each change is far below what a half could add to its weight, and each gradient below float16's least."""
     twins = Twins(
