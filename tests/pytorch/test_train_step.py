@@ -207,7 +207,7 @@ def test_whatever_reads_or_writes_a_tensor_finds_its_latest_value():
         assert type(ours) is type(theirs)
         assert_close(ours, theirs)
     twins.train(rows())
-    twins.step.sync()
+    twins.optimiser.state_dict()
     assert {type(x) for x in twins.model.parameters()} == {nn.Parameter}
     for optimiser in twins.optimisers:
         optimiser.state.clear()

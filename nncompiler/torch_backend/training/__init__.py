@@ -1,8 +1,10 @@
 """`nncompiler.train_step`: forward, loss, backward, clipping and update as one program on the device."""
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import inf, isfinite
 from numbers import Real
 from typing import Any, NamedTuple
@@ -39,6 +41,12 @@ class _Witness(NamedTuple):
     identities: Sequence[int] = ()
 
 
+def _sync_if_alive(reference: "weakref.ref[TrainStep]", *_: object) -> None:
+    """Tensors that are on the device keep their step alive."""
+    if step := reference():
+        step.sync()
+
+
 class TrainStep:
     """Call it with the model's inputs and then the target, for the loss. Keywords go to the model."""
 
@@ -56,8 +64,10 @@ class TrainStep:
         self._latest: tuple[Hashable, Family] | None = None  # With the kind of batch, while there is a residence.
         self._witness = _Witness()  # As of the residence's first step.
         self._scale, self._lock = LossScale(), threading.RLock()
+        hook = partial(_sync_if_alive, weakref.ref(self))
+        optimiser.register_state_dict_pre_hook(hook)  # It would hand out its tensors without touching them.
         if self._subject.model is not model:  # That of torch.compile, which must find plain tensors when it is entered.
-            model.register_forward_pre_hook(lambda *_: self.sync())
+            model.register_forward_pre_hook(hook)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         batch, generator = Batch(arguments, keywords), torch.get_rng_state()
