@@ -121,7 +121,8 @@ def test_kernels_assemble(model, target, precision, architecture, stem, instruct
     target += ",compute_units=132"  # The plain name would be emulated here.
     bundle = compile_model(model(np.random.default_rng(0)), tmp_path, target=target, precision=precision)
     built = {path.stem: assemble(path, architecture, tmp_path) for path in (bundle / "kernels").iterdir()}
-    has_own_ptx = "__asm__ volatile" in "".join(path.read_text() for path in (bundle / "kernels").iterdir())
+    text = "".join(path.read_text() for path in (bundle / "kernels").iterdir())
+    has_own_ptx = "__asm__ volatile" in re.sub(r"defined\(cl_nv_pragma_unroll\).*?#el", "", text, flags=re.DOTALL)
     assert manifest(bundle)["requires"]["ptx"] == (80 if has_own_ptx else None)
     assert any(name.endswith(stem) and instruction in ptx for name, ptx in built.items()), list(built)
 

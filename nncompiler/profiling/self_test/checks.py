@@ -47,7 +47,7 @@ class Check:
         forms = "+".join(form.name for form in forms_of(self.target) if not form.backs_up)
         described = bundle.with_suffix(".json")
         described.parent.mkdir(exist_ok=True)
-        described.write_text(json.dumps(replace(self.target, only_forms=forms).to_json()))
+        described.write_text(json.dumps(replace(self.target, only_forms=forms).to_json()), "utf-8")
         options = Options(target=str(described), **self.flags, **flags)
         return compile_model(self.network, bundle, options, after="open_model")
 
