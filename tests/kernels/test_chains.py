@@ -113,3 +113,18 @@ def test_a_mask_that_an_epilogue_loads_ahead_counts_as_one_where_it_is_true(tmp_
     model = make_model(nodes, feeds, ["y"], {"w": normal(random, 2, 768)})
     bundle = compile_model(model, tmp_path, target=hopper_target(tmp_path, chain_groups=1), precision="tf32")
     assert_outputs_close(run_bundle(bundle, feeds), run_onnxruntime(model, feeds), tolerance=5e-3)
+
+
+@on_pocl
+def test_long_chains_are_compiled_in_full_before_their_first_run(tmp_path, monkeypatch):
+    from nncompiler.runtime import building, quirks
+
+    feeds = {"x0": normal(np.random.default_rng(0), 4, 8)}
+    names = [f"x{number}" for number in range(1, 21)]
+    model = make_model([node("Cos", f"x{number}", name) for number, name in enumerate(names)], feeds, names)
+    bundle = compile_model(model, tmp_path, target="auto,max_argument_bytes=256", shape={"x0": (4, 8)})
+    launched, launch = [], building.Builder._launch_idle
+    monkeypatch.setattr(building.Builder, "_launch_idle", lambda *given: launched.append(launch(*given)))
+    monkeypatch.setattr(quirks.Pocl, "LONG_CHAIN", 0)
+    assert_outputs_close(nncompiler.load(bundle).run(feeds), run_onnxruntime(model, feeds))
+    assert len(launched) == 2
