@@ -26,6 +26,7 @@ from .building import Builder
 from .devices import indices_of, list_devices, shared_context
 from .errors import DeviceError
 from .pickling import Reference
+from .quirks import Pocl
 
 _PROCESSES_VARIABLE = "NNCOMPILER_BUILD_PROCESSES"
 _MOST_PROCESSES = 16  # Unless that variable asks for more.
@@ -133,7 +134,8 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy would start a thread for each core.
+            # NumPy would start a thread for each core, and pinned threads of PoCL might all compile on the same one.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", Pocl.AFFINITY_VARIABLE: "0"},
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self.has_failed = False
