@@ -35,7 +35,7 @@ class Sandbox:
 
     def __init__(self, folder: Path, patience: float) -> None:
         self._log, self._patience = folder / "log", patience
-        self._worker: tuple[BaseProcess, Connection] | None = None
+        self._worker: tuple[BaseProcess, Any] | None = None  # With its pipe, whose type differs on Windows.
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +57,7 @@ class Sandbox:
             self._stop()
         return Outcome(**answer, log=self._log.read_bytes()[-_LONGEST_LOG:].decode(errors="replace").strip())
 
-    def _start(self) -> tuple[BaseProcess, Connection]:
+    def _start(self) -> tuple[BaseProcess, Any]:
         context = multiprocessing.get_context("spawn")  # OpenCL does not survive a fork.
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._log))
