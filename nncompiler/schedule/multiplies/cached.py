@@ -11,7 +11,7 @@ from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
-from .tiled import TiledMultiply
+from .unstaged import UnstagedMultiply
 from .words import MOST_HALF_WORDS, Words, steps_for, sum_registers, terms_of
 
 _ITEM_TILES = ((8, 8), (8, 4), (4, 8), (4, 4), (2, 4), (1, 4))
@@ -23,11 +23,8 @@ _MOST_UNROLLED = 4  # Words that are loaded one at a time.
 
 
 @dataclass(frozen=True)
-class CachedMultiply(TiledMultiply):
-    """Each work-item holds `item_rows` by `item_columns` sums, and loads `depth` of k for a row at a time."""
-
-    item_rows: int
-    item_columns: int
+class CachedMultiply(UnstagedMultiply):
+    """A work-item loads `depth` of k for a row at a time."""
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
@@ -39,15 +36,9 @@ class CachedMultiply(TiledMultiply):
         sides = [across for across in _ACROSS if across <= threads]
         for (rows, columns), across, width, splits in product(_ITEM_TILES, sides, widths, _SPLITS):
             found = cls(gemm, splits, rows * (threads // across), columns * across, width * terms, rows, columns)
-            has_idle_units = found.groups // splits < 4 * target.compute_units
-            pools = rows % gemm.pooled_rows == 0 and (splits == 1 or gemm.pooled_rows == 1)
             fits = found.registers <= 4 * target.vector_registers and (rows >= 4 or gemm.m < 4 * found.rows)
-            if fits and pools and found._divides and (splits == 1 or has_idle_units):
+            if fits and found._serves(target):
                 yield found
-
-    def resized(self, gemm: Gemm, target: Target) -> Self | None:
-        found = super().resized(gemm, target)
-        return found if found and found._divides else None
 
     @property
     def _divides(self) -> bool:
@@ -63,10 +54,6 @@ class CachedMultiply(TiledMultiply):
     @property
     def threads(self) -> int:
         return self.rows // self.item_rows * (self.columns // self.item_columns)
-
-    @property
-    def local_bytes(self) -> int:
-        return 0
 
     @property
     def registers(self) -> int:
@@ -92,11 +79,7 @@ class CachedMultiply(TiledMultiply):
             word += self.item_rows + self.item_columns
         windows = (gemm.taps > 1) * (gemm.taps if gemm.depth % terms_of(gemm) == 0 else gemm.k) * self.item_rows
         instructions = words * word + costs.window * windows + costs.result * tile + costs.start
-
-        resident = cost.resident_groups(self.threads, self.registers, 0, target)
-        work = instructions * self.threads / cost.lanes_per_unit(target)
-        alone = instructions + ceil_div(words, self.width) * costs.latency
-        return self._total_seconds(cost.queued_seconds(self.groups, resident, work, alone, target), 1.0, target)
+        return self._seconds_for(instructions, ceil_div(words, self.width) * costs.latency, self.registers, target)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         words = Words(edges, builder.target)

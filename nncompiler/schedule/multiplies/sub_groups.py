@@ -11,7 +11,7 @@ from ...targets import Target
 from .. import cost
 from ..builder import KernelBuilder
 from .gemm import Edges, Gemm
-from .tiled import TiledMultiply
+from .unstaged import UnstagedMultiply
 from .words import Words, sum_registers, terms_of
 
 _ITEM_TILES = ((6, 4), (8, 2), (4, 4), (4, 2), (8, 1), (4, 1))
@@ -23,12 +23,10 @@ _WINDOW_REGISTERS = 1  # For each row, to find its taps.
 
 
 @dataclass(frozen=True)
-class SubGroupMultiply(TiledMultiply):
-    """Each lane holds `item_rows` by `item_columns` sums. A step takes one word of k from each lane."""
+class SubGroupMultiply(UnstagedMultiply):
+    """A step takes one word of k from each lane."""
 
     lanes: ClassVar[int] = cost.INTEL_SUB_GROUP
-    item_rows: int
-    item_columns: int
 
     @classmethod
     def candidates(cls, gemm: Gemm, target: Target) -> Iterator[Self]:
@@ -38,15 +36,9 @@ class SubGroupMultiply(TiledMultiply):
         sub_groups = min(_SUB_GROUPS, target.max_work_group // cls.lanes)
         for (rows, columns), splits in product(_ITEM_TILES if sub_groups else (), _SPLITS):
             found = cls(gemm, splits, rows * sub_groups, columns * cls.lanes, cls.lanes * terms_of(gemm), rows, columns)
-            has_idle_units = found.groups // splits < 4 * target.compute_units
-            pools = rows % gemm.pooled_rows == 0 and (splits == 1 or gemm.pooled_rows == 1)
             fits = found.registers <= _MOST_REGISTERS and (found.steps > 1 or columns <= _WIDEST_WITH_NO_LOOP)
-            if fits and pools and found._divides and (splits == 1 or has_idle_units):
+            if fits and found._serves(target):
                 yield found
-
-    def resized(self, gemm: Gemm, target: Target) -> Self | None:
-        found = super().resized(gemm, target)
-        return found if found and found._divides else None
 
     @property
     def _divides(self) -> bool:
@@ -60,10 +52,6 @@ class SubGroupMultiply(TiledMultiply):
         return self.rows // self.item_rows * self.lanes
 
     @property
-    def local_bytes(self) -> int:
-        return 0
-
-    @property
     def registers(self) -> int:
         row = self.item_columns * sum_registers(self.gemm) + 1 + _WINDOW_REGISTERS * (self.gemm.taps != 1)
         return int(self.item_rows * row)
@@ -73,10 +61,7 @@ class SubGroupMultiply(TiledMultiply):
         loads = costs.a_load * self.item_rows + costs.block_read * self.depth
         step = self.lanes * tile + 2 * tile * self.gemm.sums_in_half + loads
         instructions = self.steps * step + costs.result * tile + costs.start
-        resident = cost.resident_groups(self.threads, _LANE_REGISTERS, 0, target)
-        work = instructions * self.threads / cost.lanes_per_unit(target)
-        alone = instructions + self.steps * costs.latency
-        return self._total_seconds(cost.queued_seconds(self.groups, resident, work, alone, target), 1.0, target)
+        return self._seconds_for(instructions, self.steps * costs.latency, _LANE_REGISTERS, target)
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         how = f"{self.gemm} by sub-groups, {self.item_rows}x{self.columns} each"
