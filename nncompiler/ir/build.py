@@ -73,6 +73,13 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
         return ops.Constant(np.asarray(value, dtype))()
 
 
+def is_zero(x: Node) -> bool:
+    """Whether it is a constant, perhaps stretched, with no bit set."""
+    while isinstance(x.op, ops.Broadcast):
+        x = x.inputs[0]
+    return isinstance(x.op, ops.Constant) and not any(x.op.value.tobytes())
+
+
 def positions(count: Extent) -> Node:
     """The int32 vector 0, 1, ... count - 1."""
     return ops.Positions(count)() if is_live(count) else constant(np.arange(count, dtype=INT32))

@@ -5,10 +5,13 @@ import io
 import pickle
 import signal
 import warnings
+from math import prod
 
 import pytest
 
 import nncompiler
+from nncompiler.ir.ops import MatMul
+from nncompiler.ir.sizes import high
 from tests.compiled import hopper_target
 from tests.pytorch.against_eager import assert_all_close, assert_close, torch, widened
 
@@ -30,8 +33,9 @@ def images(batch=8):
 class Transformer(nn.Module):
     """It has no biases in attention: that of the keys has no gradient but noise, which Adam would follow."""
 
-    def __init__(self):
+    def __init__(self, pool=lambda x: x.mean(1)):
         super().__init__()
+        self.pool = pool
         self.words, self.places = nn.Embedding(20, 16), nn.Embedding(32, 16)
         self.layer = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True, bias=False)
         self.head = nn.Linear(16, 20)
@@ -39,7 +43,7 @@ class Transformer(nn.Module):
 
     def forward(self, ids, is_padding):
         x = self.words(ids) + self.places(torch.arange(ids.shape[1]))
-        return self.head(self.layer(x, src_key_padding_mask=is_padding)[:, 0])
+        return self.head(self.pool(self.layer(x, src_key_padding_mask=is_padding)))
 
 
 def texts(batch=4, length=6):
@@ -138,6 +142,26 @@ def test_each_group_has_its_own_options(make):
     twins = Twins(dense(), make, clip_norm=0.3)
     twins.train(*(rows() for _ in range(6)))
     twins.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("pool", "shapes"),
+    [
+        pytest.param(lambda x: x[:, 0], [(4, 12)], id="first"),
+        pytest.param(lambda x: x[:, -1], [(4, 12), (3, 9), (2, 2), (4, 16)], id="last", marks=pytest.mark.sweep),
+        pytest.param(lambda x: x[:, 2:4].sum(1), [(4, 12), (3, 12)], id="two", marks=pytest.mark.sweep),
+    ],
+)
+def test_tokens_that_the_loss_does_not_read_are_not_computed(pool, shapes, programs):
+    """Only the hidden layer has an extent of 32. Its gradients are sums over the tokens."""
+    twins = Twins(Transformer(pool), OPTIMISERS["sgd"])
+    twins.train(*(texts(*shape) for shape in shapes))
+    twins.assert_equal()
+    for graph in programs:
+        extents = [(*x.shape, x.inputs[0].shape[-1]) for x in graph.nodes if isinstance(x.op, MatMul)]
+        rows = [high(prod(own)) // (16 * 32) for own in extents if 32 in own]
+        assert len(rows) == 6
+        assert max(rows) <= 2 * 4
 
 
 def test_a_scheduler_needs_no_compile_and_no_transfer(programs):

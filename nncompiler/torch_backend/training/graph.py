@@ -18,6 +18,7 @@ from ...ir.graph import postorder
 from ...ir.ops import Input
 from ...ir.transform import transform, with_inputs
 from ...ir.types import FLOAT32
+from ...passes.sparse_gradients import skip_zero_gradients
 from ...schedule.layout import row_major
 from ..ranges import declare
 from ..specialisation import random_key, without_unread_inputs
@@ -99,7 +100,8 @@ def step_graph(
     views = {tensors[n]: x for bank, own in zip(banks, old, strict=True) for n, x in bank.split(own[WEIGHTS]).items()}
     views |= {x: build.constant(np.empty(x.shape, x.dtype)) for x in tensors if not x.size}
     views[scale] = build.cast(given_scale, FLOAT32) if scales_loss else scale
-    graph = transform(builder.finish(outputs), lambda node, inputs: views.get(node) or with_inputs(node, inputs))
+    graph = skip_zero_gradients(builder.finish(outputs), forward=set(postorder([loss, *changed.values()])))
+    graph = transform(graph, lambda node, inputs: views.get(node) or with_inputs(node, inputs))
     graph = without_unread_inputs(simplify(replace(graph, is_training=True), fuse=True), but=declared)
     return StepGraph(graph, banks, session.checks, symbols.reals)
 

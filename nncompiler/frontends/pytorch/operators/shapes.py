@@ -104,12 +104,14 @@ def slice_scatter(
     x: Node, part: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Node:
     axis = build.normalize_axis(dim, x.rank)
-    if step != 1 or not is_live(x.shape[axis], start or 0, end or 0):
+    is_blank = build.is_zero(x)  # As for the gradient of a slice.
+    if step != 1 or not (is_blank or is_live(x.shape[axis], start or 0, end or 0)):
         return _overwritten(x, axis, np.arange(x.shape[axis])[start:end:step], part)
     before, count = build.slice_axis(x, axis, 0, start or 0).shape[axis], part.shape[axis]
     pads = replaced(((0, 0),) * x.rank, axis, (before, x.shape[axis] - before - count))
+    placed = build.pad(build.cast(part, x.dtype), pads)
     is_new = build.pad(filled(replaced((1,) * x.rank, axis, count), True, BOOL), pads, fill=False)
-    return build.where(is_new, build.pad(build.cast(part, x.dtype), pads), x)
+    return placed if is_blank else build.where(is_new, placed, x)
 
 
 def select_scatter(x: Node, part: Node, dim: int, index: int) -> Node:
