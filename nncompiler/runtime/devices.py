@@ -64,7 +64,7 @@ def requested_device(spec: str | None) -> str:
 
 
 def select_device(spec: str | None = None, prebuilt: Container[str] = ()) -> cl.Device:
-    """The strongest device that matches: "gpu", "cpu", "platform:device" indices, or part of a name.
+    """The strongest device that matches: "gpu", "cpu", "platform:device" indices, a whole name, or else part of one.
 
     Unless the device was named, one that cannot build kernels gives way to the next. The last is taken untried, and
     so is one for which the trial's key is among those of a bundle's `prebuilt` programs.
@@ -80,6 +80,7 @@ def select_device(spec: str | None = None, prebuilt: Container[str] = ()) -> cl.
         matches = [device for indices, device in devices.items() if indices == spec]
     else:
         matches = [d for d in devices.values() if spec.lower() in f"{d.name}\n{d.platform.name}".lower()]
+        matches = [device for device in matches if device.name.strip().lower() == spec.lower()] or matches
     if not matches:
         listing = "; ".join(f"{indices} {device.name.strip()}" for indices, device in devices.items())
         note = f". {fault}" if (fault := driver_fault()) else ""

@@ -51,6 +51,10 @@ static bool matches(const Device *device, const char *spec) {
     return contains(device->name, spec) || contains(device->platform_name, spec);
 }
 
+static bool is_whole_name(const Device *device, const char *spec) {
+    return *spec && !type_named(spec) && strlen(device->label) == strlen(spec) && contains(device->label, spec);
+}
+
 /* A GPU beats a CPU, one with its own memory beats one without, and then speed decides. */
 static uint64_t strength(const Device *device) {
     if (strstr(device->name, MESA_SOFTWARE)) return 0;
@@ -61,7 +65,9 @@ static uint64_t strength(const Device *device) {
 static Device *strongest_match(Device *devices, const char *spec) {
     Device *best = NULL;
     for (Device *device = devices; device; device = device->next) {
-        if (!device->is_skipped && matches(device, spec) && (!best || strength(device) > strength(best))) best = device;
+        if (device->is_skipped || !matches(device, spec)) continue;
+        int lead = best ? is_whole_name(device, spec) - is_whole_name(best, spec) : 1;
+        if (lead > 0 || (!lead && strength(device) > strength(best))) best = device;
     }
     return best;
 }

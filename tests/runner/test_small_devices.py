@@ -56,6 +56,13 @@ def test_a_device_that_builds_nothing_is_skipped_unless_named(run_with_faults, s
     assert named.returncode == 1 and "the driver cannot build k0" in named.stderr and "Skipped" not in named.stderr
 
 
+def test_a_whole_name_beats_a_stronger_device_whose_name_contains_it(run_with_faults, small):
+    line = run_with_faults(small, "basic").stdout.splitlines()[0]
+    name = line.removeprefix("Device: ").strip()
+    assert run_with_faults(small, name.upper(), PTHREAD_NAME=f"{name}+").stdout.splitlines()[0] == line
+    assert run_with_faults(small, "basic", PTHREAD_NAME=f"{name}+").stdout.startswith(f"Device: {name}+")
+
+
 def test_llvmpipe_is_the_last_choice_and_runs_only_on_request(run_with_faults, small):
     chosen = run_with_faults(small, PTHREAD_NAME="llvmpipe")
     assert chosen.stdout.startswith("Device: basic") and not chosen.stderr
