@@ -71,8 +71,9 @@ def _square(x: Node) -> Node:
 
 
 def _root(x: Node) -> Node:
-    """Unlike sqrt, pow takes -0 to 0 and -inf to inf."""
-    return build.where(build.elementwise("eq", x, -np.inf), np.inf, build.elementwise("sqrt", x) + 0)
+    """Unlike sqrt, pow takes -0 to 0 and -inf to inf. Adding 0 would not do, since Mesa's compiler drops that."""
+    is_special = build.elementwise("or", build.elementwise("eq", x, 0), build.elementwise("eq", x, -np.inf))
+    return build.where(is_special, build.elementwise("abs", x), build.elementwise("sqrt", x))
 
 
 # Each rounds at most three times, and overflows only where its result does.
