@@ -11,7 +11,7 @@ import nncompiler
 from nncompiler.bundle.manifest import unchained
 from nncompiler.driver.check.culprits import poison
 from nncompiler.targets import find_target
-from tests.extensions import has_extension
+from tests.extensions import has_extension, has_images_over_buffers
 from tests.onnx_models import save
 
 # The device's own description, and one target for each other form of kernel. Any device runs them all.
@@ -55,11 +55,12 @@ def compile_model(model, folder, **options):
 def run_bundle(bundle, feeds):
     """The outputs by name, with every arena filled with NaN first.
 
-    A native form is forced if the device has its extensions, so that a fault in it cannot hide behind the plain one.
+    A native form is forced if the device has what it needs, so that a fault in it cannot hide behind the plain one.
     """
     found = manifest(bundle)
     is_native = any(form["name"] == "native" for form in found.get("forms", ()))
     is_forced = is_native and all(map(has_extension, found["requires"]["extensions"]))
+    is_forced = is_forced and ("images" not in found["weights"] or has_images_over_buffers())
     model = nncompiler.load(bundle, form="native" if is_forced else None)
     feeds = {spec.name: feeds[spec.name] for spec in model.inputs}
     for plan in model._executable.runs({name: value.shape for name, value in feeds.items()}):

@@ -187,7 +187,8 @@ def test_any_power(target, tmp_path):
     y = np.concatenate([np.tile(SPECIAL, SPECIAL.size), exponents, np.rint(exponents)])
     model = make_model([node("Pow", "x y", "z")], {"x": x, "y": y}, ["z"])
     actual = run_compiled(model, {"x": x, "y": y}, tmp_path, target=target)["z"]
-    is_ours = find_target("auto", None).is_cpu  # Elsewhere it is the driver's, which OpenCL allows 16 units.
+    own = find_target("auto", None)
+    is_ours = own.is_cpu and own.has_double  # Elsewhere it is the driver's, which OpenCL allows 16 units.
     assert_within_units(actual, np.float64(x) ** np.float64(y), 1 if is_ours else 16)
 
 

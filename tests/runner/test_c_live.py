@@ -114,7 +114,8 @@ def test_the_links_of_a_chain_have_live_values(small, tmp_path):
         build(small, small / "main.c", tmp_path / "run", small / "model.c"),
     )
     simulator = succeed("oclgrind", "printenv", "LD_PRELOAD").strip()
-    (y,) = run_program(program, bundle, {"x": elements(6, 3)}, NNCOMPILER_OPENCL=simulator, NNCOMPILER_CACHE=tmp_path)
+    settings = {"NNCOMPILER_OPENCL": simulator, "NNCOMPILER_DEVICE": None, "NNCOMPILER_CACHE": tmp_path}
+    (y,) = run_program(program, bundle, {"x": elements(6, 3)}, **settings)
     assert_array_equal(y, elements(6, 3) + 3)
 
 

@@ -106,7 +106,7 @@ def test_kernels_keep_to_the_access_that_a_buffer_allows(library, tmp_path):
     model = make_model(nodes, {"x": np.ones((8, 8), np.float32)}, ["y", "z"])
     bundle = compile_model(model, tmp_path, target="generic")
     simulator = succeed("oclgrind", "printenv", "LD_PRELOAD").strip()
-    settings = {"NNCOMPILER_OPENCL": simulator, "NNCOMPILER_CACHE": tmp_path}
+    settings = {"NNCOMPILER_OPENCL": simulator, "NNCOMPILER_DEVICE": None, "NNCOMPILER_CACHE": tmp_path}
     result = execute("oclgrind", sys.executable, "-c", ENQUEUE, library, bundle, cwd=ROOT, **settings)
     assert (result.stdout, result.stderr) == ("8.0 512.0\n", "")
 
