@@ -63,7 +63,10 @@ def test_only_workers_are_pinned_and_only_where_they_may_run(runner, allowed, af
     is_environment_kept, own, started = json.loads(seen)
     assert is_environment_kept
     assert own == [allowed] * len(own)
-    assert started == workers
+    if "PoCL 3.0" in devices.select_device().platform.version:
+        assert started == workers
+    else:  # Later releases have threads besides their workers, and those stay free.
+        assert [x for x in started if x != allowed] == [x for x in workers if x != allowed]
 
 
 @pytest.fixture(params=["python", "c"])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyopencl as cl
+import numpy as np
 import torch
 
 from ...frontends.pytorch.tensors import TORCH_DTYPES, array
@@ -40,7 +41,7 @@ class Residence:
         return self.setup.tensors[number] if kind == WEIGHTS else self._states[number].get(kind)
 
     def _upload(self, bank: Bank, kind: str) -> tuple[Block, Block]:
-        flat = torch.zeros(bank.type.shape, dtype=TORCH_DTYPES[bank.role.dtype], device="cpu")
+        flat = torch.from_numpy(np.zeros(bank.type.shape, bank.role.dtype))  # NumPy asks for huge pages.
         for number, view in bank.split_tensor(flat).items():
             if (tensor := self._tensor(number, kind)) is not None:
                 message = f"the optimiser's {kind} for {self.setup.names[number]!r} has the shape {tuple(tensor.shape)}"
