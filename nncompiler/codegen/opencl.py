@@ -408,6 +408,8 @@ class _Block:
                 return self._read(load, lane, fill)  # Widened within the conditional, each load would wait in turn.
             case Call("select", (condition, chosen, otherwise)):
                 is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
+                if self.printer.inlines_math and lane is None and isinstance(condition, Below):
+                    is_guarded = False  # Intel's compiler for CPUs can crash on a branch that only a last trip takes.
                 if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):
                     first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
                 else:
