@@ -23,7 +23,7 @@ from .bundle import Prebuilt, open_file, read_kernels, read_programs
 from .devices import prepare_device, refuse_fork, select_device, shared_context, unfit
 from .errors import BundleError, DeviceError, InputError, RunnerError
 from .forms import load_form
-from .memory import ALIGNMENT
+from .memory import ALIGNMENT, finish
 from .plans import Plan
 from .pocl import is_pocl_cpu
 from .routes import Route, Router
@@ -126,7 +126,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
             for plan in self._all_plans():
                 turns.enter_context(plan.lock)
             try:
-                self.queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
+                finish(self.queue)  # On a CPU, kernels may still be using memory that NumPy is about to free.
             except cl.Error as error:
                 raise DeviceError(f"{self.queue.device.name.strip()} failed to finish its work: {error}") from error
             finally:
@@ -178,7 +178,7 @@ class Executable(contextlib.AbstractContextManager["Executable"]):
                 with state.lock, plan.lock:
                     self.prepare(plan)
                     warm_plan(plan, state)
-            self.queue.finish()
+            finish(self.queue)
         except cl.Error as error:
             raise self._failure(error) from error
 

@@ -12,7 +12,7 @@ import pyopencl as cl
 from .bundle import Prebuilt, forms_in
 from .devices import check_requirements, understates_kernel_limits, unfit
 from .errors import BundleError, DeviceError
-from .memory import Weights, load_weights
+from .memory import Weights, finish, load_weights
 from .plans import Plan
 from .programs import Programs
 from .quirks import Forms
@@ -81,7 +81,7 @@ def _run_check(queue: cl.CommandQueue, check: dict[str, Any], programs: Programs
         product = np.empty(plan.arenas[-1].size, np.uint8)
         cl.enqueue_copy(queue, product, plan.arenas[-1])
     finally:
-        queue.finish()  # On a CPU, kernels may still be using memory that NumPy is about to free.
+        finish(queue)  # On a CPU, kernels may still be using memory that NumPy is about to free.
     if zlib.crc32(product.data) != check["crc32"]:
         raise DeviceError(Forms.WRONG % check["subject"])
 

@@ -51,6 +51,12 @@ def clear(queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
     cl.enqueue_fill_buffer(queue, buffer, np.zeros(1, np.uint8), 0, buffer.size)
 
 
+def finish(queue: cl.CommandQueue) -> None:
+    """Wait for all of its commands. See `Mesa` for the marker."""
+    cl.enqueue_marker(queue)
+    queue.finish()
+
+
 def _crc_product(a: int, b: int) -> int:
     """Of two polynomials, modulo that of CRC-32. The highest bit stands for 1."""
     product = 0

@@ -90,6 +90,8 @@ class Mesa:
     # These releases of Rusticl give 32 as the limit of every kernel, and run any size that the device allows.
     PLATFORM, LOW_LIMIT_RELEASES = "rusticl", "22."
 
+    # Their clFinish also ignores the commands that have been flushed, so the runners give it a marker to wait for.
+
 
 class Pocl:
     PLATFORM = "Portable Computing Language"

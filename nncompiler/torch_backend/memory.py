@@ -17,7 +17,7 @@ from ..frontends.pytorch.tensors import array
 from ..ir import Array
 from ..ir.types import round_up
 from ..runtime import devices
-from ..runtime.memory import FEWEST_ELEMENTS, allocate
+from ..runtime.memory import FEWEST_ELEMENTS, allocate, finish
 
 _ALIGNMENT = 64  # That of the widest vector, and of everything that PyTorch allocates.
 _SLACK = 1.25
@@ -63,7 +63,7 @@ class Pool:
 
     def _allocate(self, size: int) -> cl.Buffer:
         while self._spare and self.held_bytes + size > _SLACK * self._peak:
-            self._queue.finish()  # On a CPU, dropping a buffer frees its memory at once.
+            finish(self._queue)  # On a CPU, dropping a buffer frees its memory at once.
             self.held_bytes -= self._pop(next(iter(self._spare))).size
         buffer = allocate(self._queue, size)
         self.held_bytes += size

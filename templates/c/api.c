@@ -90,7 +90,7 @@ static void let_go(nn_runner *runner) {
 
 void nn_destroy(nn_runner *runner) {
     if (!runner || (runner->device && is_forked())) return;
-    if (runner->device) cl.Finish(runner->device->queue);
+    if (runner->device) finish(runner->device->queue);
     let_go(runner);
 }
 
@@ -219,7 +219,7 @@ void nn_reset_state(nn_state *state) {
 void nn_destroy_state(nn_state *state) {
     if (!state || is_forked()) return;
     nn_runner *runner = state->runner;
-    cl.Finish(runner->device->queue);
+    finish(runner->device->queue);
     discard(state);
     let_go(runner);
 }

@@ -33,7 +33,7 @@ static bool run_check(nn_runner *runner, const Json *check) {
                       load_weights(&pool, &operands, &own, runner->device) &&
                       prepare_plan(plans.items, &runner->programs, operands.buffers) &&
                       compare_product(&pool, plans.items, check, runner->device);
-    cl.Finish(runner->device->queue);
+    finish(runner->device->queue);
     release_plans(&plans);
     release_weights(&operands, &own);
     drain(&pool);

@@ -128,7 +128,7 @@ static nn_state *borrow_idle(nn_runner *runner) {
 
 static void return_idle(nn_runner *runner, nn_state *state) {
     if (!(state = swap_atomically(&runner->idle, state))) return;
-    cl.Finish(runner->device->queue);
+    finish(runner->device->queue);
     discard(state);
 }
 

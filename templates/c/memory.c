@@ -58,6 +58,12 @@ static bool clear(const Device *device, Memory memory, size_t offset, size_t siz
            succeeded(cl.EnqueueFillBuffer(device->queue, memory, &zero, unit, offset, size, NO_EVENTS), "clear memory");
 }
 
+/* Without the marker, Rusticl 22 would not wait for the commands that have been flushed. */
+static int32_t finish(Queue queue) {
+    cl.EnqueueMarkerWithWaitList(queue, NO_EVENTS);
+    return cl.Finish(queue);
+}
+
 /* Nothing that uses them may still be queued. */
 static void release_buffers(Buffer *buffers, size_t count) {
     for (size_t n = 0; buffers && n < count; ++n) {

@@ -95,7 +95,8 @@ typedef struct {
       const void **, EVENTS)                                                                                       \
     X(96, Memory, CreateImage, Context, uint64_t, const ImageFormat *, const ImageDescription *, void *,           \
       int32_t *)                                                                                                   \
-    X(102, int32_t, EnqueueFillBuffer, Queue, Memory, const void *, size_t, size_t, size_t, EVENTS)
+    X(102, int32_t, EnqueueFillBuffer, Queue, Memory, const void *, size_t, size_t, size_t, EVENTS)                \
+    X(105, int32_t, EnqueueMarkerWithWaitList, Queue, EVENTS)
 
 #define NO_EVENTS 0, NULL, NULL
 

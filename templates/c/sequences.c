@@ -38,7 +38,7 @@ static bool allocate_sequence(Pool *pool, Sequence *sequence, const Language *la
 static void release_sequence(Sequence *sequence) {
     if (sequence->inboxes) {
         cl.EnqueueUnmapMemObject(sequence->queue, sequence->pinned, sequence->inboxes, NO_EVENTS);
-        cl.Finish(sequence->queue);
+        finish(sequence->queue);
     }
     if (sequence->pinned) cl.ReleaseMemObject(sequence->pinned);
     release_buffers(&sequence->ids, 1);

@@ -192,7 +192,7 @@ static bool warm_plans(nn_runner *runner) {
     nn_state *state = sizes ? start_afresh(&runner->bundle, &runner->language, runner->device, 0) : NULL;
     bool is_fine = state && warm_each(runner, &runner->plans, state, piece);
     EACH_SAMPLER(sampler, &runner->language) is_fine = is_fine && warm_each(runner, &sampler->plans, state, piece);
-    int32_t code = cl.Finish(runner->device->queue);
+    int32_t code = finish(runner->device->queue);
     if (state) discard(state);
     drain(&pool);
     return is_fine ? succeeded(code, "run the model") : unfit(runner->device, runner->bundle.manifest);

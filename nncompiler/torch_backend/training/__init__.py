@@ -18,6 +18,7 @@ from ...frontends.pytorch.symbols import evaluate
 from ...frontends.pytorch.tensors import widened
 from ...ir import require
 from ...runtime import devices
+from ...runtime.memory import finish
 from ..memory import memory_of
 from ..program import running_on
 from ..specialisation import KEY, draw_key
@@ -173,5 +174,5 @@ class TrainStep:
                     return None
                 cl.enqueue_copy(memory.queue, report, outputs[REPORT].buffer)
             finally:
-                memory.queue.finish()
+                finish(memory.queue)
         return list(map(float, report))

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import pyopencl as cl
 import numpy as np
+import pyopencl as cl
 import torch
 
 from ...frontends.pytorch.tensors import TORCH_DTYPES, array
