@@ -7,6 +7,7 @@ import signal
 import warnings
 from math import prod
 
+import pyopencl as cl
 import pytest
 
 import nncompiler
@@ -169,6 +170,7 @@ def test_a_scheduler_needs_no_compile_and_no_transfer(programs):
     schedulers = [optim.lr_scheduler.OneCycleLR(x, 0.05, total_steps=8) for x in twins.optimisers]  # It moves beta too.
     memory, sent = twins.step._memory, []
     with warnings.catch_warnings(action="error"):
+        warnings.simplefilter("ignore", cl.CompilerWarning)
         for _ in range(8):
             twins.train(rows())
             twins.optimiser.zero_grad()

@@ -15,6 +15,7 @@ from nncompiler.targets import shipped_targets
 from nncompiler.targets.matrix_units import MATRIX_UNITS
 from tests.compiled import manifest
 from tests.devices.networks import mnist
+from tests.extensions import has_images_over_buffers
 from tests.kernels.test_attention import attention
 from tests.kernels.tuned import fake_tuning
 from tests.onnx_models import assert_close, make_model, node, run_onnxruntime
@@ -168,6 +169,8 @@ def test_the_units_of_other_vendors_are_exact():
     [("fp32", 16, 1e-4), ("fp16", 8, 2e-2), pytest.param("bf16", 8, 5e-2, marks=pytest.mark.sweep)],
 )
 def test_weights_through_images(precision, pixel, tolerance, library, tmp_path):
+    if not has_images_over_buffers():
+        pytest.skip("the device has no images over buffers")
     model, feeds = mnist()
     bundle = compiled(tmp_path, "adreno,half_arithmetic=false", model, precision=precision)
     native, plain = forms_in(manifest(bundle))

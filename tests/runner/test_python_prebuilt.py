@@ -10,6 +10,7 @@ import pytest
 import nncompiler
 from nncompiler.driver import cubins
 from nncompiler.runtime import building, devices
+from nncompiler.runtime.quirks import Mesa
 from tests.commands.open_models import tagger, tagger_feeds
 from tests.compiled import compile_model, manifest
 from tests.language.models import write_llama
@@ -122,6 +123,8 @@ def test_a_damaged_program_is_built_from_its_source(prebuilt, compiled):
     path, *_, other = with_kernels(prebuilt)
     kernels, whole = manifest(prebuilt)["programs"][path.stem], path.read_bytes()
     refused = building.sealed(path.stem, b"Its digest is right, but no driver loads this.")
+    if devices.select_device().platform.name == Mesa.PLATFORM:
+        refused = b""  # Rusticl 22 aborts on it.
     for damaged in b"", whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]), other.read_bytes(), refused, None:
         path.unlink() if damaged is None else path.write_bytes(damaged)
         compiled.clear()
@@ -156,7 +159,7 @@ def test_the_folder_is_read_only_while_loading(prebuilt, compiled):
 
 def test_the_device_that_built_the_programs_needs_no_trial(original, monkeypatch):
     own = devices.select_device()
-    weaker = SimpleNamespace(name="", type=0, platform=own.platform, max_compute_units=0, max_clock_frequency=0)
+    weaker = SimpleNamespace(name=own.name, type=0, platform=own.platform, max_compute_units=0, max_clock_frequency=0)
     monkeypatch.delenv("NNCOMPILER_DEVICE", raising=False)
     monkeypatch.setattr(devices, "list_devices", lambda: {"0:0": own, "1:0": weaker})
     monkeypatch.setattr(devices, "_builds_kernels", lambda device: False)

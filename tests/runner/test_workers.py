@@ -67,6 +67,7 @@ def test_a_bundle_builds_in_a_worker_from_a_thread_with_no_compiler_and_no_cache
     (folder / "script.py").write_text(SCRIPT)
     np.savez(folder / "feeds.npz", **feeds)
     settings = {"NNCOMPILER_CACHE": folder / "script.py" / "cache", "NNCOMPILER_BUILD_PROCESSES": None}
+    settings["NNCOMPILER_DEVICE"] = devices.select_device().name  # Or its trial would wait for the worker too.
     printed = succeed(sys.executable, "script.py", cwd=folder, **settings)
     assert printed.count("started") == 1
     assert "1 workers built 1 of 2 programs" in printed
