@@ -102,7 +102,8 @@ STAND_IN = """
 #undef cl_arm_integer_dot_product_accumulate_int8
 #undef __opencl_c_integer_dot_product_input_4x8bit_packed
 #define SUM(a, b) (a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3)
-#define DOT(is_signed, a, b) (is_signed ? SUM(as_char4(a), as_char4(b)) : SUM(as_uchar4(a), as_char4(b)))
+#define BYTES(type, a) convert_##type((uint4)(a) >> (uint4)(0, 8, 16, 24))
+#define DOT(is_signed, a, b) (is_signed ? SUM(BYTES(char4, a), as_char4(b)) : SUM(BYTES(uchar4, a), as_char4(b)))
 #define %s 1
 #define %s
 """
