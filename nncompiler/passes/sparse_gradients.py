@@ -2,13 +2,15 @@
 
 The gradient of a slice lies among zeros, and stays so until something mixes its rows. The backward pass then reads only
 that slice of each activation, so that `trim_to_slices` can shorten the forward pass too.
+
+Other zeros show only at run time, as those of the tokens that pad a batch do. Products are marked as free to skip them.
 """
 
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from ..ir import Graph, Monoid, Node, build
-from ..ir.ops import Cast, Elementwise, MatMul, Pad, Reduce, Reshape, Select, Transpose
+from ..ir.ops import Cast, Elementwise, GradientMatMul, MatMul, Pad, Reduce, Reshape, Select, Transpose, View
 from ..ir.sizes import typical
 from ..ir.transform import transform, with_inputs
 from .cuts import Cut
@@ -29,6 +31,8 @@ def skip_zero_gradients(graph: Graph, forward: Container[Node]) -> Graph:
 
     def thin(old: Node, inputs: list[Node]) -> Node:
         node = with_inputs(old, inputs)
+        if type(old.op) is MatMul and _is_gradient(old.inputs[0], forward):
+            node = GradientMatMul()(*inputs)
         found = None if old in forward else _source(node) or _thinned(node, [sparse.get(x) for x in inputs])
         if isinstance(found, _Sparse):
             node = found.cut.among_zeros(found.part, node.shape)
@@ -36,6 +40,13 @@ def skip_zero_gradients(graph: Graph, forward: Container[Node]) -> Graph:
         return found if isinstance(found, Node) else node
 
     return transform(graph, thin)
+
+
+def _is_gradient(x: Node, forward: Container[Node]) -> bool:
+    """As far as can be told: it is no view of anything in the forward pass."""
+    while x not in forward and isinstance(x.op, View):
+        x = x.inputs[0]
+    return x not in forward
 
 
 def _source(node: Node) -> _Sparse | None:

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 import nncompiler
-from nncompiler.ir.ops import MatMul
+from nncompiler.ir.ops import GradientMatMul, MatMul
 from nncompiler.ir.sizes import high
 from tests.compiled import hopper_target
 from tests.pytorch.against_eager import assert_all_close, assert_close, torch, widened
@@ -163,6 +163,24 @@ def test_tokens_that_the_loss_does_not_read_are_not_computed(pool, shapes, progr
         rows = [high(prod(own)) // (16 * 32) for own in extents if 32 in own]
         assert len(rows) == 6
         assert max(rows) <= 2 * 4
+
+
+@pytest.mark.parametrize("counts", [[160], pytest.param([160, 203, 131, 7], marks=pytest.mark.sweep)], ids=str)
+def test_rows_with_no_gradient_are_skipped_and_lone_values_are_not(counts, programs):
+    """Runs of rows have no gradient, as padding has none. Some rows among them have one in a single column."""
+    twins = Twins(
+        nn.Sequential(nn.Linear(130, 144), nn.Tanh(), nn.Linear(144, 136)),
+        lambda x: optim.SGD(x, 1e-3, momentum=0.9),
+        lambda y, weights: (y * weights).square().sum(),
+    )
+    for count in counts:
+        weights = torch.randn(count, 136) * (torch.arange(count)[:, None] % 80 < 21)
+        lone = torch.arange(3, count, 23)
+        weights[lone, lone * 31 % 136] = 9.0
+        twins.train((torch.randn(count, 130), weights))
+    twins.assert_equal()
+    kinds = [type(x.op) for x in programs[0].nodes if isinstance(x.op, MatMul)]
+    assert kinds == [MatMul] * 2 + [GradientMatMul] * 3
 
 
 def test_a_scheduler_needs_no_compile_and_no_transfer(programs):

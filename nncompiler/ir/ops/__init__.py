@@ -1,7 +1,7 @@
 """The primitive operations. Each is defined once: type rule, NumPy meaning and plain lowering together."""
 
 from ..graph import Op
-from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, MatMul
+from .contractions import Contraction, Conv, Convolution, ConvTranspose, FilterGradient, GradientMatMul, MatMul
 from .control import Carried, Control, Either, Entry, Exit, Handover, Last, Loop, Stacked, Yield
 from .encoded import Decode
 from .leaves import Band, Constant, Extents, Input, Positions

@@ -188,3 +188,8 @@ class MatMul(Contraction):
 
     def carry(self, node: Node, position: int, axis: int) -> int | None:
         return None if axis == node.rank - 1 - position else axis
+
+
+@dataclass(frozen=True)
+class GradientMatMul(MatMul):
+    """Its left operand is a gradient. A kernel may skip the zeros in it, even where those meet an infinity or a NaN."""

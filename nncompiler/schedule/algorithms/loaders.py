@@ -9,7 +9,18 @@ from ...ir import DType, Node, Precision, Shape, build
 from ...ir.expr import TRUE, Expr, both, convert
 from ...ir.graph import Operand
 from ...ir.index import ZERO, Affine, Index, unravel, variables
-from ...ir.ops import Constant, Contraction, Conv, Convolution, ConvTranspose, FilterGradient, Input, MatMul, Transpose
+from ...ir.ops import (
+    Constant,
+    Contraction,
+    Conv,
+    Convolution,
+    ConvTranspose,
+    FilterGradient,
+    GradientMatMul,
+    Input,
+    MatMul,
+    Transpose,
+)
 from ...ir.ops.pointwise import broadcast_index
 from ...ir.ops.sliding import slide_index
 from ...ir.sizes import high, is_live, typical
@@ -103,7 +114,7 @@ class Loader(ABC):
             may_suit = isinstance(packing, Panels) and packing.dtype == FLOAT32 and not isinstance(weights.op, Constant)
             found = builder.in_place(packing.pack(self.right(weights))) if may_suit else None
             packed = found or builder.packed(weights, lambda w: packing.pack(self.right(w)))
-        return Edges(self.gemm, locate, packing, packed, finish, self.op.pool)
+        return Edges(self.gemm, locate, packing, packed, finish, self.op.pool, isinstance(self.node.op, GradientMatMul))
 
 
 @dataclass(frozen=True)

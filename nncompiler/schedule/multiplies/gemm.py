@@ -106,6 +106,7 @@ class Edges:
     packed: Tensor  # The right matrix, or its codes.
     finish: Callable[[Affine, Affine, Affine, Expr], Store]
     pool: Callable[[Iterable[Expr]], Expr] = Contraction().pool  # From the sums of a run of pooled rows.
+    may_skip_zeros: bool = False  # Of the left matrix, whatever they would multiply.
 
     @property
     def encoded(self) -> Encoded:
@@ -115,6 +116,10 @@ class Edges:
     def a(self, g: Affine, m: Affine, k: Affine) -> Expr:
         """Zero past the end of m or k."""
         return padded(*self.locate_a(g, m, k))
+
+    def unguarded_a(self, g: Affine, m: Affine, channel: Affine) -> Expr:
+        """Of a product with one tap, at a place that the caller knows to be inside."""
+        return self.locate(g, m, ZERO, channel, TRUE)[0]
 
     def locate_a(self, g: Affine, m: Affine, k: Affine) -> tuple[Expr, Expr]:
         gemm = self.gemm

@@ -27,6 +27,7 @@ _FEWEST_TO_STAGE = 128
 _MOST_TILES_TO_PREFETCH = 64
 _MOST_TO_PREFETCH = 1 << 27  # Weights, so that an offset in bytes fits an int.
 _MOST_POINTERS = 8  # Rows that each need a general register of their own.
+_ZERO_BLOCK = 16  # Steps of k that are skipped together.
 _GPU_SLOWDOWN = 6  # Its neighbouring work-items read single words, from different rows or panels.
 _FMAS_PER_ITEM = 4000  # Enough vector operations to hide the cost of starting a work-item.
 
@@ -192,6 +193,16 @@ class VectorMultiply(Multiply):
             return None
         return first, ceil_div(4 * self.rows, together)
 
+    def _zero_block(self, target: Target, edges: Edges) -> int:
+        """How many steps of k to test for zeros at a time, if that is allowed and a row's lie side by side."""
+        gemm = self.gemm
+        is_plain = self.steps_back and gemm.dtype == FLOAT32 and typical(gemm.k) >= 4 * _ZERO_BLOCK
+        if not (edges.may_skip_zeros and target.is_cpu and is_plain and _ZERO_BLOCK % self.width == 0):
+            return 0
+        g, m, k = map(variable, "gmk", (gemm.batch, gemm.m, gemm.k))
+        source, _ = edges.locate(g, m, ZERO, k, TRUE)
+        return _ZERO_BLOCK if type(source) is Load and k.atom and source.offset.stride(k.atom) == 1 else 0
+
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
         gemm, target = self.gemm, builder.target
         together = self._panels_together(target)
@@ -200,6 +211,7 @@ class VectorMultiply(Multiply):
         context = self._context(builder, edges)
         context |= {"ahead": self._lookahead(together, order, target), "streams": self._streams(target, edges)}
         context["next_rows"] = self._next_rows(target, edges, together)
+        context["zero_block"] = self._zero_block(target, edges)
         jobs = Jobs.distribute(order.extents, target, run)
         self._launch(builder, edges, stem, jobs, order=order, together=together, **context)
 
