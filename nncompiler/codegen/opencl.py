@@ -27,6 +27,7 @@ from ..ir.types import (
     HALVES,
     INT8,
     INT32,
+    INT64,
     NARROWED,
     UINT32,
     arithmetic_dtype,
@@ -444,6 +445,9 @@ class _Block:
                 return f"as_{value_type(call.dtype, width)}({self.value(x)})"
             case Call("shr", (x, count)) if lane:
                 return f"{self.widened(x, width)} >> {self.value(count)}"
+            case Call("cast", (x,)) if (source, call.dtype) == (INT32, INT64) and self.printer.has_long:
+                # Mesa 22 miscompiles comparisons of a plainly widened int with a constant. LLVM sees through this.
+                return f"(long)((uint){self.value(x)} ^ 0x80000000U) - 0x80000000L"
             case Call("cast"):
                 function = {BOOL: "to_bool", FLOAT16: "to_half"}.get(call.dtype, function)
             case Call("max" | "min", (_, Literal(dtype=dtype) as bound)) if (

@@ -201,3 +201,13 @@ def test_small_constant_powers_are_spelled_out(tmp_path):
     assert not any(re.search(r"pow\w*\(", path.read_text().partition("*/")[2]) for path in bundle.glob("kernels/*.cl"))
     for actual, power in zip(run_bundle(bundle, {"x": x}).values(), powers.values(), strict=True):
         assert_within_units(actual, np.float_power(x, np.full(x.shape, power)), 3)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.uint32])
+def test_a_widened_integer_keeps_its_order(dtype, tmp_path):
+    x = np.array([np.iinfo(dtype).min, -91, -1, 0, 89, 90, 91, np.iinfo(dtype).max]).astype(dtype)
+    nodes = [node("Cast", "x", "y", to=7), node("Less", "y bound", "below"), node("Greater", "y bound", "above")]
+    expected = {"y": np.int64(x), "below": np.int64(x) < 90, "above": np.int64(x) > 90}
+    for name in expected:
+        model = make_model(nodes, {"x": x}, [name], {"bound": np.int64(90)})
+        np.testing.assert_array_equal(run_compiled(model, {"x": x}, tmp_path)[name], expected[name])
