@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from nncompiler import DeviceError
 from nncompiler.runtime.devices import select_device, shared_context
-from nncompiler.runtime.memory import image_over
+from nncompiler.runtime.memory import allocate, image_over
 from nncompiler.targets.timer import has_timer
 
 
@@ -17,10 +17,10 @@ def has_extension(name):
 
 @cache
 def has_images_over_buffers():
-    """Rusticl 22 gives a limit for them, and makes none."""
+    """Rusticl 22 gives a limit for them, and makes none over the host's memory."""
     queue = cl.CommandQueue(shared_context(select_device(None)))
     try:
-        image_over(queue, cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, 4096), 16)
+        image_over(queue, allocate(queue, 4096, cl.mem_flags.READ_ONLY), 16)
     except (cl.Error, DeviceError):
         return False
     return True

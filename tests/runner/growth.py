@@ -12,6 +12,7 @@ import sys
 import pyopencl.array as cl_array
 
 import nncompiler
+from nncompiler.runtime.memory import finish
 from tests.runner.harness import CModel, small_feeds, tensors
 
 _FIELDS = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
@@ -54,11 +55,11 @@ def measure(bundle, library, runs, cycles):
 
         def enqueue():
             c_model.call("enqueue", tensors(arrays[:2]), tensors(arrays[2:]))
-            model.queue.finish()
+            finish(model.queue)
 
         return {
             "python runs": growth(lambda: model(*inputs), runs),
-            "python device runs": growth(lambda: (model(*arrays[:2]), model.queue.finish()), runs),
+            "python device runs": growth(lambda: (model(*arrays[:2]), finish(model.queue)), runs),
             "python cycles": growth(lambda: cycle(nncompiler.load(bundle)), cycles),
             "c runs": growth(lambda: c_model(*inputs), runs),
             "c device runs": growth(enqueue, runs),
