@@ -110,8 +110,10 @@ def slice_scatter(
     before, count = build.slice_axis(x, axis, 0, start or 0).shape[axis], part.shape[axis]
     pads = replaced(((0, 0),) * x.rank, axis, (before, x.shape[axis] - before - count))
     placed = build.pad(build.cast(part, x.dtype), pads)
+    if is_blank:
+        return placed
     is_new = build.pad(filled(replaced((1,) * x.rank, axis, count), True, BOOL), pads, fill=False)
-    return placed if is_blank else build.where(is_new, placed, x)
+    return build.where(is_new, placed, x)
 
 
 def select_scatter(x: Node, part: Node, dim: int, index: int) -> Node:
