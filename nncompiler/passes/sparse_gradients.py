@@ -67,7 +67,7 @@ def _thinned(node: Node, operands: Sequence[_Sparse | None]) -> _Sparse | Node |
     part, cut = first
     if type(node.op) is Reshape:
         moved = cut.reshaped(node.inputs[0].shape, node.shape)
-        return moved and _Sparse(build.reshape(part, moved.shape_in(node.shape)), moved)
+        return _Sparse(build.reshape(part, moved.shape_in(node.shape)), moved) if moved else None
     axis = node.op.carry(node, position, cut.axis)
     if axis is None:
         return _summed(node, position, first)
