@@ -409,9 +409,7 @@ class _Block:
                 return self._read(load, lane, fill)  # Widened within the conditional, each load would wait in turn.
             case Call("select", (condition, chosen, otherwise)):
                 is_guarded = isinstance(chosen, Load) and chosen.guard is condition and chosen.dtype != BOOL
-                if self.printer.inlines_math and lane is None and isinstance(condition, Below):
-                    is_guarded = False  # Intel's compiler for CPUs can crash on a branch that only a last trip takes.
-                if isinstance(chosen, Load) and is_guarded and (lane is None or is_vector_load(chosen, lane)):
+                if isinstance(chosen, Load) and is_guarded and self._may_branch(chosen, lane):
                     first = self._read(chosen, lane)  # In one piece, so that it can become a predicated load.
                 else:
                     first = self.widened(chosen, width)
@@ -469,6 +467,14 @@ class _Block:
         arguments = [self.widened(argument, width) for argument in call.arguments]
         unsigned = "ulong" if source.itemsize == 8 and self.printer.has_long else "uint"
         return spelling.format(*arguments, operand=operand, result=self.printer.type(call.dtype), unsigned=unsigned)
+
+    def _may_branch(self, load: Load, lane: Variable | None) -> bool:
+        """Whether to skip a guarded load, and not clamp it. Intel's compiler for CPUs can crash on a branch that only
+        a last trip takes. A clamped load would race, though, in a buffer that the kernel writes."""
+        if lane:
+            return is_vector_load(load, lane)
+        known = self.printer.parameters.get(load.buffer)
+        return not (self.printer.inlines_math and isinstance(load.guard, Below)) or bool(known and known.is_written)
 
     def _helped(self, function: str, type: str, operands: Sequence[Expr], width: int) -> str:
         return f"{self.printer.helper(function, type)}({', '.join(self.widened(x, width) for x in operands)})"
