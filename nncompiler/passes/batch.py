@@ -10,6 +10,7 @@ from ..ir.ops import Broadcast, Concat, Either, Handover, Input, Loop, Reshape
 from ..ir.ops.control import carried_pairs
 from ..ir.sizes import Extent, symbols_of
 from ..ir.transform import transform, with_inputs
+from .cuts import follow_reshape
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,8 @@ class Rows:
         return None
 
     def _place_in_reshape(self, source: Shape, place: Place, target: Shape) -> Place:
-        row_size = place.inner * prod(source[place.axis + 1 :])
-        for axis, extent in enumerate(target):
-            step = prod(target[axis + 1 :])
-            if step and row_size and row_size % step == 0 and extent % (row_size // step * self.batch) == 0:
-                return Place(axis, row_size // step)
+        if found := follow_reshape(source, place.axis, self.batch, place.inner, target):
+            return Place(*found)
         raise CompileError("it reshapes the batch into other dimensions")
 
     def rebatch(self, batch: Extent) -> Graph:

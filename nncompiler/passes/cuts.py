@@ -10,6 +10,16 @@ from ..ir.sizes import Extent
 from ..ir.types import replaced
 
 
+def follow_reshape(source: Shape, axis: int, extent: Extent, inner: Extent, target: Shape) -> tuple[int, Extent] | None:
+    """The new `axis` and `inner` of a factor of an axis: `extent` positions, `inner` apart. None if it is divided."""
+    stride = inner * prod(source[axis + 1 :])
+    for own, whole in enumerate(target):
+        step = prod(target[own + 1 :])
+        if step and stride and stride % step == 0 and whole % (stride // step * extent) == 0:
+            return own, stride // step
+    return None
+
+
 @dataclass(frozen=True)
 class Cut:
     """A tensor's `axis` is read as three, of which the last two have `extent` and `inner`. The middle one is sliced."""
@@ -36,12 +46,8 @@ class Cut:
 
     def reshaped(self, source: Shape, target: Shape) -> Self | None:
         """The same elements in another shape, unless that divides the sliced axis."""
-        stride = self.inner * prod(source[self.axis + 1 :])
-        for axis, extent in enumerate(target):
-            step = prod(target[axis + 1 :])
-            if step and stride and stride % step == 0 and extent % (stride // step * self.extent) == 0:
-                return replace(self, axis=axis, inner=stride // step)
-        return None
+        found = follow_reshape(source, self.axis, self.extent, self.inner, target)
+        return replace(self, axis=found[0], inner=found[1]) if found else None
 
     def shape_in(self, whole: Shape) -> Shape:
         return replaced(whole, self.axis, whole[self.axis] // self.extent * self.count)

@@ -200,7 +200,7 @@ class VectorMultiply(Multiply):
         if not (edges.may_skip_zeros and target.is_cpu and is_plain and _ZERO_BLOCK % self.width == 0):
             return 0
         g, m, k = map(variable, "gmk", (gemm.batch, gemm.m, gemm.k))
-        source, _ = edges.locate(g, m, ZERO, k, TRUE)
+        source = edges.unguarded_a(g, m, k)
         return _ZERO_BLOCK if type(source) is Load and k.atom and source.offset.stride(k.atom) == 1 else 0
 
     def lower(self, builder: KernelBuilder, edges: Edges, stem: str) -> None:
